@@ -1,0 +1,45 @@
+# How every target of ours is built. All settings are per target, so none reach a parent project.
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+  endif()
+  find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
+  if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    set(CMAKE_CXX_COMPILER_LAUNCHER "")
+  endif()
+endif()
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
+function(headrace_configure target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  # Contracting a*b+c would make pixels depend on the processor.
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+  set_target_properties(${target} PROPERTIES
+    POSITION_INDEPENDENT_CODE ON
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  if(HEADRACE_SANITIZE)
+    target_compile_options(${target} PRIVATE -fsanitize=${HEADRACE_SANITIZE} -fno-sanitize-recover=all)
+    target_link_options(${target} PRIVATE -fsanitize=${HEADRACE_SANITIZE})
+  endif()
+endfunction()
+
+# headrace_library(NAME SOURCES ... PUBLIC ... PRIVATE ...) makes headrace::NAME.
+function(headrace_library name)
+  cmake_parse_arguments(arg "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  add_library(headrace_${name} STATIC ${arg_SOURCES})
+  add_library(headrace::${name} ALIAS headrace_${name})
+  set_target_properties(headrace_${name} PROPERTIES EXPORT_NAME ${name})
+  headrace_configure(headrace_${name})
+  target_include_directories(headrace_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(headrace_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+endfunction()
+
+# headrace_program(NAME SOURCES ... LINK ...)
+function(headrace_program name)
+  cmake_parse_arguments(arg "" "" "SOURCES;LINK" ${ARGN})
+  add_executable(${name} ${arg_SOURCES})
+  headrace_configure(${name})
+  target_link_libraries(${name} PRIVATE ${arg_LINK})
+endfunction()

@@ -1,0 +1,34 @@
+# The environment that ./run installs. It swaps the three CPU pins for --cuda and for arm64.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - pytorch=2.10.*=cpu_mkl*
+  - torchvision=0.26.*=cpu*
+  - gxx_linux-64=14.*
+  - sysroot_linux-64=2.28
+  - libopencv=4.13.*=headless*
+  - libjpeg-turbo=3.2.*
+  - tbb-devel=2023.1.*
+  - libhwy=1.4.*
+  - lz4-c=1.10.*
+  - xxhash=0.8.*
+  - libarchive=3.8.*
+  - zlib=1.3.*
+  - cli11=2.7.*
+  - yaml-cpp=0.8.*
+  - fmt=12.1.*
+  - nlohmann_json=3.12.*
+  - nanobind=2.12.*
+  - scikit-build-core=1.1.*
+  - gtest=1.17.*
+  - gmock=1.17.*
+  - benchmark=1.9.*
+  - cmake=4.4.*
+  - ninja=1.13.*
+  - ccache=4.14.*
+  - pkg-config=0.29.*
+  - pytest=9.1.*
+  - safetensors
+  - pip

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "headrace/array.h"
+#include "headrace/schema.h"
+
+namespace headrace {
+
+// One field of a batch. The first dimension of `values` is the sample.
+struct Column {
+  std::string name;
+  FieldType type = FieldType::kArray;
+  Array values;
+
+  // Where a field's shape varies (text, bytes, some arrays), `values` is padded with zeros to the
+  // batch's largest, and this holds each sample's own shape: int64, N × dimensions. Else empty.
+  Array shapes;
+
+  // One sample of a text or bytes field. It lives as long as `values`.
+  [[nodiscard]] std::string_view text(std::int64_t sample) const;
+};
+
+// A batch owns its memory: it, and each Array copied out of it, stays valid for as long as it is
+// held, even past the loader. Holders may write to it.
+struct Batch {
+  std::vector<Column> columns;
+
+  // Each sample's index in the dataset: int64, N.
+  Array indices;
+
+  [[nodiscard]] std::int64_t size() const { return indices.shape()[0]; }
+
+  // Throw ArgumentError if the batch has no such field.
+  [[nodiscard]] const Column& column(std::string_view name) const;
+  [[nodiscard]] const Array& operator[](std::string_view name) const { return column(name).values; }
+};
+
+}  // namespace headrace

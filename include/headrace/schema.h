@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "headrace/array.h"
+
+namespace headrace {
+
+enum class FieldType : std::uint8_t { kInteger, kFloat, kArray, kBytes, kText, kImage };
+
+// What a field means beside the image.
+enum class Role : std::uint8_t { kNone, kLabel, kMask, kBoxes, kKeypoints };
+
+enum class Compression : std::uint8_t { kNone, kLz4 };
+
+// The names that files and `headrace info` use, such as "image", "label" and "lz4".
+[[nodiscard]] std::string_view name_of(FieldType type);
+[[nodiscard]] std::string_view name_of(Role role);
+[[nodiscard]] std::string_view name_of(Compression compression);
+
+// In a shape: a dimension that differs from sample to sample.
+inline constexpr std::int64_t kVariable = -1;
+
+// One named column of a dataset. Make it with one of the functions below.
+struct Field {
+  std::string name;
+  FieldType type = FieldType::kInteger;
+  DType dtype = DType::kInt64;
+  Shape shape;  // Of one sample. For an image: height, width, channels.
+  Role role = Role::kNone;
+  Compression compression = Compression::kNone;
+  std::vector<std::string> classes;  // For a label: the name of each value. May be empty.
+
+  static Field integer(std::string name);
+  static Field label(std::string name, std::vector<std::string> classes = {});
+  static Field floating(std::string name, DType dtype = DType::kFloat64);
+  static Field array(std::string name, DType dtype, Shape shape);
+  static Field bytes(std::string name);
+  static Field text(std::string name);
+
+  // Images of any size, with 1 or 3 channels when loaded. Encoded ones keep their bytes.
+  static Field image(std::string name, int channels = 3);
+
+  // Images of one size, stored as pixels. The fastest choice for small ones.
+  static Field image(std::string name, int height, int width, int channels);
+
+  // This field, with each value compressed by LZ4.
+  [[nodiscard]] Field compressed() const;
+
+  bool operator==(const Field&) const = default;
+};
+
+using Schema = std::vector<Field>;
+
+// A value that the writer reads from a file, on one of its own threads.
+struct FileContents {
+  std::filesystem::path path;
+};
+
+// One field of one sample. An image is its encoded Bytes, or a uint8 Array of H×W×C or H×W.
+using Value = std::variant<std::int64_t, double, std::string, Bytes, Array, FileContents>;
+
+// One value for each field, in the schema's order.
+using Sample = std::vector<Value>;
+
+}  // namespace headrace

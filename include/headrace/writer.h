@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "headrace/schema.h"
+
+namespace headrace {
+
+enum class ImageEncoding : std::uint8_t { kKeep, kJpeg, kPng, kRaw, kLz4 };
+
+// "keep", "jpeg", "png", "raw" or "lz4". Throws ArgumentError for any other name.
+[[nodiscard]] ImageEncoding image_encoding_named(std::string_view name);
+
+// How to store images in fields that have no fixed size. The defaults keep the original bytes.
+struct ImageStorage {
+  ImageEncoding encoding = ImageEncoding::kKeep;
+
+  // Shrink an image whose longer side is above this; 0 never does. Under kKeep a shrunk JPEG
+  // stays a JPEG, and any other file becomes a PNG.
+  int max_side = 0;
+
+  // From 1 to 100, for every JPEG that the writer encodes.
+  int quality = 90;
+
+  // The share of samples stored as pixels whatever the encoding: larger, but with no decoding.
+  double raw_share = 0;
+
+  // Note where each JPEG can be entered, so that the loader decodes only what a crop needs.
+  bool seek_index = true;
+};
+
+struct WriterOptions {
+  int threads = 0;  // 0: the cores that this process may use. The bytes do not depend on it.
+  bool overwrite = false;
+  ImageStorage images;
+};
+
+// Writes a dataset file with bounded memory. Use it from one thread at a time.
+//
+// The file grows as PATH.partial, and takes its name in finish(), once it is whole and synced.
+// A writer that is destroyed before that removes it.
+class Writer {
+ public:
+  // Throws ArgumentError for a bad schema or option, and FileError if `path` exists (without
+  // `overwrite`), cannot be made, or has another writer.
+  Writer(const std::filesystem::path& path, Schema schema, const WriterOptions& options = {});
+  Writer(Writer&&) noexcept;
+  Writer& operator=(Writer&&) noexcept;
+  ~Writer();
+
+  // Queues a sample, and blocks while the queue is full. `name` is stored with it and appears in
+  // errors. An Array must not change after this call.
+  //
+  // Samples are checked on other threads, so the error for a bad one may come from a later add()
+  // or from finish(). It names the sample, and every later call throws it again.
+  void add(Sample sample, std::string name = {});
+
+  // Completes the file, and returns the number of samples.
+  std::int64_t finish();
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace headrace

@@ -1,0 +1,80 @@
+# shellcheck shell=bash disable=SC2154  # $root is the caller's.
+# Installs and activates the environments under .env/. Sourced by ./run and the scripts beside it.
+
+say() { echo "run: $*" >&2; }
+
+conda_tool() { command -v micromamba || command -v mamba || command -v conda; }
+
+default_flavor() { if conda_tool >/dev/null; then echo cpu; else echo system; fi; }
+
+# conda_install PREFIX PACKAGE...
+conda_install() {
+  local tool verb=create
+  tool=$(conda_tool) || { say "this needs micromamba, mamba or conda on the PATH" && return 1; }
+  [[ -d $1/conda-meta ]] && verb=install
+  "$tool" "$verb" --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}" >&2
+}
+
+# once PREFIX INSTALLER PACKAGE...: runs the installer unless it has finished for these packages.
+once() {
+  [[ $(cat "$1/.installed" 2>/dev/null) == "${*:3}" ]] && return
+  say "installing ${1#"$root"/}"
+  mkdir -p "$root/.env"
+  "$2" "$1" "${@:3}"
+  echo "${*:3}" >"$1/.installed"
+}
+
+conda_packages() {
+  local edits=(-e '1,/^dependencies:/d' -e 's/^ *- //')
+  [[ $1 == cuda ]] && edits+=(-e 's/=cpu/=cuda*/' -e 's/\*\*/*/')
+  [[ $(uname -m) != x86_64 ]] && edits+=(-e 's/_mkl/_generic/' -e 's/linux-64/linux-aarch64/')
+  sed "${edits[@]}" "$root/environment.yml"
+  # LibTorch's CMake package looks for the toolkit.
+  if [[ $1 == cuda ]]; then printf '%s\n' cuda-version=12.9 cuda-nvcc cuda-libraries-dev cuda-nvtx-dev; fi
+}
+
+# system_install PREFIX PACKAGE...: Debian's or Ubuntu's packages, and those marked pip: from PyPI.
+system_install() {
+  local package sudo=() apt=() pip=()
+  for package in "${@:2}"; do
+    if [[ $package == pip:* ]]; then pip+=("${package#pip:}"); else apt+=("$package"); fi
+  done
+  if ! command -v apt-get >/dev/null; then
+    say "found neither conda nor apt-get; install micromamba, or see docs/install.md for plain CMake"
+    return 1
+  fi
+  ((EUID == 0)) || sudo=(sudo)
+  "${sudo[@]}" apt-get update -qq >&2
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${apt[@]}" >&2
+  /usr/bin/python3 -m venv "$1"
+  "$1/bin/pip" install --quiet "${pip[@]}" >&2
+}
+
+set_up() {
+  local packages
+  if [[ $1 == system ]]; then
+    mapfile -t packages < <(grep -v '^#' "$root/scripts/system-packages.txt")
+    once "$root/.env/$1" system_install "${packages[@]}"
+  else
+    mapfile -t packages < <(conda_packages "$1")
+    [[ $1 == cuda ]] && export CONDA_OVERRIDE_CUDA=${CONDA_OVERRIDE_CUDA:-12.9}  # For login nodes.
+    once "$root/.env/$1" conda_install "${packages[@]}"
+  fi
+  echo "$1" >"$root/.env/flavor"
+}
+
+activate() {
+  local prefix
+  prefix=$(cd "$root/.env/$1" && pwd -P)
+  export PATH=$prefix/bin:$PATH CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
+  export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+  if [[ $1 == system ]]; then
+    CMAKE_PREFIX_PATH=$(echo "$prefix"/lib/python3*/site-packages/torch)
+  else
+    CMAKE_PREFIX_PATH=$prefix
+    CC=$prefix/bin/$(uname -m)-conda-linux-gnu-gcc
+    CXX=$prefix/bin/$(uname -m)-conda-linux-gnu-g++
+    export CC CXX PKG_CONFIG_PATH=$prefix/lib/pkgconfig:$prefix/share/pkgconfig
+  fi
+  export CMAKE_PREFIX_PATH
+}

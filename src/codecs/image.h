@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "base/pixels.h"
+#include "headrace/array.h"
+
+// Errors here are FormatErrors that say what is wrong with the image. The caller adds its name.
+
+namespace headrace {
+
+// Stored in dataset files, so the values never change.
+enum class ImageFormat : std::uint8_t { kRaw = 0, kJpeg = 1, kPng = 2, kOther = 3 };
+
+struct ImageInfo {
+  ImageFormat format = ImageFormat::kRaw;
+  int height = 0;
+  int width = 0;
+};
+
+struct EncodedImage {
+  ByteSpan bytes;
+  ByteSpan seek_index;  // May be empty.
+};
+
+// Decodes to the pixels of Pillow's convert("RGB") for 3 channels, and convert("L") for 1.
+// It keeps its state and memory from image to image, so give each thread its own.
+class ImageDecoder {
+ public:
+  ImageDecoder();
+  ~ImageDecoder();
+
+  // Recognises the format by content, and proves that the whole image decodes. Unless it is null,
+  // `seek_index` receives the image's index, or nothing if it can have none.
+  ImageInfo inspect(ByteSpan bytes, Bytes* seek_index);
+
+  // The pixels of `region`, valid until the next call. Throws if the image does not contain it.
+  // A `shrink` of 2, 4 or 8 is for JPEGs only: it scales in the DCT domain, and `region` then
+  // refers to an image of ceil(height / shrink) by ceil(width / shrink).
+  Pixels decode(const EncodedImage& image, const Rect& region, int channels, int shrink = 1);
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+Bytes encode_jpeg(const Pixels& pixels, int quality);
+Bytes encode_png(const Pixels& pixels);
+
+}  // namespace headrace
