@@ -38,6 +38,7 @@ class ImageDecoder {
   // The pixels of `region`, valid until the next call. Throws if the image does not contain it.
   // A `shrink` of 2, 4 or 8 is for JPEGs only: it scales in the DCT domain, and `region` then
   // refers to an image of ceil(height / shrink) by ceil(width / shrink).
+  // The three planes of a grey image are one and the same: its `plane_stride` is 0.
   Pixels decode(const EncodedImage& image, const Rect& region, int channels, int shrink = 1);
 
  private:

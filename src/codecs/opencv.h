@@ -1,0 +1,12 @@
+#pragma once
+
+#include "codecs/image.h"
+
+namespace headrace {
+
+bool is_png(ByteSpan bytes);
+
+// Decodes a PNG, WebP, TIFF, BMP, GIF or PNM image into `scratch`: one plane if grey, else three.
+Pixels decode_with_opencv(ByteSpan bytes, Scratch& scratch);
+
+}  // namespace headrace
