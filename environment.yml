@@ -16,6 +16,7 @@ dependencies:
   - xxhash=0.8.*
   - libarchive=3.8.*
   - zlib=1.3.*
+  - libcurl=8.*
   - cli11=2.7.*
   - yaml-cpp=0.8.*
   - fmt=12.1.*
@@ -31,4 +32,6 @@ dependencies:
   - pkg-config=0.29.*
   - pytest=9.1.*
   - safetensors
+  - tensorboard=2.20.*
+  - timm=1.0.*
   - pip
