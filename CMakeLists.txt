@@ -8,7 +8,11 @@ option(HEADRACE_TESTS "Offer the target 'tests': tests, examples and benchmarks"
 set(HEADRACE_SANITIZE "" CACHE STRING "A value for -fsanitize=")
 
 include(cmake/Targets.cmake)
+set(HEADRACE_TRAINER ${HEADRACE_TORCH})
 include(cmake/Dependencies.cmake)
+if(HEADRACE_MISSING)
+  message(FATAL_ERROR "${HEADRACE_MISSING}")
+endif()
 
 foreach(folder base codecs)
   add_subdirectory(src/${folder})

@@ -1,19 +1,82 @@
+# Finds the libraries, and names all that are missing at once. The installed package uses it too.
+# Sets HEADRACE_MISSING to that message, or to nothing.
+
+set(headrace_missing "")
+set(headrace_debian "")
+set(headrace_conda "")
+
+# headrace_require(FOUND LIBRARY DEBIAN_PACKAGE CONDA_PACKAGE)
+macro(headrace_require found library debian conda)
+  if(NOT ${found})
+    list(APPEND headrace_missing "${library}")
+    string(APPEND headrace_debian " ${debian}")
+    string(APPEND headrace_conda " ${conda}")
+  endif()
+endmacro()
+
+# headrace_find(PACKAGE LEAST_VERSION DEBIAN_PACKAGE CONDA_PACKAGE)
+macro(headrace_find package version debian conda)
+  find_package(${package} ${version} QUIET)
+  headrace_require(${package}_FOUND "${package} ${version}" ${debian} ${conda})
+endmacro()
+
 find_package(Threads REQUIRED)
-find_package(fmt 9 REQUIRED)
-find_package(TBB 2021.8 REQUIRED)
-find_package(hwy 1.0.3 REQUIRED)
-find_package(JPEG REQUIRED)
-find_package(OpenCV 4.6 REQUIRED COMPONENTS core imgcodecs)
-find_package(nlohmann_json 3.11 REQUIRED)
-find_package(LibArchive 3.6 REQUIRED)
-find_package(ZLIB REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(LZ4 REQUIRED IMPORTED_TARGET liblz4)
-find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
-if(HEADRACE_TOOLS)
-  find_package(CLI11 2.1 REQUIRED)
+headrace_find(fmt 9 libfmt-dev fmt)
+headrace_find(TBB 2021.8 libtbb-dev tbb-devel)
+headrace_find(hwy 1.0.3 libhwy-dev libhwy)
+headrace_find(JPEG 62 libjpeg-dev libjpeg-turbo)
+headrace_find(LibArchive 3.6 libarchive-dev libarchive)
+headrace_find(ZLIB 1.2 zlib1g-dev zlib)
+
+headrace_find(PkgConfig 0.29 pkg-config pkg-config)
+if(PkgConfig_FOUND)
+  pkg_check_modules(LZ4 QUIET IMPORTED_TARGET liblz4)
 endif()
-if(HEADRACE_TORCH)
-  find_package(Torch REQUIRED)
-  find_package(yaml-cpp 0.7 REQUIRED)
+headrace_require(LZ4_FOUND LZ4 liblz4-dev lz4-c)
+
+find_package(OpenCV 4.6 QUIET COMPONENTS core imgproc imgcodecs)
+if(NOT OpenCV_FOUND)
+  # Debian ships OpenCV's CMake package only with all of its modules.
+  find_path(HEADRACE_OPENCV_HEADERS opencv2/imgcodecs.hpp PATH_SUFFIXES opencv4)
+  foreach(headrace_module opencv_core opencv_imgproc opencv_imgcodecs)
+    find_library(HEADRACE_${headrace_module} ${headrace_module})
+    if(HEADRACE_OPENCV_HEADERS AND HEADRACE_${headrace_module} AND NOT TARGET ${headrace_module})
+      add_library(${headrace_module} UNKNOWN IMPORTED)
+      set_target_properties(${headrace_module} PROPERTIES
+        IMPORTED_LOCATION ${HEADRACE_${headrace_module}}
+        INTERFACE_INCLUDE_DIRECTORIES ${HEADRACE_OPENCV_HEADERS})
+    endif()
+  endforeach()
+  headrace_require("TARGET;opencv_imgcodecs" "OpenCV 4.6" libopencv-imgcodecs-dev libopencv)
+endif()
+
+# These are only headers, which a user of the installed package does not need.
+if(NOT HEADRACE_IMPORTED)
+  headrace_find(nlohmann_json 3.11 nlohmann-json3-dev nlohmann_json)
+  find_path(XXHASH_INCLUDE_DIR xxhash.h)
+  headrace_require(XXHASH_INCLUDE_DIR xxHash libxxhash-dev xxhash)
+  if(HEADRACE_TOOLS)
+    headrace_find(CLI11 2.1 libcli11-dev cli11)
+  endif()
+endif()
+
+if(HEADRACE_TRAINER)
+  headrace_find(yaml-cpp 0.7 libyaml-cpp-dev yaml-cpp)
+endif()
+
+set(HEADRACE_MISSING "")
+if(headrace_missing)
+  list(JOIN headrace_missing ", " headrace_missing)
+  string(APPEND HEADRACE_MISSING "Headrace needs these, or later versions: ${headrace_missing}.\n"
+    " Debian or Ubuntu: apt-get install${headrace_debian}\n"
+    " conda: conda install -c conda-forge${headrace_conda}\n")
+endif()
+
+if(HEADRACE_TORCH AND NOT TARGET torch)
+  find_package(Torch QUIET)
+  if(NOT Torch_FOUND)
+    string(APPEND HEADRACE_MISSING "Headrace's adapter and trainer need LibTorch. Add its folder to "
+      "CMAKE_PREFIX_PATH. For pip's or conda's PyTorch, this prints it:\n"
+      " python -c 'import torch; print(torch.utils.cmake_prefix_path)'\n")
+  endif()
 endif()
