@@ -1,0 +1,22 @@
+#include "base/context.h"
+
+#include "headrace/error.h"
+
+namespace headrace {
+
+void rethrow_at(const std::string& place) {
+  const auto placed = [&](const Error& error) { return place + ": " + error.what(); };
+  try {
+    throw;
+  } catch (const FileError& error) {
+    throw FileError(placed(error), error.code());
+  } catch (const FormatError& error) {
+    throw FormatError(placed(error));
+  } catch (const ArgumentError& error) {
+    throw ArgumentError(placed(error));
+  } catch (const Error& error) {
+    throw Error(placed(error));
+  }
+}
+
+}  // namespace headrace

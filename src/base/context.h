@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+
+namespace headrace {
+
+// Call it in a catch block. It throws the same kind of Error, with "`place`: " before the message.
+// Any other exception goes on as it is.
+[[noreturn]] void rethrow_at(const std::string& place);
+
+}  // namespace headrace

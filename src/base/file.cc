@@ -1,0 +1,158 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#ifdef __APPLE__
+#include <mach-o/dyld.h>
+#endif
+
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "headrace/error.h"
+
+namespace headrace {
+namespace {
+
+struct stat status_of(const File& file) {
+  struct stat status{};
+  if (fstat(file.descriptor(), &status) != 0) throw_file_error(file.path(), "read", errno);
+  return status;
+}
+
+}  // namespace
+
+void throw_file_error(const std::filesystem::path& path, std::string_view action, int code) {
+  const char* cure = code == ENOSPC || code == EDQUOT ? ". Free some space, or write elsewhere."
+                     : code == ENOENT                 ? ". Check the path."
+                                                      : "";
+  throw FileError(fmt::format("{}: cannot {} it: {}{}", path.string(), action,
+                              std::generic_category().message(code), cure),
+                  code);
+}
+
+// O_NONBLOCK, so that a named pipe is refused below and not waited for.
+File::File(std::filesystem::path path, int flags)
+    : path_(std::move(path)),
+      descriptor_(::open(path_.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666)) {
+  if (descriptor_ < 0) throw_file_error(path_, (flags & O_CREAT) != 0 ? "create" : "open", errno);
+}
+
+File::File(File&& other) noexcept
+    : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+File::~File() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+File File::open(const std::filesystem::path& path) {
+  File file(path, O_RDONLY);
+  const auto mode = status_of(file).st_mode;
+  if (S_ISDIR(mode)) throw_file_error(path, "read", EISDIR);
+  if (!S_ISREG(mode)) throw FileError(path.string() + ": it is not a regular file", EINVAL);
+  return file;
+}
+
+File File::create(const std::filesystem::path& path) {
+  File file(path, O_RDWR | O_CREAT | O_NOFOLLOW);
+  // Some network file systems have no locks; only a lock that is held counts. A writer that held
+  // it until just now has renamed the file, which must then be left alone.
+  const bool locked = flock(file.descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  struct stat named{};
+  if (locked || stat(path.c_str(), &named) != 0 || named.st_ino != status_of(file).st_ino) {
+    throw FileError(path.string() + ": another writer is making this file; wait for it to end",
+                    EBUSY);
+  }
+  file.truncate(0);
+  return file;
+}
+
+std::uint64_t File::size() const { return status_of(*this).st_size; }
+
+void File::read(std::uint64_t offset, std::span<std::uint8_t> to) const {
+  while (!to.empty()) {
+    const ssize_t count = pread(descriptor_, to.data(), to.size(), static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw_file_error(path_, "read", errno);
+    if (count == 0) throw FileError(path_.string() + ": the file was cut short while in use", EIO);
+    to = to.subspan(count);
+    offset += count;
+  }
+}
+
+void File::write(std::uint64_t offset, ByteSpan bytes) {
+  for (std::size_t done = 0; done < bytes.size();) {
+    const ssize_t count = pwrite(descriptor_, bytes.data() + done, bytes.size() - done,
+                                 static_cast<off_t>(offset + done));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw_file_error(path_, "write", errno);
+    done += count;
+  }
+#ifdef __linux__
+  // Start the disk now, or the final sync would wait for all of it.
+  sync_file_range(descriptor_, static_cast<off_t>(offset), std::ssize(bytes),
+                  SYNC_FILE_RANGE_WRITE);
+#endif
+}
+
+void File::truncate(std::uint64_t size) {
+  if (ftruncate(descriptor_, static_cast<off_t>(size)) != 0)
+    throw_file_error(path_, "write", errno);
+}
+
+void File::publish(const std::filesystem::path& path, bool overwrite) {
+  if (fsync(descriptor_) != 0) throw_file_error(path_, "write", errno);
+  if (!overwrite && std::filesystem::exists(path)) throw_file_error(path, "create", EEXIST);
+  if (rename(path_.c_str(), path.c_str()) != 0) throw_file_error(path, "create", errno);
+  path_ = path;
+  // Not every file system can sync a folder, and the file is whole either way.
+  const int folder =
+      ::open(std::filesystem::absolute(path).parent_path().c_str(), O_RDONLY | O_CLOEXEC);
+  if (folder >= 0) {
+    fsync(folder);
+    close(folder);
+  }
+}
+
+Bytes read_file(const std::filesystem::path& path, std::uint64_t max_bytes) {
+  const File file = File::open(path);
+  const std::uint64_t size = file.size();
+  if (size > max_bytes) {
+    throw FileError(
+        fmt::format("{}: it has {} bytes, and the limit is {}", path.string(), size, max_bytes),
+        EFBIG);
+  }
+  Bytes bytes(size);
+  file.read(0, bytes);
+  return bytes;
+}
+
+std::filesystem::path program_folder() {
+#ifdef __APPLE__
+  char path[4096];
+  std::uint32_t size = sizeof path;
+  _NSGetExecutablePath(path, &size);
+#else
+  const char* path = "/proc/self/exe";
+#endif
+  return std::filesystem::canonical(path).parent_path();
+}
+
+Mapping::Mapping(const File& file) {
+  const std::size_t size = file.size();
+  if (size == 0) return;
+  void* address = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.descriptor(), 0);
+  if (address == MAP_FAILED) throw_file_error(file.path(), "map", errno);
+  bytes_ = {static_cast<const std::uint8_t*>(address), size};
+}
+
+Mapping::~Mapping() {
+  if (!bytes_.empty()) munmap(const_cast<std::uint8_t*>(bytes_.data()), bytes_.size());
+}
+
+}  // namespace headrace
