@@ -24,6 +24,13 @@ struct EncodedImage {
   ByteSpan seek_index;  // May be empty.
 };
 
+// An image as a dataset holds it.
+struct StoredImage {
+  ImageInfo info;
+  Pixels pixels;         // If the format is kRaw.
+  EncodedImage encoded;  // If not.
+};
+
 // Decodes to the pixels of Pillow's convert("RGB") for 3 channels, and convert("L") for 1.
 // It keeps its state and memory from image to image, so give each thread its own.
 class ImageDecoder {

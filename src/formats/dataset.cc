@@ -1,0 +1,122 @@
+#include "headrace/dataset.h"
+
+#include <fmt/format.h>
+
+#include "base/context.h"
+#include "base/names.h"
+#include "base/numbers.h"
+#include "formats/reader.h"
+#include "headrace/error.h"
+
+namespace headrace {
+namespace {
+
+Array interleaved(const Pixels& pixels) {
+  Array array(DType::kUInt8, {pixels.height, pixels.width, pixels.channels});
+  interleave(pixels, array.as<std::uint8_t>().data());
+  return array;
+}
+
+template <typename Number>
+Number number_in(ByteSpan bytes, DType from, DType to) {
+  Number number{};
+  convert_numbers(from, bytes.data(), to, &number, 1);
+  return number;
+}
+
+Value read_value(const Reader& reader, const Row& row, std::size_t column, bool decode) {
+  const Field& field = reader.metadata().schema[column];
+  Scratch scratch;
+  if (field.type == FieldType::kImage) {
+    const StoredImage image = reader.image(row, column, scratch);
+    if (image.info.format == ImageFormat::kRaw) return interleaved(image.pixels);
+    if (!decode) return Bytes(image.encoded.bytes.begin(), image.encoded.bytes.end());
+    thread_local ImageDecoder decoder;
+    return interleaved(decoder.decode(image.encoded, {0, 0, image.info.height, image.info.width},
+                                      static_cast<int>(field.shape[2])));
+  }
+  const auto [shape, bytes] = reader.array(row, column, scratch);
+  switch (field.type) {
+    case FieldType::kInteger:
+      return number_in<std::int64_t>(bytes, field.dtype, DType::kInt64);
+    case FieldType::kFloat:
+      return number_in<double>(bytes, field.dtype, DType::kFloat64);
+    case FieldType::kText:
+      return std::string(text_of(bytes));
+    case FieldType::kBytes:
+      return Bytes(bytes.begin(), bytes.end());
+    default:
+      return Array::copy_of(field.dtype, shape, bytes.data());
+  }
+}
+
+// Calls `read` with the sample's row, and names the sample in any error.
+template <typename Read>
+auto with_row(const Reader& reader, std::int64_t index, const Read& read) {
+  if (index < 0 || index >= reader.size()) {
+    throw ArgumentError(fmt::format("{}: there is no sample {}; it has {}", reader.path().string(),
+                                    index, reader.size()));
+  }
+  try {
+    return read(reader.find(index));
+  } catch (const Error&) {
+    rethrow_at(reader.place_of(index));
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<const Reader> Dataset::open(const std::filesystem::path& path) {
+  return std::make_shared<Reader>(path);
+}
+
+const std::filesystem::path& Dataset::path() const { return reader_->path(); }
+std::int64_t Dataset::size() const { return reader_->size(); }
+const Schema& Dataset::schema() const { return reader_->metadata().schema; }
+std::uint64_t Dataset::content_hash() const { return reader_->content_hash(); }
+
+std::size_t Dataset::field_index(std::string_view name) const try {
+  std::vector<std::string_view> names;
+  for (const Field& field : schema()) names.emplace_back(field.name);
+  return index_named("field", name, names);
+} catch (const Error&) {
+  rethrow_at(path().string());
+}
+
+const FieldStats& Dataset::stats(std::string_view field) const {
+  return reader_->metadata().stats[field_index(field)];
+}
+
+const std::vector<std::string>& Dataset::classes() const {
+  for (const Field& field : schema()) {
+    if (field.role == Role::kLabel) return field.classes;
+  }
+  static const std::vector<std::string> kNone;
+  return kNone;
+}
+
+Sample Dataset::at(std::int64_t index) const {
+  return with_row(*reader_, index, [&](const Row& row) {
+    Sample sample;
+    for (std::size_t column = 0; column < schema().size(); ++column) {
+      sample.push_back(read_value(*reader_, row, column, /*decode=*/true));
+    }
+    return sample;
+  });
+}
+
+Value Dataset::stored(std::int64_t index, std::string_view field) const {
+  const std::size_t column = field_index(field);
+  return with_row(*reader_, index, [&](const Row& row) {
+    return read_value(*reader_, row, column, /*decode=*/false);
+  });
+}
+
+std::string Dataset::name(std::int64_t index) const {
+  return with_row(*reader_, index, [&](const Row& row) {
+    Scratch scratch;
+    return std::string(text_of(reader_->value(row, reader_->layout().name_column(), scratch)));
+  });
+}
+
+}  // namespace headrace

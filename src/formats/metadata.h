@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "headrace/dataset.h"
+#include "headrace/schema.h"
+
+namespace headrace {
+
+// The file's "metadata" section.
+struct Metadata {
+  Schema schema;
+  std::vector<FieldStats> stats;  // One for each field.
+};
+
+// Both throw ArgumentError if a field's or class's name is not UTF-8.
+std::string to_json(const Metadata& metadata);
+std::string to_json(const Schema& schema);
+
+// Throws FormatError.
+Metadata metadata_from_json(std::string_view text);
+
+}  // namespace headrace

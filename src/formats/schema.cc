@@ -1,0 +1,48 @@
+#include "headrace/schema.h"
+
+#include <utility>
+
+namespace headrace {
+
+Field Field::integer(std::string name) {
+  return {std::move(name), FieldType::kInteger, DType::kInt64};
+}
+
+Field Field::label(std::string name, std::vector<std::string> classes) {
+  Field field = integer(std::move(name));
+  field.role = Role::kLabel;
+  field.classes = std::move(classes);
+  return field;
+}
+
+Field Field::floating(std::string name, DType dtype) {
+  return {std::move(name), FieldType::kFloat, dtype};
+}
+
+Field Field::array(std::string name, DType dtype, Shape shape) {
+  return {std::move(name), FieldType::kArray, dtype, std::move(shape)};
+}
+
+Field Field::bytes(std::string name) {
+  return {std::move(name), FieldType::kBytes, DType::kUInt8, {kVariable}};
+}
+
+Field Field::text(std::string name) {
+  return {std::move(name), FieldType::kText, DType::kUInt8, {kVariable}};
+}
+
+Field Field::image(std::string name, int channels) {
+  return image(std::move(name), kVariable, kVariable, channels);
+}
+
+Field Field::image(std::string name, int height, int width, int channels) {
+  return {std::move(name), FieldType::kImage, DType::kUInt8, {height, width, channels}};
+}
+
+Field Field::compressed() const {
+  Field field = *this;
+  field.compression = Compression::kLz4;
+  return field;
+}
+
+}  // namespace headrace
