@@ -1,0 +1,295 @@
+#include "transforms/emit.h"
+
+#include <algorithm>
+#include <type_traits>
+
+#include "base/numbers.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "transforms/emit.cc"
+#include "base/simd.h"
+// foreach_target.h comes before highway.h.
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace headrace::HWY_NAMESPACE {
+#if HEADRACE_SCALAR_TARGET
+
+void emit_vectors(const Emission& emission, Scratch& /*scratch*/) { emit_scalar(emission); }
+
+#else
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::CappedTag<float, 16>;
+using Integers = hn::RebindToSigned<Floats>;
+using Block = hn::FixedTag<std::uint8_t, 16>;
+
+// Turns one channel's pixels into lanes of the output type.
+template <DType kType>
+struct Converter {
+  using Lane =
+      std::conditional_t<kType == DType::kUInt8, std::uint8_t,
+                         std::conditional_t<kType == DType::kFloat32, float, std::uint16_t> >;
+  using In = std::conditional_t<kType == DType::kUInt8, Block, hn::Rebind<std::uint8_t, Floats> >;
+  using Out = hn::Rebind<Lane, In>;
+  static constexpr int kLanes = static_cast<int>(hn::MaxLanes(In()));
+
+  HWY_INLINE Converter(const OutputFormat& format, int channel)
+      : offset(hn::Set(Floats(), format.offset[channel])),
+        scale(hn::Set(Floats(), format.scale[channel])) {}
+
+  HWY_INLINE hn::Vec<Out> operator()(hn::Vec<In> pixels) const {
+    if constexpr (kType == DType::kUInt8) {
+      return pixels;
+    } else {
+      const auto value = hn::Mul(
+          hn::Sub(hn::ConvertTo(Floats(), hn::PromoteTo(Integers(), pixels)), offset), scale);
+      if constexpr (kType == DType::kFloat32) {
+        return value;
+      } else if constexpr (kType == DType::kFloat16) {
+        return hn::BitCast(Out(), hn::DemoteTo(hn::Rebind<hwy::float16_t, Floats>(), value));
+      } else {  // By hand, since older Highway truncates.
+        const hn::RebindToUnsigned<Floats> d;
+        const auto bits = hn::BitCast(d, value);
+        const auto half =
+            hn::Add(hn::Set(d, 0x7fff), hn::And(hn::ShiftRight<16>(bits), hn::Set(d, 1)));
+        return hn::DemoteTo(Out(),
+                            hn::BitCast(Integers(), hn::ShiftRight<16>(hn::Add(bits, half))));
+      }
+    }
+  }
+
+  hn::Vec<Floats> offset;
+  hn::Vec<Floats> scale;
+};
+
+// Spreads its requests over the pass: a burst would stall on the few line-fill buffers.
+class Prefetcher {
+ public:
+  Prefetcher(ByteSpan bytes, int calls)
+      : at_(bytes.data()), step_(std::min<std::size_t>(64, bytes.size() / calls)) {}
+
+  HWY_INLINE void operator()() {
+    __builtin_prefetch(at_);
+    at_ += step_;
+  }
+
+ private:
+  const std::uint8_t* at_;
+  std::size_t step_;
+};
+
+// One vector of a row. Its pixels lie within 16 bytes of the source in any padding mode, so one
+// byte shuffle crops, flips and pads them.
+struct alignas(16) Segment {
+  std::uint8_t shuffle[16];  // 0x80 where the fill shows.
+  std::uint8_t filled[16];   // 0xff there.
+  int from;
+  int to;
+};
+
+template <int kLanes>
+HWY_INLINE std::span<const Segment> plan_row(const Emission& emission, Scratch& scratch) {
+  const Axis axis = emission.window.x;
+  const PadMode mode = emission.window.mode;
+  const int width = emission.source.width;
+  const std::size_t count = (axis.size + kLanes - 1) / kLanes;
+  const std::span segments(reinterpret_cast<Segment*>(scratch.reserve(count * sizeof(Segment))),
+                           count);
+  int to = 0;
+  for (Segment& segment : segments) {
+    segment.to = std::min(to, axis.size - kLanes);  // The last may overlap the one before.
+    to += kLanes;
+    const int first = axis.origin + axis.step * segment.to;
+    int positions[kLanes];
+    int from = width - 1;
+    if (mode == PadMode::kConstant) {  // The usual case, in a form that vectorizes.
+      for (int i = 0; i < kLanes; ++i) positions[i] = first + axis.step * i;
+      from = std::clamp(std::min(first, first + axis.step * (kLanes - 1)), 0, from);
+    } else {
+      for (int i = 0; i < kLanes; ++i) {
+        positions[i] = source_position(first + axis.step * i, width, mode);
+        from = std::min(from, positions[i]);
+      }
+    }
+    for (int i = 0; i < kLanes; ++i) {
+      const bool inside = static_cast<unsigned>(positions[i]) < static_cast<unsigned>(width);
+      segment.shuffle[i] = inside ? positions[i] - from : 0x80;
+      segment.filled[i] = inside ? 0 : 0xff;
+    }
+    segment.from = from;
+  }
+  return segments;
+}
+
+template <typename In>
+HWY_INLINE hn::Vec<In> gather(const std::uint8_t* row, const Segment& segment, hn::Vec<In> fill) {
+  if (row == nullptr) return fill;
+  const auto pixels = hn::TableLookupBytesOr0(hn::LoadU(Block(), row + segment.from),
+                                              hn::Load(In(), segment.shuffle));
+  return hn::OrAnd(pixels, hn::Load(In(), segment.filled), fill);
+}
+
+HWY_INLINE const std::uint8_t* source_row(const Pixels& source, const Window& window, int channel,
+                                          int y) {
+  const int at = source_position(window.y.origin + window.y.step * y, source.height, window.mode);
+  return at < 0 ? nullptr : source.row(channel, at);
+}
+
+// With no geometry, a plane is one long row.
+template <typename Convert>
+void emit_whole(const Emission& emission) {
+  const Pixels source = emission.source;
+  const int size = source.height * source.width;
+  auto* out = static_cast<typename Convert::Lane*>(emission.out);
+  Prefetcher prefetch(emission.upcoming, source.channels * std::max(1, size / 64));
+  for (int c = 0; c < source.channels; ++c, out += size) {
+    const Convert convert(*emission.format, c);
+    const std::uint8_t* in = source.row(c, 0);
+    const auto one = [&](int i) HWY_ATTR {
+      hn::StoreU(convert(hn::LoadU(typename Convert::In(), in + i)), typename Convert::Out(),
+                 out + i);
+    };
+    int i = 0;
+    for (; i + 64 <= size; i += 64) {
+      prefetch();
+      for (int k = 0; k < 64; k += Convert::kLanes) one(i + k);
+    }
+    for (; i < size; i += Convert::kLanes) one(std::min(i, size - Convert::kLanes));
+  }
+}
+
+// kSegments is their number if it is known, which keeps them in registers; else 0.
+template <typename Convert, std::size_t kSegments>
+void emit_planes(const Emission& emission, std::span<const Segment> planned) {
+  using In = typename Convert::In;
+  const Pixels source = emission.source;
+  const Window window = emission.window;
+  std::array<Segment, kSegments> known;
+  std::copy_n(planned.begin(), kSegments, known.begin());
+  const std::span<const Segment> segments =
+      kSegments > 0 ? std::span<const Segment>(known) : planned;
+  auto* out = static_cast<typename Convert::Lane*>(emission.out);
+  Prefetcher prefetch(emission.upcoming, source.channels * window.y.size);
+  for (int c = 0; c < source.channels; ++c) {
+    const Convert convert(*emission.format, c);
+    const auto fill = hn::Set(In(), window.fill[c]);
+    for (int y = 0; y < window.y.size; ++y, out += window.x.size) {
+      prefetch();
+      const std::uint8_t* row = source_row(source, window, c, y);
+      for (const Segment& segment : segments) {
+        hn::StoreU(convert(gather<In>(row, segment, fill)), typename Convert::Out(),
+                   out + segment.to);
+      }
+    }
+  }
+}
+
+template <typename Convert>
+void emit_interleaved(const Emission& emission, std::span<const Segment> segments) {
+  using In = typename Convert::In;
+  const Pixels source = emission.source;
+  const Window window = emission.window;
+  const Convert convert[] = {{*emission.format, 0}, {*emission.format, 1}, {*emission.format, 2}};
+  auto* out = static_cast<typename Convert::Lane*>(emission.out);
+  Prefetcher prefetch(emission.upcoming, window.y.size * static_cast<int>(segments.size()));
+  for (int y = 0; y < window.y.size; ++y, out += std::ptrdiff_t{3} * window.x.size) {
+    const std::uint8_t* rows[] = {source_row(source, window, 0, y),
+                                  source_row(source, window, 1, y),
+                                  source_row(source, window, 2, y)};
+    for (const Segment& segment : segments) {
+      prefetch();
+      const auto channel = [&](int c) HWY_ATTR {
+        return convert[c](gather<In>(rows[c], segment, hn::Set(In(), window.fill[c])));
+      };
+      hn::StoreInterleaved3(channel(0), channel(1), channel(2), typename Convert::Out(),
+                            out + std::ptrdiff_t{3} * segment.to);
+    }
+  }
+}
+
+template <DType kType>
+void emit_as(const Emission& emission, Scratch& scratch) {
+  using Convert = Converter<kType>;
+  const auto& [source, window, format, out, upcoming] = emission;
+  const bool interleaved = format->channels_last && source.channels == 3;
+  const auto whole = [](const Axis& axis, int size) {
+    return axis.size == size && axis.origin == 0 && axis.step == 1;
+  };
+  if (window.x.size < Convert::kLanes) {
+    emit_scalar(emission);
+  } else if (!interleaved && whole(window.y, source.height) && whole(window.x, source.width) &&
+             source.row_stride == source.width) {
+    emit_whole<Convert>(emission);
+  } else {
+    constexpr std::size_t kSmall = 32 / Convert::kLanes;
+    const auto segments = plan_row<Convert::kLanes>(emission, scratch);
+    const auto kernel = interleaved                 ? emit_interleaved<Convert>
+                        : segments.size() == kSmall ? emit_planes<Convert, kSmall>
+                                                    : emit_planes<Convert, 0>;
+    kernel(emission, segments);
+  }
+}
+
+void emit_vectors(const Emission& emission, Scratch& scratch) {
+  switch (emission.format->dtype) {
+    case DType::kUInt8:
+      return emit_as<DType::kUInt8>(emission, scratch);
+    case DType::kFloat16:
+      return emit_as<DType::kFloat16>(emission, scratch);
+    case DType::kBFloat16:
+      return emit_as<DType::kBFloat16>(emission, scratch);
+    default:
+      return emit_as<DType::kFloat32>(emission, scratch);
+  }
+}
+
+#endif
+}  // namespace headrace::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace headrace {
+
+HWY_EXPORT(emit_vectors);
+
+void emit(const Emission& emission, Scratch& scratch) {
+  HWY_DYNAMIC_DISPATCH(emit_vectors)(emission, scratch);
+}
+
+void emit_scalar(const Emission& emission) {
+  const auto& [source, window, format, out, upcoming] = emission;
+  for (int c = 0; c < source.channels; ++c) {
+    for (int y = 0; y < window.y.size; ++y) {
+      const int from_y =
+          source_position(window.y.origin + window.y.step * y, source.height, window.mode);
+      for (int x = 0; x < window.x.size; ++x) {
+        const int from_x =
+            source_position(window.x.origin + window.x.step * x, source.width, window.mode);
+        const std::uint8_t pixel =
+            from_y < 0 || from_x < 0 ? window.fill[c] : source.row(c, from_y)[from_x];
+        const float value = (static_cast<float>(pixel) - format->offset[c]) * format->scale[c];
+        const std::int64_t at = format->channels_last
+                                    ? (std::int64_t{y} * window.x.size + x) * source.channels + c
+                                    : (std::int64_t{c} * window.y.size + y) * window.x.size + x;
+        switch (format->dtype) {
+          case DType::kUInt8:
+            static_cast<std::uint8_t*>(out)[at] = pixel;
+            break;
+          case DType::kFloat16:
+            static_cast<std::uint16_t*>(out)[at] = to_float16(value);
+            break;
+          case DType::kBFloat16:
+            static_cast<std::uint16_t*>(out)[at] = to_bfloat16(value);
+            break;
+          default:
+            static_cast<float*>(out)[at] = value;
+        }
+      }
+    }
+  }
+}
+
+}  // namespace headrace
+#endif

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "base/pixels.h"
+#include "headrace/array.h"
+
+namespace headrace {
+
+enum class PadMode : std::uint8_t { kConstant, kEdge, kReflect, kSymmetric };
+
+// Output position i shows the source's position origin + step * i, which may lie outside it.
+struct Axis {
+  int size = 0;
+  int origin = 0;
+  int step = 1;  // Or -1.
+
+  [[nodiscard]] int least() const { return step > 0 ? origin : origin - size + 1; }
+};
+
+// Any chain of crops and flips with one padding.
+struct Window {
+  Axis y;
+  Axis x;
+  PadMode mode = PadMode::kConstant;
+  std::array<std::uint8_t, 3> fill = {};
+};
+
+// Where position `at` reads in a source of `size`, or -1 for the fill.
+inline int source_position(int at, int size, PadMode mode) {
+  if (at >= 0 && at < size) return at;
+  if (mode == PadMode::kConstant) return -1;
+  if (mode == PadMode::kEdge || size == 1) return at < 0 ? 0 : size - 1;
+  const int repeated = mode == PadMode::kSymmetric ? 1 : 0;
+  const int period = 2 * (size - 1 + repeated);
+  const int phase = (at % period + period) % period;
+  return phase < size ? phase : period - phase - repeated;
+}
+
+// A floating-point value is (pixel - offset) * scale. Two roundings, where a fused multiply-add
+// would have one, so that every processor gives the same bits.
+struct OutputFormat {
+  DType dtype = DType::kUInt8;  // Or kFloat16, kBFloat16, kFloat32.
+  bool channels_last = false;
+  std::array<float, 3> offset = {};
+  std::array<float, 3> scale = {1, 1, 1};
+};
+
+struct Emission {
+  Pixels source;
+  Window window;
+  const OutputFormat* format = nullptr;
+  void* out = nullptr;
+  ByteSpan upcoming;  // Memory to draw into the cache meanwhile. May be empty.
+};
+
+// The one pass that crops, pads, flips, converts, normalizes and lays out an image.
+void emit(const Emission& emission, Scratch& scratch);
+
+// The same, a pixel at a time. It serves images narrower than a vector.
+void emit_scalar(const Emission& emission);
+
+}  // namespace headrace
