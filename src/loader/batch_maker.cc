@@ -1,0 +1,260 @@
+#include "loader/batch_maker.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <functional>
+#include <numeric>
+#include <utility>
+
+#include "base/context.h"
+#include "base/numbers.h"
+#include "headrace/error.h"
+
+namespace headrace {
+namespace {
+
+constexpr std::int64_t kPrefetchBytes = 16 << 20;
+
+// Far enough ahead to hide the memory's latency, and near enough to stay in the first-level cache.
+constexpr std::size_t kLookAheadBytes = 3072;
+
+std::size_t bytes_in(DType dtype, const Shape& shape) {
+  return Array(dtype, shape, nullptr).size_bytes();
+}
+
+Shape batched(std::int64_t size, Shape shape) {
+  shape.insert(shape.begin(), size);
+  return shape;
+}
+
+FieldSpec spec_of(const Field& field, const FieldStats& stats) {
+  FieldSpec spec{.is_image = field.type == FieldType::kImage, .dtype = field.dtype};
+  if (!spec.is_image) return spec;
+  const auto extent = [&](int i) {
+    // With no samples, any size will do that no crop exceeds.
+    if (stats.min_shape.empty()) {
+      const int side = field.shape[i] == kVariable ? 4096 : static_cast<int>(field.shape[i]);
+      return Extent{side, side};
+    }
+    return Extent{static_cast<int>(stats.min_shape[i]), static_cast<int>(stats.max_shape[i])};
+  };
+  spec.channels = static_cast<int>(field.shape[2]);
+  spec.height = extent(0);
+  spec.width = extent(1);
+  return spec;
+}
+
+Transforms::ByField ops_by_field(const Dataset& dataset, const std::vector<std::string>& fields,
+                                 const Transforms& transforms) {
+  Transforms::ByField ops = transforms.by_field();
+  for (const auto& [name, list] : ops) {
+    std::ignore = dataset.field_index(name);
+    if (std::ranges::count(fields, name) == 0)
+      throw ArgumentError(
+          fmt::format("field '{}' has a pipeline, but is not among `fields`", name));
+  }
+  if (transforms.for_image().empty()) return ops;
+  const auto image = std::ranges::find_if(fields, [&](const std::string& name) {
+    return dataset.schema()[dataset.field_index(name)].type == FieldType::kImage;
+  });
+  if (image == fields.end()) {
+    throw ArgumentError(
+        dataset.path().string() +
+        ": a list of ops applies to the image field, and none is loaded; give ops by field");
+  }
+  ops[*image] = transforms.for_image();
+  return ops;
+}
+
+// Copies an array into the corner of a larger one.
+void copy_padded(const std::uint8_t*& from, std::span<const std::int64_t> shape, std::uint8_t* to,
+                 std::span<const std::int64_t> padded, std::size_t element) {
+  const std::size_t stride =
+      std::accumulate(padded.begin() + 1, padded.end(), element, std::multiplies<>());
+  if (std::ranges::equal(shape.subspan(1), padded.subspan(1))) {
+    std::copy_n(from, shape[0] * stride, to);
+    from += shape[0] * stride;
+    return;
+  }
+  for (std::int64_t i = 0; i < shape[0]; ++i)
+    copy_padded(from, shape.subspan(1), to + i * stride, padded.subspan(1), element);
+}
+
+}  // namespace
+
+struct BatchMaker::Workspace {
+  Canvas canvas;
+  Scratch scratch;
+  std::array<Row, kLongestRun> rows;
+};
+
+BatchMaker::BatchMaker(Dataset dataset, const LoaderOptions& options, const Transforms& transforms)
+    : dataset_(std::move(dataset)),
+      reader_(Reader::of(dataset_)),
+      fast_decode_(options.fast_decode),
+      full_batch_(std::min(options.batch_size, dataset_.size())) {
+  Transforms::ByField ops = ops_by_field(dataset_, options.fields, transforms);
+  double batch_bytes = 1;
+  for (const std::string& name : options.fields) {
+    if (std::ranges::count(options.fields, name) > 1)
+      throw ArgumentError(fmt::format("`fields` has '{}' twice", name));
+    sources_.push_back(plan(name, ops[name]));
+    const double mean_stored = static_cast<double>(dataset_.stats(name).stored_bytes) /
+                               std::max(1.0, static_cast<double>(dataset_.size()));
+    batch_bytes += static_cast<double>(full_batch_) *
+                   std::max(static_cast<double>(sources_.back().bytes), mean_stored);
+  }
+  prefetch_ = options.prefetch > 0
+                  ? options.prefetch
+                  : static_cast<int>(std::clamp(kPrefetchBytes / batch_bytes, 3.0, 64.0));
+  const auto new_pool = [&] { return std::make_shared<BufferPool>(prefetch_ + 4); };
+  for (Source& source : sources_) source.pool = new_pool();
+  index_pool_ = new_pool();
+}
+
+BatchMaker::Source BatchMaker::plan(const std::string& name, const std::vector<Op>& ops) const {
+  const std::size_t column = dataset_.field_index(name);
+  const Field& field = dataset_.schema()[column];
+  try {
+    if (!ops.empty() && (field.type == FieldType::kText || field.type == FieldType::kBytes)) {
+      throw ArgumentError("text and bytes take no ops");
+    }
+    const FieldSpec spec = spec_of(field, dataset_.stats(name));
+    Source source{column, &field, Pipeline(spec, ops), field.shape};
+    if (spec.is_image) source.shape = source.pipeline.image_shape();
+    source.ragged = std::ranges::count(source.shape, kVariable) > 0;
+    if (!source.ragged) source.bytes = bytes_in(source.pipeline.dtype(), source.shape);
+    source.look_ahead = 1 + kLookAheadBytes / (reader_.layout().stride(column) + 1);
+    return source;
+  } catch (const Error&) {
+    rethrow_at(fmt::format("{}: field '{}'", dataset_.path().string(), name));
+  }
+}
+
+Draft BatchMaker::start(Slice slice) const {
+  const std::int64_t size = slice.size;
+  // A short batch takes a full buffer, so that all of a pool's are alike.
+  const auto take = [&](BufferPool& pool, DType dtype, const Shape& shape) {
+    return Array(dtype, batched(size, shape),
+                 pool.take(bytes_in(dtype, batched(std::max(size, full_batch_), shape))));
+  };
+  Draft draft{std::move(slice)};
+  draft.batch.indices = take(*index_pool_, DType::kInt64, {});
+  draft.batch.columns.reserve(sources_.size());
+  draft.ragged.reserve(sources_.size());
+  for (const Source& source : sources_) {
+    draft.batch.columns.push_back(
+        {source.field->name, source.field->type,
+         source.ragged ? Array() : take(*source.pool, source.pipeline.dtype(), source.shape)});
+    draft.ragged.emplace_back(source.ragged ? size : 0);
+  }
+  return draft;
+}
+
+inline void BatchMaker::load(std::size_t number, std::span<const Row> rows, std::size_t i,
+                             Draft& draft, std::int64_t slot, Workspace& workspace) const {
+  const Source& source = sources_[number];
+  const Field& field = *source.field;
+  const DType dtype = source.pipeline.dtype();
+  if (source.ragged) {
+    const auto [shape, elements] = reader_.array(rows[i], source.column, workspace.scratch);
+    const Array& array = draft.ragged[number][slot] = Array(dtype, shape);
+    convert_numbers(field.dtype, elements.data(), dtype, array.data(),
+                    elements.size() / size_of(field.dtype));
+    return;
+  }
+  void* out =
+      static_cast<std::uint8_t*>(draft.batch.columns[number].values.data()) + slot * source.bytes;
+  if (field.type != FieldType::kImage) {
+    const ByteSpan elements = reader_.elements(rows[i], source.column, workspace.scratch);
+    if (dtype == field.dtype && source.bytes == 8) {
+      std::memcpy(out, elements.data(), 8);  // A label: too small for a call.
+    } else {
+      convert_numbers(field.dtype, elements.data(), dtype, out, source.bytes / size_of(dtype));
+    }
+    return;
+  }
+  ByteSpan upcoming;
+  if (reader_.layout().is_dense(source.column)) {
+    const std::size_t stride = reader_.layout().stride(source.column);
+    upcoming = {
+        reader_.entry(rows[std::min(i + source.look_ahead, rows.size() - 1)], source.column),
+        stride};
+  }
+  workspace.canvas.start(reader_.image(rows[i], source.column, workspace.scratch),
+                         static_cast<int>(field.shape[2]), fast_decode_);
+  const Random draws = source.pipeline.has_geometry()
+                           ? draft.slice.order->draws(draft.slice.first + slot).fork(source.column)
+                           : Random(0);
+  source.pipeline.run(workspace.canvas, draws, out, upcoming);
+}
+
+void BatchMaker::fill(Draft& draft, std::int64_t first, std::int64_t last) const {
+  thread_local const auto owned = std::make_unique<Workspace>();
+  Workspace& workspace = *owned;
+  const std::span rows(workspace.rows.data(), last - first);
+  const auto indices = draft.batch.indices.as<std::int64_t>().subspan(first, rows.size());
+  for (std::size_t i = 0; i < rows.size(); ++i)
+    indices[i] = draft.slice.order->sample(draft.slice.first + first + std::int64_t(i));
+  std::size_t i = 0;
+  try {
+    for (; i < rows.size(); ++i) rows[i] = reader_.find(indices[i]);
+    for (i = 0; i < rows.size(); ++i) {
+      for (std::size_t number = 0; number < sources_.size(); ++number) {
+        __builtin_prefetch(
+            reader_.entry(rows[std::min(i + 8, rows.size() - 1)], sources_[number].column));
+        load(number, rows, i, draft, first + std::int64_t(i), workspace);
+      }
+    }
+  } catch (const Error&) {
+    rethrow_at(reader_.place_of(indices[i]));
+  }
+}
+
+void BatchMaker::finish(Draft& draft) const {
+  for (std::size_t number = 0; number < sources_.size(); ++number) {
+    const Source& source = sources_[number];
+    if (!source.ragged) continue;
+    const std::vector<Array> samples = std::move(draft.ragged[number]);
+    Column& column = draft.batch.columns[number];
+    column.shapes = Array(DType::kInt64, {std::ssize(samples), std::ssize(source.shape)});
+    Shape padded(source.shape.size());
+    auto shapes = column.shapes.as<std::int64_t>().begin();
+    for (const Array& sample : samples) {
+      std::ranges::transform(padded, sample.shape(), padded.begin(),
+                             [](auto a, auto b) { return std::max(a, b); });
+      shapes = std::ranges::copy(sample.shape(), shapes).out;
+    }
+    const DType dtype = source.pipeline.dtype();
+    const Shape shape = batched(std::ssize(samples), padded);
+    column.values = Array(dtype, shape, source.pool->take(bytes_in(dtype, shape)));
+    const auto bytes = column.values.as<std::uint8_t>();
+    std::ranges::fill(bytes, 0);
+    for (std::size_t i = 0; i < samples.size(); ++i) {
+      const std::uint8_t* from = samples[i].as<std::uint8_t>().data();
+      if (samples[i].size_bytes() == 0) continue;
+      copy_padded(from, samples[i].shape(), &bytes[i * (bytes.size() / samples.size())], padded,
+                  size_of(dtype));
+    }
+  }
+}
+
+std::string BatchMaker::describe() const {
+  std::vector<std::string> lines;
+  for (const Source& source : sources_) {
+    const bool decodes = source.field->type == FieldType::kImage && !has_fixed_shape(*source.field);
+    std::string shape = "N";
+    for (const std::int64_t extent : source.shape)
+      shape += extent == kVariable ? ", padded" : fmt::format(", {}", extent);
+    lines.push_back(fmt::format(
+        "{}: {}{} -> {} [{}]", source.field->name, decodes ? "decode what is needed -> " : "",
+        source.pipeline.describe(), name_of(source.pipeline.dtype()), shape));
+  }
+  return fmt::to_string(fmt::join(lines, "\n"));
+}
+
+}  // namespace headrace

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+namespace headrace {
+
+// Uninitialized, aligned memory, on huge pages where it is large. Free it with std::free.
+void* allocate_buffer(std::size_t bytes);
+
+// Buffers that come back when their last holder lets go, on any thread and even after the pool's
+// owner has gone. If all are held it makes another, so it never overwrites and never blocks.
+class BufferPool : public std::enable_shared_from_this<BufferPool> {
+ public:
+  // It frees what comes back beyond `keep` idle buffers.
+  explicit BufferPool(std::size_t keep) : keep_(keep) { idle_.reserve(keep); }
+  ~BufferPool();
+
+  std::shared_ptr<void> take(std::size_t bytes);
+
+ private:
+  struct Buffer {
+    void* memory = nullptr;
+    std::size_t bytes = 0;
+  };
+  bool put_back(Buffer buffer);
+
+  std::size_t keep_;
+  std::mutex mutex_;
+  std::vector<Buffer> idle_;  // The last is the warmest.
+};
+
+}  // namespace headrace

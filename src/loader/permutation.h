@@ -1,0 +1,57 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdint>
+
+#include "headrace/random.h"
+
+namespace headrace {
+
+// A shuffle of [0, size) that stores no table: a Feistel network over the next power of two,
+// applied again until the result is in range. The same arguments give the same order everywhere.
+class Permutation {
+ public:
+  Permutation(std::int64_t size, Random random) : size_(size) {
+    // Halves of a bit or two mix badly, so a small set is a part of a larger one.
+    const int bits = std::max(8, static_cast<int>(std::bit_width(size_ - (size_ > 0 ? 1 : 0))));
+    low_bits_ = bits / 2;
+    high_bits_ = bits - low_bits_;
+    for (std::uint64_t& key : keys_) key = random.bits();
+  }
+
+  // In expected constant time. Requires 0 <= position < size.
+  [[nodiscard]] std::int64_t operator[](std::int64_t position) const {
+    auto value = static_cast<std::uint64_t>(position);
+    do {
+      value = step(value);
+    } while (value >= size_);
+    return static_cast<std::int64_t>(value);
+  }
+
+ private:
+  static std::uint64_t scramble(std::uint64_t half, std::uint64_t key, int bits) {
+    const auto product = static_cast<__uint128_t>(half ^ key) * (half ^ 0x9e3779b97f4a7c15);
+    return (static_cast<std::uint64_t>(product) ^ static_cast<std::uint64_t>(product >> 64)) *
+               0xbf58476d1ce4e5b9 >>
+           (64 - bits);
+  }
+
+  [[nodiscard]] std::uint64_t step(std::uint64_t value) const {
+    std::uint64_t low = value & ((std::uint64_t{1} << low_bits_) - 1);
+    std::uint64_t high = value >> low_bits_;
+    for (std::size_t round = 0; round < keys_.size(); round += 2) {
+      high ^= scramble(low, keys_[round], high_bits_);
+      low ^= scramble(high, keys_[round + 1], low_bits_);
+    }
+    return high << low_bits_ | low;
+  }
+
+  std::uint64_t size_;
+  int low_bits_;
+  int high_bits_;
+  std::array<std::uint64_t, 6> keys_;
+};
+
+}  // namespace headrace

@@ -1,0 +1,182 @@
+#include "loader/scheduler.h"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+namespace headrace {
+namespace {
+
+using std::chrono_literals::operator""ms;
+using std::chrono_literals::operator""us;
+
+constexpr std::int64_t kRunNanoseconds = 30'000;
+constexpr std::int64_t kQuickBatchNanoseconds = 1'000'000;
+
+}  // namespace
+
+struct Scheduler::Job {
+  std::shared_ptr<const BatchMaker> maker;
+  Draft draft;
+  std::int64_t size = 0;
+  std::atomic<std::int64_t> claimed = 0;
+  std::atomic<std::int64_t> filled = 0;
+  std::atomic<bool> ready = false;
+
+  // Under the scheduler's mutex. The earliest sample's error wins, whichever thread is first.
+  std::exception_ptr error;
+  std::int64_t error_at = 0;
+};
+
+// The lock is held for a microsecond, and sleeping on it would take tens.
+Scheduler::Lock Scheduler::acquire() {
+  for (int attempt = 0; attempt < 500; ++attempt) {
+    if (mutex_.try_lock()) return {mutex_, std::adopt_lock};
+  }
+  return Lock(mutex_);
+}
+
+void Scheduler::drop_jobs() {
+  for (const auto& job : jobs_) job->claimed = job->size;
+  jobs_.clear();
+}
+
+void Scheduler::restart(std::shared_ptr<const Order> order, std::shared_ptr<const BatchMaker> maker,
+                        const Cursor& cursor) {
+  const Lock lock = acquire();
+  drop_jobs();
+  order_ = std::move(order);
+  maker_ = std::move(maker);
+  cursor_ = cursor;
+  wake_workers();
+}
+
+void Scheduler::stop() {
+  Lock lock = acquire();
+  drop_jobs();
+  order_ = nullptr;
+  maker_ = nullptr;
+  changed_.wait(lock, [&] { return working_ == 0; });
+}
+
+// A job starts as late as it can, so that it gets the buffer that the caller has just let go.
+std::shared_ptr<Scheduler::Job> Scheduler::find_work() {
+  if (!jobs_.empty() && jobs_.back()->claimed < jobs_.back()->size) return jobs_.back();
+  if (!maker_ || std::ssize(jobs_) >= maker_->prefetch()) return nullptr;
+  auto job = std::make_shared<Job>();
+  try {
+    job->maker = maker_;
+    job->draft = maker_->start(order_->slice(cursor_));
+    job->size = job->draft.slice.size;
+  } catch (...) {
+    job->error = std::current_exception();
+    job->ready = true;
+    changed_.notify_all();
+  }
+  cursor_ = order_->after(cursor_);
+  return jobs_.emplace_back(std::move(job));
+}
+
+bool Scheduler::batches_are_quick() const {
+  const std::int64_t each = nanoseconds_per_sample_.load(std::memory_order_relaxed);
+  return threads_ > 1 && each > 0 && maker_ &&
+         each * maker_->full_batch() < kQuickBatchNanoseconds * threads_;
+}
+
+void Scheduler::wake_workers() {
+  // Quick batches are made several to a wake-up.
+  if (batches_are_quick() && std::ssize(jobs_) > maker_->prefetch() / 2) return;
+  for (; spawned_ < worker_limit(); ++spawned_)
+    workers_.spawn([self = shared_from_this()] { self->work(); });
+}
+
+void Scheduler::work() {
+  const auto turn_ends = Clock::now() + 5ms;
+  Lock lock = acquire();
+  ++working_;
+  bool more = true;
+  while (more && Clock::now() < turn_ends) {
+    std::shared_ptr<Job> job = spawned_ <= worker_limit() ? find_work() : nullptr;
+    more = job != nullptr;
+    if (!more) break;
+    lock.unlock();
+    while (fill_run(*job)) {
+    }
+    job = nullptr;
+    lock = acquire();
+  }
+  // Going back to the pool lets it share its threads with other loaders.
+  if (more) {
+    workers_.spawn([self = shared_from_this()] { self->work(); });
+  } else {
+    --spawned_;
+  }
+  if (--working_ == 0 && !maker_) changed_.notify_all();
+}
+
+bool Scheduler::fill_run(Job& job) {
+  const std::int64_t each = nanoseconds_per_sample_.load(std::memory_order_relaxed);
+  const std::int64_t length =
+      each == 0 ? 1 : std::clamp<std::int64_t>(kRunNanoseconds / each, 1, BatchMaker::kLongestRun);
+  const std::int64_t first = job.claimed.fetch_add(length);
+  if (first >= job.size) return false;
+  const std::int64_t count = std::min(length, job.size - first);
+  const auto guarded = [&](std::int64_t at, const auto& action) {
+    try {
+      action();
+    } catch (...) {
+      const Lock lock = acquire();
+      if (job.error && job.error_at < at) return;
+      job.error = std::current_exception();
+      job.error_at = at;
+    }
+  };
+
+  const auto start = Clock::now();
+  guarded(first, [&] { job.maker->fill(job.draft, first, first + count); });
+  const std::int64_t measured = std::chrono::nanoseconds(Clock::now() - start).count() / count + 1;
+  // A moving average, which one pause of the thread cannot throw far.
+  nanoseconds_per_sample_.store(
+      each == 0 ? measured : (3 * each + std::min(measured, 4 * each)) / 4,
+      std::memory_order_relaxed);
+
+  if (job.filled.fetch_add(count) + count < job.size) return true;
+  if (!job.error) guarded(job.size, [&] { job.maker->finish(job.draft); });
+  const Lock lock = acquire();
+  job.ready = true;
+  changed_.notify_all();
+  return false;
+}
+
+Scheduler::Result Scheduler::take(const std::function<void()>& poll) {
+  Lock lock = acquire();
+  auto next_poll = Clock::now() + 50ms;
+  while (jobs_.empty() || !jobs_.front()->ready) {
+    if (poll && Clock::now() >= next_poll) {
+      lock.unlock();
+      poll();
+      next_poll = Clock::now() + 50ms;
+      lock = acquire();
+      continue;
+    }
+    wake_workers();
+    if (batches_are_quick()) {
+      const std::shared_ptr<Job> job = find_work();
+      const std::shared_ptr<Job> wanted = jobs_.front();
+      lock.unlock();
+      while (job && !wanted->ready && fill_run(*job)) {
+      }
+      for (const auto end = Clock::now() + 100us; !job && !wanted->ready && Clock::now() < end;)
+        std::this_thread::yield();
+      lock = acquire();
+      if (job || wanted->ready) continue;
+    }
+    changed_.wait_for(lock, 50ms);
+  }
+  const std::shared_ptr<Job> job = std::move(jobs_.front());
+  jobs_.pop_front();
+  wake_workers();
+  return {std::move(job->draft.batch), std::move(job->error)};
+}
+
+}  // namespace headrace

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "base/workers.h"
+#include "loader/batch_maker.h"
+#include "loader/order.h"
+
+namespace headrace {
+
+// Keeps a bounded queue of batches coming, in order. All threads work on the oldest batch that has
+// samples left, a run at a time, so the first batch comes early and a slow sample idles nobody.
+//
+// Where a batch takes less time than waking a thread is worth, the caller stands in for one worker:
+// it fills runs when it would otherwise wait.
+class Scheduler : public std::enable_shared_from_this<Scheduler> {
+ public:
+  explicit Scheduler(int threads) : threads_(threads), workers_(threads) {}
+
+  // Drops the batches that were made ahead, and goes on from `cursor`.
+  void restart(std::shared_ptr<const Order> order, std::shared_ptr<const BatchMaker> maker,
+               const Cursor& cursor);
+
+  // A batch, or the error that took its place. If `poll` throws, nothing has been taken.
+  struct Result {
+    Batch batch;
+    std::exception_ptr error;
+  };
+  Result take(const std::function<void()>& poll);
+
+  // Returns once no worker is in a run. Tasks that have yet to start will do nothing.
+  void stop();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  using Lock = std::unique_lock<std::mutex>;
+  struct Job;
+
+  Lock acquire();
+  void drop_jobs();
+  std::shared_ptr<Job> find_work();
+  [[nodiscard]] bool batches_are_quick() const;
+  [[nodiscard]] int worker_limit() const { return batches_are_quick() ? threads_ - 1 : threads_; }
+  void wake_workers();
+  void work();
+  bool fill_run(Job& job);
+
+  const int threads_;
+  Workers workers_;
+  std::atomic<std::int64_t> nanoseconds_per_sample_ = 0;  // 0 until it has been measured.
+
+  std::mutex mutex_;  // Guards all below.
+  std::condition_variable changed_;
+  std::shared_ptr<const Order> order_;
+  std::shared_ptr<const BatchMaker> maker_;  // Null when stopped.
+  Cursor cursor_;                            // Of the next job to start.
+  std::deque<std::shared_ptr<Job>> jobs_;
+  int spawned_ = 0;
+  int working_ = 0;
+};
+
+}  // namespace headrace
