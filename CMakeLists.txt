@@ -14,9 +14,14 @@ if(HEADRACE_MISSING)
   message(FATAL_ERROR "${HEADRACE_MISSING}")
 endif()
 
-foreach(folder base codecs)
+foreach(folder base codecs formats importers transforms loader)
   add_subdirectory(src/${folder})
 endforeach()
+
+if(HEADRACE_TOOLS)
+  add_subdirectory(bench/harness)
+  add_subdirectory(src/tools)
+endif()
 
 if(HEADRACE_TESTS)
   enable_testing()

@@ -14,6 +14,9 @@ struct ImportOptions {
   // "train" or "test", for a source that has both. Empty means "train" there.
   std::string split;
 
+  // For CIFAR-100: "fine" (the default), "coarse" or "both".
+  std::string labels;
+
   // The fields to compress with LZ4.
   std::vector<std::string> compress;
 

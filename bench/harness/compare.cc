@@ -1,0 +1,137 @@
+#include "harness/compare.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+
+#include "base/context.h"
+#include "base/file.h"
+#include "base/workers.h"
+#include "harness/contender.h"
+#include "headrace/error.h"
+
+namespace headrace::bench {
+namespace {
+
+struct Entry {
+  std::unique_ptr<Contender> contender;
+  int threads;
+  std::vector<double> rates;
+  std::string checked;
+};
+
+std::string for_shell(const std::string& word) {
+  std::string text = "'";
+  for (const char c : word) text += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return text + "'";
+}
+
+std::vector<std::string> rival_commands(const Options& options) {
+  std::vector<std::string> commands;
+  if (!options.no_baselines) {
+    const auto libtorch = program_folder() / "headrace-torch";
+    if (std::filesystem::exists(libtorch))
+      commands.push_back(for_shell(libtorch) + " bench-worker");
+    const char* named = std::getenv("HEADRACE_PYTHON");
+    const auto beside = program_folder() / "python3";
+    const std::string python = named != nullptr                  ? named
+                               : std::filesystem::exists(beside) ? beside.string()
+                                                                 : "python3";
+    commands.push_back(for_shell(python) + " -m headrace._bench_worker pytorch");
+  }
+  commands.insert(commands.end(), options.rivals.begin(), options.rivals.end());
+  return commands;
+}
+
+// 0 where the system does not say.
+double private_memory_mb() {
+  std::ifstream status("/proc/self/status");
+  double kilobytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "RssAnon:") status >> kilobytes;
+  }
+  return kilobytes * 1024 / 1e6;
+}
+
+Spread spread_of(std::vector<double> rates) {
+  if (rates.empty()) return {};
+  std::ranges::sort(rates);
+  return {rates.front(), (rates[(rates.size() - 1) / 2] + rates[rates.size() / 2]) / 2,
+          rates.back()};
+}
+
+template <typename Action>
+void for_each_runnable(std::vector<Entry>& entries, const Action& action) {
+  for (Entry& entry : entries) {
+    try {
+      if (entry.contender->skipped.empty()) action(entry);
+    } catch (const Error&) {
+      rethrow_at(entry.contender->name);
+    }
+  }
+}
+
+// A rival that ran with two numbers of workers counts with the better.
+std::vector<Result> best_results(const std::vector<Entry>& entries) {
+  std::vector<Result> results;
+  for (const auto& [contender, threads, rates, checked] : entries) {
+    Result result{contender->name,
+                  contender->skipped,
+                  threads,
+                  spread_of(rates),
+                  0,
+                  contender->first_batch_ms,
+                  checked};
+    if (!rates.empty()) result.ratio = spread_of(entries.front().rates).median / result.rate.median;
+    if (results.empty() || results.back().name != result.name) {
+      results.push_back(result);
+    } else if (result.rate.median > results.back().rate.median) {
+      results.back() = result;
+    }
+  }
+  return results;
+}
+
+Comparison compare_on(const Workload& workload, const Options& options) {
+  const int threads = resolve_threads(options.threads);
+  Comparison comparison{workload.name, {}, workload.batch_size};
+  for (const Op& op : workload.ops)
+    comparison.pipeline += (comparison.pipeline.empty() ? "" : ", ") + op.describe();
+
+  std::vector<Entry> entries;
+  entries.push_back({make_headrace(workload, threads), threads});
+  entries.back().contender->measure(options.seconds);
+  comparison.private_memory_mb = private_memory_mb();
+  if (auto limit = make_gather_limit(workload, threads))
+    entries.push_back({std::move(limit), threads});
+  for (const std::string& command : rival_commands(options)) {
+    for (const int workers : {threads, threads + 1}) {
+      entries.push_back({make_rival(workload, workers, command), workers});
+      if (!entries.back().contender->skipped.empty()) break;
+    }
+  }
+
+  for_each_runnable(entries, [&](Entry& entry) {
+    entry.checked = entry.contender->check();
+    entry.contender->measure(options.seconds / 2);  // A warm-up.
+  });
+  for (int pass = 0; pass < options.passes; ++pass) {
+    for_each_runnable(entries, [&](Entry& entry) {
+      entry.rates.push_back(entry.contender->measure(options.seconds));
+    });
+  }
+  comparison.results = best_results(entries);
+  return comparison;
+}
+
+}  // namespace
+
+void compare(const Options& options, const std::function<void(const Comparison&)>& report) {
+  const Dataset dataset(options.file);
+  for (const std::string& name :
+       options.workloads.empty() ? workloads_for(dataset) : options.workloads) {
+    report(compare_on(make_workload(dataset, name, options.batch_size), options));
+  }
+}
+
+}  // namespace headrace::bench

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace headrace::bench {
+
+struct Options {
+  std::string file;
+  std::vector<std::string> workloads;
+  std::int64_t batch_size = 0;
+  int threads = 0;
+  int passes = 5;
+  double seconds = 0.5;
+  std::vector<std::string> rivals;
+  bool no_baselines = false;
+};
+
+struct Spread {
+  double least = 0;
+  double median = 0;
+  double most = 0;
+};
+
+struct Result {
+  std::string name;
+  std::string skipped;
+  int threads = 0;
+  Spread rate;       // Samples a second.
+  double ratio = 0;  // Headrace's median over this one's.
+  double first_batch_ms = 0;
+  std::string checked;
+};
+
+struct Comparison {
+  std::string workload;
+  std::string pipeline;
+  std::int64_t batch_size = 0;
+  double private_memory_mb = 0;  // Of the whole process, with Headrace's queue full.
+  std::vector<Result> results;   // Headrace's is the first.
+};
+
+// Times the loaders in turn, and reports after each workload. Throws if one's output is wrong.
+void compare(const Options& options, const std::function<void(const Comparison&)>& report);
+
+}  // namespace headrace::bench

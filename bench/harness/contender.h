@@ -1,0 +1,47 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "harness/workload.h"
+
+namespace headrace::bench {
+
+// A loader under measurement. It is idle between calls, so that others can be timed.
+class Contender {
+ public:
+  virtual ~Contender() = default;
+
+  // Samples a second over about `seconds`, not counting what was made ahead.
+  virtual double measure(double seconds) = 0;
+
+  // Throws Error if its output is wrong. Returns what was checked, in words.
+  virtual std::string check() = 0;
+
+  std::string name;
+  std::string skipped;  // Why it cannot run, if so.
+  double first_batch_ms = 0;
+};
+
+class Stopwatch {
+ public:
+  [[nodiscard]] double seconds() const {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+std::unique_ptr<Contender> make_headrace(const Workload& workload, int threads);
+
+// Null unless the images are stored densely.
+std::unique_ptr<Contender> make_gather_limit(const Workload& workload, int threads);
+
+// Another process, which speaks the protocol in docs/benchmarks.md. `command` is for the shell.
+std::unique_ptr<Contender> make_rival(const Workload& workload, int threads,
+                                      const std::string& command);
+
+}  // namespace headrace::bench

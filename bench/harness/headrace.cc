@@ -1,0 +1,69 @@
+#include <thread>
+
+#include "harness/contender.h"
+#include "headrace/loader.h"
+
+namespace headrace::bench {
+namespace {
+
+class Headrace : public Contender {
+ public:
+  Headrace(const Workload& workload, int threads)
+      : workload_(workload),
+        loader_(workload.dataset.path(),
+                {.batch_size = workload.batch_size,
+                 .shuffle = true,
+                 .drop_last = true,
+                 .threads = threads},
+                {{workload.field, workload.ops}}) {
+    name = "Headrace";
+    next();
+    first_batch_ms = since_opening_.seconds() * 1000;
+    settle(first_batch_ms / 1000);
+  }
+
+  double measure(double seconds) override {
+    for (int i = 0; i <= loader_.options().prefetch; ++i) next();
+    const Stopwatch watch;
+    double batches = 0;
+    // As a Python loop does, it holds each batch until it has the next.
+    for (Batch batch; watch.seconds() < seconds; ++batches) {
+      batch = next();
+      touched_ = batch[workload_.field].as<float>().back();
+    }
+    const double elapsed = watch.seconds();
+    settle(elapsed / batches);
+    return batches * static_cast<double>(workload_.batch_size) / elapsed;
+  }
+
+  std::string check() override {
+    const Batch batch = next();
+    const auto indices = batch.indices.as<std::int64_t>();
+    return check_output(workload_, {batch[workload_.field], {indices.begin(), indices.end()}});
+  }
+
+ private:
+  Batch next() {
+    for (;; loader_.begin_epoch()) {
+      if (auto batch = loader_.next()) return std::move(*batch);
+    }
+  }
+
+  void settle(double seconds_per_batch) const {
+    std::this_thread::sleep_for(
+        std::chrono::duration<double>(0.02 + 1.5 * seconds_per_batch * loader_.options().prefetch));
+  }
+
+  Stopwatch since_opening_;
+  const Workload& workload_;
+  Loader loader_;
+  volatile float touched_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Contender> make_headrace(const Workload& workload, int threads) {
+  return std::make_unique<Headrace>(workload, threads);
+}
+
+}  // namespace headrace::bench

@@ -1,0 +1,129 @@
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <nlohmann/json.hpp>
+
+#include "base/file.h"
+#include "harness/contender.h"
+#include "headrace/error.h"
+
+extern char** environ;  // NOLINT(readability-redundant-declaration): macOS does not declare it.
+
+namespace headrace::bench {
+namespace {
+
+using nlohmann::json;
+
+std::string spec_of(const Workload& workload, int threads) {
+  json ops = json::array();
+  for (const Op& op : workload.ops) {
+    json arguments = json::object();
+    for (const auto& [name, value] : op.arguments())
+      arguments[name] = std::visit([](const auto& held) { return json(held); }, value);
+    ops.push_back({{"name", op.name()}, {"arguments", arguments}});
+  }
+  return json{{"file", workload.dataset.path().string()},
+              {"field", workload.field},
+              {"batch_size", workload.batch_size},
+              {"threads", threads},
+              {"seed", 0},
+              {"ops", ops}}
+      .dump();
+}
+
+class Rival : public Contender {
+ public:
+  Rival(const Workload& workload, int threads, const std::string& command) : workload_(workload) {
+    name = command;
+    start("exec " + command + " \"$0\"", spec_of(workload, threads));
+    try {
+      const json hello = receive();
+      name = hello.at("name");
+      skipped = hello.value("skipped", "");
+      first_batch_ms = hello.value("first_batch_ms", 0.0);
+    } catch (const std::exception& error) {
+      skipped = error.what();
+    }
+  }
+
+  ~Rival() override {
+    shutdown(socket_, SHUT_WR);
+    waitpid(child_, nullptr, 0);
+    close(socket_);
+  }
+
+  double measure(double seconds) override {
+    const json answer = ask(fmt::format("run {}", seconds));
+    return answer.at("samples").get<double>() / answer.at("seconds").get<double>();
+  }
+
+  std::string check() override {
+    std::string path = std::filesystem::temp_directory_path() / "headrace-bench-XXXXXX";
+    const int descriptor = mkstemp(path.data());
+    if (descriptor < 0) throw_file_error(path, "create", errno);
+    close(descriptor);
+    const std::unique_ptr<const char, int (*)(const char*)> removed(path.c_str(), unlink);
+    const json answer = ask("sample " + path);
+    const Output output{Array(DType::kFloat32, answer.at("shape")), answer.at("indices")};
+    File::open(path).read(0, output.images.as<std::uint8_t>());
+    return check_output(workload_, output);
+  }
+
+ private:
+  // A socket, since writing to the pipe of a child that has died would end this process too.
+  void start(std::string script, std::string spec) {
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends) != 0) throw_file_error(name, "start", errno);
+    for (const int end : ends) fcntl(end, F_SETFD, FD_CLOEXEC);
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+    std::string shell = "/bin/sh";
+    std::string flag = "-c";
+    char* argv[] = {shell.data(), flag.data(), script.data(), spec.data(), nullptr};
+    const int error = posix_spawn(&child_, argv[0], &actions, nullptr, argv, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    close(ends[1]);
+    socket_ = ends[0];
+    if (error == 0) return;
+    close(socket_);
+    throw_file_error(name, "start", error);
+  }
+
+  // Libraries print too, so other lines are passed over.
+  [[nodiscard]] json receive() const {
+    std::string line;
+    for (char c = 0; read(socket_, &c, 1) == 1;) {
+      line += c;
+      if (c != '\n') continue;
+      if (json answer = json::parse(line, nullptr, false); answer.is_object()) return answer;
+      line.clear();
+    }
+    throw Error("its worker ended without an answer");
+  }
+
+  [[nodiscard]] json ask(std::string request) const {
+    request += '\n';
+    send(socket_, request.data(), request.size(), MSG_NOSIGNAL);  // A failure shows in the answer.
+    return receive();
+  }
+
+  const Workload& workload_;
+  pid_t child_ = 0;
+  int socket_ = -1;
+};
+
+}  // namespace
+
+std::unique_ptr<Contender> make_rival(const Workload& workload, int threads,
+                                      const std::string& command) {
+  return std::make_unique<Rival>(workload, threads, command);
+}
+
+}  // namespace headrace::bench

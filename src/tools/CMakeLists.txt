@@ -1,0 +1,13 @@
+add_library(headrace_cli STATIC cli.cc)
+headrace_configure(headrace_cli)
+target_link_libraries(headrace_cli PUBLIC CLI11::CLI11)
+target_compile_definitions(headrace_cli PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
+
+headrace_program(headrace
+  SOURCES bench.cc info.cc main.cc write.cc
+  LINK headrace_bench headrace_cli headrace::importers fmt::fmt nlohmann_json::nlohmann_json)
+
+# Commands only parse, call and print: their time is the compiler's, spent on CLI11's headers.
+set_target_properties(headrace PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_compile_options(headrace PRIVATE -O1)
+target_compile_options(headrace_cli PRIVATE -O1)

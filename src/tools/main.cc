@@ -1,0 +1,49 @@
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <cerrno>
+#include <nlohmann/json.hpp>
+
+#include "base/file.h"
+#include "headrace/error.h"
+#include "tools/commands.h"
+
+namespace headrace {
+namespace {
+
+// They live in a second program, so that the others start without loading LibTorch.
+constexpr std::pair<const char*, const char*> kTorchCommands[] = {
+    {"train", "Train a model from a config"},
+    {"demo", "Train with LibTorch's loader and with Headrace, side by side"},
+};
+
+void hand_over(const char* name, char** argv) {
+  const auto program = program_folder() / "headrace-torch";
+  execv(program.c_str(), argv);
+  if (errno != ENOENT) throw_file_error(program, "run", errno);
+  throw Error(
+      fmt::format("'{0}' needs LibTorch, which this build leaves out. In a checkout of Headrace, "
+                  "run: ./run headrace {0}",
+                  name));
+}
+
+}  // namespace
+
+void print_json(const nlohmann::ordered_json& value) {
+  fmt::print("{}\n", value.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+}
+
+}  // namespace headrace
+
+int main(int argc, char** argv) {
+  return headrace::run_program(argc, argv, [&](CLI::App& app) {
+    headrace::add_write(app);
+    headrace::add_info(app);
+    headrace::add_bench(app);
+    for (const auto& [name, purpose] : headrace::kTorchCommands) {
+      if (argc > 1 && std::string_view(argv[1]) == name) headrace::hand_over(name, argv);
+      app.add_subcommand(name, purpose);
+    }
+  });
+}
