@@ -62,6 +62,9 @@ class Writer {
   // Completes the file, and returns the number of samples.
   std::int64_t finish();
 
+  // The same, under another name on the same file system. The first name is left as it was.
+  std::int64_t finish_as(const std::filesystem::path& path);
+
  private:
   class Impl;
   std::unique_ptr<Impl> impl_;

@@ -153,7 +153,9 @@ class Writer::Impl {
     });
   }
 
-  std::int64_t finish() {
+  std::int64_t finish() { return finish_as(path_); }
+
+  std::int64_t finish_as(const std::filesystem::path& path) {
     guarded([&] {
       submit();
       while (!queue_.empty()) write_oldest();
@@ -162,7 +164,7 @@ class Writer::Impl {
         sample_encoded_images();
         write_directory();
       }
-      partial_.file.publish(path_, options_.overwrite);
+      partial_.file.publish(path, options_.overwrite);
     });
     failure_ =
         std::make_exception_ptr(ArgumentError(path_.string() + ": this writer has finished"));
@@ -265,5 +267,6 @@ void Writer::add(Sample sample, std::string name) {
   impl_->add(std::move(sample), std::move(name));
 }
 std::int64_t Writer::finish() { return impl_->finish(); }
+std::int64_t Writer::finish_as(const std::filesystem::path& path) { return impl_->finish_as(path); }
 
 }  // namespace headrace
