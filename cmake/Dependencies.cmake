@@ -72,6 +72,25 @@ if(headrace_missing)
     " conda: conda install -c conda-forge${headrace_conda}\n")
 endif()
 
+# pip's PyTorch is a CUDA build, whose CMake package insists on the CUDA toolkit. Headrace compiles
+# no CUDA code, so where there is no toolkit it takes the libraries as they are.
+if(HEADRACE_TORCH AND NOT TARGET torch)
+  find_path(HEADRACE_TORCH_PACKAGE TorchConfig.cmake HINTS ${Torch_DIR} ${Torch_ROOT}
+    PATH_SUFFIXES Torch share/cmake/Torch)
+  get_filename_component(headrace_root "${HEADRACE_TORCH_PACKAGE}/../../.." ABSOLUTE)
+  if(EXISTS "${headrace_root}/lib/libtorch_cuda.so")
+    find_package(CUDAToolkit QUIET)
+    if(NOT CUDAToolkit_FOUND)
+      add_library(torch INTERFACE IMPORTED)
+      target_include_directories(torch INTERFACE
+        "${headrace_root}/include" "${headrace_root}/include/torch/csrc/api/include")
+      # libtorch defines nothing itself, but loading it registers the CUDA kernels.
+      target_link_libraries(torch INTERFACE
+        "-Wl,--push-state,--no-as-needed,${headrace_root}/lib/libtorch.so,--pop-state"
+        "${headrace_root}/lib/libtorch_cpu.so" "${headrace_root}/lib/libc10.so")
+    endif()
+  endif()
+endif()
 if(HEADRACE_TORCH AND NOT TARGET torch)
   find_package(Torch QUIET)
   if(NOT Torch_FOUND)

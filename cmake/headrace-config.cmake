@@ -1,0 +1,37 @@
+# find_package(headrace [COMPONENTS torch trainer]) gives headrace::headrace, and with the components
+# headrace::torch and headrace::trainer.
+
+set(HEADRACE_IMPORTED ON)
+set(HEADRACE_TORCH OFF)
+set(HEADRACE_TRAINER OFF)
+foreach(headrace_part IN LISTS headrace_FIND_COMPONENTS)
+  if(EXISTS "${CMAKE_CURRENT_LIST_DIR}/headrace-${headrace_part}-targets.cmake")
+    set(headrace_${headrace_part}_FOUND TRUE)
+    if(headrace_part STREQUAL "trainer")
+      set(HEADRACE_TRAINER ON)
+    endif()
+    if(NOT headrace_part STREQUAL "core")
+      set(HEADRACE_TORCH ON)
+    endif()
+  elseif(headrace_FIND_REQUIRED_${headrace_part})
+    string(CONCAT headrace_NOT_FOUND_MESSAGE "This Headrace has no component '${headrace_part}'. "
+      "A build with -DHEADRACE_TORCH=ON has 'torch' and 'trainer'.")
+    set(headrace_FOUND FALSE)
+    return()
+  endif()
+endforeach()
+
+include("${CMAKE_CURRENT_LIST_DIR}/Dependencies.cmake")
+if(HEADRACE_MISSING)
+  set(headrace_NOT_FOUND_MESSAGE "${HEADRACE_MISSING}")
+  set(headrace_FOUND FALSE)
+  return()
+endif()
+
+include("${CMAKE_CURRENT_LIST_DIR}/headrace-core-targets.cmake")
+if(HEADRACE_TORCH)
+  include("${CMAKE_CURRENT_LIST_DIR}/headrace-torch-targets.cmake")
+endif()
+if(HEADRACE_TRAINER)
+  include("${CMAKE_CURRENT_LIST_DIR}/headrace-trainer-targets.cmake")
+endif()

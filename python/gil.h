@@ -1,0 +1,87 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <chrono>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <utility>
+
+#include "headrace/error.h"
+
+namespace headrace::python {
+
+// Frees the GIL while it lives.
+class WithoutGil {
+ public:
+  WithoutGil() : state_(PyEval_SaveThread()) {}
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+  ~WithoutGil() { take(); }
+
+  template <typename Work>
+  void with_gil(const Work& work) {
+    take();
+    try {
+      work();
+    } catch (...) {
+      state_ = PyEval_SaveThread();
+      throw;
+    }
+    state_ = PyEval_SaveThread();
+  }
+
+ private:
+  // An interpreter that is exiting ends its daemon threads here, by unwinding their stacks. That
+  // would abort the process at the first noexcept frame, so the thread sleeps instead.
+  void take() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+    }
+  }
+
+  PyThreadState* state_;
+};
+
+// Runs Python's signal handlers, and throws what they raise. Requires the GIL.
+inline void check_signals() {
+  if (PyErr_CheckSignals() != 0) throw nanobind::python_error();
+}
+
+// Lets any Python thread use an object that is for one thread at a time. All that touches the
+// object, its making and its end included, runs without the GIL.
+template <typename T>
+class Guarded {
+ public:
+  template <typename... Arguments>
+  explicit Guarded(const Arguments&... arguments) {
+    const WithoutGil unlocked;
+    object_.emplace(arguments...);
+  }
+  Guarded(const Guarded&) = delete;
+  Guarded& operator=(const Guarded&) = delete;
+  ~Guarded() { close(); }
+
+  template <typename Work>
+  auto use(const Work& work) {
+    const WithoutGil unlocked;
+    const std::scoped_lock lock(mutex_);
+    if (!object_) throw ArgumentError("this object has been closed; make a new one");
+    return work(*object_);
+  }
+
+  void close() {
+    const WithoutGil unlocked;
+    const std::scoped_lock lock(mutex_);
+    object_.reset();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::optional<T> object_;
+};
+
+}  // namespace headrace::python

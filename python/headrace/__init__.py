@@ -1,0 +1,24 @@
+"""A fast data loader for training loops.
+
+>>> headrace.write("photos/train", "train.hr")
+>>> loader = headrace.Loader("train.hr", batch_size=256, shuffle=True, transform=compose)
+>>> for images, labels in loader: ...
+"""
+
+from . import transforms
+from ._core import FormatError
+from ._core import version as __version__
+from ._dataset import Dataset, Field
+from ._loader import Loader, Padded
+from ._write import write
+
+__all__ = [
+    "Dataset",
+    "Field",
+    "FormatError",
+    "Loader",
+    "Padded",
+    "__version__",
+    "transforms",
+    "write",
+]

@@ -1,0 +1,120 @@
+"""Random access to a dataset file."""
+
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, SupportsIndex
+
+from . import _arrays, _core
+from ._checks import PathLike, flag, path_of, wrong_type
+
+
+@dataclass(frozen=True)
+class Field:
+    """One named column of a dataset."""
+
+    name: str
+    type: str
+    """One of "image", "integer", "float", "array", "text" and "bytes"."""
+    dtype: str
+    shape: list[int]
+    """Of one sample, with -1 where samples differ. For an image: height, width, channels."""
+    classes: list[str] = field(repr=False)
+    """For a label: the name of each value, if the source had them."""
+    mean: list[float] = field(repr=False)
+    """For an image: per channel, on the 0..1 scale, as Normalize takes it."""
+    std: list[float] = field(repr=False)
+
+
+class Dataset:
+    """The samples of a dataset file, by index.
+
+    It works inside PyTorch's DataLoader, with forked or spawned workers. A sample is a tuple of
+    its fields in stored order. Images are decoded to uint8 NumPy arrays of H×W×C.
+
+    Args:
+        path: A file made by `write`.
+        transform: Any callable, such as a torchvision Compose. It gets the first image field as a
+            PIL image, as with torchvision's datasets.
+        as_dict: Give each sample as a dict by field name.
+
+    Raises:
+        OSError: The file cannot be opened.
+        FormatError: The file is damaged or of another format.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        transform: Callable[[Any], Any] | None = None,
+        *,
+        as_dict: bool = False,
+    ) -> None:
+        if transform is not None and not callable(transform):
+            raise wrong_type("transform", "a callable (Headrace's ops go to a Loader)", transform)
+        self._core = _core.Dataset(path_of("path", path))
+        self.path: Path = path_of("path", path).absolute()
+        self.transform = transform
+        self.fields: dict[str, Field] = {f["name"]: Field(**f) for f in self._core.fields()}
+        self._as_dict = flag("as_dict", as_dict)
+        self._image = next((f.name for f in self.fields.values() if f.type == "image"), None)
+        if transform is not None and self._image is None:
+            raise ValueError(f"transform is for an image field, and {self.path} has none")
+
+    @property
+    def classes(self) -> list[str]:
+        """The name of each label, or nothing if the source had no names."""
+        return next((f.classes for f in self.fields.values() if f.classes), [])
+
+    def __len__(self) -> int:
+        return len(self._core)
+
+    def __getitem__(self, index: SupportsIndex) -> Any:
+        values = map(_exported, self._core.at(self._checked(index)))
+        sample = dict(zip(self.fields, values, strict=True))
+        if self.transform is not None and self._image is not None:
+            sample[self._image] = self.transform(_arrays.to_pil(sample[self._image]))
+        return sample if self._as_dict else tuple(sample.values())
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def stored(self, index: SupportsIndex, field: str) -> Any:
+        """One field of one sample as the file holds it: an encoded image is its bytes."""
+        if not isinstance(field, str) or field not in self.fields:
+            raise KeyError(f"field must be one of {list(self.fields)}, not {field!r}")
+        return _exported(self._core.stored(self._checked(index), field))
+
+    def name(self, index: SupportsIndex) -> str:
+        """The name that a sample was written with, such as its original path. May be empty."""
+        return self._core.name(self._checked(index))
+
+    def __repr__(self) -> str:
+        return f"Dataset({str(self.path)!r}, samples={len(self)}, fields={list(self.fields)})"
+
+    # Another process opens the file anew, and must find the same samples in it.
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_core": self._core.content_hash}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _core=_core.Dataset(state["path"]))
+        if self._core.content_hash != state["_core"]:
+            raise _core.FormatError(f"{self.path} was replaced after it was opened; open it again")
+
+    def _checked(self, index: SupportsIndex) -> int:
+        try:
+            position = operator.index(index)
+        except TypeError:
+            raise wrong_type("index", "an integer", index) from None
+        if not -len(self) <= position < len(self):
+            raise IndexError(f"index {position} is out of range for {len(self)} samples")
+        return position % len(self)
+
+
+def _exported(value: object) -> Any:
+    if not isinstance(value, _core.Array):
+        return value
+    if value.dtype == "bfloat16" and _arrays.has_torch():
+        return _arrays.torch_converter()(value)
+    return _arrays.to_numpy(value)

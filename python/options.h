@@ -1,0 +1,116 @@
+#pragma once
+
+// Options cross as dicts. A new one needs a line here, and its keyword in the Python function.
+
+#include <fmt/format.h>
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <concepts>
+#include <limits>
+#include <string>
+
+#include "headrace/error.h"
+#include "headrace/import.h"
+#include "headrace/loader.h"
+
+namespace headrace::python {
+
+namespace nb = nanobind;
+
+void each_option(LoaderOptions& options, const auto& visit) {
+  visit("batch_size", options.batch_size);
+  visit("shuffle", options.shuffle);
+  visit("seed", options.seed);
+  visit("drop_last", options.drop_last);
+  visit("threads", options.threads);
+  visit("prefetch", options.prefetch);
+  visit("fields", options.fields);
+  visit("fast_decode", options.fast_decode);
+}
+
+void each_option(ImportOptions& options, const auto& visit) {
+  visit("split", options.split);
+  visit("labels", options.labels);
+  visit("compress", options.compress);
+  visit("threads", options.writer.threads);
+  visit("overwrite", options.writer.overwrite);
+  visit("encoding", options.writer.images.encoding);
+  visit("max_side", options.writer.images.max_side);
+  visit("quality", options.writer.images.quality);
+  visit("raw_share", options.writer.images.raw_share);
+  visit("seek_index", options.writer.images.seek_index);
+}
+
+[[noreturn]] inline void refuse(const char* name, const char* wanted, nb::handle value) {
+  const nb::object shown = nb::module_::import_("reprlib").attr("repr")(value);
+  const nb::str message = nb::str("{} must be {}, not {}").format(name, wanted, shown);
+  PyErr_SetObject(PyExc_TypeError, message.ptr());
+  throw nb::python_error();
+}
+
+inline void assign(const char* name, nb::handle value, bool& option) {
+  // Comparing admits NumPy's booleans, 0 and 1, but not "no".
+  option = PyObject_RichCompareBool(value.ptr(), Py_True, Py_EQ) == 1;
+  PyErr_Clear();
+  if (option || PyObject_RichCompareBool(value.ptr(), Py_False, Py_EQ) == 1) return;
+  PyErr_Clear();
+  refuse(name, "True or False", value);
+}
+
+template <std::integral T>
+void assign(const char* name, nb::handle value, T& option) {
+  const nb::object number = nb::steal(PyNumber_Index(value.ptr()));
+  PyErr_Clear();
+  if (!number.is_valid() || PyBool_Check(value.ptr())) refuse(name, "an integer", value);
+  if (!nb::try_cast(number, option)) {
+    throw ArgumentError(fmt::format("{} is out of range: it must lie between 0 and {}", name,
+                                    std::numeric_limits<T>::max()));
+  }
+}
+
+inline void assign(const char* name, nb::handle value, double& option) {
+  if (!nb::try_cast(value, option)) refuse(name, "a number", value);
+}
+
+inline void assign(const char* name, nb::handle value, std::string& option) {
+  if (!nb::try_cast(value, option)) refuse(name, "a string", value);
+}
+
+inline void assign(const char* name, nb::handle value, ImageEncoding& option) {
+  std::string text;
+  assign(name, value, text);
+  option = image_encoding_named(text);
+}
+
+template <typename T>
+void assign(const char* name, nb::handle value, std::vector<T>& option) {
+  if (nb::try_cast(value, option)) return;
+  refuse(name, std::is_arithmetic_v<T> ? "a list of numbers" : "a list of names", value);
+}
+
+template <typename T>
+void assign(const char* name, nb::handle value, std::optional<T>& option) {
+  assign(name, value, option.emplace());
+}
+
+// An option that is absent or None keeps its default. A wrong one raises an error that names it.
+template <typename Options>
+Options options_from(const nb::dict& given) {
+  Options options;
+  each_option(options, [&](const char* name, auto& option) {
+    if (given.contains(name) && !given[name].is_none()) assign(name, given[name], option);
+  });
+  return options;
+}
+
+template <typename Options>
+nb::dict to_dict(Options options) {
+  nb::dict all;
+  each_option(options, [&](const char* name, const auto& option) { all[name] = option; });
+  return all;
+}
+
+}  // namespace headrace::python

@@ -1,0 +1,40 @@
+# A project of a user's. scripts/check-consumer.sh builds it outside the tree.
+cmake_minimum_required(VERSION 3.25)
+project(consumer LANGUAGES CXX)
+
+set(HOW package CACHE STRING "package, subdirectory or fetch")
+set(COMPONENTS "" CACHE STRING "torch, trainer, both or neither")
+
+function(settings result)
+  get_directory_property(options COMPILE_OPTIONS)
+  get_directory_property(definitions COMPILE_DEFINITIONS)
+  get_directory_property(includes INCLUDE_DIRECTORIES)
+  set(all "${options} ${definitions} ${includes}")
+  foreach(name BUILD_TYPE CXX_FLAGS CXX_FLAGS_RELEASE CXX_STANDARD CXX_COMPILER_LAUNCHER
+      EXE_LINKER_FLAGS POSITION_INDEPENDENT_CODE RUNTIME_OUTPUT_DIRECTORY MODULE_PATH)
+    string(APPEND all " ${name}=${CMAKE_${name}}")
+  endforeach()
+  set(${result} "${all}" PARENT_SCOPE)
+endfunction()
+
+settings(before)
+if(HOW STREQUAL "package")
+  find_package(headrace 0.1 REQUIRED COMPONENTS ${COMPONENTS})
+elseif(HOW STREQUAL "subdirectory")
+  add_subdirectory(${HEADRACE_SOURCE} headrace)
+else()
+  include(FetchContent)
+  FetchContent_Declare(headrace GIT_REPOSITORY ${HEADRACE_SOURCE} GIT_TAG ${HEADRACE_COMMIT})
+  FetchContent_MakeAvailable(headrace)
+endif()
+settings(after)
+if(NOT before STREQUAL after AND NOT COMPONENTS)  # LibTorch's own package does add flags.
+  message(FATAL_ERROR "Headrace changed its parent's settings from\n${before}\nto\n${after}")
+endif()
+
+enable_testing()
+foreach(part headrace ${COMPONENTS})
+  add_executable(use_${part} use_${part}.cc)
+  target_link_libraries(use_${part} PRIVATE headrace::${part})
+  add_test(NAME ${part} COMMAND use_${part})
+endforeach()
