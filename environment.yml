@@ -1,4 +1,4 @@
-# The environment that ./run installs. It swaps the three CPU pins for --cuda and for arm64.
+# The environment that ./run installs. It swaps the CPU pins for --cuda and for arm64.
 channels:
   - conda-forge
   - nodefaults

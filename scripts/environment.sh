@@ -7,12 +7,16 @@ conda_tool() { command -v micromamba || command -v mamba || command -v conda; }
 
 default_flavor() { if conda_tool >/dev/null; then echo cpu; else echo system; fi; }
 
-# conda_install PREFIX PACKAGE...
+# conda_install PREFIX PACKAGE...: conda-forge's packages, and those marked pip: from PyPI.
 conda_install() {
-  local tool verb=create
+  local tool verb=create package conda=() pip=()
+  for package in "${@:2}"; do
+    if [[ $package == pip:* ]]; then pip+=("${package#pip:}"); else conda+=("$package"); fi
+  done
   tool=$(conda_tool) || { say "this needs micromamba, mamba or conda on the PATH" && return 1; }
   [[ -d $1/conda-meta ]] && verb=install
-  "$tool" "$verb" --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}" >&2
+  "$tool" "$verb" --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${conda[@]}" >&2
+  ((${#pip[@]} == 0)) || "$1/bin/python" -m pip install --quiet "${pip[@]}" >&2
 }
 
 # once PREFIX INSTALLER PACKAGE...: runs the installer unless it has finished for these packages.
@@ -26,11 +30,13 @@ once() {
 
 conda_packages() {
   local edits=(-e '1,/^dependencies:/d' -e 's/^ *- //')
-  [[ $1 == cuda ]] && edits+=(-e 's/=cpu/=cuda*/' -e 's/\*\*/*/')
+  [[ $1 == cuda ]] && edits+=(-e '/^pytorch=/d' -e '/^torchvision=/d' -e '/^timm=/d')
   [[ $(uname -m) != x86_64 ]] && edits+=(-e 's/_mkl/_generic/' -e 's/linux-64/linux-aarch64/')
   sed "${edits[@]}" "$root/environment.yml"
-  # LibTorch's CMake package looks for the toolkit.
-  if [[ $1 == cuda ]]; then printf '%s\n' cuda-version=12.9 cuda-nvcc cuda-libraries-dev cuda-nvtx-dev; fi
+  if [[ $1 == cuda ]]; then  # PyPI's PyTorch, and the toolkit that it was built with.
+    grep -E '^pip:(torch|timm)' "$root/scripts/system-packages.txt"
+    printf '%s\n' cuda-version=12.8 cuda-nvcc cuda-libraries-dev cuda-nvtx-dev
+  fi
 }
 
 # system_install PREFIX PACKAGE...: Debian's or Ubuntu's packages, and those marked pip: from PyPI.
@@ -50,6 +56,21 @@ system_install() {
   "$1/bin/pip" install --quiet "${pip[@]}" >&2
 }
 
+# apt_into FOLDER deb|deb-src ARGUMENT...: apt-get with this system's mirrors, changing only FOLDER.
+apt_into() (
+  command -v apt-get >/dev/null || { say "this needs Debian or Ubuntu" && exit 1; }
+  mkdir -p "$1"/{lists,archives}/partial && cd "$1" && touch status || exit
+  apt-get indextargets --format "$2 \$(REPO_URI) \$(RELEASE) \$(COMPONENT)" 'Identifier: Packages' |
+    sort -u >sources.list
+  [[ -s sources.list ]] || { say "run apt-get update first" && exit 1; }
+  printf '%s\n' "Dir::Etc { SourceList \"$1/sources.list\"; SourceParts -; };" "Dir::Cache \"$1\";" \
+    "Dir::State { Lists \"$1/lists\"; status \"$1/status\"; };" >apt.conf
+  [[ -n ${APT_ARCHITECTURE:-} ]] &&
+    echo "APT { Architecture $APT_ARCHITECTURE; Architectures $APT_ARCHITECTURE; };" >>apt.conf
+  apt-get -qq -c apt.conf update
+  apt-get -qq -c apt.conf "${@:3}"
+)
+
 set_up() {
   local packages
   if [[ $1 == system ]]; then
@@ -57,7 +78,7 @@ set_up() {
     once "$root/.env/$1" system_install "${packages[@]}"
   else
     mapfile -t packages < <(conda_packages "$1")
-    [[ $1 == cuda ]] && export CONDA_OVERRIDE_CUDA=${CONDA_OVERRIDE_CUDA:-12.9}  # For login nodes.
+    [[ $1 == cuda ]] && export CONDA_OVERRIDE_CUDA=${CONDA_OVERRIDE_CUDA:-12.8}  # For login nodes.
     once "$root/.env/$1" conda_install "${packages[@]}"
   fi
   echo "$1" >"$root/.env/flavor"
@@ -68,10 +89,11 @@ activate() {
   prefix=$(cd "$root/.env/$1" && pwd -P)
   export PATH=$prefix/bin:$PATH CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
   export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
-  if [[ $1 == system ]]; then
-    CMAKE_PREFIX_PATH=$(echo "$prefix"/lib/python3*/site-packages/torch)
-  else
-    CMAKE_PREFIX_PATH=$prefix
+  CMAKE_PREFIX_PATH=$prefix
+  if [[ $1 == system || $1 == cuda ]]; then
+    CMAKE_PREFIX_PATH+=:$(echo "$prefix"/lib/python3.1?/site-packages/torch)
+  fi
+  if [[ $1 != system ]]; then
     CC=$prefix/bin/$(uname -m)-conda-linux-gnu-gcc
     CXX=$prefix/bin/$(uname -m)-conda-linux-gnu-g++
     export CC CXX PKG_CONFIG_PATH=$prefix/lib/pkgconfig:$prefix/share/pkgconfig

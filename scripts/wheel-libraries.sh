@@ -1,0 +1,65 @@
+# shellcheck shell=bash disable=SC2154  # $root is the caller's.
+# Installs what a manylinux_2_28 wheel is built with, once, under .env/. Sourced by wheel.sh.
+#
+# The compilers and the C libraries are conda-forge's. Its C++ libraries need a newer libstdc++ than
+# manylinux allows, and its OpenCV links MKL and GPL code, so those are built here, as static ones.
+
+# install_static SOURCE PREFIX CMAKE_OPTION...
+install_static() {
+  cmake -S "$1" -B "$1.build" -G Ninja --log-level=ERROR \
+    -DCMAKE_BUILD_TYPE=Release -DCMAKE_{C,CXX}_FLAGS_RELEASE="-O2 -DNDEBUG -ffunction-sections" \
+    -DCMAKE_INSTALL_PREFIX="$2" -DCMAKE_INSTALL_LIBDIR=lib -DCMAKE_POLICY_VERSION_MINIMUM=3.5 \
+    -DCMAKE_POSITION_INDEPENDENT_CODE=ON -DBUILD_SHARED_LIBS=OFF "${@:3}"
+  cmake --build "$1.build" --target install
+}
+
+# build_debian_libraries PREFIX PACKAGE...
+build_debian_libraries() {
+  local sources=$1/sources name
+  rm -rf "$1" && apt_into "$sources" deb-src source "${@:2}"
+  for name in "${@:2}"; do
+    install_static "$(echo "$sources/$name"-*[0-9a-z])" "$1" --no-warn-unused-cli \
+      -DBUILD_TESTING=OFF -DFMT_{TEST,DOC}=OFF -DHWY_ENABLE_{CONTRIB,EXAMPLES,TESTS}=OFF \
+      -DTBB_{TEST,STRICT,ENABLE_IPO}=OFF -DTBBMALLOC_BUILD=OFF -DTBB_DISABLE_HWLOC_AUTOMATIC_SEARCH=ON
+    install -D "$sources/$name"-*/LICENSE* -t "$1/licenses/$name"
+  done
+  rm -rf "$sources"
+}
+
+# build_opencv PREFIX REQUIREMENT: with only the image formats that Headrace reads through it.
+build_opencv() {
+  local sources=$1/sources
+  rm -rf "$1" && mkdir -p "$sources"
+  echo 'scikit-build<0.19' >"$sources/constraints"  # pip runs its setup.py, which fails with later ones.
+  python -m pip download --quiet --no-deps --no-binary "${2%%=*}" --dest "$sources" \
+    --build-constraint "$sources/constraints" "$2"
+  tar -xf "$sources"/*.tar.gz -C "$sources" --strip-components=1
+  install_static "$sources/opencv" "$1" -DBUILD_LIST=core,imgproc,imgcodecs -DCPU_DISPATCH= \
+    -DBUILD_{TESTS,PERF_TESTS,JAVA,opencv_apps,JPEG,PNG,WEBP,ZLIB}=OFF -DBUILD_TIFF=ON \
+    -DWITH_{ADE,AVIF,CAROTENE,EIGEN,FLATBUFFERS,IPP,ITT,JASPER,KLEIDICV,LAPACK,OPENCL}=OFF \
+    -DWITH_{FFMPEG,GSTREAMER,GTK,OBSENSOR,OPENEXR,OPENJPEG,PROTOBUF,PTHREADS_PF,V4L,VA,VTK}=OFF \
+    -DCV_TRACE=OFF -DOPENCV_LICENSES_INSTALL_PATH=licenses/opencv
+  install -D "$sources/opencv/LICENSE" -t "$1/licenses/opencv"
+  rm -rf "$sources"
+}
+
+# copy_conda_license PREFIX PACKAGE FOLDER: conda keeps the texts in its cache of packages.
+copy_conda_license() {
+  local cached
+  cached=$(sed -n 's/.*"extracted_package_dir": "\(.*\)".*/\1/p' "$1/conda-meta/$2"-[0-9]*.json)
+  cp -rT "$cached/info/licenses" "$3/$2"
+}
+
+# Leaves the tools on the PATH, and the libraries in CMAKE_PREFIX_PATH.
+set_up_wheel_libraries() {
+  local conda=linux-64 env
+  [[ $(uname -m) == x86_64 ]] || conda=linux-aarch64
+  once "$root/.env/wheel" conda_install "gxx_$conda=14.*" "sysroot_$conda=2.28" python=3.11 pip \
+    cmake ninja ccache pkg-config auditwheel patchelf 'libjpeg-turbo=3.2.*' libpng libwebp-base zlib \
+    lz4-c xxhash 'libarchive=3.8.*=lgpl*' bzip2 liblzma-devel zstd 'cli11=2.7.*' 'nlohmann_json=3.12.*'
+  activate wheel
+  env=$(cd "$root/.env" && pwd -P)
+  once "$env/wheel-debian" build_debian_libraries fmtlib highway onetbb
+  once "$env/wheel-opencv" build_opencv opencv-python-headless==4.14.0.94
+  CMAKE_PREFIX_PATH=$env/wheel-debian:$env/wheel-opencv:$CMAKE_PREFIX_PATH
+}
