@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include "codecs/checks.h"
+#include "codecs/jpeg/indexed_decoder.h"
+#include "codecs/jpeg/seek_index.h"
 #include "codecs/libjpeg.h"
 #include "codecs/opencv.h"
 #include "headrace/error.h"
@@ -47,6 +49,16 @@ class ImageDecoder::Impl {
  public:
   ImageInfo inspect(ByteSpan bytes, Bytes* seek_index) {
     if (seek_index != nullptr) seek_index->clear();
+    if (const auto header = jpeg::parse_header(bytes)) {
+      // Indexing is also the quickest proof that the image decodes.
+      if (!builder_) builder_ = std::make_unique<jpeg::SeekIndexBuilder>();
+      const int spacing = jpeg::affordable_spacing(*header, bytes.size());
+      Bytes index = builder_->build(*header, spacing == 0 ? header->mcu_columns() : spacing);
+      if (!index.empty()) {
+        if (seek_index != nullptr && spacing != 0) *seek_index = std::move(index);
+        return {ImageFormat::kJpeg, header->height, header->width};
+      }
+    }
     if (is_jpeg(bytes)) return libjpeg_.verify(bytes);
     const Pixels pixels = decode_with_opencv(bytes, whole_);
     return {is_png(bytes) ? ImageFormat::kPng : ImageFormat::kOther, pixels.height, pixels.width};
@@ -62,6 +74,10 @@ class ImageDecoder::Impl {
 
  private:
   Pixels decode_as_stored(const EncodedImage& image, const Rect& region, int shrink) {
+    if (jpeg::IndexedDecoder::covers(image)) {
+      if (!indexed_) indexed_.emplace();
+      return indexed_->decode(image, region, shrink);
+    }
     if (is_jpeg(image.bytes)) return libjpeg_.decode(image.bytes, region, shrink);
     if (shrink != 1) throw FormatError("the image is listed as a JPEG, but is none");
     const Pixels pixels = decode_with_opencv(image.bytes, whole_);
@@ -69,6 +85,9 @@ class ImageDecoder::Impl {
     return pixels.crop(region);
   }
 
+  // The tables of these two are large, so they are made when first needed.
+  std::unique_ptr<jpeg::SeekIndexBuilder> builder_;
+  std::optional<jpeg::IndexedDecoder> indexed_;
   LibjpegDecoder libjpeg_;
   Scratch whole_;
   Scratch grey_;

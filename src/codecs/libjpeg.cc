@@ -146,8 +146,9 @@ class LibjpegDecoder::Impl {
 
   Pixels read(const Rect& region, bool may_skip) {
     const int components = info_.output_components;
-    const MutablePixels out = pixels_.pixels(std::min(components, 3), region.height, region.width);
-    std::uint8_t* line = line_.reserve(std::size_t{info_.output_width} * components);
+    const int padded = (region.width + 31) / 32 * 32;  // Whole vectors deinterleave much faster.
+    const MutablePixels out = pixels_.pixels(std::min(components, 3), region.height, padded);
+    std::uint8_t* line = line_.reserve((std::size_t{info_.output_width} + 32) * components);
     errors_.run(info_, [&] {
       jpeg_start_decompress(&info_);
       JDIMENSION left = 0;
@@ -165,10 +166,10 @@ class LibjpegDecoder::Impl {
       for (int y = static_cast<int>(info_.output_scanline) - region.top; y < region.height; ++y) {
         jpeg_read_scanlines(&info_, &line, 1);
         if (y < 0) continue;
-        (components == 4 ? inks_to_rgb : deinterleave)(first, out.crop({y, 0, 1, region.width}));
+        (components == 4 ? inks_to_rgb : deinterleave)(first, out.crop({y, 0, 1, padded}));
       }
     });
-    return out;
+    return out.crop({0, 0, region.height, region.width});
   }
 
   ErrorTrap errors_;

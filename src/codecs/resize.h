@@ -28,6 +28,7 @@ class Resizer {
   Rect prepare(const Resizing& resizing);
 
   // Takes that part of the source, and returns `wanted`, which is valid until the next call.
+  // Its rows are padded. If the size stays the same, it is `source` itself.
   Pixels run(const Pixels& source);
 
  private:
