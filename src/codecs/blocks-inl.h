@@ -47,13 +47,25 @@ HWY_INLINE I32s dot2(I16s a, I16s b) {
 #endif
 }
 
-HWY_INLINE I32s dot2_add(I16s a, I16s b, I32s sum) {
 #if HWY_TARGET == HWY_AVX3_DL
-  return I32s{_mm512_dpwssd_epi32(sum.raw, a.raw, b.raw)};
-#else
-  return hn::Add(sum, dot2(a, b));
-#endif
+
+// Assembly, since Highway 1.0.3 detects these instructions but does not enable their intrinsics.
+HWY_INLINE I32s dot2_add(I16s a, I16s b, I32s sum) {
+  asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "vm"(b.raw));
+  return sum;
 }
+
+// Adds the four products of unsigned and signed bytes in each 32-bit lane.
+HWY_INLINE I32s dot4_add(U8s a, I32s b, I32s sum) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "vm"(b.raw));
+  return sum;
+}
+
+#else
+
+HWY_INLINE I32s dot2_add(I16s a, I16s b, I32s sum) { return hn::Add(sum, dot2(a, b)); }
+
+#endif
 
 // Factors for dot2.
 HWY_INLINE I16s pairs_of(int first, int second) {

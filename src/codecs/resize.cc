@@ -180,17 +180,17 @@ struct Sum {
       : low(hn::Set(kI32, 1 << (kWeightBits - 1))), middle(hn::Zero(kI32)), high(middle) {}
 
   HWY_INLINE void add(U8s quads, const Digits& digits) {
-    low.raw = _mm512_dpbusd_epi32(low.raw, quads.raw, digits[0].raw);
-    middle.raw = _mm512_dpbusd_epi32(middle.raw, quads.raw, digits[1].raw);
-    high.raw = _mm512_dpbusd_epi32(high.raw, quads.raw, digits[2].raw);
+    low = dot4_add(quads, digits[0], low);
+    middle = dot4_add(quads, digits[1], middle);
+    high = dot4_add(quads, digits[2], high);
   }
 
   // The same as add and total, in fewer steps.
   static HWY_INLINE I32s of(U8s quads, const Digits& digits) {
     I32s sum = hn::Set(kI32, 1 << (kWeightBits - 1 - 16));
-    sum.raw = _mm512_dpbusd_epi32(sum.raw, quads.raw, digits[2].raw);
-    sum.raw = _mm512_dpbusd_epi32(hn::ShiftLeft<8>(sum).raw, quads.raw, digits[1].raw);
-    return I32s{_mm512_dpbusd_epi32(hn::ShiftLeft<8>(sum).raw, quads.raw, digits[0].raw)};
+    sum = dot4_add(quads, digits[2], sum);
+    sum = dot4_add(quads, digits[1], hn::ShiftLeft<8>(sum));
+    return dot4_add(quads, digits[0], hn::ShiftLeft<8>(sum));
   }
 
   [[nodiscard]] HWY_INLINE I32s total() const {

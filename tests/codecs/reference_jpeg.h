@@ -28,8 +28,10 @@ struct ReferenceImage {
   }
 };
 
-// Decodes the whole image to RGB, or CMYK if it has four components. Returns false on an error.
-inline bool reference_decode(ByteSpan jpeg, int shrink, ReferenceImage& image) {
+// Decodes the whole image to RGB, or CMYK if it has four components. Returns false on an error,
+// and for a larger image than `most_pixels`, of which it gives only the size.
+inline bool reference_decode(ByteSpan jpeg, int shrink, ReferenceImage& image,
+                             std::int64_t most_pixels = kMaxPixels) {
   std::jmp_buf jump;
   jpeg_error_mgr errors{};
   jpeg_decompress_struct info{.err = jpeg_std_error(&errors), .client_data = &jump};
@@ -47,10 +49,13 @@ inline bool reference_decode(ByteSpan jpeg, int shrink, ReferenceImage& image) {
   info.scale_num = 1;
   info.scale_denom = shrink;
   if (info.num_components == 1) info.out_color_space = JCS_RGB;
-  jpeg_start_decompress(&info);
+  jpeg_calc_output_dimensions(&info);
   image.height = static_cast<int>(info.output_height);
   image.width = static_cast<int>(info.output_width);
   image.channels = info.output_components;
+  if (std::int64_t{image.height} * image.width * shrink * shrink > most_pixels)
+    std::longjmp(jump, 1);
+  jpeg_start_decompress(&info);
   const std::size_t stride = std::size_t{info.output_width} * image.channels;
   image.pixels.resize(stride * image.height);
   while (info.output_scanline < info.output_height) {

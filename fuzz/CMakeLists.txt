@@ -1,0 +1,17 @@
+# fuzz/run builds these with Clang. Any other build only checks that they compile.
+function(headrace_fuzzer name)
+  if(HEADRACE_SANITIZE MATCHES "fuzzer")
+    add_executable(${name} ${name}.cc)
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${name} OBJECT EXCLUDE_FROM_ALL ${name}.cc)
+    target_compile_options(${name} PRIVATE -O0)
+    add_dependencies(tests ${name})
+  endif()
+  headrace_configure(${name})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(${name} PRIVATE ${ARGN})
+endfunction()
+
+headrace_fuzzer(jpeg_fuzzer headrace::codecs hwy::hwy JPEG::JPEG)
+headrace_fuzzer(seek_index_fuzzer headrace::codecs hwy::hwy JPEG::JPEG)
