@@ -14,17 +14,17 @@ unset PYTHONPATH
 env=$(cd "$root/.env" && pwd -P)
 work=$root/build/wheel
 rm -rf "$work/licenses" && mkdir -p "$work/licenses"
-cp -r "$env"/wheel-{debian,opencv}/licenses/* "$work/licenses"
-for package in bzip2 cli11 libarchive libjpeg-turbo liblzma libpng libstdcxx libwebp-base lz4-c \
-  nlohmann_json xxhash zstd; do
+cp -r "$env"/wheel-{debian,opencv}/licenses/* "$env/wheel/share/licenses/libstdc++" "$work/licenses"
+for package in cli11 libarchive libjpeg-turbo libpng libwebp-base lz4-c \
+  nlohmann_json xxhash; do
   copy_conda_license "$env/wheel" "$package" "$work/licenses"
 done
 
-# From a static libarchive, only the formats in use come along: not its XML or its cryptography.
+# From a static libarchive, only the formats in use come along: none of its other libraries.
 # -lgcc takes the newer arithmetic helpers statically, and leaves unwinding to the system's libgcc_s.
 options=(
   -DLibArchive_LIBRARY="$env/wheel/lib/libarchive.a"
-  -DCMAKE_CXX_STANDARD_LIBRARIES="-lzstd -llzma -lbz2 -llz4 -lz -lgcc"
+  -DCMAKE_CXX_STANDARD_LIBRARIES="-lz -lgcc"
   -DHEADRACE_LICENSES="$work/licenses"
 )
 export LDFLAGS="-static-libstdc++ -Wl,--as-needed,--gc-sections"

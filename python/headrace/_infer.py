@@ -104,6 +104,13 @@ class Slot:
         """Requires a value that this slot has been widened for."""
         if not isinstance(value, np.ndarray):
             return value
+        exact = 2**53
+        rounds = value.dtype.kind in "iu" and self.dtype == np.float64 and value.size > 0
+        if rounds and not -exact <= int(value.min()) <= int(value.max()) <= exact:
+            raise ValueError(
+                f"field '{self.name}': its samples share no type but float64, which would round "
+                "its large integers. Give them all one dtype."
+            )
         if self._is_number:
             return int(value) if self.dtype == np.int64 else float(value)
         if _is_empty_list(value):
@@ -225,8 +232,8 @@ def _to_array(item: Any) -> NDArray[Any]:
     array = np.array(item)
     if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
         raise wrong_type("it", "a number of at most 64 bits, or an array of those", item)
-    if array.ndim == 0 and array.dtype.kind in "iu":
-        return np.array(int(array), np.int64 if int(array) < 2**63 else np.uint64)
+    if array.ndim == 0 and array.dtype.kind in "iu" and array.dtype != np.uint64:
+        return array.astype(np.int64)
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 

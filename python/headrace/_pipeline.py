@@ -73,8 +73,12 @@ def _flattened(transform: Any, depth: int = 0) -> Iterator[Any]:
             raise ValueError("transform contains itself")
         for step in transform:
             yield from _flattened(step, depth + 1)
+    elif getattr(transform, "__name__", None) in SIGNATURES:
+        raise TypeError(
+            f"transform: {transform.__name__} must be called, as {transform.__name__}(...)"
+        )
     elif isinstance(transform, Op) or callable(transform):
-        if module != "Identity":
+        if "Identity" not in (module, _torchvision_name(transform)):
             yield transform
     elif transform is not None:
         raise wrong_type("transform", "ops, a torchvision Compose, or a dict of those", transform)

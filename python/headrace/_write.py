@@ -122,7 +122,8 @@ def _write_samples(
                 raise kind(f"{place}: {error}") from None
             if index == 0 and classes and all(slot.classes is None for slot in slots):
                 raise ValueError("classes: the samples have no label; name a field 'label'")
-            file.add(slots, values, name)
+            paths = (_printable(str(value)) for value in values if isinstance(value, Path))
+            file.add(slots, values, name or next(paths, ""))
             report(index + 1, total)
         if not keys:
             raise ValueError("source has no samples, so there is no schema to infer")

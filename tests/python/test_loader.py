@@ -136,6 +136,7 @@ def test_files_raise_the_usual_exceptions(numbered, tmp_path):
         ("fields", "label", TypeError),
         ("output", "jax", ValueError),
         ("as_dict", "yes", TypeError),
+        ("transform", [T.ToTensor], TypeError),
         ("transform", "crop", TypeError),
         ("transform", {"picture": []}, ValueError),
         ("num_workers", 2, TypeError),

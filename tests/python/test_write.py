@@ -173,6 +173,7 @@ def test_storage_options_reach_images_of_one_size(pixels, out):
         ([{"a": [1]}, {"a": [[1]]}], {}, ValueError, "sample 1, field 'a'.*axes"),
         ([b"\xff\xd8\xff and no more"], {}, headrace.FormatError, "sample 0, field 'image'"),
         ([(0.5, 2)], {"classes": ["a", "b"]}, ValueError, "sample 0.*2 classes"),
+        ([2**60 + 1, 0.5], {}, ValueError, "'data'.*would round"),
         ([1], {"compress": ["x"]}, ValueError, "compress"),
         ([1], {"types": {"x": "text"}}, ValueError, "types"),
         ([1], {"quality": "high"}, TypeError, "quality"),
@@ -185,6 +186,13 @@ def test_a_fault_is_named_and_leaves_no_file(samples, options, error, words, out
     with pytest.raises(error, match=words):
         headrace.write(samples, out, **options)
     assert not list(out.parent.iterdir())
+
+
+def test_a_damaged_file_is_named(folder, out):
+    (folder / "dog" / "c.jpg").write_bytes(b"\xff\xd8\xff")
+    for source in (torchvision.datasets.ImageFolder(folder), sorted(folder.glob("*/*"))):
+        with pytest.raises(headrace.FormatError, match=r"sample 2 .*dog/c\.jpg"):
+            headrace.write(source, out)
 
 
 def test_an_interrupted_write_keeps_the_old_file(folder, out):
