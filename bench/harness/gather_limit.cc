@@ -1,6 +1,7 @@
 // The most that the machine can do: threads that only copy shuffled samples and widen them to
 // float32. They have every advantage: addresses worked out beforehand, prefetching, no queue, and
-// one batch of memory that each thread keeps writing its own part of.
+// one batch of memory that each thread keeps writing its own part of. Each pass takes the better
+// of ordinary and streaming stores.
 
 #include <algorithm>
 #include <cstdlib>
@@ -24,7 +25,8 @@ HWY_BEFORE_NAMESPACE();
 namespace headrace::bench::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
-void gather(std::span<const std::uint8_t* const> samples, std::size_t size, float* out) {
+void gather(std::span<const std::uint8_t* const> samples, std::size_t size, float* out,
+            bool streams) {
   const hn::CappedTag<float, 16> d;
   const hn::RebindToSigned<decltype(d)> integers;
   const hn::Rebind<std::uint8_t, decltype(d)> bytes;
@@ -34,14 +36,19 @@ void gather(std::span<const std::uint8_t* const> samples, std::size_t size, floa
     const std::uint8_t* in = samples[s];
     const std::uint8_t* upcoming = samples[std::min(s + ahead, samples.size() - 1)];
     const auto widen = [&](std::size_t at) HWY_ATTR {
-      hn::StoreU(hn::ConvertTo(d, hn::PromoteTo(integers, hn::LoadU(bytes, in + at))), d, out + at);
+      const auto values = hn::ConvertTo(d, hn::PromoteTo(integers, hn::LoadU(bytes, in + at)));
+      if (streams) {
+        hn::Stream(values, d, out + at);
+      } else {
+        hn::StoreU(values, d, out + at);
+      }
     };
     std::size_t i = 0;
     for (; i + 64 <= size; i += 64) {
-      __builtin_prefetch(upcoming + i);
+      __builtin_prefetch(upcoming + i, 0, 0);
       for (std::size_t k = 0; k < 64; k += lanes) widen(i + k);
     }
-    __builtin_prefetch(upcoming + size - 1);
+    __builtin_prefetch(upcoming + size - 1, 0, 0);
     for (; i + lanes <= size; i += lanes) widen(i);
     for (; i < size; ++i) out[i] = in[i];
   }
@@ -78,7 +85,12 @@ class GatherLimit : public Contender {
     first_batch_ms = watch.seconds() * 1000;
   }
 
-  double measure(double seconds) override { return run(seconds); }
+  double measure(double seconds) override {
+    streams_ = false;
+    const double ordinary = run(seconds / 2);
+    streams_ = sample_size_ % 16 == 0;
+    return std::max(ordinary, run(seconds / 2));
+  }
 
   std::string check() override {
     run(0);
@@ -98,7 +110,7 @@ class GatherLimit : public Contender {
     do {
       HWY_DYNAMIC_DISPATCH(gather)(
           {&samples_[batches++ * batch_size_ % samples_.size() + first], count}, sample_size_,
-          batch_.get() + first * sample_size_);
+          batch_.get() + first * sample_size_, streams_);
     } while (watch.seconds() < seconds);
     return static_cast<double>(batches * count) / watch.seconds();
   }
@@ -117,6 +129,7 @@ class GatherLimit : public Contender {
   std::size_t sample_size_;
   std::unique_ptr<float, void (*)(void*)> batch_;
   std::vector<const std::uint8_t*> samples_;
+  bool streams_ = false;
 };
 
 }  // namespace

@@ -9,6 +9,8 @@
 
 namespace headrace {
 
+inline constexpr std::size_t kHugePage = 2 << 20;
+
 // Throws a FileError such as "PATH: cannot open it: No such file or directory".
 [[noreturn]] void throw_file_error(const std::filesystem::path& path, std::string_view action,
                                    int code);

@@ -14,7 +14,7 @@ FileBuilder::FileBuilder(File& file, const Schema& schema)
     : file_(file), layout_(schema), columns_(layout_.columns()) {
   Header header;
   header.check = own_checksum(header);
-  file_.write(0, bytes_of(header));
+  extend(unwritten_, bytes_of(header));
 }
 
 void FileBuilder::append(std::span<const EncodedValue> row) {
@@ -37,7 +37,7 @@ void FileBuilder::append(std::span<const EncodedValue> row) {
 
 void FileBuilder::write_group() {
   const std::uint64_t heap = layout_.heap_offset(rows_);
-  group_.clear();
+  const std::size_t start = unwritten_.size();
   for (std::size_t column = 0; column < columns_.size(); ++column) {
     Bytes& entries = columns_[column];
     for (std::size_t at = 0; !layout_.is_dense(column) && at < entries.size(); at += sizeof(Cell)) {
@@ -45,48 +45,53 @@ void FileBuilder::write_group() {
       cell.offset += heap;
       std::ranges::copy(bytes_of(cell), &entries[at]);
     }
-    group_.resize(layout_.column_offset(column, rows_));
-    extend(group_, entries);
+    unwritten_.resize(start + layout_.column_offset(column, rows_));
+    extend(unwritten_, entries);
     entries.clear();
   }
-  group_.resize(heap);
-  extend(group_, heap_);
-  group_.resize(align64(group_.size()));
-  file_.write(end_, group_);
+  unwritten_.resize(start + heap);
+  extend(unwritten_, heap_);
+  unwritten_.resize(align64(unwritten_.size()));
 
-  GroupEntry entry{samples_ - rows_, rows_, end_, group_.size(), checksum(group_)};
+  const ByteSpan group = ByteSpan(unwritten_).subspan(start);
+  GroupEntry entry{samples_ - rows_, rows_, written_ + start, group.size(), checksum(group)};
   entry.check = own_checksum(entry);
   groups_.push_back(entry);
-  end_ += group_.size();
   rows_ = 0;
   heap_.clear();
+
+  // Whole huge pages, so that the page cache can hold and map the file as such.
+  const std::size_t whole = unwritten_.size() / kHugePage * kHugePage;
+  file_.write(written_, ByteSpan(unwritten_).first(whole));
+  written_ += whole;
+  unwritten_.erase(unwritten_.begin(), unwritten_.begin() + static_cast<std::ptrdiff_t>(whole));
 }
 
 void FileBuilder::write_directory(const Metadata& metadata) {
   if (rows_ > 0) write_group();
-  Bytes directory;
+  Bytes rest = unwritten_;
   Bytes table;
   const auto add_section = [&](const Section::Name& name, ByteSpan bytes) {
-    extend(table, bytes_of(Section{name, Section::kRequired, end_ + directory.size(), bytes.size(),
+    extend(table, bytes_of(Section{name, Section::kRequired, written_ + rest.size(), bytes.size(),
                                    checksum(bytes)}));
-    extend(directory, bytes);
+    extend(rest, bytes);
   };
   const ByteSpan groups(reinterpret_cast<const std::uint8_t*>(groups_.data()),
                         groups_.size() * sizeof(GroupEntry));
   add_section(Section::kGroups, groups);
   add_section(Section::kMetadata, bytes_of_text(to_json(metadata)));
-  extend(directory, table);
+  extend(rest, table);
 
   Trailer trailer{
-      .file_size = end_ + directory.size() + sizeof(Trailer),
+      .file_size = written_ + rest.size() + sizeof(Trailer),
       .samples = static_cast<std::uint64_t>(samples_),
       .content_hash = checksum(groups, checksum(bytes_of_text(to_json(metadata.schema)))),
       .sections = table.size() / sizeof(Section),
       .sections_check = checksum(table)};
   trailer.check = own_checksum(trailer);
-  extend(directory, bytes_of(trailer));
-  file_.truncate(end_);
-  file_.write(end_, directory);
+  extend(rest, bytes_of(trailer));
+  file_.truncate(written_);
+  file_.write(written_, rest);
 }
 
 }  // namespace headrace

@@ -28,14 +28,14 @@ class FileBuilder {
   File& file_;
   GroupLayout layout_;
   std::vector<GroupEntry> groups_;  // 48 bytes for each 4 MiB: all that grows with the dataset.
-  std::uint64_t end_ = sizeof(Header);
+  std::uint64_t written_ = 0;
+  Bytes unwritten_;
   std::int64_t samples_ = 0;
 
   // The group in the making. Its cells' offsets count from the start of the heap.
   std::uint64_t rows_ = 0;
   std::vector<Bytes> columns_;
   Bytes heap_;
-  Bytes group_;
 };
 
 }  // namespace headrace

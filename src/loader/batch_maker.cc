@@ -102,7 +102,7 @@ BatchMaker::BatchMaker(Dataset dataset, const LoaderOptions& options, const Tran
   for (const std::string& name : options.fields) {
     if (std::ranges::count(options.fields, name) > 1)
       throw ArgumentError(fmt::format("`fields` has '{}' twice", name));
-    sources_.push_back(plan(name, ops[name]));
+    sources_.push_back(plan(name, ops[name], options.threads));
     const double mean_stored = static_cast<double>(dataset_.stats(name).stored_bytes) /
                                std::max(1.0, static_cast<double>(dataset_.size()));
     batch_bytes += static_cast<double>(full_batch_) *
@@ -116,7 +116,8 @@ BatchMaker::BatchMaker(Dataset dataset, const LoaderOptions& options, const Tran
   index_pool_ = new_pool();
 }
 
-BatchMaker::Source BatchMaker::plan(const std::string& name, const std::vector<Op>& ops) const {
+BatchMaker::Source BatchMaker::plan(const std::string& name, const std::vector<Op>& ops,
+                                    int threads) const {
   const std::size_t column = dataset_.field_index(name);
   const Field& field = dataset_.schema()[column];
   try {
@@ -124,11 +125,12 @@ BatchMaker::Source BatchMaker::plan(const std::string& name, const std::vector<O
       throw ArgumentError("text and bytes take no ops");
     }
     const FieldSpec spec = spec_of(field, dataset_.stats(name));
-    Source source{column, &field, Pipeline(spec, ops), field.shape};
+    Source source{column, &field, Pipeline(spec, ops, (full_batch_ + threads - 1) / threads),
+                  field.shape};
     if (spec.is_image) source.shape = source.pipeline.image_shape();
     source.ragged = std::ranges::count(source.shape, kVariable) > 0;
     if (!source.ragged) source.bytes = bytes_in(source.pipeline.dtype(), source.shape);
-    source.look_ahead = 1 + kLookAheadBytes / (reader_.layout().stride(column) + 1);
+
     return source;
   } catch (const Error&) {
     rethrow_at(fmt::format("{}: field '{}'", dataset_.path().string(), name));
@@ -155,63 +157,87 @@ Draft BatchMaker::start(Slice slice) const {
   return draft;
 }
 
-inline void BatchMaker::load(std::size_t number, std::span<const Row> rows, std::size_t i,
-                             Draft& draft, std::int64_t slot, Workspace& workspace) const {
-  const Source& source = sources_[number];
-  const Field& field = *source.field;
-  const DType dtype = source.pipeline.dtype();
-  if (source.ragged) {
-    const auto [shape, elements] = reader_.array(rows[i], source.column, workspace.scratch);
-    const Array& array = draft.ragged[number][slot] = Array(dtype, shape);
-    convert_numbers(field.dtype, elements.data(), dtype, array.data(),
-                    elements.size() / size_of(field.dtype));
-    return;
+void BatchMaker::load_ragged(const Source& source, std::span<const Row> rows, Array* out,
+                             Workspace& workspace) const {
+  const DType stored = source.field->dtype;
+  for (const Row& row : rows) {
+    const auto [shape, elements] = reader_.array(row, source.column, workspace.scratch);
+    const Array& array = *out++ = Array(source.pipeline.dtype(), shape);
+    convert_numbers(stored, elements.data(), array.dtype(), array.data(),
+                    elements.size() / size_of(stored));
   }
-  void* out =
-      static_cast<std::uint8_t*>(draft.batch.columns[number].values.data()) + slot * source.bytes;
-  if (field.type != FieldType::kImage) {
-    const ByteSpan elements = reader_.elements(rows[i], source.column, workspace.scratch);
-    if (dtype == field.dtype && source.bytes == 8) {
+}
+
+void BatchMaker::load_numbers(const Source& source, std::span<const Row> rows, std::uint8_t* out,
+                              Workspace& workspace) const {
+  const DType stored = source.field->dtype;
+  const DType dtype = source.pipeline.dtype();
+  const std::size_t count = source.bytes / size_of(dtype);
+  for (const Row& row : rows) {
+    const ByteSpan elements = reader_.elements(row, source.column, workspace.scratch);
+    if (dtype == stored && source.bytes == 8) {
       std::memcpy(out, elements.data(), 8);  // A label: too small for a call.
     } else {
-      convert_numbers(field.dtype, elements.data(), dtype, out, source.bytes / size_of(dtype));
+      convert_numbers(stored, elements.data(), dtype, out, count);
     }
-    return;
+    out += source.bytes;
   }
-  ByteSpan upcoming;
-  if (reader_.layout().is_dense(source.column)) {
-    const std::size_t stride = reader_.layout().stride(source.column);
-    upcoming = {
-        reader_.entry(rows[std::min(i + source.look_ahead, rows.size() - 1)], source.column),
-        stride};
+}
+
+void BatchMaker::load_images(const Source& source, std::span<const Row> rows, std::uint8_t* out,
+                             const Slice& slice, std::int64_t first, Workspace& workspace) const {
+  const GroupLayout& layout = reader_.layout();
+  const std::size_t dense_bytes = layout.is_dense(source.column) ? layout.stride(source.column) : 0;
+  const std::size_t ahead = 1 + kLookAheadBytes / (dense_bytes + 1);
+  const auto channels = static_cast<int>(source.field->shape[2]);
+  for (std::size_t i = 0; i < rows.size(); ++i, out += source.bytes) {
+    workspace.canvas.start(reader_.image(rows[i], source.column, workspace.scratch), channels,
+                           fast_decode_);
+    const Random draws =
+        source.pipeline.has_geometry()
+            ? slice.order->draws(slice.first + first + std::int64_t(i)).fork(source.column)
+            : Random(0);
+    source.pipeline.run(
+        workspace.canvas, draws, out,
+        {reader_.entry(rows[std::min(i + ahead, rows.size() - 1)], source.column), dense_bytes});
   }
-  workspace.canvas.start(reader_.image(rows[i], source.column, workspace.scratch),
-                         static_cast<int>(field.shape[2]), fast_decode_);
-  const Random draws = source.pipeline.has_geometry()
-                           ? draft.slice.order->draws(draft.slice.first + slot).fork(source.column)
-                           : Random(0);
-  source.pipeline.run(workspace.canvas, draws, out, upcoming);
+}
+
+void BatchMaker::load(Draft& draft, std::int64_t first,
+                      std::span<const std::int64_t> indices) const {
+  thread_local const auto kOwned = std::make_unique<Workspace>();
+  Workspace& workspace = *kOwned;
+  const std::span rows(workspace.rows.data(), indices.size());
+  std::ranges::transform(indices, rows.begin(),
+                         [&](std::int64_t index) { return reader_.find(index); });
+  for (std::size_t number = 0; number < sources_.size(); ++number) {
+    const Source& source = sources_[number];
+    // In one burst, so that the misses in the address translation cache overlap.
+    for (const Row& row : rows) __builtin_prefetch(reader_.entry(row, source.column));
+    if (source.ragged) {
+      load_ragged(source, rows, &draft.ragged[number][first], workspace);
+      continue;
+    }
+    auto* out = static_cast<std::uint8_t*>(draft.batch.columns[number].values.data()) +
+                first * source.bytes;
+    if (source.field->type == FieldType::kImage) {
+      load_images(source, rows, out, draft.slice, first, workspace);
+    } else {
+      load_numbers(source, rows, out, workspace);
+    }
+  }
+  flush_streams();
 }
 
 void BatchMaker::fill(Draft& draft, std::int64_t first, std::int64_t last) const {
-  thread_local const auto owned = std::make_unique<Workspace>();
-  Workspace& workspace = *owned;
-  const std::span rows(workspace.rows.data(), last - first);
-  const auto indices = draft.batch.indices.as<std::int64_t>().subspan(first, rows.size());
-  for (std::size_t i = 0; i < rows.size(); ++i)
-    indices[i] = draft.slice.order->sample(draft.slice.first + first + std::int64_t(i));
-  std::size_t i = 0;
+  const auto indices = draft.batch.indices.as<std::int64_t>().subspan(first, last - first);
+  for (std::int64_t i = first; i < last; ++i)
+    indices[i - first] = draft.slice.order->sample(draft.slice.first + i);
   try {
-    for (; i < rows.size(); ++i) rows[i] = reader_.find(indices[i]);
-    for (i = 0; i < rows.size(); ++i) {
-      for (std::size_t number = 0; number < sources_.size(); ++number) {
-        __builtin_prefetch(
-            reader_.entry(rows[std::min(i + 8, rows.size() - 1)], sources_[number].column));
-        load(number, rows, i, draft, first + std::int64_t(i), workspace);
-      }
-    }
+    load(draft, first, indices);
   } catch (const Error&) {
-    rethrow_at(reader_.place_of(indices[i]));
+    if (indices.size() == 1) rethrow_at(reader_.place_of(indices[0]));
+    for (std::int64_t i = first; i < last; ++i) fill(draft, i, i + 1);  // To find which it was.
   }
 }
 

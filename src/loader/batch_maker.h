@@ -51,15 +51,20 @@ class BatchMaker {
     Pipeline pipeline;
     Shape shape;  // Of one sample in the batch.
     std::size_t bytes = 0;
-    std::size_t look_ahead = 1;  // In samples.
+
     bool ragged = false;
     std::shared_ptr<BufferPool> pool;
   };
   struct Workspace;
 
-  [[nodiscard]] Source plan(const std::string& name, const std::vector<Op>& ops) const;
-  void load(std::size_t source, std::span<const Row> rows, std::size_t i, Draft& draft,
-            std::int64_t slot, Workspace& workspace) const;
+  [[nodiscard]] Source plan(const std::string& name, const std::vector<Op>& ops, int threads) const;
+  void load(Draft& draft, std::int64_t first, std::span<const std::int64_t> indices) const;
+  void load_ragged(const Source& source, std::span<const Row> rows, Array* out,
+                   Workspace& workspace) const;
+  void load_numbers(const Source& source, std::span<const Row> rows, std::uint8_t* out,
+                    Workspace& workspace) const;
+  void load_images(const Source& source, std::span<const Row> rows, std::uint8_t* out,
+                   const Slice& slice, std::int64_t first, Workspace& workspace) const;
 
   Dataset dataset_;
   const Reader& reader_;

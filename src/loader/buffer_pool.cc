@@ -6,13 +6,13 @@
 #include <bit>
 #include <cstdlib>
 
+#include "base/file.h"
 #include "base/workers.h"
 #include "headrace/error.h"
 
 namespace headrace {
 
 void* allocate_buffer(std::size_t bytes) {
-  constexpr std::size_t kHugePage = 2 << 20;
   const std::size_t alignment = bytes >= kHugePage / 2 ? kHugePage : 64;
   const std::size_t rounded =
       (std::max<std::size_t>(bytes, 1) + alignment - 1) / alignment * alignment;

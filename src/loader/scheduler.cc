@@ -10,16 +10,35 @@ namespace {
 using std::chrono_literals::operator""ms;
 using std::chrono_literals::operator""us;
 
-constexpr std::int64_t kRunNanoseconds = 30'000;
+constexpr std::int64_t kRunNanoseconds = 20'000;
 constexpr std::int64_t kQuickBatchNanoseconds = 1'000'000;
 
 }  // namespace
 
 struct Scheduler::Job {
+  struct alignas(64) Part {
+    std::atomic<std::int64_t> next = 0;
+    std::int64_t end = 0;
+  };
+
+  // Up to `length` samples that no other thread has, as their first and their count. Those of
+  // another seat come in shorter runs, so that all threads end together.
+  std::pair<std::int64_t, std::int64_t> claim(std::size_t seat, std::int64_t length) {
+    for (std::size_t i = 0; i < parts.size() && !exhausted; ++i) {
+      Part& part = parts[(seat + i) % parts.size()];
+      const std::int64_t wanted = i == 0 ? length : (length + 1) / 2;
+      const std::int64_t first = part.next < part.end ? part.next.fetch_add(wanted) : part.end;
+      if (first < part.end) return {first, std::min(wanted, part.end - first)};
+    }
+    exhausted = true;
+    return {0, 0};
+  }
+
   std::shared_ptr<const BatchMaker> maker;
   Draft draft;
   std::int64_t size = 0;
-  std::atomic<std::int64_t> claimed = 0;
+  std::vector<Part> parts;
+  std::atomic<bool> exhausted = false;
   std::atomic<std::int64_t> filled = 0;
   std::atomic<bool> ready = false;
 
@@ -37,7 +56,7 @@ Scheduler::Lock Scheduler::acquire() {
 }
 
 void Scheduler::drop_jobs() {
-  for (const auto& job : jobs_) job->claimed = job->size;
+  for (const auto& job : jobs_) job->exhausted = true;
   jobs_.clear();
 }
 
@@ -61,16 +80,21 @@ void Scheduler::stop() {
 
 // A job starts as late as it can, so that it gets the buffer that the caller has just let go.
 std::shared_ptr<Scheduler::Job> Scheduler::find_work() {
-  if (!jobs_.empty() && jobs_.back()->claimed < jobs_.back()->size) return jobs_.back();
+  if (!jobs_.empty() && !jobs_.back()->exhausted) return jobs_.back();
   if (!maker_ || std::ssize(jobs_) >= maker_->prefetch()) return nullptr;
   auto job = std::make_shared<Job>();
   try {
     job->maker = maker_;
     job->draft = maker_->start(order_->slice(cursor_));
     job->size = job->draft.slice.size;
+    job->parts = std::vector<Job::Part>(threads_);
+    for (int seat = 0; seat < threads_; ++seat) {
+      job->parts[seat].next = job->size * seat / threads_;
+      job->parts[seat].end = job->size * (seat + 1) / threads_;
+    }
   } catch (...) {
     job->error = std::current_exception();
-    job->ready = true;
+    job->exhausted = job->ready = true;
     changed_.notify_all();
   }
   cursor_ = order_->after(cursor_);
@@ -86,41 +110,48 @@ bool Scheduler::batches_are_quick() const {
 void Scheduler::wake_workers() {
   // Quick batches are made several to a wake-up.
   if (batches_are_quick() && std::ssize(jobs_) > maker_->prefetch() / 2) return;
-  for (; spawned_ < worker_limit(); ++spawned_)
-    workers_.spawn([self = shared_from_this()] { self->work(); });
+  for (int seat = 0; seat < worker_limit(); ++seat) {
+    if (!seated_[seat]) spawn(seat);
+  }
 }
 
-void Scheduler::work() {
+void Scheduler::spawn(int seat) {
+  workers_.spawn([self = shared_from_this(), seat] { self->work(seat); });
+  seated_[seat] = true;
+}
+
+void Scheduler::work(int seat) {
   const auto turn_ends = Clock::now() + 5ms;
   Lock lock = acquire();
   ++working_;
-  bool more = true;
-  while (more && Clock::now() < turn_ends) {
-    std::shared_ptr<Job> job = spawned_ <= worker_limit() ? find_work() : nullptr;
-    more = job != nullptr;
-    if (!more) break;
+  while (true) {
+    // Going back to the pool now and then lets it share its threads with other loaders.
+    if (maker_ && Clock::now() > turn_ends) {
+      spawn(seat);
+      break;
+    }
+    std::shared_ptr<Job> job = seat < worker_limit() ? find_work() : nullptr;
+    if (!job) {
+      seated_[seat] = false;
+      break;
+    }
     lock.unlock();
-    while (fill_run(*job)) {
+    while (fill_run(*job, seat)) {
     }
     job = nullptr;
     lock = acquire();
   }
-  // Going back to the pool lets it share its threads with other loaders.
-  if (more) {
-    workers_.spawn([self = shared_from_this()] { self->work(); });
-  } else {
-    --spawned_;
-  }
   if (--working_ == 0 && !maker_) changed_.notify_all();
 }
 
-bool Scheduler::fill_run(Job& job) {
+bool Scheduler::fill_run(Job& job, int seat) {
   const std::int64_t each = nanoseconds_per_sample_.load(std::memory_order_relaxed);
-  const std::int64_t length =
-      each == 0 ? 1 : std::clamp<std::int64_t>(kRunNanoseconds / each, 1, BatchMaker::kLongestRun);
-  const std::int64_t first = job.claimed.fetch_add(length);
-  if (first >= job.size) return false;
-  const std::int64_t count = std::min(length, job.size - first);
+  const auto run = job.claim(
+      seat,
+      each == 0 ? 1 : std::clamp<std::int64_t>(kRunNanoseconds / each, 1, BatchMaker::kLongestRun));
+  const std::int64_t first = run.first;
+  const std::int64_t count = run.second;
+  if (count == 0) return false;
   const auto guarded = [&](std::int64_t at, const auto& action) {
     try {
       action();
@@ -164,7 +195,7 @@ Scheduler::Result Scheduler::take(const std::function<void()>& poll) {
       const std::shared_ptr<Job> job = find_work();
       const std::shared_ptr<Job> wanted = jobs_.front();
       lock.unlock();
-      while (job && !wanted->ready && fill_run(*job)) {
+      while (job && !wanted->ready && fill_run(*job, threads_ - 1)) {
       }
       for (const auto end = Clock::now() + 100us; !job && !wanted->ready && Clock::now() < end;)
         std::this_thread::yield();

@@ -8,6 +8,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "base/workers.h"
 #include "loader/batch_maker.h"
@@ -17,6 +18,9 @@ namespace headrace {
 
 // Keeps a bounded queue of batches coming, in order. All threads work on the oldest batch that has
 // samples left, a run at a time, so the first batch comes early and a slow sample idles nobody.
+//
+// Each thread has a seat, and starts on that seat's part of every batch: writing where another core
+// wrote last can halve the speed.
 //
 // Where a batch takes less time than waking a thread is worth, the caller stands in for one worker:
 // it fills runs when it would otherwise wait.
@@ -49,8 +53,9 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   [[nodiscard]] bool batches_are_quick() const;
   [[nodiscard]] int worker_limit() const { return batches_are_quick() ? threads_ - 1 : threads_; }
   void wake_workers();
-  void work();
-  bool fill_run(Job& job);
+  void spawn(int seat);
+  void work(int seat);
+  bool fill_run(Job& job, int seat);
 
   const int threads_;
   Workers workers_;
@@ -62,7 +67,7 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   std::shared_ptr<const BatchMaker> maker_;  // Null when stopped.
   Cursor cursor_;                            // Of the next job to start.
   std::deque<std::shared_ptr<Job>> jobs_;
-  int spawned_ = 0;
+  std::vector<bool> seated_ = std::vector<bool>(threads_);  // Which seats have a task.
   int working_ = 0;
 };
 

@@ -26,7 +26,7 @@ class Progress {
   // `total` is 0 if it is not known.
   void show(std::int64_t done, std::int64_t total) {
     const double now = seconds();
-    if (now < next_ && done != total) return;
+    if (now < next_ && (done != total || !terminal_)) return;
     next_ = now + (terminal_ ? 0.1 : 10);
     const double rate = static_cast<double>(done) / now;
     std::string line = fmt::format("{} samples, {:.0f} a second", done, rate);

@@ -9,6 +9,7 @@
 #define HWY_TARGET_INCLUDE "transforms/emit.cc"
 #include "base/simd.h"
 // foreach_target.h comes before highway.h.
+#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -60,6 +61,21 @@ struct Converter {
     }
   }
 
+  static HWY_INLINE void store(hn::Vec<Out> values, Lane* to, bool streams) {
+    if (streams) {
+      hn::Stream(values, Out(), to);
+    } else {
+      hn::StoreU(values, Out(), to);
+    }
+  }
+
+  // Streaming needs aligned vectors that fill whole cache lines.
+  static bool can_stream(const Emission& emission, int row_size) {
+    const auto plane = sizeof(Lane) * emission.window.y.size * emission.window.x.size;
+    return emission.format->streams && row_size % kLanes == 0 &&
+           (reinterpret_cast<std::uintptr_t>(emission.out) | plane) % 64 == 0;
+  }
+
   hn::Vec<Floats> offset;
   hn::Vec<Floats> scale;
 };
@@ -70,8 +86,11 @@ class Prefetcher {
   Prefetcher(ByteSpan bytes, int calls)
       : at_(bytes.data()), step_(std::min<std::size_t>(64, bytes.size() / calls)) {}
 
+  // A sample may end in one more cache line than the steps reach.
+  ~Prefetcher() { __builtin_prefetch(at_ + step_ / 2, 0, 0); }
+
   HWY_INLINE void operator()() {
-    __builtin_prefetch(at_);
+    __builtin_prefetch(at_, 0, 0);
     at_ += step_;
   }
 
@@ -143,13 +162,13 @@ void emit_whole(const Emission& emission) {
   const Pixels source = emission.source;
   const int size = source.height * source.width;
   auto* out = static_cast<typename Convert::Lane*>(emission.out);
+  const bool streams = Convert::can_stream(emission, size);
   Prefetcher prefetch(emission.upcoming, source.channels * std::max(1, size / 64));
   for (int c = 0; c < source.channels; ++c, out += size) {
     const Convert convert(*emission.format, c);
     const std::uint8_t* in = source.row(c, 0);
     const auto one = [&](int i) HWY_ATTR {
-      hn::StoreU(convert(hn::LoadU(typename Convert::In(), in + i)), typename Convert::Out(),
-                 out + i);
+      Convert::store(convert(hn::LoadU(typename Convert::In(), in + i)), out + i, streams);
     };
     int i = 0;
     for (; i + 64 <= size; i += 64) {
@@ -171,6 +190,7 @@ void emit_planes(const Emission& emission, std::span<const Segment> planned) {
   const std::span<const Segment> segments =
       kSegments > 0 ? std::span<const Segment>(known) : planned;
   auto* out = static_cast<typename Convert::Lane*>(emission.out);
+  const bool streams = Convert::can_stream(emission, window.x.size);
   Prefetcher prefetch(emission.upcoming, source.channels * window.y.size);
   for (int c = 0; c < source.channels; ++c) {
     const Convert convert(*emission.format, c);
@@ -179,8 +199,7 @@ void emit_planes(const Emission& emission, std::span<const Segment> planned) {
       prefetch();
       const std::uint8_t* row = source_row(source, window, c, y);
       for (const Segment& segment : segments) {
-        hn::StoreU(convert(gather<In>(row, segment, fill)), typename Convert::Out(),
-                   out + segment.to);
+        Convert::store(convert(gather<In>(row, segment, fill)), out + segment.to, streams);
       }
     }
   }
@@ -193,6 +212,7 @@ void emit_interleaved(const Emission& emission, std::span<const Segment> segment
   const Window window = emission.window;
   const Convert convert[] = {{*emission.format, 0}, {*emission.format, 1}, {*emission.format, 2}};
   auto* out = static_cast<typename Convert::Lane*>(emission.out);
+  const bool streams = Convert::can_stream(emission, window.x.size);
   Prefetcher prefetch(emission.upcoming, window.y.size * static_cast<int>(segments.size()));
   for (int y = 0; y < window.y.size; ++y, out += std::ptrdiff_t{3} * window.x.size) {
     const std::uint8_t* rows[] = {source_row(source, window, 0, y),
@@ -203,8 +223,12 @@ void emit_interleaved(const Emission& emission, std::span<const Segment> segment
       const auto channel = [&](int c) HWY_ATTR {
         return convert[c](gather<In>(rows[c], segment, hn::Set(In(), window.fill[c])));
       };
-      hn::StoreInterleaved3(channel(0), channel(1), channel(2), typename Convert::Out(),
-                            out + std::ptrdiff_t{3} * segment.to);
+      const typename Convert::Out d;
+      HWY_ALIGN typename Convert::Lane mixed[3 * Convert::kLanes];
+      hn::StoreInterleaved3(channel(0), channel(1), channel(2), d, mixed);
+      for (int i = 0; i < 3 * Convert::kLanes; i += Convert::kLanes) {
+        Convert::store(hn::Load(d, mixed + i), out + std::ptrdiff_t{3} * segment.to + i, streams);
+      }
     }
   }
 }
@@ -257,6 +281,8 @@ HWY_EXPORT(emit_vectors);
 void emit(const Emission& emission, Scratch& scratch) {
   HWY_DYNAMIC_DISPATCH(emit_vectors)(emission, scratch);
 }
+
+void flush_streams() { hwy::FlushStream(); }
 
 void emit_scalar(const Emission& emission) {
   const auto& [source, window, format, out, upcoming] = emission;

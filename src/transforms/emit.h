@@ -45,6 +45,10 @@ struct OutputFormat {
   bool channels_last = false;
   std::array<float, 3> offset = {};
   std::array<float, 3> scale = {1, 1, 1};
+
+  // Write past the caches. For batches too large for them, where an ordinary store would
+  // first fetch its line from memory.
+  bool streams = false;
 };
 
 struct Emission {
@@ -57,6 +61,9 @@ struct Emission {
 
 // The one pass that crops, pads, flips, converts, normalizes and lays out an image.
 void emit(const Emission& emission, Scratch& scratch);
+
+// Call it before another thread reads what this one has streamed.
+void flush_streams();
 
 // The same, a pixel at a time. It serves images narrower than a vector.
 void emit_scalar(const Emission& emission);

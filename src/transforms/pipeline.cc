@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "base/context.h"
@@ -10,7 +11,7 @@
 
 namespace headrace {
 
-Pipeline::Pipeline(const FieldSpec& input, std::vector<Op> ops)
+Pipeline::Pipeline(const FieldSpec& input, std::vector<Op> ops, std::int64_t samples_per_thread)
     : ops_(std::move(ops)), output_(input) {
   for (const Op& op : ops_) {
     const Step& step = Step::of(op);
@@ -32,6 +33,11 @@ Pipeline::Pipeline(const FieldSpec& input, std::vector<Op> ops)
     throw ArgumentError("the images would have over 2^28 pixels; give a smaller size");
   }
   format_ = {output_.dtype, output_.channels_last};
+  constexpr std::int64_t kCachedBytes =
+      4 << 20;  // Above this, a thread's part of a few batches leaves the cache.
+  format_.streams = std::int64_t{output_.height.most} * output_.width.most * output_.channels *
+                        static_cast<std::int64_t>(size_of(output_.dtype)) >
+                    kCachedBytes / std::max<std::int64_t>(samples_per_thread, 1);
   for (std::size_t c = 0; c < format_.scale.size(); ++c) {
     format_.offset[c] = static_cast<float>(output_.offset[c]);
     format_.scale[c] = static_cast<float>(output_.scale[c]);

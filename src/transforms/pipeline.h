@@ -12,7 +12,7 @@ namespace headrace {
 class Pipeline {
  public:
   // Throws ArgumentError, with the op's name and the cure, if the ops cannot work on `input`.
-  Pipeline(const FieldSpec& input, std::vector<Op> ops);
+  Pipeline(const FieldSpec& input, std::vector<Op> ops, std::int64_t samples_per_thread);
 
   [[nodiscard]] DType dtype() const { return output_.dtype; }
 
