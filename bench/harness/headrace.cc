@@ -26,11 +26,8 @@ class Headrace : public Contender {
     for (int i = 0; i <= loader_.options().prefetch; ++i) next();
     const Stopwatch watch;
     double batches = 0;
-    // As a Python loop does, it holds each batch until it has the next.
-    for (Batch batch; watch.seconds() < seconds; ++batches) {
-      batch = next();
-      touched_ = batch[workload_.field].as<float>().back();
-    }
+    for (; watch.seconds() < seconds; ++batches)
+      touched_ = next()[workload_.field].as<float>().back();
     const double elapsed = watch.seconds();
     settle(elapsed / batches);
     return batches * static_cast<double>(workload_.batch_size) / elapsed;

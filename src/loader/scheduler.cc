@@ -10,7 +10,7 @@ namespace {
 using std::chrono_literals::operator""ms;
 using std::chrono_literals::operator""us;
 
-constexpr std::int64_t kRunNanoseconds = 20'000;
+constexpr std::int64_t kRunNanoseconds = 50'000;
 constexpr std::int64_t kQuickBatchNanoseconds = 1'000'000;
 
 }  // namespace
@@ -26,7 +26,7 @@ struct Scheduler::Job {
   std::pair<std::int64_t, std::int64_t> claim(std::size_t seat, std::int64_t length) {
     for (std::size_t i = 0; i < parts.size() && !exhausted; ++i) {
       Part& part = parts[(seat + i) % parts.size()];
-      const std::int64_t wanted = i == 0 ? length : (length + 1) / 2;
+      const std::int64_t wanted = i == 0 ? length : (length + 3) / 4;
       const std::int64_t first = part.next < part.end ? part.next.fetch_add(wanted) : part.end;
       if (first < part.end) return {first, std::min(wanted, part.end - first)};
     }

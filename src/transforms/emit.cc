@@ -144,7 +144,6 @@ HWY_INLINE std::span<const Segment> plan_row(const Emission& emission, Scratch& 
 
 template <typename In>
 HWY_INLINE hn::Vec<In> gather(const std::uint8_t* row, const Segment& segment, hn::Vec<In> fill) {
-  if (row == nullptr) return fill;
   const auto pixels = hn::TableLookupBytesOr0(hn::LoadU(Block(), row + segment.from),
                                               hn::Load(In(), segment.shuffle));
   return hn::OrAnd(pixels, hn::Load(In(), segment.filled), fill);
@@ -180,26 +179,44 @@ void emit_whole(const Emission& emission) {
 }
 
 // kSegments is their number if it is known, which keeps them in registers; else 0.
-template <typename Convert, std::size_t kSegments>
+template <typename Convert, int kSegments>
 void emit_planes(const Emission& emission, std::span<const Segment> planned) {
   using In = typename Convert::In;
   const Pixels source = emission.source;
   const Window window = emission.window;
   std::array<Segment, kSegments> known;
   std::copy_n(planned.begin(), kSegments, known.begin());
-  const std::span<const Segment> segments =
-      kSegments > 0 ? std::span<const Segment>(known) : planned;
+  const std::span<const Segment> segments = kSegments > 0 ? known : planned;
+  const int width = kSegments > 0 ? kSegments * Convert::kLanes : window.x.size;
+  const bool streams = kSegments == 0 && Convert::can_stream(emission, width);
+  const std::ptrdiff_t row_step = source.row_stride * window.y.step;
   auto* out = static_cast<typename Convert::Lane*>(emission.out);
-  const bool streams = Convert::can_stream(emission, window.x.size);
   Prefetcher prefetch(emission.upcoming, source.channels * window.y.size);
   for (int c = 0; c < source.channels; ++c) {
     const Convert convert(*emission.format, c);
     const auto fill = hn::Set(In(), window.fill[c]);
-    for (int y = 0; y < window.y.size; ++y, out += window.x.size) {
+    const auto write_row = [&](const auto& pixels_of) HWY_ATTR {
       prefetch();
-      const std::uint8_t* row = source_row(source, window, c, y);
-      for (const Segment& segment : segments) {
-        Convert::store(convert(gather<In>(row, segment, fill)), out + segment.to, streams);
+      for (int i = 0; i < std::ssize(segments); ++i) {
+        Convert::store(convert(pixels_of(segments[i])),
+                       out + (kSegments > 0 ? i * Convert::kLanes : segments[i].to), streams);
+      }
+      out += width;
+    };
+    for (int y = 0, count = 0; y < window.y.size; y += count) {
+      const int at = window.y.origin + window.y.step * y;
+      const int from = source_position(at, source.height, window.mode);
+      // The rows inside the source follow each other, and need no further checks.
+      count = from < 0 || from != at
+                  ? 1
+                  : std::min(window.y.size - y, window.y.step > 0 ? source.height - at : at + 1);
+      if (from < 0) {
+        write_row([&](const Segment&) HWY_ATTR { return fill; });
+        continue;
+      }
+      for (int i = 0; i < count; ++i) {
+        const std::uint8_t* row = source.row(c, from) + i * row_step;
+        write_row([&](const Segment& segment) HWY_ATTR { return gather<In>(row, segment, fill); });
       }
     }
   }
@@ -221,7 +238,8 @@ void emit_interleaved(const Emission& emission, std::span<const Segment> segment
     for (const Segment& segment : segments) {
       prefetch();
       const auto channel = [&](int c) HWY_ATTR {
-        return convert[c](gather<In>(rows[c], segment, hn::Set(In(), window.fill[c])));
+        const auto fill = hn::Set(In(), window.fill[c]);
+        return convert[c](rows[c] != nullptr ? gather<In>(rows[c], segment, fill) : fill);
       };
       const typename Convert::Out d;
       HWY_ALIGN typename Convert::Lane mixed[3 * Convert::kLanes];
@@ -247,11 +265,12 @@ void emit_as(const Emission& emission, Scratch& scratch) {
              source.row_stride == source.width) {
     emit_whole<Convert>(emission);
   } else {
-    constexpr std::size_t kSmall = 32 / Convert::kLanes;
+    constexpr int kSmall = 32;  // CIFAR's width.
     const auto segments = plan_row<Convert::kLanes>(emission, scratch);
-    const auto kernel = interleaved                 ? emit_interleaved<Convert>
-                        : segments.size() == kSmall ? emit_planes<Convert, kSmall>
-                                                    : emit_planes<Convert, 0>;
+    const auto kernel = interleaved ? emit_interleaved<Convert>
+                        : window.x.size == kSmall && !format->streams
+                            ? emit_planes<Convert, kSmall / Convert::kLanes>
+                            : emit_planes<Convert, 0>;
     kernel(emission, segments);
   }
 }
