@@ -20,7 +20,7 @@ bool HuffmanTable::build(ByteSpan codes, bool dc) {
       if (dc && symbol > 15) return false;
       if (length >= kLookupBits) continue;
       // The look-up takes in the first bit of the value too, which is its sign.
-      const bool fits = length + (symbol & 15) <= BitReader::kBitsPerRefill / kSymbolsPerRefill;
+      const bool fits = length + (symbol & 15) <= kLongestSymbol;
       for (const bool negative : {true, false}) {
         next = std::fill_n(next, 1 << (kLookupBits - length - 1),
                            fits ? describe(symbol, code, length, negative) : Symbol{});

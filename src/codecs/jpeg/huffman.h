@@ -59,6 +59,7 @@ class HuffmanTable {
   static constexpr int kLookupBits = 10;
   // So many symbols from the look-up fit in one refill.
   static constexpr int kSymbolsPerRefill = 3;
+  static constexpr int kLongestSymbol = BitReader::kBitsPerRefill / kSymbolsPerRefill;
 
   // Returns false if the codes are not valid. It is free if they are the same as last time.
   bool build(ByteSpan codes, bool dc);

@@ -1,8 +1,6 @@
 #include "codecs/jpeg/seek_index.h"
 
 #include <algorithm>
-#include <cmath>
-#include <numbers>
 #include <utility>
 
 #include "headrace/error.h"
@@ -44,123 +42,6 @@ std::size_t index_bytes(const Header& header, int spacing) {
   const std::size_t per_row = divide_up(header.mcu_columns(), spacing);
   return kHeaderBytes + (per_row * header.mcu_rows() - 1) * kEntryBytes;
 }
-
-// libjpeg-turbo's C code wraps samples beyond 512 where its SIMD code clips them. Within this
-// limit, no intermediate value overflows 16 bits either. Real images stay near 128.
-constexpr int kSampleLimit = 500;
-
-// A coefficient or quantizer of this size breaks the limit on its own.
-constexpr std::int16_t kWild = 4096;
-
-using Block = std::array<std::int16_t, 64>;  // In the order of the stream.
-
-bool samples_are_tame(const Block& block, const Block& quantizers) {
-  using Square = std::array<std::array<float, 8>, 8>;
-  static const Square kBasis = [] {
-    Square basis{};
-    for (int u = 0; u < 8; ++u) {
-      for (int x = 0; x < 8; ++x) {
-        basis[u][x] = static_cast<float>(std::cos((2 * x + 1) * u * std::numbers::pi / 16) *
-                                         (u == 0 ? std::sqrt(0.125) : 0.5));
-      }
-    }
-    return basis;
-  }();
-  Square rows{};
-  for (int k = 0; k < 64; ++k) {
-    for (int x = 0; x < 8; ++x) {
-      rows[kZigzag[k] / 8][x] +=
-          static_cast<float>(block[k] * quantizers[k]) * kBasis[kZigzag[k] % 8][x];
-    }
-  }
-  int wild = 0;
-  for (int y = 0; y < 8; ++y) {
-    std::array<float, 8> samples{};
-    for (int v = 0; v < 8; ++v) {
-      for (int x = 0; x < 8; ++x) samples[x] += rows[v][x] * kBasis[v][y];
-    }
-    for (const float sample : samples) wild += std::abs(sample) > kSampleLimit ? 1 : 0;
-  }
-  return wild == 0;
-}
-
-// Walks one component's blocks.
-class BlockChecker {
- public:
-  BlockChecker() = default;
-  BlockChecker(const Component& component, const HuffmanTable* dc) : dc_(dc), ac_(dc + 1) {
-    for (int k = 0; k < 64; ++k) {
-      quantizers_[k] = static_cast<std::int16_t>(std::min<int>(component.quantizer(k), kWild));
-    }
-  }
-
-  // Returns whether the block is valid and tame.
-  [[gnu::noinline]] bool next(BitReader& shared) {
-    BitReader reader = shared;
-    reader.refill();
-    const Symbol* dc = &dc_->look_up(reader.bits);
-    Symbol searched;
-    if (dc->advance == Symbol::kEscape) dc = &(searched = dc_->search(reader.bits));
-    predictor += dc->value(reader.bits);
-    reader.bits <<= dc->length;
-    if (dc->advance == Symbol::kEscape || std::abs(predictor) >= kWild) return false;
-
-    // No AC coefficient moves a sample by more than a quarter of itself, nor DC by an eighth.
-    const BitReader start = reader;
-    std::int64_t bound = std::abs(predictor) * quantizers_[0] / 2;
-    const bool valid =
-        read_ac(reader, [&](std::size_t k, const Symbol& symbol, std::uint64_t bits) {
-          bound += std::abs(symbol.value(bits) * quantizers_[k]);
-        });
-    shared = reader;
-    return valid && (bound < std::int64_t{4} * kSampleLimit || is_tame(start));
-  }
-
-  int predictor = 0;
-
- private:
-  [[nodiscard, gnu::noinline]] bool is_tame(BitReader reader) const {
-    Block block{static_cast<std::int16_t>(predictor)};
-    read_ac(reader, [&](std::size_t k, const Symbol& symbol, std::uint64_t bits) {
-      block[k] = symbol.value(bits);
-    });
-    return samples_are_tame(block, quantizers_);
-  }
-
-  template <typename Take>
-  [[gnu::always_inline]] bool read_ac(BitReader& reader, const Take& take) const {
-    const HuffmanTable& table = *ac_;
-    std::size_t k = 1;
-    const auto step = [&](const Symbol& symbol) {
-      if (symbol.skip != 0) {
-        k = 64;
-      } else {
-        k += symbol.advance;
-        if (k > 64) return false;
-        take(k - 1, symbol, reader.bits);
-      }
-      reader.bits <<= symbol.length;
-      return k < 64;
-    };
-    static_assert(HuffmanTable::kSymbolsPerRefill == 3);
-    for (;;) {
-      reader.refill();
-      if (step(table.look_up(reader.bits)) && step(table.look_up(reader.bits)) &&
-          step(table.look_up(reader.bits))) {
-        continue;
-      }
-      if (k < Symbol::kEscape) break;
-      k -= Symbol::kEscape;
-      reader.refill();
-      if (!step(table.search(reader.bits))) break;
-    }
-    return k == 64;
-  }
-
-  const HuffmanTable* dc_ = nullptr;
-  const HuffmanTable* ac_ = nullptr;
-  Block quantizers_{};
-};
 
 std::size_t count_up_to(const std::vector<std::size_t>& offsets, std::size_t offset) {
   return std::ranges::upper_bound(offsets, offset) - offsets.begin();
@@ -224,10 +105,10 @@ Bytes SeekIndexBuilder::build(const Header& header, int spacing) {
       !stream_.append(header.scan)) {
     return {};
   }
-  std::array<BlockChecker, 3> checkers;
   for (int c = 0; c < header.channels; ++c) {
-    checkers[c] = {header.components[c], &tables_.tables[tables_.dc_of[c]]};
+    checkers_[c].start(header.components[c], &tables_.tables[tables_.dc_of[c]]);
   }
+  for (BlockChecker& checker : checkers_) checker.predictor = 0;
   Bytes index(index_bytes(header, spacing));
   write_at(index, 0, kVersion);
   write_at(index, 2, static_cast<std::uint16_t>(spacing));
@@ -246,14 +127,14 @@ Bytes SeekIndexBuilder::build(const Header& header, int spacing) {
     }
     ++restarts;
     reader = {stream_.data + end};
-    for (BlockChecker& checker : checkers) checker.predictor = 0;
+    for (BlockChecker& checker : checkers_) checker.predictor = 0;
     return true;
   };
   const auto note_entry = [&] {
     const std::size_t bit = reader.bits_since(stream_.data);
     std::uint64_t word = stuffed_offset(stream_, bit / 8) * 8 + bit % 8;
     for (int c = 0; c < 3; ++c) {
-      const auto biased = static_cast<std::uint64_t>(checkers[c].predictor) + kPredictorBias;
+      const auto biased = static_cast<std::uint64_t>(checkers_[c].predictor) + kPredictorBias;
       if (biased >> kPredictorBits != 0) return false;
       word |= biased << (kPositionBits + c * kPredictorBits);
     }
@@ -270,7 +151,7 @@ Bytes SeekIndexBuilder::build(const Header& header, int spacing) {
         if (column % spacing == 0 && !note_entry()) return {};
       }
       for (int block = 0; block < blocks; ++block) {
-        if (!checkers[header.channel_of(block)].next(reader)) return {};
+        if (!checkers_[header.channel_of(block)].next(reader)) return {};
       }
       if (reader.bits_since(stream_.data) > interval_end() * 8) return {};
     }

@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#include "codecs/jpeg/huffman.h"
+#include "codecs/jpeg/block_checker.h"
 #include "codecs/jpeg/syntax.h"
 #include "headrace/array.h"
 
@@ -53,6 +53,7 @@ class SeekIndexBuilder {
 
  private:
   HuffmanTables tables_;
+  std::array<BlockChecker, 3> checkers_;
   Unstuffed stream_;
   Scratch memory_;
 };
