@@ -347,7 +347,7 @@ class FarOutputs {
   }
 
   [[nodiscard]] HWY_INLINE U8s tile(const Rows& rows, std::ptrdiff_t x) const {
-    Four outputs;
+    Four outputs{I32s(), I32s(), I32s(), I32s()};  // GCC cannot default-construct it for NEON.
     for (int i = 0; i < 4; ++i) {
       const Digits* digits = digits_ + (x / kLanes * 4 + i) * steps_;
       const Four sums = weigh(digits, steps_, [&](std::ptrdiff_t step) HWY_ATTR {

@@ -167,7 +167,7 @@ HWY_INLINE void inverse_dct_of(std::int16_t* group, const std::int16_t* quantize
   constexpr int kFraction = kSize == 4 ? 14 : kSize == 2 ? 15 : 13;
   constexpr int kFirstShift = kFraction - 2, kSecondShift = kFraction + 5;
   const auto columns = [&](std::ptrdiff_t half) HWY_ATTR __attribute__((always_inline)) {
-    Pairs in;
+    Pairs in{I16s(), I16s(), I16s(), I16s()};  // GCC cannot default-construct it for NEON.
     for (std::ptrdiff_t pair = 0; pair < 4; ++pair) {
       const std::ptrdiff_t at = (pair * 2 + half) * jpeg::kGroupBlocks * 8;
       in[pair] = hn::Load(kI16, group + at) * hn::Load(kI16, quantizers + at);
