@@ -23,9 +23,17 @@ add_library(headrace::headrace ALIAS headrace_headrace)
 set_target_properties(headrace_headrace PROPERTIES EXPORT_NAME headrace)
 target_link_libraries(headrace_headrace INTERFACE headrace::importers headrace::loader)
 
+if(HEADRACE_TORCH)
+  add_subdirectory(src/torch)
+  add_subdirectory(src/trainer)
+endif()
+
 if(HEADRACE_TOOLS)
   add_subdirectory(bench/harness)
   add_subdirectory(src/tools)
+  if(HEADRACE_TORCH)
+    add_subdirectory(src/tools/torch)
+  endif()
 endif()
 
 if(HEADRACE_PYTHON)

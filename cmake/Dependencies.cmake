@@ -62,6 +62,7 @@ endif()
 
 if(HEADRACE_TRAINER)
   headrace_find(yaml-cpp 0.7 libyaml-cpp-dev yaml-cpp)
+  headrace_find(CURL 7.68 libcurl4-openssl-dev libcurl)
 endif()
 
 set(HEADRACE_MISSING "")

@@ -17,7 +17,7 @@ if(TARGET headrace_torch)
   headrace_export(torch torch)
 endif()
 if(TARGET headrace_trainer)
-  headrace_export(trainer trainer)
+  headrace_export(trainer trainer_core trainer)
 endif()
 
 foreach(program headrace headrace-torch)

@@ -14,7 +14,11 @@ namespace {
 
 // They live in a second program, so that the others start without loading LibTorch.
 constexpr std::pair<const char*, const char*> kTorchCommands[] = {
-    {"train", "Train a model from a config"},
+    {"train", "Train a model from a config, or resume its run"},
+    {"eval", "Measure a trained model on the validation data"},
+    {"export", "Write a trained model's weights as safetensors"},
+    {"compare", "Train a config with each loader, side by side"},
+    {"report", "Plot runs in one HTML page"},
     {"demo", "Train with LibTorch's loader and with Headrace, side by side"},
 };
 

@@ -1,0 +1,32 @@
+# Ten steps of a fully connected MNIST model, as in Cerebras's tutorial. It checks a set-up and
+# learns nothing; mnist-deep.yaml does. mnist-mlp.yaml says how to write the data.
+model:
+  name: mlp
+  hidden: [50, 50, 50, 50, 50, 50, 50, 50, 50, 50]
+  log_softmax: true
+data:
+  train: data/mnist-train.hr
+  validation: data/mnist-test.hr
+  drop_last: true
+  transforms:
+    image:
+      - ToTensor
+      - Normalize: {mean: 0.1307, std: 0.3081}
+      - ToDtype: {dtype: float16}
+    label:
+      - ToDtype: {dtype: int32}
+train:
+  steps: 10
+  batch_size: 4
+  loss: nll
+  precision: float16  # With dynamic loss scaling.
+optimizer:
+  name: sgd
+  lr: 0.01
+schedule:
+  - {curve: linear, to: 0.1, length: 5}
+checkpoint:
+  every: 5
+log:
+  every: 1
+  trackers: [log, jsonl, tensorboard]

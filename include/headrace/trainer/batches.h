@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "headrace/torch.h"
+
+namespace headrace::trainer {
+
+struct Example {
+  at::Tensor input;
+  at::Tensor target;
+};
+
+// An endless run of batches, epoch after epoch.
+class Batches {
+ public:
+  virtual ~Batches() = default;
+
+  // Batches in an epoch.
+  [[nodiscard]] virtual std::int64_t size() const = 0;
+  virtual Example next() = 0;
+
+  // The place in the run, for a checkpoint.
+  [[nodiscard]] virtual Bytes state() const = 0;
+  virtual void load_state(const Bytes& state) = 0;
+};
+
+// Two of the loader's fields. Pass `channels_last` if the input's pipeline has ChannelsLast: the
+// images are then given as N×C×H×W views. Throws ArgumentError if an epoch has no batch.
+[[nodiscard]] std::unique_ptr<Batches> batches_of(Loader loader, std::string input = "image",
+                                                  std::string target = "label",
+                                                  bool channels_last = false);
+
+// One batch, over and over: the ceiling that no loader can pass.
+[[nodiscard]] std::unique_ptr<Batches> repeat(Example batch, std::int64_t epoch_size);
+
+}  // namespace headrace::trainer

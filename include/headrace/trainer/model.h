@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "headrace/trainer/options.h"
+#include "headrace/trainer/tensors.h"
+
+namespace headrace::trainer {
+
+// What the trainer needs of a module. Copies share the weights.
+struct Model {
+  std::function<at::Tensor(const at::Tensor&)> forward;
+  std::function<void(bool)> set_training;
+  Tensors parameters;
+  Tensors buffers;
+
+  // Parameters and buffers: PyTorch's state_dict.
+  [[nodiscard]] Tensors weights() const;
+  [[nodiscard]] at::Device device() const;
+
+  // Moves the weights. Do it before making an optimizer.
+  void to(at::Device device, bool channels_last = false) const;
+
+  // A table of the parameter counts.
+  [[nodiscard]] std::string summary() const;
+};
+
+// From any torch::nn module holder or shared_ptr whose forward() takes and gives one tensor.
+template <typename Module>
+[[nodiscard]] Model model_of(Module module) {
+  return {[module](const at::Tensor& input) mutable { return module->forward(input); },
+          [module](bool on) mutable { module->train(on); }, module->named_parameters().pairs(),
+          module->named_buffers().pairs()};
+}
+
+// A built-in model, drawn from LibTorch's global generator. Its weights have torchvision's names
+// (MLP, ResNet) or timm's (ViT). Throws ArgumentError if it cannot take `options.input`.
+[[nodiscard]] Model make_model(const ModelOptions& options);
+
+// A batch's mean loss, from the model's output and the target.
+using Loss = std::function<at::Tensor(const at::Tensor&, const at::Tensor&)>;
+
+// Targets are class numbers, or floats with a probability for each class.
+[[nodiscard]] Loss cross_entropy(double label_smoothing = 0);
+[[nodiscard]] Loss nll();
+[[nodiscard]] Loss mse();
+
+}  // namespace headrace::trainer

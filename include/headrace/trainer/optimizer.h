@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "headrace/trainer/options.h"
+#include "headrace/trainer/tensors.h"
+
+namespace headrace::trainer {
+
+// SGD, SGDW or AdamW on LibTorch's fused kernels. All that varies from step to step is in tensors,
+// so step() never waits for a GPU and can be captured.
+class Optimizer {
+ public:
+  // Throws ArgumentError if one of the groups gets no parameter.
+  Optimizer(const Tensors& parameters, OptimizerOptions options);
+
+  // Sets the schedule's factor on every group's learning rate.
+  void set_factor(double factor);
+
+  // Parameters without a gradient are left alone. So are all, if the float tensor `skip` is 1.
+  void step(const std::optional<at::Tensor>& skip = {});
+  void zero_grad();
+
+  [[nodiscard]] std::vector<at::Tensor> gradients() const;
+
+  // By group. The parameters that fit none are "default".
+  [[nodiscard]] Scalars learning_rates() const;
+
+  // The live tensors: copy into them to restore.
+  [[nodiscard]] const Tensors& state() const { return state_; }
+
+ private:
+  // One entry for each parameter, in the lists that the optimizer uses.
+  struct Lists {
+    std::vector<at::Tensor> parameters;
+    std::vector<at::Tensor> first_moments;
+    std::vector<at::Tensor> second_moments;
+    std::vector<at::Tensor> steps;
+  };
+  struct Group {
+    std::string name;
+    double lr = 0;
+    double weight_decay = 0;
+    at::Tensor scheduled_lr;
+    at::Tensor shrink;  // SGDW's decay, as a factor on the weights.
+    Lists lists;
+  };
+
+  void step(const Group& group, const std::optional<at::Tensor>& skip) const;
+
+  OptimizerOptions options_;
+  std::vector<Group> groups_;
+  Tensors state_;
+  double factor_ = -1;
+};
+
+// The 2-norm of all `gradients` together. With `max_norm` above 0, they are scaled down to it.
+at::Tensor clip_gradients(const std::vector<at::Tensor>& gradients, double max_norm);
+
+}  // namespace headrace::trainer

@@ -1,0 +1,109 @@
+#pragma once
+
+// The settings of the trainer's parts. docs/config.md describes each under its config key.
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "headrace/array.h"
+#include "headrace/trainer/schedule.h"
+#include "headrace/trainer/tracker.h"
+
+namespace headrace::trainer {
+
+struct ModelOptions {
+  // mlp, resnet20, resnet32, resnet56, resnet18, resnet34, resnet50 or vit.
+  std::string name = "mlp";
+  Shape input;  // Of one sample. For an image: channels, height, width.
+  std::int64_t outputs = 0;
+  bool log_softmax = false;
+
+  struct Mlp {
+    std::vector<std::int64_t> hidden = {256};
+    bool gelu = false;
+    double dropout = 0;
+  } mlp;
+
+  struct Vit {
+    std::int64_t patch = 16;
+    std::int64_t depth = 24;
+    std::int64_t heads = 16;
+    std::int64_t head_size = 64;
+    std::int64_t hidden = 1024;
+    std::int64_t mlp = 2048;
+    double dropout = 0.1;
+    double attention_dropout = 0;
+    bool class_token = false;  // Else average pooling.
+    bool sdpa = true;
+  } vit;
+};
+
+// Parameters with settings of their own. Each joins the first group that it fits.
+struct ParameterGroup {
+  std::string name;
+  std::vector<std::string> match;  // Shell patterns, such as "*.bias".
+  bool vectors = false;            // Also take all of one dimension: biases and norms.
+  std::optional<double> lr;
+  std::optional<double> weight_decay;
+};
+
+struct OptimizerOptions {
+  // kSgdw decays by weight_decay × the schedule's factor, whatever the learning rate.
+  enum class Kind : std::uint8_t { kSgd, kSgdw, kAdamw };
+
+  Kind kind = Kind::kSgd;
+  double lr = 0.001;
+  double weight_decay = 0;
+  double momentum = 0;
+  bool nesterov = false;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  std::vector<ParameterGroup> groups;
+};
+
+struct StepOptions {
+  std::int64_t microbatch = 0;  // 0: the whole batch at once.
+  double clip_norm = 0;         // 0: no clipping.
+  DType precision = DType::kFloat32;
+  double loss_scale = 0;    // Where dynamic loss scaling starts. 0: none.
+  bool cuda_graph = false;  // Experimental: it has not run on a GPU.
+};
+
+struct TrainOptions {
+  // The run ends at whichever comes first. At least one must be above 0.
+  std::int64_t steps = 0;
+  std::int64_t epochs = 0;
+
+  OptimizerOptions optimizer;
+  std::vector<Piece> schedule;
+  StepOptions step;
+
+  // Each of these also happens at the run's end; 0 means only then.
+  Duration validate_every = {1, Duration::Unit::kEpochs};
+  Duration checkpoint_every = {1, Duration::Unit::kEpochs};
+  Duration log_every = {50};
+
+  Duration histogram_every;  // 0: never.
+  Duration timing_warmup;    // Left out of the timings, after each start.
+
+  // For checkpoints. Empty: none are read or written.
+  std::filesystem::path dir;
+  std::int64_t keep_checkpoints = 3;
+
+  // JSON, for the trackers and the checkpoints.
+  std::string config = "{}";
+  Trackers trackers;
+
+  // Given the `config` of the checkpoint that the run is about to continue. Throws to refuse.
+  std::function<void(const std::string&)> check_resume;
+
+  // Asked between steps. On true, the run saves and returns.
+  std::function<bool()> stop;
+};
+
+}  // namespace headrace::trainer

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "headrace/trainer/batches.h"
+#include "headrace/trainer/model.h"
+#include "headrace/trainer/optimizer.h"
+#include "headrace/trainer/precision.h"
+
+namespace headrace::trainer {
+
+// In seconds. A captured step counts as `forward` alone.
+struct StepTimes {
+  double data = 0;
+  double forward = 0;
+  double backward = 0;
+  double optimizer = 0;
+
+  [[nodiscard]] double total() const { return data + forward + backward + optimizer; }
+};
+
+struct StepResult {
+  at::Tensor loss;
+  at::Tensor gradient_norm;  // Before clipping. Undefined unless it was needed or asked for.
+  StepTimes times;           // `data` is the copy to the device.
+};
+
+class StepGraph;
+
+// One update: microbatches under autocast, loss scaling, clipping and the optimizer.
+class TrainingStep {
+ public:
+  // The model must already be on its device.
+  TrainingStep(Model model, Loss loss, const OptimizerOptions& optimizer,
+               const StepOptions& options = {});
+  ~TrainingStep();
+
+  // `factor` is the schedule's. The gradients stay on the parameters until the next call.
+  StepResult operator()(const Example& batch, double factor = 1, bool want_norm = false);
+
+  [[nodiscard]] const Optimizer& optimizer() const { return optimizer_; }
+  [[nodiscard]] const std::optional<LossScaler>& scaler() const { return scaler_; }
+
+ private:
+  class Stopwatch;
+  StepResult compute(const Example& batch, bool want_norm, Stopwatch& watch);
+
+  Model model_;
+  Loss loss_;
+  StepOptions options_;
+  at::Device device_;
+  Optimizer optimizer_;
+  std::optional<LossScaler> scaler_;
+  std::unique_ptr<StepGraph> graph_;
+};
+
+}  // namespace headrace::trainer

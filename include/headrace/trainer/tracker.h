@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace headrace::trainer {
+
+using Scalars = std::vector<std::pair<std::string, double>>;
+
+// Bins of equal width from `min` to `max`.
+struct Histogram {
+  double min = 0;
+  double max = 0;
+  double sum = 0;
+  double sum_squares = 0;
+  std::vector<double> counts;
+};
+
+enum class Outcome : std::uint8_t { kComplete, kInterrupted, kFailed };
+
+// Where a run's figures go. `step` counts the steps that are done. All calls come from the
+// training thread. A tracker that throws is reported and left out from then on.
+class Tracker {
+ public:
+  virtual ~Tracker() = default;
+
+  // `config` is JSON. `step` is above 0 on a resume, and what was logged after it is then void.
+  virtual void start(const std::string& config, std::int64_t step, std::int64_t steps) = 0;
+  virtual void scalars(std::int64_t step, const Scalars& values) = 0;
+  virtual void histogram(std::int64_t /*step*/, const std::string& /*name*/, const Histogram&) {}
+
+  // After every step.
+  virtual void progress(std::int64_t /*step*/) {}
+  virtual void finish(std::int64_t /*step*/, Outcome, const Scalars& /*summary*/) {}
+};
+
+using Trackers = std::vector<std::shared_ptr<Tracker>>;
+
+// Standard output: a progress bar on a terminal, else plain lines.
+[[nodiscard]] std::shared_ptr<Tracker> log_tracker();
+
+// Appends a JSON object a line. docs/train.md lists them.
+[[nodiscard]] std::shared_ptr<Tracker> jsonl_tracker(std::filesystem::path file);
+
+[[nodiscard]] std::shared_ptr<Tracker> tensorboard_tracker(std::filesystem::path folder);
+
+// Sends from a thread of its own, and tries again while the server is down. `run_dir` names the
+// run and keeps its id, so that a resume continues it.
+[[nodiscard]] std::shared_ptr<Tracker> mlflow_tracker(std::string url, std::string experiment,
+                                                      const std::filesystem::path& run_dir);
+
+}  // namespace headrace::trainer

@@ -1,0 +1,36 @@
+#pragma once
+
+// The subcommands that need LibTorch. main.cc parses for all of them, since CLI11 and LibTorch are
+// both slow to compile.
+
+#include <string>
+#include <vector>
+
+namespace headrace {
+
+struct TorchArguments {
+  std::string source;
+  std::vector<std::string> rest;  // Overrides, or the runs of a report.
+  std::string output;
+  bool json = false;
+  bool validate_only = false;
+  bool overwrite = false;
+};
+
+// Throws if the output exists, unless it may be overwritten.
+void check_output(const std::string& path, bool overwrite);
+
+// The signal that stopped the run, or 0.
+int train_command(const TorchArguments& arguments);
+
+void eval_command(const TorchArguments& arguments);
+void export_command(const TorchArguments& arguments);
+void compare_command(const TorchArguments& arguments);
+void report_command(const TorchArguments& arguments);
+void demo_command(const TorchArguments& arguments);
+void bench_worker_command(const TorchArguments& arguments);
+
+// Makes the process keep the memory that it frees, on huge pages where it can.
+void reuse_memory();
+
+}  // namespace headrace

@@ -1,0 +1,17 @@
+#include "trainer/report.h"
+
+#include <iostream>
+
+#include "tools/torch/commands.h"
+#include "trainer/files.h"
+
+namespace headrace {
+
+void report_command(const TorchArguments& arguments) {
+  const std::string page = arguments.output.empty() ? "report.html" : arguments.output;
+  check_output(page, arguments.overwrite);
+  trainer::write_text(page, trainer::html_report({arguments.rest.begin(), arguments.rest.end()}));
+  std::cout << "Wrote " << page << '\n';
+}
+
+}  // namespace headrace

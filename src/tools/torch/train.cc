@@ -1,0 +1,53 @@
+#include <atomic>
+#include <csignal>
+#include <iostream>
+
+#include "tools/torch/commands.h"
+#include "tools/torch/print.h"
+
+namespace headrace {
+namespace {
+
+std::atomic<int> received_signal = 0;
+
+// A second Ctrl-C ends the process at once. A second SIGTERM does not, as launchers send several.
+void catch_signals() {
+  for (const int signal : {SIGINT, SIGTERM}) {
+    struct sigaction action{};
+    action.sa_handler = [](int number) { received_signal = number; };
+    action.sa_flags = SA_RESTART | (signal == SIGINT ? SA_RESETHAND : 0);
+    sigaction(signal, &action, nullptr);
+  }
+  // A reader of the log that goes away must not end the run.
+  (void)std::signal(SIGPIPE, SIG_IGN);
+}
+
+}  // namespace
+
+int train_command(const TorchArguments& arguments) {
+  const trainer::Experiment experiment(trainer::read_config(arguments.source, arguments.rest),
+                                       trainer::Experiment::Purpose::kTrain);
+  const trainer::Model model = experiment.model();
+  std::cout << experiment.describe(model) << std::flush;
+  if (arguments.validate_only) {
+    std::cout << experiment.dry_run(model) << "The config, the data and one step are valid.\n";
+    return 0;
+  }
+
+  catch_signals();
+  const trainer::TrainResult result = experiment.train(model, [] { return received_signal != 0; });
+  const std::string dir = experiment.config().train.dir;
+  if (result.outcome == trainer::Outcome::kInterrupted) {
+    std::cerr << "Saved step " << result.step << " in " << dir << ". The same command resumes.\n";
+    return received_signal;
+  }
+  if (result.seconds > 0) {
+    std::cout << '\n';
+    print_table(result_rows({result}));
+  }
+  std::cout << "\nThe run in " << dir << (result.seconds > 0 ? " is" : " is already")
+            << " complete, at step " << result.step << ".\n";
+  return 0;
+}
+
+}  // namespace headrace

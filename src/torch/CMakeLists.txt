@@ -1,0 +1,3 @@
+headrace_library(torch
+  SOURCES torch_loader.cc
+  PUBLIC headrace::loader torch)

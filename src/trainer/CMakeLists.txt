@@ -1,0 +1,28 @@
+# All of the trainer that needs no LibTorch. It is apart because pip's LibTorch ships its own fmt
+# headers, which must not meet the library that is linked here.
+headrace_library(trainer_core
+  SOURCES
+    chart.cc config.cc files.cc generated.cc pipelines.cc report.cc schedule.cc section.cc setting.cc
+    trackers/configured.cc trackers/http.cc trackers/jsonl.cc trackers/log.cc trackers/mlflow.cc
+    trackers/tensorboard.cc
+  PUBLIC headrace::loader
+  PRIVATE fmt::fmt nlohmann_json::nlohmann_json CURL::libcurl Threads::Threads
+    $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+
+# Files here include single ATen operators: <torch/torch.h> takes ten times as long to compile.
+headrace_library(trainer
+  SOURCES
+    baseline.cc models/make_model.cc precision.cc
+    baseline_ops.cc batches.cc checkpoints.cc data.cc evaluate.cc experiment.cc loop.cc model.cc
+    optimizer.cc step.cc step_graph.cc tensors.cc
+  PUBLIC headrace::torch headrace::trainer_core
+  PRIVATE nlohmann_json::nlohmann_json)
+target_include_directories(headrace_trainer SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+if(TARGET torch_cuda)
+  set_source_files_properties(step_graph.cc PROPERTIES COMPILE_DEFINITIONS HEADRACE_CUDA)
+endif()
+
+# The time goes to LibTorch's kernels, so more would only slow the build.
+target_compile_options(headrace_trainer_core PRIVATE $<$<CONFIG:Release>:-O1>)
+target_compile_options(headrace_trainer PRIVATE $<$<CONFIG:Release>:-O1>)
+set_source_files_properties(baseline.cc baseline_ops.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)

@@ -1,0 +1,81 @@
+#include "headrace/trainer/batches.h"
+
+#include "headrace/error.h"
+
+namespace headrace::trainer {
+namespace {
+
+class LoaderBatches : public Batches {
+ public:
+  LoaderBatches(Loader loader, std::string input, std::string target, bool channels_last)
+      : loader_(std::move(loader)),
+        input_(std::move(input)),
+        target_(std::move(target)),
+        channels_last_(channels_last) {}
+
+  [[nodiscard]] std::int64_t size() const override { return loader_.size(); }
+
+  Example next() override {
+    std::optional<Batch> batch = in_epoch_ ? loader_.next() : std::nullopt;
+    while (!batch) {
+      loader_.begin_epoch();
+      in_epoch_ = true;
+      batch = loader_.next();
+    }
+    ++taken_;
+    const at::Tensor input = to_torch((*batch)[input_]);
+    return {channels_last_ ? input.permute({0, 3, 1, 2}) : input, to_torch((*batch)[target_])};
+  }
+
+  [[nodiscard]] Bytes state() const override {
+    const std::string text = std::to_string(taken_);
+    return {text.begin(), text.end()};
+  }
+
+  void load_state(const Bytes& state) override {
+    const std::int64_t taken = std::stoll(std::string(state.begin(), state.end()));
+    loader_.set_epoch(taken / size());
+    in_epoch_ = false;
+    for (taken_ = taken - taken % size(); taken_ < taken;) next();
+  }
+
+ private:
+  Loader loader_;
+  std::string input_;
+  std::string target_;
+  bool channels_last_;
+  bool in_epoch_ = false;
+  std::int64_t taken_ = 0;
+};
+
+class Repeat : public Batches {
+ public:
+  Repeat(Example batch, std::int64_t size) : batch_(std::move(batch)), size_(size) {}
+
+  [[nodiscard]] std::int64_t size() const override { return size_; }
+  Example next() override { return batch_; }
+  [[nodiscard]] Bytes state() const override { return {}; }
+  void load_state(const Bytes& /*state*/) override {}
+
+ private:
+  Example batch_;
+  std::int64_t size_;
+};
+
+}  // namespace
+
+std::unique_ptr<Batches> batches_of(Loader loader, std::string input, std::string target,
+                                    bool channels_last) {
+  if (loader.size() == 0) {
+    throw ArgumentError(c10::str("the data has ", loader.dataset().size(),
+                                 " samples, too few for a batch; lower the batch size"));
+  }
+  return std::make_unique<LoaderBatches>(std::move(loader), std::move(input), std::move(target),
+                                         channels_last);
+}
+
+std::unique_ptr<Batches> repeat(Example batch, std::int64_t epoch_size) {
+  return std::make_unique<Repeat>(std::move(batch), epoch_size);
+}
+
+}  // namespace headrace::trainer

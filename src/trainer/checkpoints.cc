@@ -1,0 +1,88 @@
+#include "headrace/trainer/checkpoints.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "headrace/error.h"
+#include "trainer/files.h"
+
+namespace headrace::trainer {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Those whose names end in `suffix`, newest first.
+auto list(const fs::path& run_dir, std::string_view suffix = ".safetensors") {
+  std::map<std::int64_t, fs::path, std::greater<>> found;
+  std::error_code error;
+  for (const auto& entry : fs::directory_iterator(run_dir / "checkpoints", error)) {
+    const std::string name = entry.path().filename();
+    if (!name.starts_with("step-")) continue;
+    std::int64_t step = 0;
+    const auto number = std::from_chars(name.data() + 5, name.data() + name.size(), step);
+    if (number.ec == std::errc() && number.ptr == suffix) found[step] = entry.path();
+  }
+  if (error && error != std::errc::no_such_file_or_directory) {
+    throw_file_error(run_dir / "checkpoints", "read", error.value());
+  }
+  return found;
+}
+
+}  // namespace
+
+void save_checkpoint(const fs::path& run_dir, std::int64_t step, const TensorFile& file,
+                     std::int64_t keep) {
+  make_folder(run_dir / "checkpoints");
+  for (const auto& [unused, path] : list(run_dir, ".safetensors.partial")) fs::remove(path);
+
+  std::string number = std::to_string(step);
+  number.insert(0, 8 - std::min<std::size_t>(number.size(), 8), '0');
+  TensorFile numbered = file;
+  numbered.metadata["headrace.step"] = std::to_string(step);
+  numbered.write(run_dir / "checkpoints" / ("step-" + number + ".safetensors"));
+
+  std::int64_t kept = 0;
+  for (const auto& [other, path] : list(run_dir)) {
+    if (other > step) {
+      fs::rename(path, path.string() + ".damaged");  // Else the run would have resumed from it.
+    } else if (++kept > std::max<std::int64_t>(keep, 1)) {
+      fs::remove(path);
+    }
+  }
+}
+
+std::optional<Checkpoint> load_checkpoint(const fs::path& run_dir) {
+  std::string damage;
+  for (const auto& [step, path] : list(run_dir)) {
+    if (!damage.empty()) say(damage + ". Falling back to the checkpoint before it.");
+    try {
+      TensorFile file = TensorFile::read(path);
+      if (file.metadata["headrace.step"] == std::to_string(step)) {
+        return Checkpoint{step, path, std::move(file)};
+      }
+      damage = path.string() + ": not a checkpoint of this step";
+    } catch (const FormatError& error) {
+      damage = error.what();
+    }
+  }
+  if (damage.empty()) return std::nullopt;
+  throw FormatError(damage + ". No checkpoint is whole; remove them to start again.");
+}
+
+TensorFile load_weights(const fs::path& source) {
+  TensorFile file;
+  if (fs::is_directory(source)) {
+    std::optional<Checkpoint> newest = load_checkpoint(source);
+    if (!newest) throw ArgumentError(source.string() + ": no checkpoint here; name a run's folder");
+    file = std::move(newest->file);
+  } else {
+    file = TensorFile::read(source);
+  }
+  if (auto step = file.metadata.extract("headrace.step")) {
+    file.tensors = file.under("model.");
+    file.metadata["step"] = step.mapped();
+  }
+  return file;
+}
+
+}  // namespace headrace::trainer

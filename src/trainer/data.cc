@@ -1,0 +1,97 @@
+#include "trainer/data.h"
+
+#include <algorithm>
+
+#include "base/context.h"
+#include "headrace/error.h"
+#include "trainer/baseline.h"
+#include "trainer/generated.h"
+
+namespace headrace::trainer {
+namespace {
+
+// The input and the target, as TorchLoader would choose them unless the config does.
+std::vector<std::string> choose_fields(const Schema& schema, std::string input,
+                                       std::string target) {
+  const auto choose = [&](std::string& name, const std::string& other, const auto& preferred) {
+    if (!name.empty()) return;
+    for (const Field& field : schema) {
+      if (field.name == other || field.type == FieldType::kText || field.type == FieldType::kBytes)
+        continue;
+      if (name.empty() || preferred(field)) name = field.name;
+      if (preferred(field)) return;
+    }
+    if (name.empty())
+      throw ArgumentError("training needs two fields of numbers: an input and a target");
+  };
+  const auto is_image = [](const Field& field) { return field.type == FieldType::kImage; };
+  const auto is_label = [](const Field& field) { return field.role == Role::kLabel; };
+  if (std::ranges::any_of(schema, is_label)) choose(target, input, is_label);
+  choose(input, target, is_image);
+  choose(target, input, is_label);
+  return {input, target};
+}
+
+}  // namespace
+
+std::optional<Split> Split::open(const Config& config, bool validation) {
+  const DataConfig& data = config.data;
+  const std::string& path = validation ? data.validation : data.train;
+  if (data.source == Source::kFile ? path.empty() : validation && data.validation_samples == 0) {
+    return std::nullopt;
+  }
+  try {
+    return Split(data.source == Source::kFile ? Dataset(path) : generate(data, validation), config,
+                 validation);
+  } catch (const Error&) {
+    rethrow_at(validation ? "data.validation" : "data.train");
+  }
+}
+
+Split::Split(Dataset dataset, const Config& config, bool validation)
+    : dataset_(std::move(dataset)),
+      options_(config.data.options),
+      transforms_(validation ? config.data.validation_transforms : config.data.transforms) {
+  if (dataset_.size() == 0) throw ArgumentError(dataset_.path().string() + " has no samples");
+  options_.fields = choose_fields(dataset_.schema(), config.data.input, config.data.target);
+  if (auto ops = transforms_.extract("")) transforms_[options_.fields[0]] = ops.mapped();
+  if (validation) {
+    options_.shuffle = options_.drop_last = false;
+    const std::int64_t microbatch = config.train.step.microbatch;
+    if (microbatch > 0) options_.batch_size = std::min(options_.batch_size, microbatch);
+  }
+  sample_ = load({.threads = 1, .prefetch = 1, .fields = options_.fields})->next();
+}
+
+std::unique_ptr<Batches> Split::load(const LoaderOptions& options) const {
+  const auto ops = transforms_.find(options.fields[0]);
+  const bool channels_last =
+      ops != transforms_.end() && std::ranges::count(ops->second, "ChannelsLast", &Op::name) > 0;
+  return batches_of(Loader(dataset_, options, transforms_), options.fields[0], options.fields[1],
+                    channels_last);
+}
+
+std::unique_ptr<Batches> Split::batches(LoaderKind loader) const {
+  if (loader == LoaderKind::kLibtorch) return libtorch_batches(dataset_, options_, transforms_);
+  std::unique_ptr<Batches> ours = load(options_);
+  if (loader == LoaderKind::kRepeat) return repeat(ours->next(), ours->size());
+  return ours;
+}
+
+const std::vector<std::string>& Split::classes() const {
+  return dataset_.schema()[dataset_.field_index(options_.fields[1])].classes;
+}
+
+void check_same_classes(const Split& training, const Split& validation) {
+  const auto& taught = training.classes();
+  const auto& tested = validation.classes();
+  const auto [left, right] = std::ranges::mismatch(taught, tested);
+  if (taught.empty() || right == tested.end()) return;
+  throw ArgumentError(c10::str("label ", right - tested.begin(), " is '", *right, "' in ",
+                               validation.dataset().path().string(), " but ",
+                               left == taught.end() ? "nothing" : "'" + *left + "'", " in ",
+                               training.dataset().path().string(),
+                               "; write both with the same classes"));
+}
+
+}  // namespace headrace::trainer

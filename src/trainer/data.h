@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "headrace/trainer/batches.h"
+#include "trainer/config.h"
+
+namespace headrace::trainer {
+
+// The training or the validation data of a config.
+class Split {
+ public:
+  // Nothing if the config has no such data. Throws if it cannot be read, or its pipeline not run.
+  [[nodiscard]] static std::optional<Split> open(const Config& config, bool validation);
+
+  [[nodiscard]] std::unique_ptr<Batches> batches(LoaderKind loader) const;
+
+  [[nodiscard]] const Dataset& dataset() const { return dataset_; }
+
+  // A batch of one.
+  [[nodiscard]] const Example& sample() const { return sample_; }
+
+  // The target's class names. May be empty.
+  [[nodiscard]] const std::vector<std::string>& classes() const;
+
+ private:
+  Split(Dataset dataset, const Config& config, bool validation);
+  [[nodiscard]] std::unique_ptr<Batches> load(const LoaderOptions& options) const;
+
+  Dataset dataset_;
+  LoaderOptions options_;
+  Transforms::ByField transforms_;
+  Example sample_;
+};
+
+// Throws ArgumentError if a label would mean one class in training and another in validation.
+void check_same_classes(const Split& training, const Split& validation);
+
+}  // namespace headrace::trainer

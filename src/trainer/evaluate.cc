@@ -1,0 +1,62 @@
+#include <c10/core/GradMode.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "headrace/trainer/loop.h"
+
+namespace headrace::trainer {
+namespace {
+
+void count_hits(const at::Tensor& output, const at::Tensor& target, Evaluation& totals) {
+  const std::int64_t classes = output.size(1);
+  totals.class_samples.resize(classes);
+  totals.class_hits.resize(classes);
+  const at::Tensor labels =
+      (target.is_floating_point() ? target.argmax(1) : target).cpu().to(at::kLong);
+  const at::Tensor best = std::get<1>(output.topk(std::min<std::int64_t>(classes, 5), 1)).cpu();
+  const auto label = labels.accessor<std::int64_t, 1>();
+  const auto guess = best.accessor<std::int64_t, 2>();
+  for (std::int64_t i = 0; i < labels.size(0); ++i) {
+    if (label[i] < 0) continue;  // The loss ignores -100, and has refused all others.
+    ++totals.class_samples.at(label[i]);
+    if (guess[i][0] == label[i]) ++totals.class_hits[label[i]];
+    for (std::int64_t k = 0; k < best.size(1); ++k) {
+      if (guess[i][k] == label[i]) ++totals.top5_hits;
+    }
+  }
+}
+
+}  // namespace
+
+Scalars Evaluation::scalars() const {
+  if (class_samples.empty()) return {{"loss", loss}};
+  const double count = std::accumulate(class_samples.begin(), class_samples.end(), 0.0);
+  return {{"loss", loss},
+          {"perplexity", std::exp(loss)},
+          {"top1", std::accumulate(class_hits.begin(), class_hits.end(), 0.0) / count},
+          {"top5", static_cast<double>(top5_hits) / count}};
+}
+
+Evaluation evaluate(const Model& model, const Loss& loss, Batches& batches, bool classify,
+                    DType precision, const std::function<bool(const at::Tensor&)>& observe) {
+  const at::Device device = model.device();
+  const c10::NoGradGuard no_grad;
+  const Autocast autocast(device, precision);
+  model.set_training(false);
+  Evaluation totals;
+  double sum = 0;
+  for (std::int64_t i = 0; i < batches.size(); ++i) {
+    const Example batch = batches.next();
+    const at::Tensor target = batch.target.to(device);
+    const at::Tensor output = model.forward(batch.input.to(device));
+    sum += loss(output, target).item<double>() * static_cast<double>(output.size(0));
+    totals.samples += output.size(0);
+    if (classify) count_hits(output, target, totals);
+    if (observe && !observe(output)) break;
+  }
+  totals.loss = sum / static_cast<double>(totals.samples);
+  return totals;
+}
+
+}  // namespace headrace::trainer

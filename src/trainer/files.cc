@@ -1,0 +1,43 @@
+#include "trainer/files.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <iostream>
+
+namespace headrace::trainer {
+
+void say(std::string_view line) {
+  std::cerr << (isatty(STDERR_FILENO) != 0 ? "\r\033[K" : "") << line << '\n';
+}
+
+std::string read_text(const std::filesystem::path& path) {
+  const Bytes bytes = read_file(path, std::uint64_t{1} << 32);
+  return {bytes.begin(), bytes.end()};
+}
+
+void write_text(const std::filesystem::path& path, std::string_view text) {
+  File file = File::create(path.string() + ".partial");
+  file.write(0, bytes_of(text));
+  file.publish(path, /*overwrite=*/true);
+}
+
+void make_folder(const std::filesystem::path& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (error) throw_file_error(path, "create", error.value());
+}
+
+ScratchFolder::ScratchFolder() {
+  std::string name = std::filesystem::temp_directory_path() / "headrace-XXXXXX";
+  if (mkdtemp(name.data()) == nullptr) throw_file_error(name, "create", errno);
+  path_ = name;
+}
+
+ScratchFolder::~ScratchFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+}  // namespace headrace::trainer

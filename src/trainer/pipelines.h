@@ -1,0 +1,15 @@
+#pragma once
+
+#include "headrace/op.h"
+#include "trainer/settings.h"
+
+namespace headrace::trainer {
+
+// From a list of ops, which goes under the key "", or a map of a list for each field. An op is its
+// name, or a map from its name to its arguments.
+[[nodiscard]] Transforms::ByField read_pipelines(Setting& setting);
+
+// Only the ops that are known to draw nothing at random.
+[[nodiscard]] Transforms::ByField without_augmentation(Transforms::ByField pipelines);
+
+}  // namespace headrace::trainer

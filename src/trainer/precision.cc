@@ -1,0 +1,38 @@
+#include "headrace/trainer/precision.h"
+
+#include <ATen/autocast_mode.h>
+
+#include "headrace/torch.h"
+
+namespace headrace::trainer {
+
+Autocast::Autocast(at::Device device, DType precision)
+    : device_(device.type()), active_(precision != DType::kFloat32) {
+  if (!active_) return;
+  was_enabled_ = at::autocast::is_autocast_enabled(device_);
+  previous_type_ = at::autocast::get_autocast_dtype(device_);
+  at::autocast::set_autocast_enabled(device_, true);
+  at::autocast::set_autocast_dtype(device_, to_torch(precision));
+  at::autocast::increment_nesting();
+}
+
+Autocast::~Autocast() {
+  if (!active_) return;
+  // The cache holds casts of the weights, which the next update makes stale.
+  if (at::autocast::decrement_nesting() == 0) at::autocast::clear_cache();
+  at::autocast::set_autocast_enabled(device_, was_enabled_);
+  at::autocast::set_autocast_dtype(device_, previous_type_);
+}
+
+LossScaler::LossScaler(double initial_scale, at::Device device)
+    : scale_(at::full({}, initial_scale, at::device(device).dtype(at::kFloat))),
+      good_steps_(at::zeros({}, at::device(device).dtype(at::kInt))) {}
+
+at::Tensor LossScaler::unscale(const std::vector<at::Tensor>& gradients) {
+  at::Tensor overflow = at::zeros_like(scale_);
+  at::_amp_foreach_non_finite_check_and_unscale_(gradients, overflow, scale_.reciprocal());
+  at::_amp_update_scale_(scale_, good_steps_, overflow, 2, 0.5, 2000);
+  return overflow;
+}
+
+}  // namespace headrace::trainer

@@ -1,0 +1,127 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <list>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "headrace/trainer/schedule.h"
+
+namespace headrace::trainer {
+
+// A tree of settings that remembers where each was typed.
+struct Setting {
+  // A kPlain value is as typed. Reading it as a string makes it kText.
+  enum class Kind : std::uint8_t { kUnset, kPlain, kText, kList, kMap };
+
+  Kind kind = Kind::kUnset;
+  std::string key;
+  std::string text;
+  std::string where;  // Such as "train.yaml:12". Empty for a default.
+  std::list<Setting> children;
+
+  // `source` names the text in errors. JSON is YAML too.
+  [[nodiscard]] static Setting parse(const std::string& yaml, const std::string& source);
+
+  // Applies "a.b=value". A number picks an item of a list, and "null" unsets.
+  void assign(const std::string& assignment);
+
+  // Added, unset, if there is none.
+  Setting& operator[](std::string_view child);
+
+  [[nodiscard]] bool is_set() const { return kind != Kind::kUnset; }
+  [[nodiscard]] bool is_scalar() const { return kind == Kind::kPlain || kind == Kind::kText; }
+  [[nodiscard]] std::string json() const;
+  [[nodiscard]] std::string yaml() const;
+
+  // Each scalar and each list of scalars, by its dotted key.
+  [[nodiscard]] std::map<std::string, std::string> flatten() const;
+};
+
+struct Range {
+  double low = 0;
+  double high = std::numeric_limits<double>::max();
+};
+
+// Reads typed values from one map of settings. A value that is absent keeps its default, which is
+// added to the tree; so the tree ends as the resolved config. Errors name the place and the key.
+class Section {
+ public:
+  // Calls `read` on the root. Then throws for a key that nothing asked for, with the nearest one
+  // that was; or else for the first unmet require().
+  static void read_all(Setting& root, const std::function<void(Section)>& read);
+
+  [[nodiscard]] Section section(std::string_view key);
+  [[nodiscard]] std::vector<Section> list(std::string_view key);
+
+  // This section, for keys that apply only where `applies`. Elsewhere they are refused.
+  [[nodiscard]] Section only_if(bool applies, const std::string& condition) const;
+
+  void get(std::string_view key, bool& value);
+  void get(std::string_view key, std::string& value);
+  void get(std::string_view key, Duration& value);
+  void get(std::string_view key, double& value, Range range = {});
+  void get(std::string_view key, std::int64_t& value, Range range = {0, 1e12});
+
+  template <typename T, typename... Limits>
+  void get(std::string_view key, std::optional<T>& value, Limits... limits) {
+    if (has(key)) get(key, value.emplace(), limits...);
+  }
+
+  // One value stands for a list of one.
+  template <typename T, typename... Limits>
+  void get(std::string_view key, std::vector<T>& values, Limits... limits) {
+    const bool given = has(key);
+    if (!applies_) return;
+    Section items = as_list(key);
+    if (given) values.resize(items.node_->children.size());
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      items.get(std::to_string(i), values[i], limits...);
+    }
+  }
+
+  // One of `choices`, whose place is returned. An empty `value` defaults to the first.
+  std::size_t get(std::string_view key, std::string& value,
+                  const std::vector<std::string>& choices);
+
+  template <typename T>
+  [[nodiscard]] T choose(std::string_view key, const std::vector<std::string>& choices) {
+    std::string name;
+    return static_cast<T>(get(key, name, choices));
+  }
+
+  [[nodiscard]] bool has(std::string_view key);
+  void require(bool holds, std::string_view key, const std::string& problem);
+  [[noreturn]] void fail(std::string_view key, const std::string& problem) const;
+
+  // A value whose keys the caller checks.
+  [[nodiscard]] Setting& raw(std::string_view key);
+
+ private:
+  struct Progress {
+    std::set<std::string> known;
+    std::set<const Setting*> raw;
+    std::string unmet;
+  };
+
+  Section(Setting& node, std::string path, Progress& progress);
+  [[nodiscard]] std::string message(std::string_view key, const std::string& problem) const;
+  [[nodiscard]] Section as_list(std::string_view key);
+  [[nodiscard]] Setting* scalar(std::string_view key, std::string fallback, std::string_view type);
+  void check_range(std::string_view key, double value, Range range) const;
+  void refuse_unknown() const;
+
+  Setting* node_;
+  std::string path_;  // With its last dot.
+  Progress* progress_;
+  bool applies_ = true;
+  std::string condition_;
+};
+
+}  // namespace headrace::trainer

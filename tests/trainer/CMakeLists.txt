@@ -1,0 +1,14 @@
+# Most of the trainer is tested through the command, against PyTorch: see tests/python.
+if(NOT TARGET headrace::trainer)
+  return()
+endif()
+
+headrace_test(trainer_config_test SOURCES config_test.cc LINK headrace::trainer_core)
+headrace_test(trainer_parts_test SOURCES parts_test.cc LINK headrace::trainer)
+
+foreach(example torch_loop own_model)
+  headrace_program(${example} SOURCES ${PROJECT_SOURCE_DIR}/examples/${example}.cc LINK headrace::trainer)
+  set_target_properties(${example} PROPERTIES EXCLUDE_FROM_ALL ON)
+  target_compile_options(${example} PRIVATE -O0)
+  add_dependencies(tests ${example})
+endforeach()

@@ -1,0 +1,123 @@
+#include "trainer/config.h"
+
+#include "headrace/random.h"
+#include "support/support.h"
+
+namespace headrace::trainer {
+namespace {
+
+using Strings = std::vector<std::string>;
+
+Config config_of(const std::string& yaml, const Strings& overrides = {}) {
+  return make_config(Setting::parse(yaml + "\ndata: {source: fake}", "c.yaml"), overrides);
+}
+
+void expect_refused(const std::string& yaml, const Strings& overrides, const std::string& message) {
+  EXPECT_THAT([&] { config_of(yaml, overrides); }, fails_with<ArgumentError>(message)) << yaml;
+}
+
+TEST(Config, NamesTheLineOfAnUnknownKeyAndTheNearestRightOne) {
+  expect_refused("train:\n  steps: 1\n  batchsize: 2", {},
+                 "c.yaml:3: unknown key 'train.batchsize'; did you mean 'train.batch_size'?");
+  expect_refused("optimiser: {lr: 1}", {}, "did you mean 'optimizer'?");
+  expect_refused("train: {lr: 1}", {}, "did you mean 'optimizer.lr'?");
+  expect_refused("schedule:\n- curve: linear\n  lenght: 1", {},
+                 "c.yaml:3: unknown key 'schedule.0.lenght'; did you mean 'schedule.0.length'?");
+  expect_refused("model: {nmae: vit, heads: 2}", {}, "did you mean 'model.name'?");
+  expect_refused("", {"epochs=3"},
+                 "argument 'epochs=3': unknown key 'epochs'; did you mean 'train.epochs'?");
+}
+
+TEST(Config, RefusesWrongTypesAndRanges) {
+  expect_refused("train:\n  steps: many", {},
+                 "c.yaml:2: train.steps must be a whole number, not 'many'");
+  expect_refused("train: {batch_size: 0}", {}, "train.batch_size must be at least 1, not 0");
+  expect_refused("train: {batch_size: 1.5}", {}, "must be a whole number");
+  expect_refused("train: {label_smoothing: 2}", {}, "must be at most 1");
+  expect_refused("optimizer: {lr: nan}", {}, "must be a number");
+  expect_refused("optimizer: {lr: [1]}", {}, "must be a number, not a list");
+  expect_refused("optimizer: {name: adam}", {}, "must be one of sgd, sgdw, adamw; not 'adam'");
+  expect_refused("model: {hidden: [8, -1]}", {}, "model.hidden.1 must be at least 1");
+  expect_refused("model: {hidden: [8, ~]}", {}, "model.hidden.1 is empty");
+  expect_refused("model: vit", {}, "model must hold 'key: value' pairs");
+  expect_refused("checkpoint: {every: 2 weeks}", {}, "checkpoint.every must be steps");
+  expect_refused("run: {}\nrun: {}", {}, "c.yaml:2: 'run' is given twice");
+  expect_refused("train.steps: 3", {}, "nest it under its section");
+  expect_refused("run: &loop [*loop]", {}, "c.yaml:1: ");
+  expect_refused("run: [", {}, "not valid YAML");
+  expect_refused("", {"train.steps"}, "expected key=value");
+  expect_refused("", {"data.transforms=[ToTensr]"}, "unknown op 'ToTensr'");
+}
+
+TEST(Config, RefusesAKeyThatWouldDoNothing) {
+  expect_refused("model: {heads: 4}", {}, "model.heads applies only where model.name is vit");
+  expect_refused("optimizer: {momentum: 0.9}", {"optimizer.name=adamw"},
+                 "optimizer.momentum applies only");
+  EXPECT_NO_THROW(
+      config_of("optimizer: {momentum: 0.9}", {"optimizer.name=adamw", "optimizer.momentum=null"}));
+}
+
+TEST(Config, TakesOverridesOfValuesListsAndItems) {
+  const Config config = config_of(
+      "train: {epochs: 5}\nschedule: [{curve: cosine}]",
+      {"train.steps=7", "model.hidden=[3, 4]", "schedule.0.to=0.5", "run.dir=a: b #c=007"});
+  EXPECT_EQ(config.train.steps, 7);
+  EXPECT_EQ(config.train.epochs, 0);
+  EXPECT_EQ(config.model.mlp.hidden, (Shape{3, 4}));
+  EXPECT_EQ(config.train.schedule.at(0).to, 0.5);
+  EXPECT_EQ(config.train.dir, "a: b #c=007");
+}
+
+TEST(Config, ResolvesToTextThatMeansTheSame) {
+  int count = 0;
+  for (const auto& entry : std::filesystem::directory_iterator("configs")) {
+    const Setting resolved = read_config(entry.path(), {"run.dir=\"é\\\"\\t true\""}).resolved;
+    for (const std::string& text : {resolved.yaml(), resolved.json()}) {
+      EXPECT_EQ(Config(Setting::parse(text, "resolved")).resolved.json(), resolved.json());
+    }
+    ++count;
+  }
+  EXPECT_GT(count, 5);
+}
+
+TEST(Config, ReadsOrRefusesAnyDamagedText) {
+  const Bytes original = file_bytes("configs/mnist-vit.yaml");
+  Random random(1);
+  int refused = 0;
+  for (int round = 0; round < 500; ++round) {
+    std::string text(original.begin(), original.end());
+    const std::string marks = " \n\t:-[]{},&*!\"'#~0e.x\xff";
+    for (int i = 0; i < 2; ++i)
+      text[random.below(std::ssize(text))] = marks[random.below(std::ssize(marks))];
+    try {
+      const Config config(Setting::parse(text, "c.yaml"));
+    } catch (const ArgumentError&) {
+      ++refused;
+    }
+  }
+  EXPECT_THAT(refused, testing::AllOf(testing::Gt(100), testing::Lt(500)));
+}
+
+TEST(Config, ValidatesWithoutTheAugmentation) {
+  const Config config = config_of("", {"data.transforms=[RandomHorizontalFlip, ToTensor]"});
+  EXPECT_THAT(config.data.validation_transforms.at(""),
+              testing::ElementsAre(testing::Property(&Op::name, "ToTensor")));
+}
+
+TEST(Duration, CountsStepsEpochsAndFractions) {
+  const auto steps = [](const char* text) {
+    const auto duration = Duration::parse(text);
+    return duration ? duration->steps(/*epoch_steps=*/40, /*run_steps=*/200) : -1;
+  };
+  for (const char* text : {"20", "20 steps", "0.5 epochs", "10%", "0.1", "1e-1"}) {
+    EXPECT_EQ(steps(text), 20) << text;
+  }
+  EXPECT_EQ(steps("1"), 1);
+  EXPECT_EQ(steps("1.0"), 200);
+  EXPECT_EQ(steps("0.01%"), 1);
+  for (const char* text : {"", "-1", "1.5", "101%", "nan", "2 days"})
+    EXPECT_EQ(steps(text), -1) << text;
+}
+
+}  // namespace
+}  // namespace headrace::trainer
