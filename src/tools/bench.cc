@@ -80,7 +80,7 @@ void add_bench(CLI::App& app) {
       ->allow_extra_args(false);
   command.add_flag("--no-baselines", options->no_baselines,
                    "Leave out LibTorch's and PyTorch's loaders");
-  const CLI::Option* json = command.add_flag("--json", "Print JSON");
+  const CLI::Option* json = command.add_flag("--json")->description("Print JSON");
   command.callback([options, json] {
     nlohmann::ordered_json workloads;
     bench::compare(*options, [&](const bench::Comparison& comparison) {

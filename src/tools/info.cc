@@ -80,7 +80,7 @@ void add_info(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("info", "Describe a Headrace file");
   command.footer("Example: headrace info train.hr --json");
   command.add_option("FILE", *file, "The dataset")->required();
-  const CLI::Option* json = command.add_flag("--json", "Print JSON");
+  const CLI::Option* json = command.add_flag("--json")->description("Print JSON");
   command.callback([file, json] {
     const Dataset dataset(*file);
     if (*json) {
