@@ -33,6 +33,11 @@ function(headrace_library name)
   set_target_properties(headrace_${name} PROPERTIES EXPORT_NAME ${name})
   headrace_configure(headrace_${name})
   target_include_directories(headrace_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  # It is only headers, so users of the installed package need not have it.
+  list(TRANSFORM arg_PRIVATE REPLACE "^nlohmann_json::.*" "$<BUILD_INTERFACE:\\0>")
+  if(NOT PROJECT_IS_TOP_LEVEL AND NOT HEADRACE_INSTALL)  # A parent builds only what it links.
+    set_target_properties(headrace_${name} PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
   target_link_libraries(headrace_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
 

@@ -9,6 +9,7 @@ import io
 import json
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -65,6 +66,8 @@ def pytorch_rival(spec: dict[str, Any], dataset: Dataset) -> Callable[[], tuple[
     transform = compose([torchvision_op(op["name"], op["arguments"]) for op in spec["ops"]])
     images = HeldImages(dataset, spec["field"], transform)
     torch.manual_seed(spec["seed"])
+    # The command also tries one worker more than there are cores.
+    warnings.filterwarnings("ignore", "This DataLoader will create")
 
     def make() -> tuple[Batches, int]:
         loader = torch.utils.data.DataLoader(

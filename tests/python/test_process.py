@@ -11,7 +11,7 @@ from torchvision import transforms as v1
 SLOW_LOADER = """
         import os, signal, sys, threading, time, headrace
         from headrace import transforms as T
-        ops = [T.Resize(1500), T.Resize(1400), T.Resize(4)]
+        ops = [T.Resize(3000), T.Resize(2900), T.Resize(4)]
         loader = headrace.Loader(sys.argv[1], 52, transform=ops, threads=1, output="numpy")
 """
 
@@ -34,8 +34,8 @@ def test_the_gil_is_free_and_ctrl_c_loses_no_batch(numbered, run_python):
         signal.signal(signal.SIGINT, on_signal)
         sys.setswitchinterval(100)  # The thread below runs only if the wait frees the GIL.
         loop = iter(loader)
-        threading.Timer(0.02, os.kill, [os.getpid(), signal.SIGINT]).start()
         try:
+            threading.Timer(0.02, os.kill, [os.getpid(), signal.SIGINT]).start()
             next(loop)
         except KeyboardInterrupt:
             loader.set_transform(None)
