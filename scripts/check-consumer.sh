@@ -25,7 +25,7 @@ else
   options=(-DHEADRACE_SOURCE="$root" -DHEADRACE_COMMIT="$(git -C "$root" rev-parse HEAD)")
 fi
 
-cmake -S "$work/source" -B "$work/build" -G Ninja --log-level=WARNING -DHOW="$how" "${options[@]}" \
+cmake -S "$work/source" -B "$work/build" -G Ninja --log-level=WARNING --no-warn-unused-cli -DHOW="$how" "${options[@]}" \
   -DCMAKE_CXX_COMPILER_LAUNCHER="$(command -v ccache)" -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
 refuse "a flag of Headrace's reached its user" -E '"command".* -[WfOm].*use_headrace' "$work/build/compile_commands.json"
 cmake --build "$work/build" -j "${CMAKE_BUILD_PARALLEL_LEVEL:-2}"
