@@ -73,8 +73,8 @@ if(headrace_missing)
     " conda: conda install -c conda-forge${headrace_conda}\n")
 endif()
 
-# pip's PyTorch is a CUDA build, whose CMake package insists on the CUDA toolkit. Headrace compiles
-# no CUDA code, so where there is no toolkit it takes the libraries as they are.
+# pip's PyTorch is a CUDA build, whose CMake package insists on the CUDA toolkit. Where there is
+# none, take the libraries as they are: only the few files that call CUDA itself need it.
 if(HEADRACE_TORCH AND NOT TARGET torch)
   find_path(HEADRACE_TORCH_PACKAGE TorchConfig.cmake HINTS ${Torch_DIR} ${Torch_ROOT}
     PATH_SUFFIXES Torch share/cmake/Torch)
@@ -87,8 +87,10 @@ if(HEADRACE_TORCH AND NOT TARGET torch)
         "${headrace_root}/include" "${headrace_root}/include/torch/csrc/api/include")
       # libtorch defines nothing itself, but loading it registers the CUDA kernels.
       target_link_libraries(torch INTERFACE
-        "-Wl,--push-state,--no-as-needed,${headrace_root}/lib/libtorch.so,--pop-state"
-        "${headrace_root}/lib/libtorch_cpu.so" "${headrace_root}/lib/libc10.so")
+        "-Wl,--push-state,--no-as-needed,${headrace_root}/lib/libtorch.so,--pop-state")
+      foreach(headrace_part torch_cpu torch_cuda c10 c10_cuda)
+        target_link_libraries(torch INTERFACE "${headrace_root}/lib/lib${headrace_part}.so")
+      endforeach()
     endif()
   endif()
 endif()
