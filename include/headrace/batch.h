@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,6 +12,15 @@
 
 namespace headrace {
 
+// What turns uint8 images into the pipeline's result: (value - offset) * scale for each channel,
+// in float32, and then to `dtype`.
+struct Conversion {
+  DType dtype = DType::kFloat32;
+  std::vector<float> offset;
+  std::vector<float> scale;
+  bool channels_last = false;
+};
+
 // One field of a batch. The first dimension of `values` is the sample.
 struct Column {
   std::string name;
@@ -20,6 +30,9 @@ struct Column {
   // Where a field's shape varies (text, bytes, some arrays), `values` is padded with zeros to the
   // batch's largest, and this holds each sample's own shape: int64, N × dimensions. Else empty.
   Array shapes;
+
+  // Only under LoaderOptions::defer_conversion.
+  std::optional<Conversion> pending;
 
   // One sample of a text or bytes field. It lives as long as `values`.
   [[nodiscard]] std::string_view text(std::int64_t sample) const;
@@ -32,6 +45,9 @@ struct Batch {
 
   // Each sample's index in the dataset: int64, N.
   Array indices;
+
+  // How many samples at the end are repeats that only give this rank as many as the others.
+  std::int64_t padding = 0;
 
   [[nodiscard]] std::int64_t size() const { return indices.shape()[0]; }
 

@@ -14,6 +14,15 @@
 
 namespace headrace {
 
+// How the file is read. It never changes the batches.
+enum class Io : std::uint8_t {
+  kAuto,  // kRead where the file exceeds the budget or half the memory, if large reads suit the
+          // order.
+  kMap,   // Through the page cache: fastest for data that fits in memory.
+  kRead,  // Within `memory_budget`, and leaving nothing in the page cache.
+};
+
+// docs/loader.md explains how these combine.
 struct LoaderOptions {
   std::int64_t batch_size = 1;
 
@@ -38,7 +47,82 @@ struct LoaderOptions {
   // Let a resize decode a JPEG at 1/2, 1/4 or 1/8 scale where the source is much larger than the
   // output. The pixels then differ from Pillow's; docs/photographs.md says by how much.
   bool fast_decode = false;
+
+  // Shuffle the file's groups and the samples within each, and draw from `streams` groups at a
+  // time, so that all reads are large. Choose a multiple of every number of ranks that may run it.
+  bool block_shuffle = false;
+  int streams = 192;
+
+  // Only these samples. Without a shuffle, in this order.
+  std::optional<std::vector<std::int64_t>> indices;
+
+  // Draw with replacement: by a weight for each sample (or each of `indices`), or so that each
+  // class of the first label is as likely as any other.
+  std::vector<double> weights;
+  bool balance_classes = false;
+
+  // An epoch's length over all ranks, where samples are drawn. 0: as many as there are.
+  std::int64_t samples_per_epoch = 0;
+
+  // Repeated augmentation: each sample comes this often in a row, and the epoch keeps its length.
+  int repeats = 1;
+
+  // Put samples whose values in this field have about the same length into one batch.
+  std::string bucket_by;
+
+  // This rank takes every `world_size`th sample of the one order. `distributed` reads both from
+  // the variables of torchrun, else Slurm, else MPI.
+  int rank = 0;
+  int world_size = 1;
+  bool distributed = false;
+
+  // The label of each sample that only pads the last batch, such as -100, which losses ignore.
+  std::optional<std::int64_t> padding_label;
+
+  // Replace a damaged sample by another, the same on every run, and count it in stats().
+  bool skip_bad_samples = false;
+
+  Io io = Io::kAuto;
+
+  // Bytes of the file to hold or to read ahead, beside the batches. 0 chooses by the order.
+  std::int64_t memory_budget = 0;
+
+  // Leave images as uint8, and give what remains to be done in Column::pending.
+  bool defer_conversion = false;
+
+  // Supplies the batches' memory, such as pinned memory; where it gives null, the loader does.
+  // Workers call it, and it must not call the loader.
+  std::function<std::shared_ptr<void>(std::size_t bytes)> allocate;
 };
+
+struct LoaderStats {
+  // Handed to the caller.
+  std::int64_t batches = 0;
+  std::int64_t samples = 0;
+
+  // Under `skip_bad_samples`: how many were replaced, and the errors of the first hundred.
+  std::int64_t skipped = 0;
+  std::vector<std::string> skipped_errors;
+
+  // Summed over the threads.
+  double read_seconds = 0;
+  double decode_seconds = 0;
+  double transform_seconds = 0;
+
+  // The caller's time from its first batch to its last, and how much of it next() took.
+  double elapsed_seconds = 0;
+  double wait_seconds = 0;
+
+  std::string bottleneck;  // "model", "storage", "decoding" or "transforms"; empty at first.
+  std::string verdict;     // The same as a sentence, with what to try.
+};
+
+// Two sorted lists for LoaderOptions::indices, which the seed fixes on every machine.
+struct Split {
+  std::vector<std::int64_t> train;
+  std::vector<std::int64_t> validation;
+};
+[[nodiscard]] Split split(std::int64_t size, double validation_share, std::uint64_t seed = 0);
 
 // The iterator of a range-for over a loader: `Source::next()` until it gives nothing.
 template <typename Source, typename Item>
@@ -96,19 +180,32 @@ class Loader {
   // The epoch that the next batch belongs to, from 0.
   [[nodiscard]] std::int64_t epoch() const;
 
-  // Makes the next loop this epoch. Only needed to repeat or skip epochs.
+  // Makes the next loop this epoch, and drops the batches that were made for another. Only needed
+  // to repeat or skip epochs. Right after load_state(), naming the restored epoch changes nothing.
   void set_epoch(std::int64_t epoch);
 
   // Changes the pipelines from the next batch on, as progressive resizing does between epochs.
   // Batches that were made ahead are made again.
   void set_transforms(const Transforms& transforms);
 
+  // A few bytes that say what has been handed over; the same on every rank. After load_state(),
+  // the next loop gives the rest of that epoch, on any number of ranks or threads. It throws
+  // FormatError for damaged bytes, and ArgumentError for another dataset, seed or order.
+  [[nodiscard]] Bytes state() const;
+  void load_state(const Bytes& state);
+
+  [[nodiscard]] LoaderStats stats() const;
+
+  // Records what each thread does, up to a million spans, as JSON for Perfetto or chrome://tracing.
+  void start_trace();
+  std::string stop_trace();
+
   [[nodiscard]] const Dataset& dataset() const;
 
-  // The options, with each 0 replaced by what was chosen.
+  // The options, with what was chosen filled in, and without the lists of indices and weights.
   [[nodiscard]] const LoaderOptions& options() const;
 
-  // The fused plan, a line for each field.
+  // The fused plan, a line for each field, and how the file is read.
   [[nodiscard]] std::string describe() const;
 
  private:

@@ -3,13 +3,14 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/file.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 #ifdef __APPLE__
 #include <mach-o/dyld.h>
 #endif
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 #include <utility>
@@ -44,7 +45,9 @@ File::File(std::filesystem::path path, int flags)
 }
 
 File::File(File&& other) noexcept
-    : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+    : path_(std::move(other.path_)),
+      descriptor_(std::exchange(other.descriptor_, -1)),
+      direct_(other.direct_) {}
 
 File::~File() {
   if (descriptor_ >= 0) close(descriptor_);
@@ -75,7 +78,11 @@ File File::create(const std::filesystem::path& path) {
 std::uint64_t File::size() const { return status_of(*this).st_size; }
 
 void File::read(std::uint64_t offset, std::span<std::uint8_t> to) const {
-  while (!to.empty()) {
+  read_blocks(offset, to, to.size());
+}
+
+void File::read_blocks(std::uint64_t offset, std::span<std::uint8_t> to, std::size_t needed) const {
+  for (const std::size_t spare = to.size() - needed; to.size() > spare;) {
     const ssize_t count = pread(descriptor_, to.data(), to.size(), static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) throw_file_error(path_, "read", errno);
@@ -104,6 +111,47 @@ void File::truncate(std::uint64_t size) {
   if (ftruncate(descriptor_, static_cast<off_t>(size)) != 0)
     throw_file_error(path_, "write", errno);
 }
+
+bool File::is_replaced_at(const std::filesystem::path& path) const {
+  struct stat named{};
+  return stat(path.c_str(), &named) == 0 && named.st_ino != status_of(*this).st_ino;
+}
+
+#ifdef __linux__
+bool File::is_cached(std::uint64_t offset) const {
+  char byte = 0;
+  const iovec one{&byte, 1};
+  return preadv2(descriptor_, &one, 1, static_cast<off_t>(offset), RWF_NOWAIT) == 1;
+}
+
+void File::will_need(std::uint64_t offset, std::uint64_t size) const {
+  constexpr std::uint64_t kStep = 128 << 10;  // The kernel cuts a longer request short.
+  for (std::uint64_t done = 0; done < size; done += kStep) {
+    posix_fadvise(descriptor_, static_cast<off_t>(offset + done),
+                  static_cast<off_t>(std::min(kStep, size - done)), POSIX_FADV_WILLNEED);
+  }
+}
+
+void File::forget(std::uint64_t offset, std::uint64_t size) const {
+  // Only whole pages are dropped.
+  posix_fadvise(descriptor_, static_cast<off_t>(offset / kBlock * kBlock),
+                static_cast<off_t>((offset % kBlock + size + kBlock - 1) / kBlock * kBlock),
+                POSIX_FADV_DONTNEED);
+}
+
+void File::bypass_cache(bool direct) {
+  posix_fadvise(descriptor_, 0, 0, POSIX_FADV_RANDOM);
+  if (!direct || fcntl(descriptor_, F_SETFL, O_DIRECT) != 0) return;
+  alignas(kBlock) char block[kBlock];
+  direct_ = pread(descriptor_, block, kBlock, 0) >= 0;
+  if (!direct_) fcntl(descriptor_, F_SETFL, 0);
+}
+#else
+bool File::is_cached(std::uint64_t) const { return true; }
+void File::will_need(std::uint64_t, std::uint64_t) const {}
+void File::forget(std::uint64_t, std::uint64_t) const {}
+void File::bypass_cache(bool) {}
+#endif
 
 void File::publish(const std::filesystem::path& path, bool overwrite) {
   if (fsync(descriptor_) != 0) throw_file_error(path_, "write", errno);
@@ -141,18 +189,6 @@ std::filesystem::path program_folder() {
   const char* path = "/proc/self/exe";
 #endif
   return std::filesystem::canonical(path).parent_path();
-}
-
-Mapping::Mapping(const File& file) {
-  const std::size_t size = file.size();
-  if (size == 0) return;
-  void* address = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.descriptor(), 0);
-  if (address == MAP_FAILED) throw_file_error(file.path(), "map", errno);
-  bytes_ = {static_cast<const std::uint8_t*>(address), size};
-}
-
-Mapping::~Mapping() {
-  if (!bytes_.empty()) munmap(const_cast<std::uint8_t*>(bytes_.data()), bytes_.size());
 }
 
 }  // namespace headrace

@@ -36,6 +36,21 @@ class File {
   void write(std::uint64_t offset, ByteSpan bytes);
   void truncate(std::uint64_t size);
 
+  // Whether `path` now names some other file. False if it names none.
+  [[nodiscard]] bool is_replaced_at(const std::filesystem::path& path) const;
+
+  // Hints about the page cache. Where the system takes none they do nothing, and all is cached.
+  [[nodiscard]] bool is_cached(std::uint64_t offset) const;
+  void will_need(std::uint64_t offset, std::uint64_t size) const;
+  void forget(std::uint64_t offset, std::uint64_t size) const;
+
+  // Reads past the page cache where the file system can, and else with no read-ahead. Then
+  // `offset` and `to` of each read must be aligned to kBlock, and it may end past the file's end.
+  static constexpr std::size_t kBlock = 4096;
+  void bypass_cache(bool direct);
+  [[nodiscard]] bool is_direct() const { return direct_; }
+  void read_blocks(std::uint64_t offset, std::span<std::uint8_t> to, std::size_t needed) const;
+
   // Syncs the file, gives it its final name in one step, and syncs that.
   void publish(const std::filesystem::path& path, bool overwrite);
 
@@ -44,25 +59,12 @@ class File {
 
   std::filesystem::path path_;
   int descriptor_;
+  bool direct_ = false;
 };
 
 Bytes read_file(const std::filesystem::path& path, std::uint64_t max_bytes);
 
 // The folder of the running executable.
 std::filesystem::path program_folder();
-
-// A whole file, mapped for reading.
-class Mapping {
- public:
-  explicit Mapping(const File& file);
-  Mapping(const Mapping&) = delete;
-  Mapping& operator=(const Mapping&) = delete;
-  ~Mapping();
-
-  [[nodiscard]] ByteSpan bytes() const { return bytes_; }
-
- private:
-  ByteSpan bytes_;
-};
 
 }  // namespace headrace

@@ -5,6 +5,7 @@
 #include <oneapi/tbb/task_arena.h>
 #include <pthread.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -20,6 +21,8 @@ namespace headrace {
 namespace {
 
 constexpr int kMaxThreads = 1024;
+constexpr const char* kMembership = "/proc/self/cgroup";
+constexpr const char* kCgroups = "/sys/fs/cgroup";
 
 std::atomic<bool> forked = false;
 
@@ -31,14 +34,42 @@ int affinity_cores() {
   return static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
 }
 
-int quota_of(const std::filesystem::path& group) {
+std::int64_t quota_of(const std::filesystem::path& group) {
   std::int64_t quota = 0;
   std::int64_t period = 0;
   if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {  // Else version 1, or "max".
     std::ifstream(group / "cpu.cfs_quota_us") >> quota;
     std::ifstream(group / "cpu.cfs_period_us") >> period;
   }
-  return quota > 0 && period > 0 ? static_cast<int>((quota + period - 1) / period) : 0;
+  return quota > 0 && period > 0 ? (quota + period - 1) / period : 0;
+}
+
+std::int64_t memory_of(const std::filesystem::path& group) {
+  std::int64_t bytes = 0;
+  if (!(std::ifstream(group / "memory.max") >> bytes))
+    std::ifstream(group / "memory.limit_in_bytes") >> bytes;
+  return bytes;
+}
+
+// Of this process's group and those above it. 0 if none has one.
+std::int64_t least_limit(const std::filesystem::path& membership, const std::filesystem::path& root,
+                         const std::string& controller,
+                         std::int64_t (*limit_of)(const std::filesystem::path&)) {
+  std::int64_t least = 0;
+  std::ifstream lines(membership);
+  for (std::string id, controllers, path; std::getline(lines, id, ':') &&
+                                          std::getline(lines, controllers, ':') &&
+                                          std::getline(lines, path);) {
+    if (!controllers.empty() &&
+        ("," + controllers + ",").find("," + controller + ",") == std::string::npos)
+      continue;
+    for (auto group = std::filesystem::path(path).relative_path();; group = group.parent_path()) {
+      const std::int64_t limit = limit_of(root / controllers / group);
+      if (limit > 0 && (least == 0 || limit < least)) least = limit;
+      if (group.empty()) break;
+    }
+  }
+  return least;
 }
 
 // oneTBB keeps one of its threads for the caller, who is busy training. The least of all live
@@ -58,20 +89,13 @@ void allow_workers(int threads) {
 }  // namespace
 
 int cgroup_quota(const std::filesystem::path& membership, const std::filesystem::path& root) {
-  int least = 0;
-  std::ifstream lines(membership);
-  for (std::string id, controllers, path; std::getline(lines, id, ':') &&
-                                          std::getline(lines, controllers, ':') &&
-                                          std::getline(lines, path);) {
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos)
-      continue;
-    for (auto group = std::filesystem::path(path).relative_path();; group = group.parent_path()) {
-      const int quota = quota_of(root / controllers / group);
-      if (quota > 0 && (least == 0 || quota < least)) least = quota;
-      if (group.empty()) break;
-    }
-  }
-  return least;
+  return static_cast<int>(least_limit(membership, root, "cpu", quota_of));
+}
+
+std::int64_t available_memory() {
+  const std::int64_t machine = std::int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  const std::int64_t limit = least_limit(kMembership, kCgroups, "memory", memory_of);
+  return limit > 0 ? std::min(limit, machine) : machine;
 }
 
 int available_cores() {
@@ -80,7 +104,7 @@ int available_cores() {
   const int host = static_cast<int>(std::thread::hardware_concurrency());
   int cores = affinity_cores();
   if (!ranks_may_be_bound() || cores * ranks > host) cores /= ranks;
-  const int quota = cgroup_quota("/proc/self/cgroup", "/sys/fs/cgroup");
+  const int quota = cgroup_quota(kMembership, kCgroups);
   if (quota > 0) cores = std::min(cores, quota / ranks);
   return std::max(1, cores);
 }

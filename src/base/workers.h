@@ -14,6 +14,9 @@ int available_cores();
 // `root` (/sys/fs/cgroup), or of a parent if that is less. 0 if there is none.
 int cgroup_quota(const std::filesystem::path& membership, const std::filesystem::path& root);
 
+// Bytes: the machine's memory, or the cgroup's limit if that is less.
+std::int64_t available_memory();
+
 // `requested`, or available_cores() for 0. Throws ArgumentError if it is out of range.
 int resolve_threads(int requested);
 

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <optional>
+
 #include "base/context.h"
 #include "base/names.h"
 #include "base/numbers.h"
@@ -57,11 +59,15 @@ auto with_row(const Reader& reader, std::int64_t index, const Read& read) {
     throw ArgumentError(fmt::format("{}: there is no sample {}; it has {}", reader.path().string(),
                                     index, reader.size()));
   }
+  std::optional<decltype(read(Row()))> result;
   try {
-    return read(reader.find(index));
+    result = read(reader.find(index));
   } catch (const Error&) {
+    reader.check_unchanged();
     rethrow_at(reader.place_of(index));
   }
+  reader.check_unchanged();
+  return std::move(*result);
 }
 
 }  // namespace

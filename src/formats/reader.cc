@@ -4,6 +4,7 @@
 #include <lz4.h>
 
 #include <algorithm>
+#include <cerrno>
 
 #include "base/context.h"
 #include "headrace/error.h"
@@ -111,6 +112,36 @@ Row Reader::find(std::int64_t index) const {
     damaged("the table of groups");
   }
   return {index, file.data() + entry.offset, entry.size, entry.rows, wanted - entry.first};
+}
+
+std::vector<std::int64_t> Reader::group_starts() const {
+  std::vector<std::int64_t> starts;
+  for (std::int64_t first = 0; first < size();) {
+    starts.push_back(first);
+    const Row row = find(first);
+    first += static_cast<std::int64_t>(row.rows - row.row);
+  }
+  return starts;
+}
+
+// By the trailer and not by the time stamp, since people touch files to keep them from being
+// purged.
+void Reader::check_unchanged() const {
+  const auto ends_alike = [&](const File& file) {
+    std::array<std::uint8_t, sizeof(Trailer)> end{};
+    file.read(file_size() - end.size(), end);
+    return std::ranges::equal(end, bytes_of(trailer_));
+  };
+  if (!ends_alike(file_) ||
+      (file_.is_replaced_at(absolute_path_) && (File::open(absolute_path_).size() != file_size() ||
+                                                !ends_alike(File::open(absolute_path_))))) {
+    throw FileError(path().string() + ": the file was replaced while in use; open it again",
+                    ESTALE);
+  }
+  if (mapping_.has_failed())
+    throw FileError(
+        path().string() + ": the file was cut short or failed to read while in use; open it again",
+        EIO);
 }
 
 ByteSpan Reader::value(const Row& row, std::size_t column, Scratch& scratch) const {

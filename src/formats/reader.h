@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/file.h"
+#include "base/mapping.h"
 #include "base/pixels.h"
 #include "codecs/image.h"
 #include "formats/layout.h"
@@ -37,6 +38,9 @@ class Reader {
   static const Reader& of(const Dataset& dataset) { return *dataset.reader_; }
 
   [[nodiscard]] const std::filesystem::path& path() const { return file_.path(); }
+  [[nodiscard]] const File& file() const { return file_; }
+  [[nodiscard]] const std::filesystem::path& absolute_path() const { return absolute_path_; }
+  [[nodiscard]] std::uint64_t file_size() const { return trailer_.file_size; }
   [[nodiscard]] std::int64_t size() const { return static_cast<std::int64_t>(trailer_.samples); }
   [[nodiscard]] std::uint64_t content_hash() const { return trailer_.content_hash; }
   [[nodiscard]] const Metadata& metadata() const { return metadata_; }
@@ -44,6 +48,18 @@ class Reader {
 
   // Requires 0 <= index < size().
   [[nodiscard]] Row find(std::int64_t index) const;
+
+  // Where in the file a byte of a row from find() lies.
+  [[nodiscard]] std::uint64_t offset_of(const std::uint8_t* byte) const {
+    return byte - mapping_.bytes().data();
+  }
+
+  // Each group's first sample.
+  [[nodiscard]] std::vector<std::int64_t> group_starts() const;
+
+  // Throws FileError if the file has been cut short, replaced or has failed to read since it was
+  // opened. What was read from it is then not to be trusted, so call this after reading.
+  void check_unchanged() const;
 
   // The row's entry in a column: its value if the column is dense, else its Cell.
   [[nodiscard]] const std::uint8_t* entry(const Row& row, std::size_t column) const {
@@ -71,6 +87,7 @@ class Reader {
   }
 
   File file_;
+  std::filesystem::path absolute_path_ = std::filesystem::absolute(file_.path());
   Mapping mapping_;
   Trailer trailer_;
   ByteSpan groups_;

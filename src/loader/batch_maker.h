@@ -9,7 +9,9 @@
 #include "formats/reader.h"
 #include "headrace/loader.h"
 #include "loader/buffer_pool.h"
+#include "loader/meter.h"
 #include "loader/order.h"
+#include "loader/storage.h"
 #include "transforms/pipeline.h"
 
 namespace headrace {
@@ -21,6 +23,9 @@ struct Draft {
 
   // For each column whose shape varies, its samples until they are all known.
   std::vector<std::vector<Array>> ragged;
+
+  // Under skip_bad_samples: for each sample, the error of the one that it replaces, if any.
+  std::vector<std::string> skipped;
 };
 
 // Turns positions into batches. Threads may share one, and fill different parts of one draft.
@@ -29,7 +34,10 @@ class BatchMaker {
   static constexpr std::int64_t kLongestRun = 256;
 
   // Throws ArgumentError if a field is unknown or its pipeline cannot work.
-  BatchMaker(Dataset dataset, const LoaderOptions& options, const Transforms& transforms);
+  BatchMaker(Dataset dataset, LoaderOptions given, const Transforms& transforms,
+             std::shared_ptr<Storage> storage);
+
+  [[nodiscard]] Storage& storage() const { return *storage_; }
 
   // How many batches to make ahead: the option, or a choice by their size.
   [[nodiscard]] int prefetch() const { return prefetch_; }
@@ -38,7 +46,7 @@ class BatchMaker {
   [[nodiscard]] Draft start(Slice slice) const;
 
   // Loads at most kLongestRun samples, from `first` up to `last`. An error names the sample.
-  void fill(Draft& draft, std::int64_t first, std::int64_t last) const;
+  void fill(Draft& draft, std::int64_t first, std::int64_t last, StageTimes& times) const;
 
   void finish(Draft& draft) const;
 
@@ -53,12 +61,17 @@ class BatchMaker {
     std::size_t bytes = 0;
 
     bool ragged = false;
+    std::optional<Conversion> pending;
     std::shared_ptr<BufferPool> pool;
   };
   struct Workspace;
 
-  [[nodiscard]] Source plan(const std::string& name, const std::vector<Op>& ops, int threads) const;
-  void load(Draft& draft, std::int64_t first, std::span<const std::int64_t> indices) const;
+  [[nodiscard]] Source plan(const std::string& name, const std::vector<Op>& ops) const;
+  [[nodiscard]] std::shared_ptr<void> allocate(BufferPool& pool, std::size_t bytes) const;
+  void replace(Draft& draft, std::int64_t slot, StageTimes& times) const;
+  void pad_ragged(const Source& source, const std::vector<Array>& samples, Column& column) const;
+  void load(Draft& draft, std::int64_t first, std::span<const std::int64_t> indices,
+            StageTimes& times) const;
   void load_ragged(const Source& source, std::span<const Row> rows, Array* out,
                    Workspace& workspace) const;
   void load_numbers(const Source& source, std::span<const Row> rows, std::uint8_t* out,
@@ -68,7 +81,8 @@ class BatchMaker {
 
   Dataset dataset_;
   const Reader& reader_;
-  bool fast_decode_;
+  LoaderOptions options_;
+  std::shared_ptr<Storage> storage_;
   std::int64_t full_batch_;
   int prefetch_;
   std::vector<Source> sources_;

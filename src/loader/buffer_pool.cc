@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <sys/mman.h>
 
-#include <bit>
+#include <algorithm>
 #include <cstdlib>
 
 #include "base/file.h"
@@ -14,13 +14,11 @@ namespace headrace {
 
 void* allocate_buffer(std::size_t bytes) {
   const std::size_t alignment = bytes >= kHugePage / 2 ? kHugePage : 64;
-  const std::size_t rounded =
-      (std::max<std::size_t>(bytes, 1) + alignment - 1) / alignment * alignment;
-  void* memory = std::aligned_alloc(alignment, rounded);
-  if (memory == nullptr)
+  void* memory = nullptr;
+  if (posix_memalign(&memory, alignment, std::max<std::size_t>(bytes, 1)) != 0)
     throw Error(fmt::format("there is no memory for a batch of {} bytes; lower batch_size", bytes));
 #ifdef MADV_HUGEPAGE
-  if (alignment == kHugePage) madvise(memory, rounded, MADV_HUGEPAGE);
+  if (alignment == kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
 #endif
   return memory;
 }
@@ -37,7 +35,7 @@ std::shared_ptr<void> BufferPool::take(std::size_t bytes) {
   }
   if (buffer.memory == nullptr || buffer.bytes < bytes) {
     // Where sizes vary, round up so that the pool soon stops growing.
-    const std::size_t size = buffer.memory == nullptr ? bytes : std::bit_ceil(bytes);
+    const std::size_t size = buffer.memory == nullptr ? bytes : bytes + bytes / 16;
     std::free(buffer.memory);
     buffer = {allocate_buffer(size), size};
   }

@@ -60,11 +60,10 @@ void Scheduler::drop_jobs() {
   jobs_.clear();
 }
 
-void Scheduler::restart(std::shared_ptr<const Order> order, std::shared_ptr<const BatchMaker> maker,
-                        const Cursor& cursor) {
+void Scheduler::restart(std::shared_ptr<const BatchMaker> maker, const Cursor& cursor) {
   const Lock lock = acquire();
   drop_jobs();
-  order_ = std::move(order);
+  maker->storage().restart(cursor);
   maker_ = std::move(maker);
   cursor_ = cursor;
   wake_workers();
@@ -73,7 +72,7 @@ void Scheduler::restart(std::shared_ptr<const Order> order, std::shared_ptr<cons
 void Scheduler::stop() {
   Lock lock = acquire();
   drop_jobs();
-  order_ = nullptr;
+
   maker_ = nullptr;
   changed_.wait(lock, [&] { return working_ == 0; });
 }
@@ -82,10 +81,11 @@ void Scheduler::stop() {
 std::shared_ptr<Scheduler::Job> Scheduler::find_work() {
   if (!jobs_.empty() && !jobs_.back()->exhausted) return jobs_.back();
   if (!maker_ || std::ssize(jobs_) >= maker_->prefetch()) return nullptr;
+  const Order& order = maker_->storage().order();
   auto job = std::make_shared<Job>();
   try {
     job->maker = maker_;
-    job->draft = maker_->start(order_->slice(cursor_));
+    job->draft = maker_->start(order.slice(cursor_));
     job->size = job->draft.slice.size;
     job->parts = std::vector<Job::Part>(threads_);
     for (int seat = 0; seat < threads_; ++seat) {
@@ -97,7 +97,8 @@ std::shared_ptr<Scheduler::Job> Scheduler::find_work() {
     job->exhausted = job->ready = true;
     changed_.notify_all();
   }
-  cursor_ = order_->after(cursor_);
+  cursor_ = order.after(cursor_);
+  maker_->storage().step(cursor_);
   return jobs_.emplace_back(std::move(job));
 }
 
@@ -164,8 +165,11 @@ bool Scheduler::fill_run(Job& job, int seat) {
   };
 
   const auto start = Clock::now();
-  guarded(first, [&] { job.maker->fill(job.draft, first, first + count); });
-  const std::int64_t measured = std::chrono::nanoseconds(Clock::now() - start).count() / count + 1;
+  StageTimes times;
+  guarded(first, [&] { job.maker->fill(job.draft, first, first + count, times); });
+  const auto end = Clock::now();
+  meter_.add_run(seat, start, end, count, times);
+  const std::int64_t measured = std::chrono::nanoseconds(end - start).count() / count + 1;
   // A moving average, which one pause of the thread cannot throw far.
   nanoseconds_per_sample_.store(
       each == 0 ? measured : (3 * each + std::min(measured, 4 * each)) / 4,
@@ -207,7 +211,7 @@ Scheduler::Result Scheduler::take(const std::function<void()>& poll) {
   const std::shared_ptr<Job> job = std::move(jobs_.front());
   jobs_.pop_front();
   wake_workers();
-  return {std::move(job->draft.batch), std::move(job->error)};
+  return {std::move(job->draft.batch), std::move(job->draft.skipped), std::move(job->error)};
 }
 
 }  // namespace headrace

@@ -29,18 +29,20 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   explicit Scheduler(int threads) : threads_(threads), workers_(threads) {}
 
   // Drops the batches that were made ahead, and goes on from `cursor`.
-  void restart(std::shared_ptr<const Order> order, std::shared_ptr<const BatchMaker> maker,
-               const Cursor& cursor);
+  void restart(std::shared_ptr<const BatchMaker> maker, const Cursor& cursor);
 
   // A batch, or the error that took its place. If `poll` throws, nothing has been taken.
   struct Result {
     Batch batch;
+    std::vector<std::string> skipped;
     std::exception_ptr error;
   };
   Result take(const std::function<void()>& poll);
 
   // Returns once no worker is in a run. Tasks that have yet to start will do nothing.
   void stop();
+
+  Meter& meter() { return meter_; }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -59,11 +61,12 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
 
   const int threads_;
   Workers workers_;
+  Meter meter_;
   std::atomic<std::int64_t> nanoseconds_per_sample_ = 0;  // 0 until it has been measured.
 
   std::mutex mutex_;  // Guards all below.
   std::condition_variable changed_;
-  std::shared_ptr<const Order> order_;
+
   std::shared_ptr<const BatchMaker> maker_;  // Null when stopped.
   Cursor cursor_;                            // Of the next job to start.
   std::deque<std::shared_ptr<Job>> jobs_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/timed.h"
 #include "headrace/error.h"
 
 namespace headrace {
@@ -91,6 +92,7 @@ void Canvas::flatten() {
 
 Pixels Canvas::read(const Rect& rect, int shrink) {
   if (source_.info.format == ImageFormat::kRaw) return source_.pixels.crop(rect);
+  const Timed timed(decode_time_);
   return decoder_.decode(source_.encoded, rect, channels_, shrink);
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <optional>
+#include <utility>
 
 #include "base/pixels.h"
 #include "codecs/image.h"
@@ -41,6 +43,9 @@ class Canvas {
 
   void write(const OutputFormat& format, void* out, ByteSpan upcoming = {});
 
+  // The time spent decoding since the last call.
+  std::chrono::nanoseconds take_decode_time() { return std::exchange(decode_time_, {}); }
+
  private:
   static void flip(Axis& axis) {
     axis = {axis.size, axis.origin + axis.step * (axis.size - 1), -axis.step};
@@ -66,6 +71,7 @@ class Canvas {
   Rect bounds_;  // Padding starts beyond these.
   Window window_;
 
+  std::chrono::nanoseconds decode_time_{};
   ImageDecoder decoder_;
   Resizer resizer_;
   Scratch segments_;

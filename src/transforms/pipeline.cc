@@ -44,6 +44,17 @@ Pipeline::Pipeline(const FieldSpec& input, std::vector<Op> ops, std::int64_t sam
   }
 }
 
+std::optional<Conversion> Pipeline::defer_conversion() {
+  if (!output_.is_image || output_.dtype == DType::kUInt8) return std::nullopt;
+  const auto per_channel = [&](const auto& values) {
+    return std::vector(values.begin(), values.begin() + output_.channels);
+  };
+  Conversion conversion{output_.dtype, per_channel(format_.offset), per_channel(format_.scale),
+                        format_.channels_last};
+  output_.dtype = format_.dtype = DType::kUInt8;
+  return conversion;
+}
+
 Shape Pipeline::image_shape() const {
   if (output_.channels_last) return {output_.height.most, output_.width.most, output_.channels};
   return {output_.channels, output_.height.most, output_.width.most};

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "headrace/batch.h"
 #include "headrace/op.h"
 #include "transforms/step.h"
 
@@ -21,6 +22,9 @@ class Pipeline {
 
   // Applies the ops to the image that `canvas` has started on, and writes it to `out`.
   void run(Canvas& canvas, Random random, void* out, ByteSpan upcoming) const;
+
+  // Makes it write uint8, and returns what is then left to do, if anything.
+  std::optional<Conversion> defer_conversion();
 
   [[nodiscard]] bool has_geometry() const { return !steps_.empty(); }
   [[nodiscard]] std::string describe() const;

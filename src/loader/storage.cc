@@ -1,0 +1,297 @@
+#include "loader/storage.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "base/timed.h"
+#include "base/workers.h"
+#include "headrace/error.h"
+
+namespace headrace {
+namespace {
+
+constexpr std::uint64_t kUsualGroup = 5 << 20;
+constexpr std::uint64_t kLeastBudget = 256 << 20;
+constexpr std::uint64_t kSampleLeadBytes = 32 << 20;
+constexpr std::int64_t kLongestSkip = 64;
+constexpr int kReaders = 4;  // Reads in flight, which a network file system needs.
+constexpr int kProbes = 4;
+
+// Buffers for groups come in few sizes, so that they can be used again.
+std::uint64_t buffer_size(std::uint64_t bytes) {
+  constexpr std::uint64_t kStep = 256 << 10;
+  return std::max<std::uint64_t>((bytes + kPixelSlack + kStep - 1) / kStep * kStep, 4 * kStep);
+}
+
+}  // namespace
+
+Storage::Storage(Dataset dataset, std::shared_ptr<const Order> order, LoaderOptions& options)
+    : dataset_(std::move(dataset)),
+      reader_(Reader::of(dataset_)),
+      order_(std::move(order)),
+      reads_groups_(order_->open_groups() > 0) {
+  for (const std::string& name : options.fields) columns_.push_back(dataset_.field_index(name));
+  if (options.io == Io::kAuto) {
+    const bool limited = options.memory_budget > 0;
+    const bool exceeds = std::cmp_greater(reader_.file_size(),
+                                          limited ? options.memory_budget : available_memory() / 2);
+    options.io = exceeds && (reads_groups_ || limited) ? Io::kRead : Io::kMap;
+  }
+  budget_ = options.memory_budget > 0
+                ? options.memory_budget
+                : std::max(kLeastBudget, 2 * kUsualGroup * order_->open_groups());
+  options.memory_budget = static_cast<std::int64_t>(budget_);
+
+  const std::uint64_t sample_bytes =
+      reader_.file_size() / std::max<std::int64_t>(reader_.size(), 1) + 1;
+  const std::uint64_t lead =
+      reads_groups_ ? std::min(budget_, reader_.file_size()) / sample_bytes
+                    : std::min(budget_ / 2, kSampleLeadBytes) / (sample_bytes + File::kBlock);
+  lead_ = std::clamp<std::int64_t>(
+      static_cast<std::int64_t>(lead) / std::max<std::int64_t>(order_->longest_batch(), 1), 2,
+      1 << 16);
+  if (options.io != Io::kRead) return;
+  sample_file_.emplace(File::open(reader_.absolute_path())).bypass_cache(/*direct=*/false);
+  group_file_.emplace(File::open(reader_.absolute_path())).bypass_cache(/*direct=*/true);
+  reader_.check_unchanged();
+}
+
+Storage::~Storage() {
+  {
+    const Lock lock(mutex_);
+    stopping_ = true;
+  }
+  work_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+std::string Storage::describe() const {
+  const char* unit = reads_groups_ ? "whole groups" : "single samples";
+  if (!group_file_) return fmt::format("storage: mapped, reading {} ahead", unit);
+  return fmt::format("storage: reading {} within {} MB", unit, budget_ / 1'000'000);
+}
+
+void Storage::restart(const Cursor& cursor) {
+  const Lock lock(mutex_);
+  // Past every step that was known, so that all that is held may go.
+  started_ = looked_at_ = std::max(started_, looked_at_) + 3;
+  look_at_ = cursor;
+  full_ = false;
+  skip_ = 1;
+  for (const auto& group : std::exchange(unread_, {})) group->done = true;
+  group_done_.notify_all();
+  while (std::ssize(threads_) < (group_file_ && reads_groups_ ? kReaders : 1))
+    threads_.emplace_back(&Storage::run, this);
+  work_.notify_one();
+}
+
+void Storage::step(const Cursor& cursor) {
+  const Lock lock(mutex_);
+  full_ = false;
+  if (++started_ > looked_at_ && !looking_) {
+    looked_at_ = started_;
+    look_at_ = cursor;
+  }
+  // While the file is warm, few wake-ups matter more than a full lead.
+  if (looked_at_ - started_ <= (skip_ > 1 ? lead_ / 2 : lead_ - 1)) work_.notify_one();
+}
+
+// Each column's entry, and the value that it points to.
+template <typename Visit>
+void Storage::each_extent(const Row& row, const Visit& visit) const {
+  for (const std::size_t column : columns_) {
+    const Extent entry{reader_.offset_of(reader_.entry(row, column)),
+                       reader_.layout().stride(column)};
+    if (reader_.layout().is_dense(column)) {
+      visit(column, entry, std::optional<Cell>());
+      continue;
+    }
+    std::array<std::uint8_t, sizeof(Cell)> bytes{};
+    (sample_file_ ? *sample_file_ : reader_.file()).read(entry.offset, bytes);
+    const auto cell = load<Cell>(bytes.data());
+    // The reader refuses a cell that points outside its group.
+    const bool sound =
+        cell.offset <= row.group_size && cell.stored_size <= row.group_size - cell.offset;
+    visit(column,
+          Extent{reader_.offset_of(row.group) + (sound ? cell.offset : 0),
+                 sound ? cell.stored_size : 0},
+          std::optional(cell));
+  }
+}
+
+// Makes the row a group of its own, in memory.
+std::shared_ptr<void> Storage::read_sample(Row& row) const {
+  const GroupLayout& layout = reader_.layout();
+  const File& file = sample_file_ ? *sample_file_ : reader_.file();
+  const auto group = std::make_shared<Bytes>(layout.heap_offset(1));
+  each_extent(row, [&](std::size_t column, const Extent& extent, std::optional<Cell> cell) {
+    std::uint64_t to = layout.column_offset(column, 1);
+    if (cell) {
+      cell->offset = extent.size == cell->stored_size ? group->size() : ~std::uint64_t{0};
+      std::ranges::copy(bytes_of(*cell), &(*group)[to]);
+      file.forget(reader_.offset_of(reader_.entry(row, column)), sizeof(Cell));
+      to = group->size();
+      group->resize(to + extent.size);
+    }
+    file.read(extent.offset, std::span(*group).subspan(to, extent.size));
+    if (extent.size > 0) file.forget(extent.offset, extent.size);
+  });
+  const std::uint64_t size = group->size();
+  group->resize(size + kPixelSlack);
+  row = {row.index, group->data(), size, 1, 0};
+  return group;
+}
+
+Storage::Held Storage::fetch(std::span<const std::int64_t> indices, std::span<Row> rows,
+                             std::chrono::nanoseconds& waited) {
+  std::ranges::transform(indices, rows.begin(),
+                         [&](std::int64_t index) { return reader_.find(index); });
+  if (!group_file_ && !cold_.load(std::memory_order_relaxed)) return {};
+  const Timed timed(waited);
+  Held held;
+  for (Row& row : rows) {
+    if (!group_file_) {  // Take the page faults here, where they count as reading.
+      for (const std::size_t column : columns_)
+        std::ignore =
+            std::uint8_t{*static_cast<const volatile std::uint8_t*>(reader_.entry(row, column))};
+      continue;
+    }
+    const std::uint64_t offset = reader_.offset_of(row.group);
+    std::shared_ptr<void> memory;
+    if (Lock lock(mutex_); groups_.contains(offset)) {
+      const std::shared_ptr<Group> group = groups_[offset];
+      group_done_.wait(lock, [&] { return group->done; });
+      memory = group->memory;
+    }
+    if (memory) row.group = static_cast<const std::uint8_t*>(memory.get()) + offset % File::kBlock;
+    held.push_back(memory ? memory : read_sample(row));
+  }
+  return held;
+}
+
+void Storage::run() {
+  for (Lock lock(mutex_); !stopping_;) {
+    // Looking comes first, unless it would leave this the only reader and the disk idle.
+    if (may_look_ahead() && (unread_.empty() || threads_.size() > 1)) {
+      look_ahead(lock);
+    } else if (!unread_.empty()) {
+      read_group(lock);
+    } else {
+      work_.wait(lock);
+    }
+  }
+}
+
+bool Storage::may_look_ahead() const {
+  return !looking_ && !full_ && looked_at_ - started_ < lead_;
+}
+
+bool Storage::is_cold(const Slice& slice) const {
+  bool cold = false;
+  for (int probe = 0; probe < kProbes && !cold; ++probe) {
+    const Row row = reader_.find(slice.sample(slice.size * probe / kProbes));
+    each_extent(row, [&](std::size_t, const Extent& extent, const auto&) {
+      cold |= !reader_.file().is_cached(extent.offset + extent.size / 2);
+    });
+  }
+  return cold;
+}
+
+// Asks for a batch's samples, or returns its groups.
+std::map<std::uint64_t, Storage::Extent> Storage::prepare(const Slice& slice) const {
+  std::map<std::uint64_t, Extent> groups;
+  for (std::int64_t slot = 0; slot < slice.size; ++slot) {
+    const Row row = reader_.find(slice.sample(slot));
+    if (reads_groups_) {
+      groups[reader_.offset_of(row.group)] = {reader_.offset_of(row.group), row.group_size};
+    } else {
+      each_extent(row, [&](std::size_t, const Extent& extent, const auto&) {
+        reader_.file().will_need(extent.offset, extent.size);
+      });
+    }
+  }
+  return groups;
+}
+
+void Storage::look_ahead(Lock& lock) {
+  looking_ = true;
+  const std::int64_t step = looked_at_;
+  const Cursor cursor = look_at_;
+  bool cold = true;
+  std::map<std::uint64_t, Extent> groups;
+  lock.unlock();
+  try {
+    const Slice slice = order_->slice(cursor);
+    cold = group_file_ || is_cold(slice);
+    if (cold) groups = prepare(slice);
+  } catch (const std::exception&) {
+    groups.clear();  // The worker that needs these samples meets the same fault, and reports it.
+  }
+  lock.lock();
+  looking_ = false;
+  if (step != looked_at_) return;
+  for (const auto& [offset, extent] : groups) {
+    if (groups_.contains(offset)) groups_[offset]->last_step = step;
+  }
+  for (const auto& [offset, extent] : groups) full_ |= !admit(extent);
+  if (!unread_.empty()) work_.notify_all();
+  if (full_) return;
+  skip_ = cold ? 1 : std::min(2 * skip_, kLongestSkip);
+  if (cold || skip_ == kLongestSkip) cold_ = cold;
+  for (; looked_at_ < step + skip_; ++looked_at_) look_at_ = order_->after(look_at_);
+}
+
+// False if the budget is spent on groups that are needed sooner.
+bool Storage::admit(const Extent& extent) {
+  if (const auto known = groups_.find(extent.offset); known != groups_.end()) {
+    if (!known->second->done || known->second->memory || !group_file_) return true;
+    held_bytes_ -= buffer_size(known->second->extent.size);  // Its read was called off, or failed.
+    groups_.erase(known);
+  }
+  const std::uint64_t lead_in = extent.offset % File::kBlock;
+  const Extent blocks{extent.offset - lead_in,
+                      (lead_in + extent.size + File::kBlock - 1) / File::kBlock * File::kBlock};
+  // The rest is for the buffers that are idle, or that a worker still holds.
+  const std::uint64_t usable = budget_ - std::min(budget_ / 2, 3 * kUsualGroup);
+  if (buffer_size(blocks.size) > usable) return true;
+  while (held_bytes_ + buffer_size(blocks.size) > usable) {
+    const auto oldest = std::ranges::min_element(
+        groups_, {}, [](const auto& entry) { return entry.second->last_step; });
+    if (oldest->second->last_step + 2 >= started_ || !oldest->second->done) return false;
+    held_bytes_ -= buffer_size(oldest->second->extent.size);
+    groups_.erase(oldest);
+  }
+  held_bytes_ += buffer_size(blocks.size);
+  unread_.push_back(groups_[extent.offset] =
+                        std::make_shared<Group>(Group{blocks, lead_in + extent.size, looked_at_}));
+  return true;
+}
+
+void Storage::read_group(Lock& lock) {
+  const std::shared_ptr<Group> group = std::move(unread_.front());
+  unread_.pop_front();
+  lock.unlock();
+  const auto [offset, size] = group->extent;
+  std::shared_ptr<void> memory;
+  try {
+    if (group_file_) {
+      memory = pool_->take(buffer_size(size));
+      group_file_->read_blocks(offset, {static_cast<std::uint8_t*>(memory.get()), size},
+                               group->needed);
+      if (!group_file_->is_direct()) group_file_->forget(offset, size);
+    } else {
+      reader_.file().will_need(offset, size);
+    }
+  } catch (const std::exception&) {
+    memory = nullptr;  // Its samples are then read one by one, and an error names the sample.
+  }
+  lock.lock();
+  group->memory = std::move(memory);
+  group->done = true;
+  group_done_.notify_all();
+}
+
+}  // namespace headrace
