@@ -34,7 +34,7 @@ conda_packages() {
   [[ $(uname -m) != x86_64 ]] && edits+=(-e 's/_mkl/_generic/' -e 's/linux-64/linux-aarch64/')
   sed "${edits[@]}" "$root/environment.yml"
   if [[ $1 == cuda ]]; then  # PyPI's PyTorch, and the toolkit that it was built with.
-    grep -E '^pip:(torch|timm)' "$root/scripts/system-packages.txt"
+    grep -E '^pip:(torch|timm|pillow)' "$root/scripts/system-packages.txt"
     printf '%s\n' cuda-version=12.8 cuda-nvcc cuda-libraries-dev cuda-nvtx-dev
   fi
 }
