@@ -1,24 +1,20 @@
 """Serves one Python loader to `headrace bench`: python -m headrace._bench_worker pytorch|headrace
 
-The command adds a JSON description of the work, sends `run SECONDS` and `sample PATH` on standard
-input, and reads a line of JSON for each. A batch's labels are its samples' indices.
+The command adds a JSON description of the work.
 """
 
 import importlib
 import io
 import json
 import sys
-import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from . import Dataset, Loader, _arrays
+from ._bench_protocol import Batches, Maker, answer, serve
 from ._core import Op
-
-Batches = Iterable[tuple[Any, Any]]
 
 
 class HeldImages:
@@ -59,8 +55,7 @@ def torchvision_op(name: str, arguments: dict[str, Any]) -> Any:
     return getattr(transforms, name)(**keywords)
 
 
-def pytorch_rival(spec: dict[str, Any], dataset: Dataset) -> Callable[[], tuple[Batches, int]]:
-    """Prepares the data. The result makes the loader, and says how far it runs ahead."""
+def pytorch_rival(spec: dict[str, Any], dataset: Dataset) -> Maker:
     torch = importlib.import_module("torch")
     compose = importlib.import_module("torchvision.transforms").Compose
     transform = compose([torchvision_op(op["name"], op["arguments"]) for op in spec["ops"]])
@@ -84,7 +79,7 @@ def pytorch_rival(spec: dict[str, Any], dataset: Dataset) -> Callable[[], tuple[
     return make
 
 
-def headrace_rival(spec: dict[str, Any], dataset: Dataset) -> Callable[[], tuple[Batches, int]]:
+def headrace_rival(spec: dict[str, Any], dataset: Dataset) -> Maker:
     if _arrays.has_torch():
         importlib.import_module("torch")  # Not a part of the time to the first batch.
 
@@ -111,29 +106,6 @@ RIVALS = {
 }
 
 
-def endless(loader: Batches) -> Iterator[tuple[Any, Any]]:
-    while True:
-        yield from loader
-
-
-def run(batches: Iterator[tuple[Any, Any]], ahead: int, seconds: float) -> dict[str, float]:
-    for _ in range(ahead):
-        next(batches)
-    samples = count = 0
-    start = time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < seconds or not count:
-        images, _ = next(batches)
-        images[0, 0, 0, 0].item()
-        samples += images.shape[0]
-        count += 1
-    time.sleep(1.2 * ahead * elapsed / count)  # So that the workers are idle for the next rival.
-    return {"samples": samples, "seconds": elapsed}
-
-
-def answer(**fields: Any) -> None:
-    print(json.dumps(fields), flush=True)
-
-
 def main() -> None:
     if len(sys.argv) != 3 or sys.argv[1] not in RIVALS:
         sys.exit(__doc__)
@@ -143,19 +115,7 @@ def main() -> None:
     except ImportError as error:
         answer(name=name, skipped=f"{error}; pip install torch torchvision")
         return
-    start = time.perf_counter()
-    loader, ahead = make()
-    batches = endless(loader)
-    next(batches)
-    answer(name=name, first_batch_ms=1000 * (time.perf_counter() - start))
-    for line in sys.stdin:
-        verb, _, argument = line.rstrip("\n").partition(" ")
-        if verb == "run":
-            answer(**run(batches, ahead, float(argument)))
-        else:
-            images, indices = next(batches)
-            np.asarray(images).tofile(argument)
-            answer(shape=list(images.shape), indices=indices.tolist())
+    serve(name, make)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,56 @@
+"""A loader's side of `headrace bench`, which sends `run SECONDS` and `sample PATH` on standard
+input, and reads a line of JSON for each. A batch's labels are its samples' indices.
+
+It needs only NumPy, since bench/peers loads it into other loaders' environments.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+Batches = Iterable[tuple[Any, Any]]
+Maker = Callable[[], tuple[Batches, int]]
+"""Makes a loader, and says how many batches it runs ahead."""
+
+
+def endless(loader: Batches) -> Iterator[tuple[Any, Any]]:
+    while True:
+        yield from loader
+
+
+def run(batches: Iterator[tuple[Any, Any]], ahead: int, seconds: float) -> dict[str, float]:
+    for _ in range(ahead):
+        next(batches)
+    samples = count = 0
+    start = time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < seconds or not count:
+        images, _ = next(batches)
+        images[0, 0, 0, 0].item()
+        samples += images.shape[0]
+        count += 1
+    time.sleep(1.2 * ahead * elapsed / count)  # So that the workers are idle for the next rival.
+    return {"samples": samples, "seconds": elapsed}
+
+
+def answer(**fields: Any) -> None:
+    print(json.dumps(fields), flush=True)
+
+
+def serve(name: str, make: Maker) -> None:
+    start = time.perf_counter()
+    loader, ahead = make()
+    batches = endless(loader)
+    next(batches)
+    answer(name=name, first_batch_ms=1000 * (time.perf_counter() - start))
+    for line in sys.stdin:
+        verb, _, argument = line.rstrip("\n").partition(" ")
+        if verb == "run":
+            answer(**run(batches, ahead, float(argument)))
+        else:
+            images, indices = next(batches)
+            np.asarray(images).tofile(argument)
+            answer(shape=list(images.shape), indices=indices.tolist())
