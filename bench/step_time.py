@@ -37,6 +37,7 @@ VIT = {"name": "vit", "patch": 4, "depth": 4, "heads": 4, "width": 128, "mlp": 2
 CASES = {
     "mlp": Case({"name": "mlp", "hidden": [256, 128]}, 28, 1, 128, 1000),
     "mlp-deep": Case({"name": "mlp", "hidden": [50] * 10}, 28, 1, 64, 1500),
+    "mlp-deep-4": Case({"name": "mlp", "hidden": [50] * 10}, 28, 1, 4, 1500),
     "resnet20": Case({"name": "resnet20"}, 32, 3, 128, 15),
     "resnet20-bf16": Case({"name": "resnet20"}, 32, 3, 128, 20, "bfloat16"),
     "vit": Case(VIT, 32, 3, 64, 15),

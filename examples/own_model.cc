@@ -16,7 +16,7 @@ struct Net : torch::nn::Module {
         head(register_module("head", torch::nn::Conv2d(16, classes, 4))) {}
 
   torch::Tensor forward(const torch::Tensor& images) {
-    return head(torch::adaptive_avg_pool2d(features(images).relu(), 4)).flatten(1);
+    return head(torch::adaptive_avg_pool2d(features(images).relu(), {4, 4})).flatten(1);
   }
 
   torch::nn::Conv2d features;

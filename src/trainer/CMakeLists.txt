@@ -12,7 +12,7 @@ headrace_library(trainer_core
 # Files here include single ATen operators: <torch/torch.h> takes ten times as long to compile.
 headrace_library(trainer
   SOURCES
-    baseline.cc models/make_model.cc precision.cc
+    baseline.cc models/make_model.cc models/relu_stack.cc precision.cc
     baseline_ops.cc batches.cc checkpoints.cc data.cc evaluate.cc experiment.cc loop.cc model.cc
     optimizer.cc step.cc step_graph.cc tensors.cc
   PUBLIC headrace::torch headrace::trainer_core
@@ -26,3 +26,4 @@ endif()
 target_compile_options(headrace_trainer_core PRIVATE $<$<CONFIG:Release>:-O1>)
 target_compile_options(headrace_trainer PRIVATE $<$<CONFIG:Release>:-O1>)
 set_source_files_properties(baseline.cc baseline_ops.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+set_source_files_properties(models/relu_stack.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

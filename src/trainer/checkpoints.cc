@@ -52,21 +52,21 @@ void save_checkpoint(const fs::path& run_dir, std::int64_t step, const TensorFil
 }
 
 std::optional<Checkpoint> load_checkpoint(const fs::path& run_dir) {
-  std::string damage;
+  std::vector<std::string> damage;
   for (const auto& [step, path] : list(run_dir)) {
-    if (!damage.empty()) say(damage + ". Falling back to the checkpoint before it.");
     try {
       TensorFile file = TensorFile::read(path);
       if (file.metadata["headrace.step"] == std::to_string(step)) {
+        for (const std::string& fault : damage) say(fault + ". Falling back to an older one.");
         return Checkpoint{step, path, std::move(file)};
       }
-      damage = path.string() + ": not a checkpoint of this step";
+      damage.push_back(path.string() + ": not a checkpoint of this step");
     } catch (const FormatError& error) {
-      damage = error.what();
+      damage.emplace_back(error.what());
     }
   }
   if (damage.empty()) return std::nullopt;
-  throw FormatError(damage + ". No checkpoint is whole; remove them to start again.");
+  throw FormatError(damage.front() + ". No checkpoint is whole; remove them to start again.");
 }
 
 TensorFile load_weights(const fs::path& source) {

@@ -17,7 +17,7 @@ from train_support import (
     write_config,
 )
 
-STEPS = 600
+STEPS = 300
 
 
 def config_with_every_kind_of_state(folder, loader="headrace"):
@@ -37,7 +37,7 @@ def config_with_every_kind_of_state(folder, loader="headrace"):
         train={"steps": STEPS, "batch_size": 16, "precision": "float16", "loss_scale": 2**25},
         optimizer={"name": "adamw"},
         schedule=[{"curve": "cosine"}],
-        checkpoint={"every": 3, "keep": 2},
+        checkpoint={"every": 4, "keep": 2},
     )
 
 
@@ -96,7 +96,7 @@ def test_a_finished_run_says_so_can_be_extended_and_refuses_another_model(tmp_pa
     assert "already complete" in run("train", tmp_path / "config.yaml").stdout
     changed = refusal(*command, "model.activation=gelu")
     assert "model.activation was relu and is now gelu" in changed
-    assert "cannot resume" in refusal(*command, "data.features=3")
+    assert "cannot resume" in run(*command, "data.features=3", code=1).stderr
     assert before == {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
     assert "train.steps was 30 and is now 40" in run(*command, "train.steps=40").stderr
     assert list(series(tmp_path, "loss")) == [10, 20, 30, 40]

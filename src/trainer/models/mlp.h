@@ -4,6 +4,7 @@
 #include <torch/nn/modules/linear.h>
 
 #include "headrace/trainer/options.h"
+#include "trainer/models/relu_stack.h"
 
 namespace headrace::trainer {
 
@@ -17,12 +18,18 @@ class Mlp : public torch::nn::Module {
       // torchvision.ops.MLP numbers its activations and dropouts too.
       layers_.push_back(
           register_module(std::to_string(3 * layers_.size()), torch::nn::Linear(inputs, width)));
+      weights_.insert(weights_.end(), {layers_.back()->weight, layers_.back()->bias});
       inputs = width;
     }
   }
 
   at::Tensor forward(const at::Tensor& input) {
     at::Tensor x = input.reshape({input.size(0), -1});
+    const bool only_relu = !options_.gelu && (options_.dropout == 0 || !is_training());
+    const bool autocast = !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastCPU);
+    if (only_relu && x.is_cpu() && x.scalar_type() == at::kFloat && !autocast) {
+      return relu_stack(x, weights_);
+    }
     for (std::size_t i = 0; i + 1 < layers_.size(); ++i) {
       x = options_.gelu ? at::gelu(layers_[i](x)) : layers_[i](x).relu_();
       if (options_.dropout > 0) x = at::dropout(x, options_.dropout, is_training());
@@ -33,6 +40,7 @@ class Mlp : public torch::nn::Module {
  private:
   ModelOptions::Mlp options_;
   std::vector<torch::nn::Linear> layers_;
+  std::vector<at::Tensor> weights_;
 };
 
 }  // namespace headrace::trainer
