@@ -109,8 +109,7 @@ class Baseline : public Batches {
     } else {
       ++*cursor_;
     }
-    const torch::data::Example<> batch =
-        std::move(**cursor_);  // NOLINT(*-unchecked-optional-access)
+    const torch::data::Example<> batch = std::move(**cursor_);
     ++taken_;
     return {channels_last_ ? batch.data.permute({0, 3, 1, 2}) : batch.data, batch.target};
   }

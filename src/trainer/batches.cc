@@ -22,21 +22,15 @@ class LoaderBatches : public Batches {
       in_epoch_ = true;
       batch = loader_.next();
     }
-    ++taken_;
     const at::Tensor input = to_torch((*batch)[input_]);
     return {channels_last_ ? input.permute({0, 3, 1, 2}) : input, to_torch((*batch)[target_])};
   }
 
-  [[nodiscard]] Bytes state() const override {
-    const std::string text = std::to_string(taken_);
-    return {text.begin(), text.end()};
-  }
+  [[nodiscard]] Bytes state() const override { return loader_.state(); }
 
   void load_state(const Bytes& state) override {
-    const std::int64_t taken = std::stoll(std::string(state.begin(), state.end()));
-    loader_.set_epoch(taken / size());
+    loader_.load_state(state);
     in_epoch_ = false;
-    for (taken_ = taken - taken % size(); taken_ < taken;) next();
   }
 
  private:
@@ -45,7 +39,6 @@ class LoaderBatches : public Batches {
   std::string target_;
   bool channels_last_;
   bool in_epoch_ = false;
-  std::int64_t taken_ = 0;
 };
 
 class Repeat : public Batches {

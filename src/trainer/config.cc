@@ -203,7 +203,7 @@ void read_log(Section log, Config& config) {
       log.only_if(std::ranges::count(config.trackers, "mlflow") > 0, "log.trackers has mlflow");
   mlflow.get("mlflow_url", config.mlflow_url);
   // Kept out of the resolved config, since it may hold a password.
-  const char* url = std::getenv("MLFLOW_TRACKING_URI");  // NOLINT(concurrency-mt-unsafe)
+  const char* url = std::getenv("MLFLOW_TRACKING_URI");
   if (config.mlflow_url.empty() && url != nullptr) config.mlflow_url = url;
   mlflow.require(
       config.mlflow_url.starts_with("http://") || config.mlflow_url.starts_with("https://"),

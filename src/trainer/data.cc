@@ -34,21 +34,21 @@ std::vector<std::string> choose_fields(const Schema& schema, std::string input,
 
 }  // namespace
 
-std::optional<Split> Split::open(const Config& config, bool validation) {
+std::optional<DataSplit> DataSplit::open(const Config& config, bool validation) {
   const DataConfig& data = config.data;
   const std::string& path = validation ? data.validation : data.train;
   if (data.source == Source::kFile ? path.empty() : validation && data.validation_samples == 0) {
     return std::nullopt;
   }
   try {
-    return Split(data.source == Source::kFile ? Dataset(path) : generate(data, validation), config,
-                 validation);
+    return DataSplit(data.source == Source::kFile ? Dataset(path) : generate(data, validation),
+                     config, validation);
   } catch (const Error&) {
     rethrow_at(validation ? "data.validation" : "data.train");
   }
 }
 
-Split::Split(Dataset dataset, const Config& config, bool validation)
+DataSplit::DataSplit(Dataset dataset, const Config& config, bool validation)
     : dataset_(std::move(dataset)),
       options_(config.data.options),
       transforms_(validation ? config.data.validation_transforms : config.data.transforms) {
@@ -63,7 +63,7 @@ Split::Split(Dataset dataset, const Config& config, bool validation)
   sample_ = load({.threads = 1, .prefetch = 1, .fields = options_.fields})->next();
 }
 
-std::unique_ptr<Batches> Split::load(const LoaderOptions& options) const {
+std::unique_ptr<Batches> DataSplit::load(const LoaderOptions& options) const {
   const auto ops = transforms_.find(options.fields[0]);
   const bool channels_last =
       ops != transforms_.end() && std::ranges::count(ops->second, "ChannelsLast", &Op::name) > 0;
@@ -71,18 +71,18 @@ std::unique_ptr<Batches> Split::load(const LoaderOptions& options) const {
                     channels_last);
 }
 
-std::unique_ptr<Batches> Split::batches(LoaderKind loader) const {
+std::unique_ptr<Batches> DataSplit::batches(LoaderKind loader) const {
   if (loader == LoaderKind::kLibtorch) return libtorch_batches(dataset_, options_, transforms_);
   std::unique_ptr<Batches> ours = load(options_);
   if (loader == LoaderKind::kRepeat) return repeat(ours->next(), ours->size());
   return ours;
 }
 
-const std::vector<std::string>& Split::classes() const {
+const std::vector<std::string>& DataSplit::classes() const {
   return dataset_.schema()[dataset_.field_index(options_.fields[1])].classes;
 }
 
-void check_same_classes(const Split& training, const Split& validation) {
+void check_same_classes(const DataSplit& training, const DataSplit& validation) {
   const auto& taught = training.classes();
   const auto& tested = validation.classes();
   const auto [left, right] = std::ranges::mismatch(taught, tested);

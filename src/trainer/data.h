@@ -11,10 +11,10 @@
 namespace headrace::trainer {
 
 // The training or the validation data of a config.
-class Split {
+class DataSplit {
  public:
   // Nothing if the config has no such data. Throws if it cannot be read, or its pipeline not run.
-  [[nodiscard]] static std::optional<Split> open(const Config& config, bool validation);
+  [[nodiscard]] static std::optional<DataSplit> open(const Config& config, bool validation);
 
   [[nodiscard]] std::unique_ptr<Batches> batches(LoaderKind loader) const;
 
@@ -27,7 +27,7 @@ class Split {
   [[nodiscard]] const std::vector<std::string>& classes() const;
 
  private:
-  Split(Dataset dataset, const Config& config, bool validation);
+  DataSplit(Dataset dataset, const Config& config, bool validation);
   [[nodiscard]] std::unique_ptr<Batches> load(const LoaderOptions& options) const;
 
   Dataset dataset_;
@@ -37,6 +37,6 @@ class Split {
 };
 
 // Throws ArgumentError if a label would mean one class in training and another in validation.
-void check_same_classes(const Split& training, const Split& validation);
+void check_same_classes(const DataSplit& training, const DataSplit& validation);
 
 }  // namespace headrace::trainer

@@ -45,12 +45,12 @@ void choose_attention(const Config& config, at::Device device) {
 void choose_threads(std::int64_t threads) {
   if (threads > 0) {
     at::set_num_threads(static_cast<int>(threads));
-  } else if (std::getenv("OMP_NUM_THREADS") == nullptr) {  // NOLINT(concurrency-mt-unsafe)
+  } else if (std::getenv("OMP_NUM_THREADS") == nullptr) {
     at::set_num_threads(std::min(at::get_num_threads(), available_cores()));
   }
 }
 
-std::int64_t count_outputs(const Config& config, const Split& split) {
+std::int64_t count_outputs(const Config& config, const DataSplit& split) {
   const at::Tensor& target = split.sample().target;
   if (target.is_floating_point() || config.loss == LossKind::kMse) return target.numel();
   if (split.classes().empty()) {
@@ -101,9 +101,9 @@ Experiment::Experiment(Config config, Purpose purpose)
   choose_attention(config_, device_);
   // An evaluation needs no training file, but checks its classes if it is there.
   if (purpose == Purpose::kTrain || std::filesystem::exists(config_.data.train)) {
-    training_ = Split::open(config_, /*validation=*/false);
+    training_ = DataSplit::open(config_, /*validation=*/false);
   }
-  validation_ = Split::open(config_, /*validation=*/true);
+  validation_ = DataSplit::open(config_, /*validation=*/true);
   if (purpose == Purpose::kTrain && !training_) {
     throw ArgumentError("there is no training data; set data.train");
   }
@@ -121,8 +121,7 @@ Experiment::Experiment(Config config, Purpose purpose)
   if (model.input.empty()) model.input = {1};
 }
 
-// NOLINTNEXTLINE(bugprone-unchecked-optional-access): the constructor leaves one of them.
-const Split& Experiment::split() const { return training_ ? *training_ : *validation_; }
+const DataSplit& Experiment::split() const { return training_ ? *training_ : *validation_; }
 
 Model Experiment::model(const std::optional<Tensors>& weights) const {
   at::manual_seed(config_.seed);

@@ -26,7 +26,7 @@ class Experiment {
   Experiment(Config config, Purpose purpose);
 
   [[nodiscard]] const Config& config() const { return config_; }
-  [[nodiscard]] const Split& split() const;
+  [[nodiscard]] const DataSplit& split() const;
 
   // From the seed, with `weights` or else model.weights, on the device.
   [[nodiscard]] Model model(const std::optional<Tensors>& weights = {}) const;
@@ -55,8 +55,8 @@ class Experiment {
 
   Config config_;
   at::Device device_;
-  std::optional<Split> training_;
-  std::optional<Split> validation_;
+  std::optional<DataSplit> training_;
+  std::optional<DataSplit> validation_;
 };
 
 // The config and the weights that `headrace eval SOURCE` means. SOURCE is a config, a run's folder,

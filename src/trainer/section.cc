@@ -63,7 +63,6 @@ void Section::read_all(Setting& root, const std::function<void(Section)>& read) 
   if (!progress.unmet.empty()) throw ArgumentError(progress.unmet);
 }
 
-// NOLINTNEXTLINE(misc-no-recursion)
 void Section::refuse_unknown() const {
   for (Setting& child : node_->children) {
     const std::string key = path_ + child.key;

@@ -12,7 +12,6 @@ namespace {
 using Kind = Setting::Kind;
 
 // `budget` ends aliases that contain themselves or multiply.
-// NOLINTNEXTLINE(misc-no-recursion)
 Setting convert(const YAML::Node& node, const std::function<std::string(int)>& place, int line,
                 int& budget) {
   Setting setting{.where = place(line)};
@@ -64,7 +63,6 @@ bool is_flat(const Setting& setting) {
   return setting.kind == Kind::kList && std::ranges::all_of(setting.children, &Setting::is_scalar);
 }
 
-// NOLINTNEXTLINE(misc-no-recursion)
 void emit(const Setting& setting, bool json, YAML::Emitter& out) {
   if (setting.is_scalar()) {
     if (setting.kind == Kind::kText) out << YAML::DoubleQuoted;
@@ -142,7 +140,6 @@ std::string Setting::yaml() const {
   return std::string(out.c_str()) + "\n";
 }
 
-// NOLINTNEXTLINE(misc-no-recursion)
 std::map<std::string, std::string> Setting::flatten() const {
   std::map<std::string, std::string> flat;
   for (const Setting& child : children) {

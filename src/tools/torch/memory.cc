@@ -16,8 +16,8 @@ namespace headrace {
 // time on page faults for activations of the very sizes that the last step freed.
 void reuse_memory() {
 #ifdef __GLIBC__
-  mallopt(M_MMAP_MAX, 0);         // NOLINT(concurrency-mt-unsafe)
-  mallopt(M_TRIM_THRESHOLD, -1);  // NOLINT(concurrency-mt-unsafe)
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, -1);
 
   // Grow the heap once, to mark it for huge pages. It takes no memory until it is used.
   const std::size_t page = sysconf(_SC_PAGESIZE);

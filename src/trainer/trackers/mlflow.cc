@@ -24,7 +24,7 @@ using namespace std::chrono_literals;
 std::int64_t now_ms() { return std::llround(wall_time() * 1000); }
 
 std::string variable(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  const char* value = std::getenv(name);
   return value != nullptr ? value : "";
 }
 
