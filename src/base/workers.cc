@@ -26,6 +26,13 @@ constexpr const char* kCgroups = "/sys/fs/cgroup";
 
 std::atomic<bool> forked = false;
 
+std::atomic<std::uint64_t> hand_overs = 0;
+
+void run_task(std::function<void()>* task) {
+  std::ignore = hand_overs.load(std::memory_order_acquire);
+  (*std::unique_ptr<std::function<void()>>(task))();
+}
+
 int affinity_cores() {
 #ifdef __linux__
   cpu_set_t set;
@@ -131,7 +138,12 @@ Workers::~Workers() {
   if (lost_in_fork()) std::ignore = arena_.release();  // NOLINT(bugprone-unused-return-value)
 }
 
-void Workers::spawn(std::function<void()> task) { arena_->enqueue(std::move(task)); }
+void Workers::spawn(std::function<void()> task) {
+  auto* owned = new std::function<void()>(std::move(task));
+  // oneTBB orders the hand-over too, but ThreadSanitizer cannot see inside its library.
+  hand_overs.fetch_add(1, std::memory_order_release);
+  arena_->enqueue([owned]() __attribute__((no_sanitize("thread"))) { run_task(owned); });
+}
 
 bool Workers::lost_in_fork() { return forked; }
 
