@@ -1,6 +1,7 @@
 #pragma once
 
-// Options cross as dicts. A new one needs a line here, and its keyword in the Python function.
+// Options cross as dicts. A new one needs a line in its Keywords, and its keyword in the Python
+// function.
 
 #include <fmt/format.h>
 #include <nanobind/nanobind.h>
@@ -20,29 +21,9 @@ namespace headrace::python {
 
 namespace nb = nanobind;
 
-void each_option(LoaderOptions& options, const auto& visit) {
-  visit("batch_size", options.batch_size);
-  visit("shuffle", options.shuffle);
-  visit("seed", options.seed);
-  visit("drop_last", options.drop_last);
-  visit("threads", options.threads);
-  visit("prefetch", options.prefetch);
-  visit("fields", options.fields);
-  visit("fast_decode", options.fast_decode);
-}
-
-void each_option(ImportOptions& options, const auto& visit) {
-  visit("split", options.split);
-  visit("labels", options.labels);
-  visit("compress", options.compress);
-  visit("threads", options.writer.threads);
-  visit("overwrite", options.writer.overwrite);
-  visit("encoding", options.writer.images.encoding);
-  visit("max_side", options.writer.images.max_side);
-  visit("quality", options.writer.images.quality);
-  visit("raw_share", options.writer.images.raw_share);
-  visit("seek_index", options.writer.images.seek_index);
-}
+// Specializations have `static void each(Options&, visit)`, which visits each option by name.
+template <typename Options>
+struct Keywords;
 
 [[noreturn]] inline void refuse(const char* name, const char* wanted, nb::handle value) {
   const nb::object shown = nb::module_::import_("reprlib").attr("repr")(value);
@@ -100,7 +81,7 @@ void assign(const char* name, nb::handle value, std::optional<T>& option) {
 template <typename Options>
 Options options_from(const nb::dict& given) {
   Options options;
-  each_option(options, [&](const char* name, auto& option) {
+  Keywords<Options>::each(options, [&](const char* name, auto& option) {
     if (given.contains(name) && !given[name].is_none()) assign(name, given[name], option);
   });
   return options;
@@ -109,7 +90,8 @@ Options options_from(const nb::dict& given) {
 template <typename Options>
 nb::dict to_dict(Options options) {
   nb::dict all;
-  each_option(options, [&](const char* name, const auto& option) { all[name] = option; });
+  Keywords<Options>::each(options,
+                          [&](const char* name, const auto& option) { all[name] = option; });
   return all;
 }
 

@@ -1,0 +1,161 @@
+#include <algorithm>
+#include <chrono>
+
+#include "bindings.h"
+#include "gil.h"
+#include "headrace/dataset.h"
+#include "headrace/import.h"
+#include "headrace/writer.h"
+#include "options.h"
+
+namespace headrace::python {
+
+template <>
+struct Keywords<ImportOptions> {
+  static void each(ImportOptions& options, const auto& visit) {
+    visit("split", options.split);
+    visit("labels", options.labels);
+    visit("compress", options.compress);
+    visit("threads", options.writer.threads);
+    visit("overwrite", options.writer.overwrite);
+    visit("encoding", options.writer.images.encoding);
+    visit("max_side", options.writer.images.max_side);
+    visit("quality", options.writer.images.quality);
+    visit("raw_share", options.writer.images.raw_share);
+    visit("seek_index", options.writer.images.seek_index);
+  }
+};
+
+namespace {
+
+using Path = std::filesystem::path;
+
+nb::object to_object(const Value& value) {
+  if (const auto* number = std::get_if<std::int64_t>(&value)) return nb::int_(*number);
+  if (const auto* number = std::get_if<double>(&value)) return nb::float_(*number);
+  if (const auto* text = std::get_if<std::string>(&value)) return to_str(*text);
+  if (const auto* bytes = std::get_if<Bytes>(&value))
+    return nb::bytes(bytes->data(), bytes->size());
+  return nb::cast(std::get<Array>(value));
+}
+
+Value to_value(nb::handle value) {
+  if (nb::isinstance<Array>(value)) return nb::cast<Array>(value);
+  if (nb::isinstance<nb::int_>(value)) return nb::cast<std::int64_t>(value);
+  if (nb::isinstance<nb::float_>(value)) return nb::cast<double>(value);
+  if (nb::isinstance<nb::str>(value)) return nb::cast<std::string>(value);
+  if (!nb::isinstance<nb::bytes>(value)) return FileContents{nb::cast<Path>(value)};
+  const auto bytes = nb::borrow<nb::bytes>(value);
+  return Bytes(bytes.c_str(), bytes.c_str() + bytes.size());
+}
+
+// The keywords of headrace.Field.
+nb::dict describe_field(const Dataset& dataset, const Field& field) {
+  const FieldStats& stats = dataset.stats(field.name);
+  nb::list classes;
+  for (const std::string& name : field.classes) classes.append(to_str(name));
+  nb::dict all;
+  all["name"] = to_str(field.name);
+  all["type"] = name_of(field.type);
+  all["dtype"] = name_of(field.dtype);
+  all["shape"] = field.shape;
+  all["classes"] = classes;
+  all["mean"] = stats.mean;
+  all["std"] = stats.std;
+  return all;
+}
+
+}  // namespace
+
+void bind_dataset(nb::module_& module) {
+  nb::class_<Dataset>(module, "Dataset")
+      .def(nb::init<const Path&>(), nb::call_guard<WithoutGil>())
+      .def("__len__", &Dataset::size)
+      .def_prop_ro("content_hash", &Dataset::content_hash)
+      .def("fields",
+           [](const Dataset& dataset) {
+             nb::list fields;
+             for (const Field& field : dataset.schema()) {
+               fields.append(describe_field(dataset, field));
+             }
+             return fields;
+           })
+      .def("at",
+           [](const Dataset& dataset, std::int64_t index) {
+             Sample sample;
+             {
+               const WithoutGil unlocked;
+               sample = dataset.at(index);
+             }
+             nb::list values;
+             for (const Value& value : sample) values.append(to_object(value));
+             return values;
+           })
+      .def("stored", [](const Dataset& dataset, std::int64_t index,
+                        std::string_view field) { return to_object(dataset.stored(index, field)); })
+      .def("name",
+           [](const Dataset& dataset, std::int64_t index) { return to_str(dataset.name(index)); });
+}
+
+void bind_writer(nb::module_& module) {
+  nb::class_<Field>(module, "Field")
+      .def_static("integer", &Field::integer)
+      .def_static("label", &Field::label)
+      .def_static("floating",
+                  [](const std::string& name, std::string_view dtype) {
+                    return Field::floating(name, dtype_named(dtype));
+                  })
+      .def_static("array",
+                  [](const std::string& name, std::string_view dtype, const Shape& shape) {
+                    return Field::array(name, dtype_named(dtype), shape);
+                  })
+      .def_static("bytes", &Field::bytes)
+      .def_static("text", &Field::text)
+      .def_static("image", nb::overload_cast<std::string, int>(&Field::image))
+      .def_static("pixels", nb::overload_cast<std::string, int, int, int>(&Field::image));
+
+  using Self = Guarded<Writer>;
+  nb::class_<Self>(module, "Writer")
+      .def("__init__",
+           [](Self* self, const Path& path, Schema schema, const nb::dict& given) {
+             const auto options = options_from<ImportOptions>(given);
+             for (const std::string& name : options.compress) {
+               const auto field = std::ranges::find(schema, name, &Field::name);
+               if (field == schema.end()) {
+                 throw ArgumentError(fmt::format("compress: the samples have no field '{}'", name));
+               }
+               *field = field->compressed();
+             }
+             new (self) Self(path, schema, options.writer);
+           })
+      .def("add",
+           [](Self& self, const nb::list& values, const std::string& name) {
+             Sample sample;
+             for (const nb::handle value : values) sample.push_back(to_value(value));
+             self.use([&](Writer& writer) { writer.add(std::move(sample), name); });
+           })
+      .def("finish", [](Self& self) { self.use([](Writer& writer) { writer.finish(); }); })
+      .def("finish_as",
+           [](Self& self, const Path& path) {
+             self.use([&](Writer& writer) { writer.finish_as(path); });
+           })
+      .def("close", &Self::close);
+
+  module.def("import_dataset", [](const Path& source, const Path& path, const nb::dict& given,
+                                  const nb::callable& progress) {
+    using Clock = std::chrono::steady_clock;
+    auto options = options_from<ImportOptions>(given);
+    WithoutGil unlocked;
+    options.progress = [&, due = Clock::now()](std::int64_t done, std::int64_t total) mutable {
+      if (Clock::now() < due) return;
+      unlocked.with_gil([&] {
+        check_signals();
+        progress(done, total);
+      });
+      due = Clock::now() + std::chrono::milliseconds(50);
+    };
+    import_dataset(source, path, options);
+  });
+}
+
+}  // namespace headrace::python
