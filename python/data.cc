@@ -69,8 +69,9 @@ nb::dict describe_field(const Dataset& dataset, const Field& field) {
 
 void bind_dataset(nb::module_& module) {
   nb::class_<Dataset>(module, "Dataset")
-      .def(nb::init<const Path&>(), nb::call_guard<WithoutGil>())
+      .def(nb::init<const std::vector<Path>&>(), nb::call_guard<WithoutGil>())
       .def("__len__", &Dataset::size)
+      .def("files", &Dataset::files)
       .def_prop_ro("content_hash", &Dataset::content_hash)
       .def("fields",
            [](const Dataset& dataset) {

@@ -17,7 +17,7 @@ class Reader;
 // What the writer learned about one field.
 struct FieldStats {
   // For an image: per channel, on the 0..1 scale. Exact where all images are stored as pixels,
-  // else from a seeded sample.
+  // else from a seeded sample. Over many files, each counts by its number of samples.
   std::vector<double> mean;
   std::vector<double> std;
 
@@ -28,15 +28,27 @@ struct FieldStats {
   std::uint64_t stored_bytes = 0;
 };
 
-// Random access to a dataset file. Opening takes the same time and memory at any size.
-// Copies share the open file. It starts no threads, and may be used from many and after a fork.
+// Random access to a dataset: one file, or many read as one. Opening a file takes the same time
+// and memory at any size. Copies share the open files. It starts no threads, and may be used from
+// many and after a fork.
 class Dataset {
  public:
-  // Throws FileError, or FormatError if the file is empty, cut short, damaged or foreign.
+  // A path is a file, a folder of .hr files, or a pattern such as "train-*.hr" or "{000..127}.hr".
+  // Files follow each other as listed, and else by name, with numbers in numerical order.
+  // Throws FileError, or FormatError if a file is empty, cut short, damaged or foreign, or if the
+  // files' fields or classes differ.
   template <std::convertible_to<std::filesystem::path> Path>
-  Dataset(const Path& path) : reader_(open(path)) {}  // NOLINT(google-explicit-constructor)
+  Dataset(const Path& path)
+      : reader_(open({std::filesystem::path(path)})) {}  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  Dataset(const std::vector<std::filesystem::path>& paths) : reader_(open(paths)) {}
 
+  // As it was given; of a list, the first.
   [[nodiscard]] const std::filesystem::path& path() const;
+
+  // The absolute path of each file, in order.
+  [[nodiscard]] std::vector<std::filesystem::path> files() const;
+
   [[nodiscard]] std::int64_t size() const;
   [[nodiscard]] const Schema& schema() const;
 
@@ -63,7 +75,7 @@ class Dataset {
 
  private:
   friend class Reader;
-  static std::shared_ptr<const Reader> open(const std::filesystem::path& path);
+  static std::shared_ptr<const Reader> open(const std::vector<std::filesystem::path>& paths);
 
   std::shared_ptr<const Reader> reader_;
 };

@@ -1,7 +1,7 @@
 """Random access to a dataset file."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, SupportsIndex
@@ -34,7 +34,8 @@ class Dataset:
     its fields in stored order. Images are decoded to uint8 NumPy arrays of H×W×C.
 
     Args:
-        path: A file made by `write`.
+        path: A file made by `write`. Many are read as one: give a list, their folder, or a pattern
+            such as "train-*.hr" or "{000..127}.hr".
         transform: Any callable, such as a torchvision Compose. It gets the first image field as a
             PIL image, as with torchvision's datasets.
         as_dict: Give each sample as a dict by field name.
@@ -46,15 +47,18 @@ class Dataset:
 
     def __init__(
         self,
-        path: PathLike,
+        path: PathLike | Sequence[PathLike],
         transform: Callable[[Any], Any] | None = None,
         *,
         as_dict: bool = False,
     ) -> None:
         if transform is not None and not callable(transform):
             raise wrong_type("transform", "a callable (Headrace's ops go to a Loader)", transform)
-        self._core = _core.Dataset(path_of("path", path))
-        self.path: Path = path_of("path", path).absolute()
+        given = path if isinstance(path, list | tuple) else [path]
+        paths = [path_of("path", each) for each in given]  # type: ignore[arg-type]
+        self._core = _core.Dataset(paths)
+        self.path: Path = paths[0].absolute()
+        self.files: list[Path] = self._core.files()
         self.transform = transform
         self.fields: dict[str, Field] = {f["name"]: Field(**f) for f in self._core.fields()}
         self._as_dict = flag("as_dict", as_dict)
@@ -93,12 +97,12 @@ class Dataset:
     def __repr__(self) -> str:
         return f"Dataset({str(self.path)!r}, samples={len(self)}, fields={list(self.fields)})"
 
-    # Another process opens the file anew, and must find the same samples in it.
+    # Another process opens the files anew, and must find the same samples in them.
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_core": self._core.content_hash}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _core=_core.Dataset(state["path"]))
+        vars(self).update(state, _core=_core.Dataset(state["files"]))
         if self._core.content_hash != state["_core"]:
             raise _core.FormatError(f"{self.path} was replaced after it was opened; open it again")
 

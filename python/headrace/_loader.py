@@ -30,7 +30,7 @@ class Loader:
     arrays whose shapes differ. It is yours to keep and to change.
 
     Args:
-        dataset: A file made by `write`, or a `Dataset`.
+        dataset: A file made by `write`; a list, folder or pattern of them; or a `Dataset`.
         batch_size: Samples in a batch.
         shuffle: A new order each epoch.
         transform: A list of ops from `headrace.transforms`, or a torchvision Compose, for the first
@@ -54,7 +54,7 @@ class Loader:
 
     def __init__(
         self,
-        dataset: PathLike | Dataset,
+        dataset: PathLike | Sequence[PathLike] | Dataset,
         batch_size: int = 1,
         shuffle: bool = False,
         *,
@@ -189,12 +189,13 @@ class _Epoch(Iterator[Any]):
         return batch
 
 
-def _opened(dataset: PathLike | Dataset) -> Dataset:
+def _opened(dataset: PathLike | Sequence[PathLike] | Dataset) -> Dataset:
     if isinstance(dataset, Dataset):
         if type(dataset).__getitem__ is not Dataset.__getitem__:
             raise TypeError("dataset: a Loader reads the file, and would skip your __getitem__")
         return dataset
-    if not isinstance(dataset, str | bytes) and not hasattr(dataset, "__fspath__"):
+    paths = dataset if isinstance(dataset, list | tuple) else [dataset]
+    if not all(isinstance(path, str | bytes) or hasattr(path, "__fspath__") for path in paths):
         wanted = "a path or a headrace.Dataset (headrace.write converts any other)"
         raise wrong_type("dataset", wanted, dataset)
     return Dataset(dataset)

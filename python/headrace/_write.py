@@ -155,7 +155,7 @@ class _GrowingFile:
             with tempfile.TemporaryDirectory(dir=self._path.parent, prefix=".headrace-") as folder:
                 self._writer.finish_as(Path(folder, "so-far.hr"))
                 self.close()
-                so_far = _core.Dataset(Path(folder, "so-far.hr"))  # It outlives its name.
+                so_far = _core.Dataset([Path(folder, "so-far.hr")])  # It outlives its name.
             self._start(_read_back(so_far, before))
         self._put(self._writer, values, name)
 

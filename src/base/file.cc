@@ -61,7 +61,7 @@ File File::open(const std::filesystem::path& path) {
   return file;
 }
 
-File File::create(const std::filesystem::path& path) {
+File File::create(const std::filesystem::path& path, bool keep_contents) {
   File file(path, O_RDWR | O_CREAT | O_NOFOLLOW);
   // Some network file systems have no locks; only a lock that is held counts. A writer that held
   // it until just now has renamed the file, which must then be left alone.
@@ -71,7 +71,7 @@ File File::create(const std::filesystem::path& path) {
     throw FileError(path.string() + ": another writer is making this file; wait for it to end",
                     EBUSY);
   }
-  file.truncate(0);
+  if (!keep_contents) file.truncate(0);
   return file;
 }
 

@@ -21,7 +21,8 @@ class File {
   static File open(const std::filesystem::path& path);
 
   // An empty file, locked against other writers until it is closed or the process dies.
-  static File create(const std::filesystem::path& path);
+  // With `keep_contents`, one that is there already is not emptied.
+  static File create(const std::filesystem::path& path, bool keep_contents = false);
 
   File(File&& other) noexcept;
   File& operator=(File&&) = delete;

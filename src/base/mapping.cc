@@ -52,7 +52,7 @@ Mapping::Record* take_record() {
     return sigaction(SIGBUS, &action, &host_action);
   }();
   for (Mapping::Record* record = records; record != nullptr; record = record->next) {
-    if (!record->in_use.exchange(true)) return record;
+    if (!record->in_use && !record->in_use.exchange(true)) return record;
   }
   auto* record = new Mapping::Record{.next = records};
   while (!records.compare_exchange_weak(record->next, record)) {

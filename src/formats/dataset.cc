@@ -63,17 +63,23 @@ auto with_row(const Reader& reader, std::int64_t index, const Read& read) {
   try {
     result = read(reader.find(index));
   } catch (const Error&) {
-    reader.check_unchanged();
+    reader.check_unchanged({&index, 1});
     rethrow_at(reader.place_of(index));
   }
-  reader.check_unchanged();
+  reader.check_unchanged({&index, 1});
   return std::move(*result);
 }
 
 }  // namespace
 
-std::shared_ptr<const Reader> Dataset::open(const std::filesystem::path& path) {
-  return std::make_shared<Reader>(path);
+std::shared_ptr<const Reader> Dataset::open(const std::vector<std::filesystem::path>& paths) {
+  return std::make_shared<Reader>(paths);
+}
+
+std::vector<std::filesystem::path> Dataset::files() const {
+  std::vector<std::filesystem::path> files;
+  for (const auto& part : reader_->parts()) files.push_back(part->absolute_path());
+  return files;
 }
 
 const std::filesystem::path& Dataset::path() const { return reader_->path(); }

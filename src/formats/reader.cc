@@ -2,116 +2,111 @@
 
 #include <fmt/format.h>
 #include <lz4.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <map>
+#include <set>
 
 #include "base/context.h"
+#include "base/paths.h"
 #include "headrace/error.h"
 
 namespace headrace {
 namespace {
 
-constexpr std::uint64_t kMaxRows = 1 << 20;  // So that no offset within a group can overflow.
+namespace fs = std::filesystem;
 
-[[noreturn]] void damaged(std::string_view what) {
-  throw FormatError(fmt::format("{} is damaged. Copy or write the file again.", what));
+std::vector<fs::path> files_in(const fs::path& folder) {
+  std::vector<fs::path> files;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (name.ends_with(".hr") && !name.starts_with('.')) files.push_back(entry->path());
+  }
+  if (error) throw_file_error(folder, "list", error.value());
+  if (files.empty()) {
+    throw FileError(
+        folder.string() + ": this folder has no .hr files. Convert it with `headrace write`.",
+        EISDIR);
+  }
+  std::ranges::sort(files, naturally_before,
+                    [](const fs::path& file) { return std::string_view(file.native()); });
+  return files;
 }
 
-bool fits(std::uint64_t offset, std::uint64_t size, std::uint64_t limit) {
-  return offset <= limit && size <= limit - offset;
+// Each loader may open a part twice more, and the host needs descriptors too.
+std::size_t parts_to_keep_open() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return std::clamp<rlim_t>(limit.rlim_cur / 32, 1, 256);
 }
 
-void check_header(ByteSpan file) {
-  if (file.empty()) throw FormatError("the file is empty. Make a dataset with `headrace write`.");
-  if (!text_of(file).starts_with(
-          std::string_view(kMagic.data(), std::min(file.size(), kMagic.size())))) {
-    throw FormatError("this is not a Headrace dataset. Convert it with `headrace write`.");
+// A job of an array that failed must not go unnoticed.
+void check_complete(const fs::path& path, const std::map<int, std::set<int>>& shares) {
+  for (const auto& [count, present] : shares) {
+    int missing = 0;
+    while (present.contains(missing)) ++missing;
+    if (missing >= count) continue;
+    throw FileError(
+        fmt::format("{}: part {}/{} is missing. Write it, or list the files that you want.",
+                    path.string(), missing, count),
+        ENOENT);
   }
-  if (file.size() < sizeof(Header)) return;  // It has no trailer either.
-  const auto header = load<Header>(file.data());
-  if (header.check != own_checksum(header)) damaged("its header");
-  if (header.version != kFormatVersion || header.required_features != 0) {
-    throw FormatError(
-        fmt::format("it has format version {} with features {:#x}, and this Headrace reads version "
-                    "{}. Upgrade Headrace.",
-                    header.version, header.required_features, kFormatVersion));
-  }
-}
-
-Trailer read_trailer(ByteSpan file) {
-  const bool has_room = file.size() >= sizeof(Header) + sizeof(Trailer);
-  const Trailer trailer = has_room ? load<Trailer>(file.last(sizeof(Trailer)).data()) : Trailer{};
-  if (!has_room || trailer.magic != kMagic) {
-    throw FormatError(fmt::format(
-        "it ends at byte {} with no directory, so it looks cut short. Copy or write it again.",
-        file.size()));
-  }
-  if (trailer.check != own_checksum(trailer) || trailer.file_size != file.size() ||
-      trailer.samples > file.size() ||
-      trailer.sections > (file.size() - sizeof(Trailer)) / sizeof(Section)) {
-    damaged("its directory");
-  }
-  return trailer;
 }
 
 }  // namespace
 
-Reader::Reader(const std::filesystem::path& path)
-    : file_(File::open(path)),
-      mapping_(file_),
-      metadata_(read_directory()),
-      layout_(metadata_.schema) {}
+Reader::Reader(const std::vector<fs::path>& paths)
+    : metadata_(open_parts(paths)), layout_(metadata_.schema) {}
 
-Metadata Reader::read_directory() try {
-  const ByteSpan file = mapping_.bytes();
-  check_header(file);
-  trailer_ = read_trailer(file);
-  const ByteSpan table =
-      file.first(file.size() - sizeof(Trailer)).last(trailer_.sections * sizeof(Section));
-  if (checksum(table) != trailer_.sections_check) damaged("its directory");
-
-  ByteSpan json;
-  for (std::size_t at = 0; at < table.size(); at += sizeof(Section)) {
-    const auto section = load<Section>(&table[at]);
-    if (!fits(section.offset, section.size, file.size())) damaged("its directory");
-    const ByteSpan bytes = file.subspan(section.offset, section.size);
-    if (section.name == Section::kGroups) {
-      groups_ = bytes;  // Each entry is checked when it is used, so that opening reads none.
-    } else if (section.name == Section::kMetadata) {
-      if (checksum(bytes) != section.contents) damaged("its metadata");
-      json = bytes;
-    } else if ((section.flags & Section::kRequired) != 0) {
-      throw FormatError(fmt::format(
-          "it needs the section '{}', which this Headrace does not know. Upgrade Headrace.",
-          std::string(section.name.begin(), std::ranges::find(section.name, '\0'))));
+Metadata Reader::open_parts(const std::vector<fs::path>& paths) {
+  if (paths.empty()) throw ArgumentError("the list of dataset files is empty");
+  path_ = paths.front();
+  const std::size_t kept = parts_to_keep_open();
+  Metadata whole;
+  for (const fs::path& path : paths) {
+    bool claims_all = path.native().find('*') != std::string::npos;
+    std::map<int, std::set<int>> shares;
+    for (const fs::path& match : expand_pattern(path)) {
+      std::error_code ignored;
+      const bool is_folder = fs::is_directory(match, ignored);
+      claims_all |= is_folder;
+      for (const fs::path& file : is_folder ? files_in(match) : std::vector{match}) {
+        if (parts_.size() == kMaxParts) {
+          throw ArgumentError(
+              fmt::format("{}: a dataset has at most {} files; write fewer, larger ones",
+                          path.string(), kMaxParts));
+        }
+        Metadata metadata;
+        add(std::make_unique<Part>(file, parts_.size() < kept, metadata), metadata, whole);
+        shares[metadata.parts].insert(metadata.part);
+      }
     }
+    if (claims_all) check_complete(path, shares);
   }
-  if (trailer_.samples > 0 && groups_.size() < sizeof(GroupEntry)) damaged("its directory");
-  return metadata_from_json(text_of(json));
-} catch (const Error&) {
-  rethrow_at(path().string());
+  return whole;
 }
 
-Row Reader::find(std::int64_t index) const {
-  const auto wanted = static_cast<std::uint64_t>(index);
-  const std::uint64_t count = groups_.size() / sizeof(GroupEntry);
-  // Where samples have one size, so have the groups, and this guess is right.
-  GroupEntry entry = group(std::min(wanted / std::max<std::uint64_t>(group(0).rows, 1), count - 1));
-  if (wanted - entry.first >= entry.rows) {
-    std::uint64_t low = 0;
-    for (std::uint64_t span = count; span > 1; span -= span / 2) {
-      if (group(low + span / 2).first <= wanted) low += span / 2;
+void Reader::add(std::unique_ptr<const Part> part, const Metadata& metadata, Metadata& whole) {
+  if (parts_.empty()) {
+    whole = metadata;
+    content_hash_ = part->content_hash();
+  } else {
+    try {
+      merge_metadata(whole, size_, metadata, part->size());
+    } catch (const Error&) {
+      rethrow_at(fmt::format("{} cannot be read as one with {}", part->path().string(),
+                             parts_[0]->path().string()));
     }
-    entry = group(low);
+    content_hash_ = checksum(bytes_of(part->content_hash()), content_hash_);
   }
-  const ByteSpan file = mapping_.bytes();
-  if (entry.check != own_checksum(entry) || wanted - entry.first >= entry.rows ||
-      entry.rows > kMaxRows || !fits(entry.offset, entry.size, file.size() - sizeof(Trailer)) ||
-      layout_.heap_offset(entry.rows) > entry.size) {
-    damaged("the table of groups");
-  }
-  return {index, file.data() + entry.offset, entry.size, entry.rows, wanted - entry.first};
+  starts_.push_back(size_);
+  size_ += part->size();
+  file_size_ += part->file_size();
+  parts_.push_back(std::move(part));
 }
 
 std::vector<std::int64_t> Reader::group_starts() const {
@@ -119,29 +114,21 @@ std::vector<std::int64_t> Reader::group_starts() const {
   for (std::int64_t first = 0; first < size();) {
     starts.push_back(first);
     const Row row = find(first);
-    first += static_cast<std::int64_t>(row.rows - row.row);
+    first += std::min(static_cast<std::int64_t>(row.rows - row.row), row.part->size() - row.index);
   }
   return starts;
 }
 
-// By the trailer and not by the time stamp, since people touch files to keep them from being
-// purged.
-void Reader::check_unchanged() const {
-  const auto ends_alike = [&](const File& file) {
-    std::array<std::uint8_t, sizeof(Trailer)> end{};
-    file.read(file_size() - end.size(), end);
-    return std::ranges::equal(end, bytes_of(trailer_));
-  };
-  if (!ends_alike(file_) ||
-      (file_.is_replaced_at(absolute_path_) && (File::open(absolute_path_).size() != file_size() ||
-                                                !ends_alike(File::open(absolute_path_))))) {
-    throw FileError(path().string() + ": the file was replaced while in use; open it again",
-                    ESTALE);
+// System calls for every part of a batch would cost more than the batch, so the parts take turns.
+void Reader::check_unchanged(std::span<const std::int64_t> samples) const {
+  if (parts_.size() == 1) return parts_[0]->check_unchanged();
+  if (samples.size() == 1) return parts_[part_of(samples[0])]->check_unchanged();
+  parts_[turn_.fetch_add(1, std::memory_order_relaxed) % parts_.size()]->check_unchanged();
+  if (parts_.size() <= samples.size()) {
+    for (const auto& part : parts_) part->check_mapping();
+  } else {
+    for (const std::int64_t sample : samples) parts_[part_of(sample)]->check_mapping();
   }
-  if (mapping_.has_failed())
-    throw FileError(
-        path().string() + ": the file was cut short or failed to read while in use; open it again",
-        EIO);
 }
 
 ByteSpan Reader::value(const Row& row, std::size_t column, Scratch& scratch) const {
@@ -207,7 +194,10 @@ StoredArray Reader::array(const Row& row, std::size_t column, Scratch& scratch) 
 }
 
 std::string Reader::place_of(std::int64_t index) const {
-  const std::string place = fmt::format("{}: sample {}", path().string(), index);
+  const std::size_t part = part_of(index);
+  std::string place =
+      fmt::format("{}: sample {}", parts_[part]->path().string(), index - starts_[part]);
+  if (starts_[part] > 0) place += fmt::format(", {} in the dataset", index);
   try {
     Scratch scratch;
     const ByteSpan name = value(find(index), layout_.name_column(), scratch);

@@ -1,27 +1,18 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <filesystem>
 #include <string>
 
-#include "base/file.h"
-#include "base/mapping.h"
 #include "base/pixels.h"
 #include "codecs/image.h"
 #include "formats/layout.h"
 #include "formats/metadata.h"
+#include "formats/part.h"
 #include "headrace/dataset.h"
 
 namespace headrace {
-
-// Where one sample lies.
-struct Row {
-  std::int64_t index = 0;
-  const std::uint8_t* group = nullptr;
-  std::uint64_t group_size = 0;
-  std::uint64_t rows = 0;
-  std::uint64_t row = 0;
-};
 
 // A view of an array. Like a StoredImage, it lasts as long as the file and the scratch memory.
 struct StoredArray {
@@ -29,41 +20,48 @@ struct StoredArray {
   ByteSpan elements;
 };
 
-// Finds values in a mapped dataset file, and checks each offset before it uses it. Immutable.
-// Once it is open, its errors name neither file nor sample: callers add place_of().
+// Finds values in the files of a dataset, and checks each offset before it uses it. Threads may
+// share one. Once it is open, its errors name neither file nor sample: callers add place_of().
 class Reader {
  public:
-  explicit Reader(const std::filesystem::path& path);
+  // Each part takes one of the 65,530 mappings that Linux allows a process by default.
+  static constexpr std::size_t kMaxParts = 50'000;
+
+  // Each path is a file, a folder of them or a pattern.
+  explicit Reader(const std::vector<std::filesystem::path>& paths);
 
   static const Reader& of(const Dataset& dataset) { return *dataset.reader_; }
 
-  [[nodiscard]] const std::filesystem::path& path() const { return file_.path(); }
-  [[nodiscard]] const File& file() const { return file_; }
-  [[nodiscard]] const std::filesystem::path& absolute_path() const { return absolute_path_; }
-  [[nodiscard]] std::uint64_t file_size() const { return trailer_.file_size; }
-  [[nodiscard]] std::int64_t size() const { return static_cast<std::int64_t>(trailer_.samples); }
-  [[nodiscard]] std::uint64_t content_hash() const { return trailer_.content_hash; }
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  [[nodiscard]] std::span<const std::unique_ptr<const Part>> parts() const { return parts_; }
+  [[nodiscard]] std::uint64_t file_size() const { return file_size_; }  // Of all parts.
+  [[nodiscard]] std::int64_t size() const { return size_; }
+  [[nodiscard]] std::uint64_t content_hash() const { return content_hash_; }
   [[nodiscard]] const Metadata& metadata() const { return metadata_; }
   [[nodiscard]] const GroupLayout& layout() const { return layout_; }
 
   // Requires 0 <= index < size().
-  [[nodiscard]] Row find(std::int64_t index) const;
-
-  // Where in the file a byte of a row from find() lies.
-  [[nodiscard]] std::uint64_t offset_of(const std::uint8_t* byte) const {
-    return byte - mapping_.bytes().data();
+  [[nodiscard]] Row find(std::int64_t index) const {
+    const std::size_t part = part_of(index);
+    return parts_[part]->find(index - starts_[part], layout_);
   }
 
   // Each group's first sample.
   [[nodiscard]] std::vector<std::int64_t> group_starts() const;
 
-  // Throws FileError if the file has been cut short, replaced or has failed to read since it was
-  // opened. What was read from it is then not to be trusted, so call this after reading.
-  void check_unchanged() const;
+  // Throws FileError if a file of these samples has been cut short, replaced or has failed to read
+  // since it was opened. What was read from it is then not to be trusted, so call this after
+  // reading.
+  void check_unchanged(std::span<const std::int64_t> samples) const;
+
+  // Where the row's entry in a column lies, from the start of its group.
+  [[nodiscard]] std::uint64_t entry_offset(const Row& row, std::size_t column) const {
+    return layout_.column_offset(column, row.rows) + row.row * layout_.stride(column);
+  }
 
   // The row's entry in a column: its value if the column is dense, else its Cell.
   [[nodiscard]] const std::uint8_t* entry(const Row& row, std::size_t column) const {
-    return row.group + layout_.column_offset(column, row.rows) + row.row * layout_.stride(column);
+    return row.group + entry_offset(row, column);
   }
 
   // A value from the heap has been checked, and decompressed into `scratch` if need be.
@@ -81,18 +79,26 @@ class Reader {
   [[nodiscard]] std::string place_of(std::int64_t index) const;
 
  private:
-  Metadata read_directory();
-  [[nodiscard]] GroupEntry group(std::uint64_t number) const {
-    return load<GroupEntry>(groups_.data() + number * sizeof(GroupEntry));
+  Metadata open_parts(const std::vector<std::filesystem::path>& paths);
+  void add(std::unique_ptr<const Part> part, const Metadata& metadata, Metadata& whole);
+
+  // A search with no branch to mispredict.
+  [[nodiscard]] std::size_t part_of(std::int64_t index) const {
+    std::size_t low = 0;
+    for (std::size_t span = starts_.size(); span > 1; span -= span / 2)
+      low += starts_[low + span / 2] <= index ? span / 2 : 0;
+    return low;
   }
 
-  File file_;
-  std::filesystem::path absolute_path_ = std::filesystem::absolute(file_.path());
-  Mapping mapping_;
-  Trailer trailer_;
-  ByteSpan groups_;
+  std::filesystem::path path_;
+  std::vector<std::unique_ptr<const Part>> parts_;
+  std::vector<std::int64_t> starts_;  // Each part's first sample.
+  std::int64_t size_ = 0;
+  std::uint64_t file_size_ = 0;
+  std::uint64_t content_hash_ = 0;
   Metadata metadata_;
   GroupLayout layout_;
+  alignas(64) mutable std::atomic<std::size_t> turn_ = 0;
 };
 
 }  // namespace headrace

@@ -226,7 +226,7 @@ class Writer::Impl {
 
   // Only now is the number of samples known, so the sample is drawn from the file itself.
   void sample_encoded_images() {
-    const Reader reader(partial_.name);
+    const Reader reader({partial_.name});
     const std::int64_t count = std::min(samples_, kStatsSamples);
     for (std::size_t column = 0; column < tallies_.size(); ++column) {
       if (!tallies_[column].has_encoded_images()) continue;

@@ -267,7 +267,7 @@ void BatchMaker::fill(Draft& draft, std::int64_t first, std::int64_t last,
   try {
     load(draft, first, indices, times);
   } catch (const Error& error) {
-    reader_.check_unchanged();
+    reader_.check_unchanged(indices);
     if (indices.size() > 1) {
       for (std::int64_t i = first; i < last; ++i)
         fill(draft, i, i + 1, times);  // To find which it was.
@@ -320,7 +320,7 @@ void BatchMaker::pad_ragged(const Source& source, const std::vector<Array>& samp
 }
 
 void BatchMaker::finish(Draft& draft) const {
-  reader_.check_unchanged();
+  reader_.check_unchanged(draft.batch.indices.as<std::int64_t>());
   for (std::size_t number = 0; number < sources_.size(); ++number) {
     const Source& source = sources_[number];
     Column& column = draft.batch.columns[number];

@@ -53,10 +53,18 @@ Storage::Storage(Dataset dataset, std::shared_ptr<const Order> order, LoaderOpti
   lead_ = std::clamp<std::int64_t>(
       static_cast<std::int64_t>(lead) / std::max<std::int64_t>(order_->longest_batch(), 1), 2,
       1 << 16);
-  if (options.io != Io::kRead) return;
-  sample_file_.emplace(File::open(reader_.absolute_path())).bypass_cache(/*direct=*/false);
-  group_file_.emplace(File::open(reader_.absolute_path())).bypass_cache(/*direct=*/true);
-  reader_.check_unchanged();
+  reads_ = options.io == Io::kRead;
+  for (const auto& part : reader_.parts()) {
+    if (!reads_ || !part->stays_open()) break;
+    for (const auto access : {Part::Access::kScattered, Part::Access::kDirect})
+      files_[{part.get(), access}] = part->open(access);
+  }
+}
+
+// Under Io::kMap all access goes through the page cache.
+std::shared_ptr<const File> Storage::open(const Part& part, Part::Access access) const {
+  const auto kept = files_.find({&part, access});
+  return kept != files_.end() ? kept->second : part.open(reads_ ? access : Part::Access::kCached);
 }
 
 Storage::~Storage() {
@@ -70,7 +78,7 @@ Storage::~Storage() {
 
 std::string Storage::describe() const {
   const char* unit = reads_groups_ ? "whole groups" : "single samples";
-  if (!group_file_) return fmt::format("storage: mapped, reading {} ahead", unit);
+  if (!reads_) return fmt::format("storage: mapped, reading {} ahead", unit);
   return fmt::format("storage: reading {} within {} MB", unit, budget_ / 1'000'000);
 }
 
@@ -83,7 +91,7 @@ void Storage::restart(const Cursor& cursor) {
   skip_ = 1;
   for (const auto& group : std::exchange(unread_, {})) group->done = true;
   group_done_.notify_all();
-  while (std::ssize(threads_) < (group_file_ && reads_groups_ ? kReaders : 1))
+  while (std::ssize(threads_) < (reads_ && reads_groups_ ? kReaders : 1))
     threads_.emplace_back(&Storage::run, this);
   work_.notify_one();
 }
@@ -99,24 +107,24 @@ void Storage::step(const Cursor& cursor) {
   if (looked_at_ - started_ <= (skip_ > 1 ? lead_ / 2 : lead_ - 1)) work_.notify_one();
 }
 
-// Each column's entry, and the value that it points to.
+// Each column's entry, or the value that it points to.
 template <typename Visit>
 void Storage::each_extent(const Row& row, const Visit& visit) const {
+  const std::shared_ptr<const File> file = open(*row.part, Part::Access::kScattered);
   for (const std::size_t column : columns_) {
-    const Extent entry{reader_.offset_of(reader_.entry(row, column)),
+    const Extent entry{row.part, row.group_offset + reader_.entry_offset(row, column),
                        reader_.layout().stride(column)};
     if (reader_.layout().is_dense(column)) {
-      visit(column, entry, std::optional<Cell>());
+      visit(*file, column, entry, std::optional<Cell>());
       continue;
     }
     std::array<std::uint8_t, sizeof(Cell)> bytes{};
-    (sample_file_ ? *sample_file_ : reader_.file()).read(entry.offset, bytes);
+    file->read(entry.offset, bytes);
     const auto cell = load<Cell>(bytes.data());
     // The reader refuses a cell that points outside its group.
-    const bool sound =
-        cell.offset <= row.group_size && cell.stored_size <= row.group_size - cell.offset;
-    visit(column,
-          Extent{reader_.offset_of(row.group) + (sound ? cell.offset : 0),
+    const bool sound = fits(cell.offset, cell.stored_size, row.group_size);
+    visit(*file, column,
+          Extent{row.part, row.group_offset + (sound ? cell.offset : 0),
                  sound ? cell.stored_size : 0},
           std::optional(cell));
   }
@@ -125,14 +133,14 @@ void Storage::each_extent(const Row& row, const Visit& visit) const {
 // Makes the row a group of its own, in memory.
 std::shared_ptr<void> Storage::read_sample(Row& row) const {
   const GroupLayout& layout = reader_.layout();
-  const File& file = sample_file_ ? *sample_file_ : reader_.file();
   const auto group = std::make_shared<Bytes>(layout.heap_offset(1));
-  each_extent(row, [&](std::size_t column, const Extent& extent, std::optional<Cell> cell) {
+  each_extent(row, [&](const File& file, std::size_t column, const Extent& extent,
+                       std::optional<Cell> cell) {
     std::uint64_t to = layout.column_offset(column, 1);
     if (cell) {
       cell->offset = extent.size == cell->stored_size ? group->size() : ~std::uint64_t{0};
       std::ranges::copy(bytes_of(*cell), &(*group)[to]);
-      file.forget(reader_.offset_of(reader_.entry(row, column)), sizeof(Cell));
+      file.forget(row.group_offset + reader_.entry_offset(row, column), sizeof(Cell));
       to = group->size();
       group->resize(to + extent.size);
     }
@@ -141,7 +149,7 @@ std::shared_ptr<void> Storage::read_sample(Row& row) const {
   });
   const std::uint64_t size = group->size();
   group->resize(size + kPixelSlack);
-  row = {row.index, group->data(), size, 1, 0};
+  row = {row.index, group->data(), size, 1, 0, row.part};
   return group;
 }
 
@@ -149,24 +157,25 @@ Storage::Held Storage::fetch(std::span<const std::int64_t> indices, std::span<Ro
                              std::chrono::nanoseconds& waited) {
   std::ranges::transform(indices, rows.begin(),
                          [&](std::int64_t index) { return reader_.find(index); });
-  if (!group_file_ && !cold_.load(std::memory_order_relaxed)) return {};
+  if (!reads_ && !cold_.load(std::memory_order_relaxed)) return {};
   const Timed timed(waited);
   Held held;
   for (Row& row : rows) {
-    if (!group_file_) {  // Take the page faults here, where they count as reading.
+    if (!reads_) {  // Take the page faults here, where they count as reading.
       for (const std::size_t column : columns_)
         std::ignore =
             std::uint8_t{*static_cast<const volatile std::uint8_t*>(reader_.entry(row, column))};
       continue;
     }
-    const std::uint64_t offset = reader_.offset_of(row.group);
+    const Place place{row.part, row.group_offset};
     std::shared_ptr<void> memory;
-    if (Lock lock(mutex_); groups_.contains(offset)) {
-      const std::shared_ptr<Group> group = groups_[offset];
+    if (Lock lock(mutex_); groups_.contains(place)) {
+      const std::shared_ptr<Group> group = groups_[place];
       group_done_.wait(lock, [&] { return group->done; });
       memory = group->memory;
     }
-    if (memory) row.group = static_cast<const std::uint8_t*>(memory.get()) + offset % File::kBlock;
+    if (memory)
+      row.group = static_cast<const std::uint8_t*>(memory.get()) + row.group_offset % File::kBlock;
     held.push_back(memory ? memory : read_sample(row));
   }
   return held;
@@ -193,23 +202,23 @@ bool Storage::is_cold(const Slice& slice) const {
   bool cold = false;
   for (int probe = 0; probe < kProbes && !cold; ++probe) {
     const Row row = reader_.find(slice.sample(slice.size * probe / kProbes));
-    each_extent(row, [&](std::size_t, const Extent& extent, const auto&) {
-      cold |= !reader_.file().is_cached(extent.offset + extent.size / 2);
+    each_extent(row, [&](const File& file, std::size_t, const Extent& extent, const auto&) {
+      cold |= !file.is_cached(extent.offset + extent.size / 2);
     });
   }
   return cold;
 }
 
 // Asks for a batch's samples, or returns its groups.
-std::map<std::uint64_t, Storage::Extent> Storage::prepare(const Slice& slice) const {
-  std::map<std::uint64_t, Extent> groups;
+std::map<Storage::Place, Storage::Extent> Storage::prepare(const Slice& slice) const {
+  std::map<Place, Extent> groups;
   for (std::int64_t slot = 0; slot < slice.size; ++slot) {
     const Row row = reader_.find(slice.sample(slot));
     if (reads_groups_) {
-      groups[reader_.offset_of(row.group)] = {reader_.offset_of(row.group), row.group_size};
+      groups[{row.part, row.group_offset}] = {row.part, row.group_offset, row.group_size};
     } else {
-      each_extent(row, [&](std::size_t, const Extent& extent, const auto&) {
-        reader_.file().will_need(extent.offset, extent.size);
+      each_extent(row, [&](const File& file, std::size_t, const Extent& extent, const auto&) {
+        file.will_need(extent.offset, extent.size);
       });
     }
   }
@@ -221,11 +230,11 @@ void Storage::look_ahead(Lock& lock) {
   const std::int64_t step = looked_at_;
   const Cursor cursor = look_at_;
   bool cold = true;
-  std::map<std::uint64_t, Extent> groups;
+  std::map<Place, Extent> groups;
   lock.unlock();
   try {
     const Slice slice = order_->slice(cursor);
-    cold = group_file_ || is_cold(slice);
+    cold = reads_ || is_cold(slice);
     if (cold) groups = prepare(slice);
   } catch (const std::exception&) {
     groups.clear();  // The worker that needs these samples meets the same fault, and reports it.
@@ -233,10 +242,10 @@ void Storage::look_ahead(Lock& lock) {
   lock.lock();
   looking_ = false;
   if (step != looked_at_) return;
-  for (const auto& [offset, extent] : groups) {
-    if (groups_.contains(offset)) groups_[offset]->last_step = step;
+  for (const auto& [place, extent] : groups) {
+    if (groups_.contains(place)) groups_[place]->last_step = step;
   }
-  for (const auto& [offset, extent] : groups) full_ |= !admit(extent);
+  for (const auto& [place, extent] : groups) full_ |= !admit(extent);
   if (!unread_.empty()) work_.notify_all();
   if (full_) return;
   skip_ = cold ? 1 : std::min(2 * skip_, kLongestSkip);
@@ -246,13 +255,14 @@ void Storage::look_ahead(Lock& lock) {
 
 // False if the budget is spent on groups that are needed sooner.
 bool Storage::admit(const Extent& extent) {
-  if (const auto known = groups_.find(extent.offset); known != groups_.end()) {
-    if (!known->second->done || known->second->memory || !group_file_) return true;
+  const Place place{extent.part, extent.offset};
+  if (const auto known = groups_.find(place); known != groups_.end()) {
+    if (!known->second->done || known->second->memory || !reads_) return true;
     held_bytes_ -= buffer_size(known->second->extent.size);  // Its read was called off, or failed.
     groups_.erase(known);
   }
   const std::uint64_t lead_in = extent.offset % File::kBlock;
-  const Extent blocks{extent.offset - lead_in,
+  const Extent blocks{extent.part, extent.offset - lead_in,
                       (lead_in + extent.size + File::kBlock - 1) / File::kBlock * File::kBlock};
   // The rest is for the buffers that are idle, or that a worker still holds.
   const std::uint64_t usable = budget_ - std::min(budget_ / 2, 3 * kUsualGroup);
@@ -265,7 +275,7 @@ bool Storage::admit(const Extent& extent) {
     groups_.erase(oldest);
   }
   held_bytes_ += buffer_size(blocks.size);
-  unread_.push_back(groups_[extent.offset] =
+  unread_.push_back(groups_[place] =
                         std::make_shared<Group>(Group{blocks, lead_in + extent.size, looked_at_}));
   return true;
 }
@@ -274,16 +284,16 @@ void Storage::read_group(Lock& lock) {
   const std::shared_ptr<Group> group = std::move(unread_.front());
   unread_.pop_front();
   lock.unlock();
-  const auto [offset, size] = group->extent;
+  const auto [part, offset, size] = group->extent;
   std::shared_ptr<void> memory;
   try {
-    if (group_file_) {
+    const std::shared_ptr<const File> file = open(*part, Part::Access::kDirect);
+    if (reads_) {
       memory = pool_->take(buffer_size(size));
-      group_file_->read_blocks(offset, {static_cast<std::uint8_t*>(memory.get()), size},
-                               group->needed);
-      if (!group_file_->is_direct()) group_file_->forget(offset, size);
+      file->read_blocks(offset, {static_cast<std::uint8_t*>(memory.get()), size}, group->needed);
+      if (!file->is_direct()) file->forget(offset, size);
     } else {
-      reader_.file().will_need(offset, size);
+      file->will_need(offset, size);
     }
   } catch (const std::exception&) {
     memory = nullptr;  // Its samples are then read one by one, and an error names the sample.

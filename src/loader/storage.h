@@ -46,7 +46,9 @@ class Storage {
 
  private:
   using Lock = std::unique_lock<std::mutex>;
+  using Place = std::pair<const Part*, std::uint64_t>;
   struct Extent {
+    const Part* part = nullptr;
     std::uint64_t offset = 0;
     std::uint64_t size = 0;
   };
@@ -58,6 +60,7 @@ class Storage {
     std::shared_ptr<void> memory;  // Null until done, and if the read failed.
   };
 
+  [[nodiscard]] std::shared_ptr<const File> open(const Part& part, Part::Access access) const;
   template <typename Visit>
   void each_extent(const Row& row, const Visit& visit) const;
   [[nodiscard]] std::shared_ptr<void> read_sample(Row& row) const;
@@ -66,7 +69,7 @@ class Storage {
   [[nodiscard]] bool may_look_ahead() const;
   void look_ahead(Lock& lock);
   [[nodiscard]] bool is_cold(const Slice& slice) const;
-  [[nodiscard]] std::map<std::uint64_t, Extent> prepare(const Slice& slice) const;
+  [[nodiscard]] std::map<Place, Extent> prepare(const Slice& slice) const;
   bool admit(const Extent& extent);
   void read_group(Lock& lock);
 
@@ -76,9 +79,9 @@ class Storage {
   std::vector<std::size_t> columns_;
   bool reads_groups_;
   std::uint64_t budget_;
-  std::int64_t lead_;                // How many steps to look ahead.
-  std::optional<File> sample_file_;  // These two only under Io::kRead.
-  std::optional<File> group_file_;
+  std::int64_t lead_;   // How many steps to look ahead.
+  bool reads_ = false;  // Under Io::kRead.
+  std::map<std::pair<const Part*, Part::Access>, std::shared_ptr<const File>> files_;
   std::shared_ptr<BufferPool> pool_ = std::make_shared<BufferPool>(2);
   std::atomic<bool> cold_ = false;
 
@@ -92,7 +95,7 @@ class Storage {
   std::int64_t started_ = 0;  // Steps are counted since the start, across jumps.
   std::int64_t looked_at_ = 0;
   Cursor look_at_;
-  std::map<std::uint64_t, std::shared_ptr<Group>> groups_;  // By their offset in the file.
+  std::map<Place, std::shared_ptr<Group>> groups_;
   std::uint64_t held_bytes_ = 0;
   std::deque<std::shared_ptr<Group>> unread_;
   std::vector<std::thread> threads_;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <nlohmann/json.hpp>
 
+#include "formats/reader.h"
 #include "headrace/dataset.h"
 #include "tools/commands.h"
 
@@ -30,7 +31,7 @@ nlohmann::ordered_json as_json(const Dataset& dataset) {
   }
   return {{"path", dataset.path().string()},
           {"samples", dataset.size()},
-          {"bytes", std::filesystem::file_size(dataset.path())},
+          {"bytes", Reader::of(dataset).file_size()},
           {"content_hash", fmt::format("{:016x}", dataset.content_hash())},
           {"fields", fields},
           {"classes", dataset.classes()}};
@@ -53,8 +54,7 @@ std::string shape_text(const Field& field, const FieldStats& stats) {
 void print_text(const Dataset& dataset) {
   fmt::print("{}: {} samples, {:.1f} MB, content hash {:016x}\n",
              printable(dataset.path().string()), dataset.size(),
-             static_cast<double>(std::filesystem::file_size(dataset.path())) / 1e6,
-             dataset.content_hash());
+             static_cast<double>(Reader::of(dataset).file_size()) / 1e6, dataset.content_hash());
   for (const Field& field : dataset.schema()) {
     const FieldStats& stats = dataset.stats(field.name);
     fmt::print("  {}: {}, {}{}{}, {:.1f} MB\n", printable(field.name), name_of(field.type),
@@ -76,13 +76,13 @@ void print_text(const Dataset& dataset) {
 }  // namespace
 
 void add_info(CLI::App& app) {
-  const auto file = std::make_shared<std::string>();
+  const auto file = std::make_shared<std::vector<std::string>>();
   CLI::App& command = *app.add_subcommand("info", "Describe a Headrace file");
   command.footer("Example: headrace info train.hr --json");
-  command.add_option("FILE", *file, "The dataset")->required();
+  command.add_option("FILE", *file, "The dataset: files, their folder or a pattern")->required();
   const CLI::Option* json = command.add_flag("--json")->description("Print JSON");
   command.callback([file, json] {
-    const Dataset dataset(*file);
+    const Dataset dataset(std::vector<std::filesystem::path>(file->begin(), file->end()));
     if (*json) {
       print_json(as_json(dataset));
     } else {

@@ -32,7 +32,7 @@ TEST(Storage, NoModeOrBudgetChangesTheBatches) {
       options.memory_budget = budget;
       Loader loader(sorted_dataset(), options);
       loader.begin();  // A jump with reads under way.
-      Reader::of(sorted_dataset()).file().forget(0, 1 << 30);
+      Reader::of(sorted_dataset()).parts()[0]->open()->forget(0, 1 << 30);
       return contents_of(loader);
     };
     const Bytes expected = contents(Io::kMap, 0);
@@ -93,6 +93,34 @@ TEST(Storage, AFileThatChangesDuringARunIsAnErrorAndNeverAWrongBatch) {
       EXPECT_THAT([&] { return loader.dataset().at(1999); }, fails_with<FileError>("a.hr"));
     }
   }
+}
+
+// So many that most hold no descriptor. Some are empty.
+TEST(Storage, ManyFilesReadAlikeInEveryModeAndAChangeToAnyIsNoticed) {
+  const TempDir dir;
+  const auto part = [&](int number, std::int64_t size) {
+    return write_dataset(dir / std::to_string(number),
+                         {Field::label("label"), Field::bytes("blob")}, size,
+                         [](std::int64_t i) { return Sample{i, Bytes(i % 7, i)}; })
+        .path();
+  };
+  const std::filesystem::path kinds[] = {part(0, 0), part(1, 5), part(2, 12)};
+  std::vector<std::filesystem::path> files;
+  for (int i = 0; i < 300; ++i) files.push_back(kinds[i % 3]);
+  files.push_back(part(3, 300));
+  const Dataset dataset(files);
+  for (LoaderOptions options :
+       {LoaderOptions{.shuffle = true}, {.block_shuffle = true, .streams = 4}}) {
+    options.batch_size = 50;
+    EXPECT_EQ(sorted(epoch_of(dataset, options)), up_to(2000));
+    Loader mapped(dataset, options);
+    options.io = Io::kRead;
+    Loader read(dataset, options);
+    EXPECT_TRUE(contents_of(mapped) == contents_of(read));
+  }
+  save(files.back(), Bytes(std::filesystem::file_size(files.back())));
+  EXPECT_THAT([&] { epoch_of(dataset, {.batch_size = 50}); },
+              fails_with<FileError>("3: the file was"));
 }
 
 TEST(Storage, TouchingTheFileIsNoChange) {

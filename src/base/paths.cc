@@ -1,0 +1,112 @@
+#include "base/paths.h"
+
+#include <fmt/format.h>
+#include <glob.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <charconv>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "headrace/error.h"
+
+namespace headrace {
+namespace {
+
+constexpr std::size_t kMaxNames = 1 << 20;
+constexpr std::size_t kMaxNameBytes = 128 << 20;
+
+std::optional<std::uint32_t> number_in(std::string_view text) {
+  std::uint32_t number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return number;
+}
+
+// What stands between two braces. Nothing if it is neither a range nor a list.
+std::vector<std::string> choices_in(std::string_view body) {
+  std::vector<std::string> choices;
+  if (body.find(',') != std::string_view::npos) {
+    choices.emplace_back();
+    for (const char c : body) c == ',' ? void(choices.emplace_back()) : choices.back().push_back(c);
+  } else if (const std::size_t dots = body.find(".."); dots != std::string_view::npos) {
+    const auto first = number_in(body.substr(0, dots));
+    const auto last = number_in(body.substr(dots + 2));
+    if (!first || !last) return {};
+    const std::size_t width = body[0] == '0' ? std::min<std::size_t>(dots, 20) : 0;
+    for (std::uint64_t i = *first; i <= *last && choices.size() <= kMaxNames; ++i)
+      choices.push_back(fmt::format("{:0{}}", i, std::max<std::size_t>(width, 1)));
+  }
+  return choices;
+}
+
+std::vector<std::string> expand_braces(std::string_view pattern) {
+  std::vector<std::string> names(1);
+  for (std::string_view rest = pattern; !rest.empty();) {
+    const std::size_t close = rest.find('}');
+    const std::size_t open = close == std::string_view::npos ? close : rest.rfind('{', close);
+    std::vector<std::string> choices;
+    if (open != std::string_view::npos)
+      choices = choices_in(rest.substr(open + 1, close - open - 1));
+    const std::size_t used = close == std::string_view::npos ? rest.size() : close + 1;
+    const std::string_view literal = rest.substr(0, choices.empty() ? used : open);
+    if (choices.empty()) choices.emplace_back();
+    if (names.size() * choices.size() > std::min(kMaxNames, kMaxNameBytes / pattern.size()))
+      throw ArgumentError(fmt::format("{}: the pattern stands for too many names", pattern));
+    std::vector<std::string> longer;
+    for (const std::string& name : names) {
+      for (const std::string& choice : choices)
+        longer.push_back(name + std::string(literal) + choice);
+    }
+    names = std::move(longer);
+    rest.remove_prefix(used);
+  }
+  return names;
+}
+
+std::string_view take_token(std::string_view& text) {
+  const std::size_t digits = std::min(text.find_first_not_of("0123456789"), text.size());
+  std::string_view token = text.substr(0, std::max<std::size_t>(digits, 1));
+  text.remove_prefix(token.size());
+  while (token.size() > 1 && token[0] == '0') token.remove_prefix(1);
+  return token;
+}
+
+}  // namespace
+
+bool naturally_before(std::string_view a, std::string_view b) {
+  const auto is_number = [](std::string_view token) { return token[0] >= '0' && token[0] <= '9'; };
+  std::string_view left = a;
+  std::string_view right = b;
+  while (!left.empty() && !right.empty()) {
+    const std::string_view x = take_token(left);
+    const std::string_view y = take_token(right);
+    if (x != y)
+      return is_number(x) && is_number(y) && x.size() != y.size() ? x.size() < y.size() : x < y;
+  }
+  return left.empty() && right.empty() ? a < b : left.empty();
+}
+
+std::vector<std::filesystem::path> expand_pattern(const std::filesystem::path& pattern) {
+  std::error_code ignored;
+  if (std::filesystem::exists(pattern, ignored)) return {pattern};
+  std::vector<std::filesystem::path> paths;
+  for (const std::string& name : expand_braces(pattern.native())) {
+    if (name.find_first_of("*?[") == std::string::npos || std::filesystem::exists(name, ignored)) {
+      paths.emplace_back(name);
+      continue;
+    }
+    glob_t found{};
+    const std::unique_ptr<glob_t, void (*)(glob_t*)> owner(&found, globfree);
+    if (glob(name.c_str(), GLOB_NOSORT, nullptr, &found) != 0)  // NOLINT(concurrency-mt-unsafe)
+      throw FileError(name + ": no file matches this pattern. Check the path.", ENOENT);
+    std::vector<std::string_view> matches(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+    std::ranges::sort(matches, naturally_before);
+    paths.insert(paths.end(), matches.begin(), matches.end());
+  }
+  return paths;
+}
+
+}  // namespace headrace

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+#include <vector>
+
+namespace headrace {
+
+// The paths that `pattern` stands for: itself if it exists. Else braces, as in {a,b} and
+// {000..127}, give names in their order, and *, ? and [] give what matches, in natural order.
+// Throws FileError if a wildcard matches nothing.
+std::vector<std::filesystem::path> expand_pattern(const std::filesystem::path& pattern);
+
+// Compares runs of digits as numbers, so that part-9 comes before part-10.
+bool naturally_before(std::string_view a, std::string_view b);
+
+}  // namespace headrace
