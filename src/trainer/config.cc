@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/paths.h"
 #include "headrace/error.h"
 #include "trainer/files.h"
 #include "trainer/pipelines.h"
@@ -67,13 +68,25 @@ void read_model(Section model, Config& config) {
   read_vit(model.only_if(is_vit, "model.name is vit"), config);
 }
 
+// One path stays one in the resolved config.
+std::vector<std::filesystem::path> read_paths(Section& section, std::string_view key) {
+  Names paths(1);
+  if (section.has(key) && section.raw(key).kind == Setting::Kind::kList) {
+    section.get(key, paths);
+  } else {
+    section.get(key, paths[0]);
+  }
+  std::erase(paths, "");
+  return {paths.begin(), paths.end()};
+}
+
 void read_data(Section data, Config& config) {
   DataConfig& options = config.data;
   options.source = data.choose<Source>("source", {"file", "fake", "regression"});
 
   Section file = data.only_if(options.source == Source::kFile, "data.source is file");
-  file.get("train", options.train);
-  file.get("validation", options.validation);
+  options.train = read_paths(file, "train");
+  options.validation = read_paths(file, "validation");
   file.require(!options.train.empty() || !options.validation.empty(), "train",
                "is missing; name a file that 'headrace write' made");
   file.get("input", options.input);
@@ -221,6 +234,12 @@ bool is_fixed_for_a_run(const std::string& key) {
 }
 
 }  // namespace
+
+bool DataConfig::training_files_exist() const try {
+  return !train.empty() && std::filesystem::exists(expand_pattern(train[0])[0]);
+} catch (const FileError&) {
+  return false;
+}
 
 Config::Config(Setting settings) : resolved(std::move(settings)) {
   Section::read_all(resolved, [this](Section root) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -16,8 +17,8 @@ enum class LossKind : std::uint8_t { kCrossEntropy, kNll, kMse };
 
 struct DataConfig {
   Source source = Source::kFile;
-  std::string train;
-  std::string validation;
+  std::vector<std::filesystem::path> train;  // Files, folders or patterns.
+  std::vector<std::filesystem::path> validation;
   std::string input;
   std::string target;
 
@@ -36,6 +37,8 @@ struct DataConfig {
   std::int64_t classes = 10;
   std::int64_t features = 16;
   double noise = 0.1;
+
+  [[nodiscard]] bool training_files_exist() const;
 };
 
 // A checked config. docs/config.md has the keys.

@@ -36,7 +36,7 @@ std::vector<std::string> choose_fields(const Schema& schema, std::string input,
 
 std::optional<DataSplit> DataSplit::open(const Config& config, bool validation) {
   const DataConfig& data = config.data;
-  const std::string& path = validation ? data.validation : data.train;
+  const auto& path = validation ? data.validation : data.train;
   if (data.source == Source::kFile ? path.empty() : validation && data.validation_samples == 0) {
     return std::nullopt;
   }

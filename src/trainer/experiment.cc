@@ -100,7 +100,7 @@ Experiment::Experiment(Config config, Purpose purpose)
   choose_threads(config_.threads);
   choose_attention(config_, device_);
   // An evaluation needs no training file, but checks its classes if it is there.
-  if (purpose == Purpose::kTrain || std::filesystem::exists(config_.data.train)) {
+  if (purpose == Purpose::kTrain || config_.data.training_files_exist()) {
     training_ = DataSplit::open(config_, /*validation=*/false);
   }
   validation_ = DataSplit::open(config_, /*validation=*/true);
