@@ -1,9 +1,12 @@
 #include "headrace/loader.h"
 
+#include <nanobind/stl/pair.h>
+
 #include <functional>
 
 #include "bindings.h"
 #include "gil.h"
+#include "lender.h"
 #include "options.h"
 
 namespace headrace::python {
@@ -19,6 +22,22 @@ struct Keywords<LoaderOptions> {
     visit("prefetch", options.prefetch);
     visit("fields", options.fields);
     visit("fast_decode", options.fast_decode);
+    visit("block_shuffle", options.block_shuffle);
+    visit("streams", options.streams);
+    visit("indices", options.indices);
+    visit("weights", options.weights);
+    visit("balance_classes", options.balance_classes);
+    visit("samples_per_epoch", options.samples_per_epoch);
+    visit("repeats", options.repeats);
+    visit("bucket_by", options.bucket_by);
+    visit("rank", options.rank);
+    visit("world_size", options.world_size);
+    visit("distributed", options.distributed);
+    visit("padding_label", options.padding_label);
+    visit("skip_bad_samples", options.skip_bad_samples);
+    visit("io", options.io);
+    visit("memory_budget", options.memory_budget);
+    visit("normalize_on_device", options.defer_conversion);
   }
 };
 
@@ -36,7 +55,7 @@ std::optional<Batch> wait_for_batch(Guarded<Loader>& guarded) {
   }
 }
 
-// (name, values, shapes or None). Text and bytes come as lists.
+// (name, values, shapes or None, pending or None). Text and bytes come as lists.
 nb::tuple to_tuple(const Column& column, std::int64_t samples) {
   const bool is_text = column.type == FieldType::kText;
   if (is_text || column.type == FieldType::kBytes) {
@@ -45,23 +64,80 @@ nb::tuple to_tuple(const Column& column, std::int64_t samples) {
       const std::string_view value = column.text(i);
       values.append(is_text ? to_str(value) : nb::bytes(value.data(), value.size()));
     }
-    return nb::make_tuple(to_str(column.name), values, nb::none());
+    return nb::make_tuple(to_str(column.name), values, nb::none(), nb::none());
   }
   const bool padded = column.shapes.size_bytes() > 0;
   return nb::make_tuple(to_str(column.name), column.values,
-                        padded ? nb::cast(column.shapes) : nb::none());
+                        padded ? nb::cast(column.shapes) : nb::none(), column.pending);
+}
+
+nb::dict describe_stats(const LoaderStats& stats) {
+  nb::list errors;
+  for (const std::string& error : stats.skipped_errors) errors.append(to_str(error));
+  nb::dict all;
+  all["batches"] = stats.batches;
+  all["samples"] = stats.samples;
+  all["skipped"] = stats.skipped;
+  all["skipped_errors"] = errors;
+  all["read_seconds"] = stats.read_seconds;
+  all["decode_seconds"] = stats.decode_seconds;
+  all["transform_seconds"] = stats.transform_seconds;
+  all["elapsed_seconds"] = stats.elapsed_seconds;
+  all["wait_seconds"] = stats.wait_seconds;
+  all["bottleneck"] = stats.bottleneck;
+  all["verdict"] = stats.verdict;
+  return all;
+}
+
+template <typename T>
+T argument(const char* name, nb::handle given) {
+  T value{};
+  assign(name, given, value);
+  return value;
 }
 
 }  // namespace
 
 void bind_loader(nb::module_& module) {
+  nb::class_<Conversion>(module, "Conversion")
+      .def_prop_ro("dtype", [](const Conversion& self) { return name_of(self.dtype); })
+      .def_ro("offset", &Conversion::offset)
+      .def_ro("scale", &Conversion::scale)
+      .def_ro("channels_last", &Conversion::channels_last);
+
+  // Python holds only a handle, since the workers may drop the last reference.
+  struct Handle {
+    std::shared_ptr<Lender> lender = std::make_shared<Lender>();
+  };
+  nb::class_<Handle>(module, "Lender")
+      .def(nb::init<>())
+      .def("lend", [](Handle& self, std::uintptr_t address,
+                      std::size_t size) { self.lender->lend(address, size); })
+      .def("settle", [](Handle& self) { return self.lender->settle(); });
+
+  module.def(
+      "split",
+      [](nb::handle size, nb::handle share, nb::handle seed) {
+        Split parts =
+            split(argument<std::int64_t>("size", size), argument<double>("validation_share", share),
+                  argument<std::uint64_t>("seed", seed));
+        return std::pair(std::move(parts.train), std::move(parts.validation));
+      },
+      nb::arg().none(), nb::arg().none(), nb::arg().none());
+
   using Self = Guarded<Loader>;
   nb::class_<Self>(module, "Loader")
-      .def("__init__",
-           [](Self* self, const Dataset& dataset, const nb::dict& options,
-              const Transforms::ByField& ops) {
-             new (self) Self(dataset, options_from<LoaderOptions>(options), Transforms(ops));
-           })
+      .def(
+          "__init__",
+          [](Self* self, const Dataset& dataset, const nb::dict& given,
+             const Transforms::ByField& ops, const Handle* lender, nb::handle /*lent*/) {
+            auto options = options_from<LoaderOptions>(given);
+            if (lender != nullptr)
+              options.allocate = std::bind_front(&Lender::take, lender->lender);
+            new (self) Self(dataset, options, Transforms(ops));
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
+          nb::keep_alive<1, 6>())
       .def("next",
            [](Self& self) -> nb::object {
              const std::optional<Batch> batch = wait_for_batch(self);
@@ -70,7 +146,7 @@ void bind_loader(nb::module_& module) {
              for (const Column& column : batch->columns) {
                columns.append(to_tuple(column, batch->size()));
              }
-             return nb::make_tuple(columns, batch->indices);
+             return nb::make_tuple(columns, batch->indices, batch->padding);
            })
       .def("__len__", [](Self& self) { return self.use(std::mem_fn(&Loader::size)); })
       .def("begin_epoch", [](Self& self) { self.use(std::mem_fn(&Loader::begin_epoch)); })
@@ -78,16 +154,39 @@ void bind_loader(nb::module_& module) {
       .def(
           "set_epoch",
           [](Self& self, nb::handle given) {
-            std::int64_t epoch = 0;
-            assign("epoch", given, epoch);
+            const auto epoch = argument<std::int64_t>("epoch", given);
             self.use([&](Loader& loader) { loader.set_epoch(epoch); });
           },
           nb::arg().none())
+      .def(
+          "set_indices",
+          [](Self& self, nb::handle given) {
+            auto indices = argument<std::vector<std::int64_t>>("indices", given);
+            self.use([&](Loader& loader) { loader.set_indices(std::move(indices)); });
+          },
+          nb::arg().none())
+      .def("state",
+           [](Self& self) {
+             const Bytes state = self.use(std::mem_fn(&Loader::state));
+             return nb::bytes(state.data(), state.size());
+           })
+      .def("load_state",
+           [](Self& self, const nb::bytes& given) {
+             const Bytes state(given.c_str(), given.c_str() + given.size());
+             self.use([&](Loader& loader) { loader.load_state(state); });
+           })
+      .def("stats",
+           [](Self& self) { return describe_stats(self.use(std::mem_fn(&Loader::stats))); })
+      .def("start_trace", [](Self& self) { self.use(std::mem_fn(&Loader::start_trace)); })
+      .def("stop_trace", [](Self& self) { return self.use(std::mem_fn(&Loader::stop_trace)); })
       .def("set_transforms",
            [](Self& self, const Transforms::ByField& ops) {
              self.use([&](Loader& loader) { loader.set_transforms(ops); });
            })
-      .def("options", [](Self& self) { return to_dict(self.use(std::mem_fn(&Loader::options))); })
+      .def("options",
+           [](Self& self) {
+             return to_dict(self.use([](Loader& loader) { return loader.options(); }));
+           })
       .def("describe", [](Self& self) { return to_str(self.use(std::mem_fn(&Loader::describe))); })
       .def("close", &Self::close);
 }

@@ -9,10 +9,12 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <array>
 #include <concepts>
 #include <limits>
 #include <string>
 
+#include "base/names.h"
 #include "headrace/error.h"
 #include "headrace/import.h"
 #include "headrace/loader.h"
@@ -66,10 +68,22 @@ inline void assign(const char* name, nb::handle value, ImageEncoding& option) {
   option = image_encoding_named(text);
 }
 
+inline constexpr std::array<std::string_view, 3> kIoNames = {"auto", "map", "read"};
+
+inline void assign(const char* name, nb::handle value, Io& option) {
+  std::string text;
+  assign(name, value, text);
+  option = enum_named<Io>(name, text, kIoNames);
+}
+
 template <typename T>
 void assign(const char* name, nb::handle value, std::vector<T>& option) {
   if (nb::try_cast(value, option)) return;
-  refuse(name, std::is_arithmetic_v<T> ? "a list of numbers" : "a list of names", value);
+  refuse(name,
+         std::is_integral_v<T>     ? "a list of integers"
+         : std::is_arithmetic_v<T> ? "a list of numbers"
+                                   : "a list of names",
+         value);
 }
 
 template <typename T>
@@ -90,8 +104,13 @@ Options options_from(const nb::dict& given) {
 template <typename Options>
 nb::dict to_dict(Options options) {
   nb::dict all;
-  Keywords<Options>::each(options,
-                          [&](const char* name, const auto& option) { all[name] = option; });
+  Keywords<Options>::each(options, [&]<typename T>(const char* name, const T& option) {
+    if constexpr (std::same_as<T, Io>) {
+      all[name] = std::string(kIoNames.at(static_cast<std::size_t>(option)));
+    } else {
+      all[name] = option;
+    }
+  });
   return all;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
+#include <utility>
 
 #include "base/context.h"
 #include "base/file.h"
@@ -92,7 +93,7 @@ std::vector<Result> best_results(const std::vector<Entry>& entries) {
   return results;
 }
 
-Comparison compare_on(const Workload& workload, const Options& options) {
+Comparison compare_on(const Workload& workload, const Options& options, const std::string& trace) {
   const int threads = resolve_threads(options.threads);
   Comparison comparison{workload.name, {}, workload.batch_size};
   for (const Op& op : workload.ops)
@@ -121,6 +122,7 @@ Comparison compare_on(const Workload& workload, const Options& options) {
     });
   }
   comparison.results = best_results(entries);
+  comparison.stats = diagnose(workload, threads, options.seconds, options.step_ms / 1000, trace);
   return comparison;
 }
 
@@ -128,9 +130,11 @@ Comparison compare_on(const Workload& workload, const Options& options) {
 
 void compare(const Options& options, const std::function<void(const Comparison&)>& report) {
   const Dataset dataset(options.file);
+  std::string trace = options.trace;
   for (const std::string& name :
        options.workloads.empty() ? workloads_for(dataset) : options.workloads) {
-    report(compare_on(make_workload(dataset, name, options.batch_size), options));
+    report(compare_on(make_workload(dataset, name, options.batch_size), options,
+                      std::exchange(trace, {})));
   }
 }
 

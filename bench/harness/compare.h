@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "headrace/loader.h"
+
 namespace headrace::bench {
 
 struct Options {
@@ -16,6 +18,8 @@ struct Options {
   double seconds = 0.5;
   std::vector<std::string> rivals;
   bool no_baselines = false;
+  double step_ms = 0;
+  std::string trace;
 };
 
 struct Spread {
@@ -40,6 +44,7 @@ struct Comparison {
   std::int64_t batch_size = 0;
   double private_memory_mb = 0;  // Of the whole process, with Headrace's queue full.
   std::vector<Result> results;   // Headrace's is the first.
+  LoaderStats stats;             // Of a further pass, with the simulated step.
 };
 
 // Times the loaders in turn, and reports after each workload. Throws if one's output is wrong.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "harness/workload.h"
+#include "headrace/loader.h"
 
 namespace headrace::bench {
 
@@ -36,6 +37,10 @@ class Stopwatch {
 };
 
 std::unique_ptr<Contender> make_headrace(const Workload& workload, int threads);
+
+// Runs Headrace for `seconds` against a step that only sleeps. Saves a trace, if one is named.
+LoaderStats diagnose(const Workload& workload, int threads, double seconds, double step_seconds,
+                     const std::string& trace);
 
 // Null unless the images are stored densely.
 std::unique_ptr<Contender> make_gather_limit(const Workload& workload, int threads);

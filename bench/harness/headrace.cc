@@ -1,21 +1,30 @@
+#include <fstream>
 #include <thread>
 
 #include "harness/contender.h"
+#include "headrace/error.h"
 #include "headrace/loader.h"
 
 namespace headrace::bench {
 namespace {
 
+Loader open_loader(const Workload& workload, int threads) {
+  return {
+      workload.dataset.path(),
+      {.batch_size = workload.batch_size, .shuffle = true, .drop_last = true, .threads = threads},
+      {{workload.field, workload.ops}}};
+}
+
+Batch next_of(Loader& loader) {
+  for (;; loader.begin_epoch()) {
+    if (auto batch = loader.next()) return std::move(*batch);
+  }
+}
+
 class Headrace : public Contender {
  public:
   Headrace(const Workload& workload, int threads)
-      : workload_(workload),
-        loader_(workload.dataset.path(),
-                {.batch_size = workload.batch_size,
-                 .shuffle = true,
-                 .drop_last = true,
-                 .threads = threads},
-                {{workload.field, workload.ops}}) {
+      : workload_(workload), loader_(open_loader(workload, threads)) {
     name = "Headrace";
     next();
     first_batch_ms = since_opening_.seconds() * 1000;
@@ -40,11 +49,7 @@ class Headrace : public Contender {
   }
 
  private:
-  Batch next() {
-    for (;; loader_.begin_epoch()) {
-      if (auto batch = loader_.next()) return std::move(*batch);
-    }
-  }
+  Batch next() { return next_of(loader_); }
 
   void settle(double seconds_per_batch) const {
     std::this_thread::sleep_for(
@@ -61,6 +66,23 @@ class Headrace : public Contender {
 
 std::unique_ptr<Contender> make_headrace(const Workload& workload, int threads) {
   return std::make_unique<Headrace>(workload, threads);
+}
+
+LoaderStats diagnose(const Workload& workload, int threads, double seconds, double step_seconds,
+                     const std::string& trace) {
+  Loader loader = open_loader(workload, threads);
+  if (!trace.empty()) loader.start_trace();
+  // The batches that are made ahead would hide a slow loader from a short run.
+  const Stopwatch watch;
+  for (int step = 0; step < 4 * loader.options().prefetch || watch.seconds() < seconds; ++step) {
+    next_of(loader);
+    std::this_thread::sleep_for(std::chrono::duration<double>(step_seconds));
+  }
+  if (!trace.empty() && !(std::ofstream(trace) << loader.stop_trace() << std::flush)) {
+    throw ArgumentError(trace +
+                        ": cannot write the trace there; name a file in a folder that exists");
+  }
+  return loader.stats();
 }
 
 }  // namespace headrace::bench

@@ -188,6 +188,10 @@ class Loader {
   // Batches that were made ahead are made again.
   void set_transforms(const Transforms& transforms);
 
+  // Changes the option `indices`, as a sampler of your own does between epochs. Call it between
+  // loops, and before load_state(), which checks the indices.
+  void set_indices(std::vector<std::int64_t> indices);
+
   // A few bytes that say what has been handed over; the same on every rank. After load_state(),
   // the next loop gives the rest of that epoch, on any number of ranks or threads. It throws
   // FormatError for damaged bytes, and ArgumentError for another dataset, seed or order.

@@ -3,8 +3,10 @@
 #include <ATen/core/Tensor.h>
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "headrace/loader.h"
 #include "headrace/transforms.h"
@@ -16,25 +18,42 @@ namespace headrace {
 // Shares the array's memory, and keeps it alive.
 [[nodiscard]] at::Tensor to_torch(const Array& array);
 
-// A batch as tensors. None is a copy, and each stays valid for as long as it is held.
+// This has not run on a GPU; docs/loader.md says what is tested.
+struct DeviceOptions {
+  // A CUDA device gets each batch from pinned memory, on a side stream. Text stays on the host.
+  at::Device device = at::kCPU;
+
+  // Make the batches in pinned memory, for your own non-blocking copies.
+  bool pin_memory = false;
+
+  // Send images as uint8, a quarter of the bytes, and convert them there to the same values.
+  bool normalize_on_device = false;
+};
+
+// A batch as tensors. On the host none is a copy. Each stays valid for as long as it is held.
 struct TorchBatch {
   // Throws ArgumentError if the batch has no such field.
   [[nodiscard]] at::Tensor operator[](std::string_view name) const {
-    return to_torch(arrays[name]);
+    return tensors[&arrays.column(name) - arrays.columns.data()];
   }
   [[nodiscard]] std::int64_t size() const { return arrays.size(); }
 
-  Batch arrays;       // For text, shapes and indices.
-  at::Tensor data;    // The first image field, or else the first field.
+  Batch arrays;                     // For text, shapes and indices.
+  std::vector<at::Tensor> tensors;  // One for each column.
+  at::Tensor data;                  // The first image field, or else the first field.
   at::Tensor target;  // The first label, or else the first other field. Undefined if there is none.
 };
+
+class Feed;
 
 // A Loader whose batches are tensors.
 //
 //   for (auto& batch : loader) step(batch.data, batch.target);
 class TorchLoader : public Loader {
  public:
-  using Loader::Loader;
+  // Also throws ArgumentError if there is no such device.
+  TorchLoader(Dataset dataset, const LoaderOptions& options, const Transforms& transforms = {},
+              const DeviceOptions& device = {});
 
   EpochIterator<TorchLoader, TorchBatch> begin() {
     begin_epoch();
@@ -42,6 +61,12 @@ class TorchLoader : public Loader {
   }
 
   std::optional<TorchBatch> next(const std::function<void()>& poll = {});
+
+ private:
+  TorchLoader(std::shared_ptr<Feed> feed, Dataset dataset, const LoaderOptions& options,
+              const Transforms& transforms);
+
+  std::shared_ptr<Feed> feed_;
 };
 
 }  // namespace headrace

@@ -9,7 +9,7 @@ from . import transforms
 from ._core import FormatError
 from ._core import version as __version__
 from ._dataset import Dataset, Field
-from ._loader import Loader, Padded
+from ._loader import Loader, Padded, split
 from ._write import write
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "Loader",
     "Padded",
     "__version__",
+    "split",
     "transforms",
     "write",
 ]

@@ -1,15 +1,17 @@
 """The loader, as PyTorch's users know one."""
 
+import contextlib
 import importlib
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from . import _arrays, _core
-from ._checks import PathLike, flag, wrong_type
+from ._checks import PathLike, path_of, flag, wrong_type
 from ._dataset import Dataset
+from ._feed import Feed
 from ._pipeline import Pipeline, pipelines_of
 
 
@@ -42,6 +44,22 @@ class Loader:
         fields: The fields to load, in this order. By default all, as stored.
         fast_decode: Let a resize decode a large JPEG at a reduced scale. The pixels then differ
             slightly from Pillow's.
+        block_shuffle: Shuffle the file's groups and the samples within each, and draw from
+            `streams` groups at a time, so that all reads are large. For data larger than memory.
+        indices: Only these samples; without a shuffle, in this order. See also `headrace.split`.
+        weights: Draw with replacement, by a weight for each sample, or each of `indices`.
+        balance_classes: Draw with replacement, so that each class is as likely as any other.
+        samples_per_epoch: How many are drawn, over all ranks. 0: as many as there are.
+        repeats: Each sample comes this often in a row, and the epoch keeps its length.
+        bucket_by: Batch the samples whose values in this field have about the same length.
+        rank, world_size: This process's share of the one order. All get as many batches.
+        distributed: Read those two from the variables of torchrun, else Slurm, else MPI.
+        padding_label: The label of each sample that only pads a rank's last batch, such as -100.
+        skip_bad_samples: Replace a damaged sample by another, and count it in `stats()`.
+        io: "map" goes through the page cache, and "read" stays within `memory_budget` bytes.
+        device: A CUDA device gets each batch from pinned memory, on a side stream.
+        pin_memory: Make the batches in pinned memory, for your own non-blocking copies.
+        normalize_on_device: Send images as uint8, and convert them there to the same values.
         output: "torch" or "numpy". By default torch, if it is installed.
         as_dict: Give each batch as a dict by field name.
         with_index: Add a last item, "index": each sample's index in the dataset.
@@ -65,12 +83,33 @@ class Loader:
         prefetch: int = 0,
         fields: Sequence[str] | None = None,
         fast_decode: bool = False,
+        block_shuffle: bool = False,
+        streams: int = 192,
+        indices: Iterable[int] | None = None,
+        weights: Iterable[float] | None = None,
+        balance_classes: bool = False,
+        samples_per_epoch: int = 0,
+        repeats: int = 1,
+        bucket_by: str | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+        distributed: bool = False,
+        padding_label: int | None = None,
+        skip_bad_samples: bool = False,
+        io: Literal["auto", "map", "read"] = "auto",
+        memory_budget: int = 0,
+        device: Any = None,
+        pin_memory: bool = False,
+        normalize_on_device: bool = False,
         output: Literal["torch", "numpy"] | None = None,
         as_dict: bool = False,
         with_index: bool = False,
     ) -> None:
-        options = dict(locals())  # The core takes and checks its own, by name: see options.h.
+        options = dict(locals())  # The core takes and checks its own, by name: see loader.cc.
         del options["self"]
+        options.update(indices=_listed("indices", indices), weights=_listed("weights", weights))
+        if options["weights"] == []:
+            raise ValueError("weights is empty; give one for each sample")
         self.dataset: Dataset = _opened(dataset)
         self._as_dict = flag("as_dict", as_dict)
         self._with_index = flag("with_index", with_index)
@@ -81,13 +120,19 @@ class Loader:
         if not isinstance(output, str) or output not in ("torch", "numpy"):
             raise ValueError(f"output must be 'torch' or 'numpy', not {output!r}")
         self._torch = importlib.import_module("torch") if output == "torch" else None
-        self._convert = _arrays.torch_converter() if self._torch else _arrays.to_numpy
+        self._defers = flag("normalize_on_device", normalize_on_device)
+        pins = flag("pin_memory", pin_memory)
+        if not self._torch and (pins or self._defers or device is not None):
+            raise ValueError("device, pin_memory and normalize_on_device need output='torch'")
+        self._feed = Feed(device, pins) if self._torch else None
+        self._convert = self._feed.on_host if self._feed else _arrays.to_numpy
         self._loop: object = None  # Stands for the newest loop.
+        self.padding: int = 0
+        """How many samples at the end of the latest batch only even out the ranks."""
 
-        pipelines = pipelines_of(
-            self.dataset.transform if transform is None else transform, self.dataset
-        )
-        self._core = _core.Loader(self.dataset._core, options, _native_ops(pipelines))
+        pipelines = self._pipelines(self.dataset.transform if transform is None else transform)
+        loans = (self._feed.lender, self._feed.lent) if self._feed else (None, None)
+        self._core = _core.Loader(self.dataset._core, options, _native_ops(pipelines), *loans)
         self._in_python = _with_callables(pipelines)
 
     def __len__(self) -> int:
@@ -115,33 +160,78 @@ class Loader:
 
     def set_transform(self, transform: Any) -> None:
         """Changes the ops from the next batch on, as progressive resizing does."""
-        pipelines = pipelines_of(transform, self.dataset)
+        pipelines = self._pipelines(transform)
         self._core.set_transforms(_native_ops(pipelines))
         self._in_python = _with_callables(pipelines)
 
+    def set_indices(self, indices: Iterable[int]) -> None:
+        """Changes `indices` for the next loop, as a sampler of your own does between epochs."""
+        self._core.set_indices(_listed("indices", indices))
+        self._loop = None
+
+    def state_dict(self) -> dict[str, str]:
+        """What has been handed over so far. It is the same on every rank, and suits JSON."""
+        return {"state": self._core.state().hex()}
+
+    def load_state_dict(self, state: Mapping[str, str]) -> None:
+        """Makes the next loop the rest of that epoch, on any number of ranks or threads.
+
+        Raises ValueError if the state is damaged, or from another dataset, seed or order.
+        """
+        try:
+            stored = bytes.fromhex(dict(state)["state"])
+        except (TypeError, ValueError, LookupError):
+            raise wrong_type("state", "what state_dict() returned", state) from None
+        self._core.load_state(stored)
+        self._loop = None
+
+    def stats(self) -> dict[str, Any]:
+        """Where the time has gone so far. "verdict" names the bottleneck, and what to try."""
+        return self._core.stats()
+
+    @contextlib.contextmanager
+    def trace(self, path: PathLike) -> Iterator[None]:
+        """Records what each thread does within a `with`, for Perfetto or chrome://tracing."""
+        with path_of("path", path).open("w") as file:
+            self._core.start_trace()
+            try:
+                yield
+            finally:
+                file.write(self._core.stop_trace())
+
     def __repr__(self) -> str:
         options = self._core.options()
-        shown = ", ".join(f"{name}={options[name]}" for name in _SHOWN)
+        names = _SHOWN + (("rank", "world_size") if options["world_size"] > 1 else ())
+        shown = ", ".join(f"{name}={options[name]}" for name in names)
         plan = self._core.describe().splitlines()
         plan += [f"{name}: then in Python, {p.callables}" for name, p in self._in_python.items()]
         head = f"Loader({str(self.dataset.path)!r}, {shown}): {len(self)} batches\n"
         return head + textwrap.indent("\n".join(plan), "  ")
 
+    def _pipelines(self, transform: Any) -> dict[str, Pipeline]:
+        pipelines = pipelines_of(transform, self.dataset)
+        if self._defers and _with_callables(pipelines):
+            raise ValueError("normalize_on_device cannot go with a Python callable")
+        return pipelines
+
     def _next(self) -> Any:
+        if self._feed:
+            self._feed.restock()
         batch = self._core.next()
         if batch is None:
             return None
-        columns, indices = batch
+        columns, indices, self.padding = batch
         items: dict[str, Any] = {}
-        for name, values, shapes in columns:
+        for name, values, shapes, pending in columns:
             if name in self._in_python:
-                items[name] = self._call_on_each(self._in_python[name], values, shapes)
+                values = self._call_on_each(self._in_python[name], values, shapes)
+                sends = self._feed and hasattr(values, "data_ptr")
+                items[name] = self._feed.send(values) if self._feed and sends else values
             elif isinstance(values, list):
                 items[name] = values
-            elif shapes is None:
-                items[name] = self._convert(values)
             else:
-                items[name] = Padded(self._convert(values), self._convert(shapes))
+                values = self._feed.tensor(values, pending) if self._feed else self._convert(values)
+                items[name] = values if shapes is None else Padded(values, self._convert(shapes))
         if self._with_index:
             items["index"] = self._convert(indices)
         return items if self._as_dict else tuple(items.values())
@@ -180,13 +270,30 @@ class _Epoch(Iterator[Any]):
             raise StopIteration
         if loader._loop is not self._loop:
             raise RuntimeError(
-                "a newer loop over this Loader has begun; two at once need a Loader each"
+                "this loop was ended by a newer loop, state or set of indices; "
+                "two loops at once need a Loader each"
             )
         batch = loader._next()
         if batch is None:
             self._loader = None
             raise StopIteration
         return batch
+
+
+def split(size: int, validation_share: float, seed: int = 0) -> tuple[list[int], list[int]]:
+    """The training and the validation `indices`, sorted. The seed fixes them on every machine."""
+    return _core.split(size, validation_share, seed)
+
+
+def _listed(name: str, numbers: Any) -> Any:
+    """An array, a tensor or a sampler as a list. The core checks what is in it."""
+    if hasattr(numbers, "tolist"):
+        numbers = numbers.tolist()
+    elif isinstance(numbers, Iterable) and not isinstance(numbers, str | bytes | Mapping):
+        numbers = list(numbers)
+    if name == "indices" and isinstance(numbers, list) and numbers and type(numbers[0]) is bool:
+        raise wrong_type(name, "positions (numpy.flatnonzero gives those of a mask)", numbers)
+    return numbers
 
 
 def _opened(dataset: PathLike | Sequence[PathLike] | Dataset) -> Dataset:

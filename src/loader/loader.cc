@@ -53,8 +53,10 @@ class Loader::Impl {
  public:
   enum class Phase : std::uint8_t { kReady, kRestored, kMidLoop, kEpochEnded };
 
-  Impl(Dataset source, const LoaderOptions& given, const Transforms& transforms)
+  Impl(Dataset source, const LoaderOptions& given, Transforms ops)
       : dataset(std::move(source)),
+        transforms(std::move(ops)),
+        weighted(!given.weights.empty()),
         options(resolve(given, dataset)),
         order(std::make_shared<Order>(dataset, options)),
         storage(std::make_shared<Storage>(dataset, order, options)),
@@ -83,6 +85,8 @@ class Loader::Impl {
   }
 
   Dataset dataset;
+  Transforms transforms;
+  bool weighted;
   LoaderOptions options;
   std::shared_ptr<const Order> order;
   std::shared_ptr<Storage> storage;
@@ -142,7 +146,26 @@ void Loader::set_epoch(std::int64_t epoch) {
 void Loader::set_transforms(const Transforms& transforms) {
   impl_->maker =
       std::make_shared<BatchMaker>(impl_->dataset, impl_->options, transforms, impl_->storage);
+  impl_->transforms = transforms;
   if (impl_->started) impl_->restart();
+}
+
+void Loader::set_indices(std::vector<std::int64_t> indices) {
+  Workers::refuse_after_fork();
+  if (impl_->weighted)
+    throw ArgumentError("the weights belong to the first indices; for others, make a new loader");
+  LoaderOptions options = impl_->options;
+  options.indices = std::move(indices);
+  auto order = std::make_shared<const Order>(impl_->dataset, options);
+  auto storage = std::make_shared<Storage>(impl_->dataset, order, options);
+  auto maker = std::make_shared<BatchMaker>(impl_->dataset, options, impl_->transforms, storage);
+  impl_->scheduler->stop();
+  impl_->started = false;
+  impl_->order = std::move(order);
+  impl_->storage = std::move(storage);
+  impl_->maker = std::move(maker);
+  impl_->move_to({epoch() + (impl_->phase == Impl::Phase::kMidLoop ? 1 : 0), 0},
+                 Impl::Phase::kReady);
 }
 
 Bytes Loader::state() const { return encode_state(impl_->identity(), impl_->cursor); }

@@ -26,11 +26,21 @@ nlohmann::ordered_json as_json(const bench::Comparison& comparison) {
                        {"first_batch_ms", result.first_batch_ms},
                        {"checked", result.checked}});
   }
+  const LoaderStats& stats = comparison.stats;
   return {{"workload", comparison.workload},
           {"pipeline", comparison.pipeline},
           {"batch_size", comparison.batch_size},
           {"private_memory_mb", comparison.private_memory_mb},
-          {"loaders", loaders}};
+          {"loaders", loaders},
+          {"stats",
+           {{"samples", stats.samples},
+            {"read_seconds", stats.read_seconds},
+            {"decode_seconds", stats.decode_seconds},
+            {"transform_seconds", stats.transform_seconds},
+            {"wait_seconds", stats.wait_seconds},
+            {"elapsed_seconds", stats.elapsed_seconds},
+            {"bottleneck", stats.bottleneck},
+            {"verdict", stats.verdict}}}};
 }
 
 void print_text(const bench::Comparison& comparison) {
@@ -48,8 +58,15 @@ void print_text(const bench::Comparison& comparison) {
                fmt::format("{:.0f} to {:.0f}", result.rate.least, result.rate.most), result.ratio,
                result.first_batch_ms);
   }
-  fmt::print("\nEvery loader's output was checked. Headrace used {:.0f} MB of private memory.\n\n",
+  fmt::print("\nEvery loader's output was checked. Headrace used {:.0f} MB of private memory.\n",
              comparison.private_memory_mb);
+  const LoaderStats& stats = comparison.stats;
+  const double scale = 1e6 / static_cast<double>(stats.samples);
+  fmt::print(
+      "Microseconds a sample: reading {:.2f}, decoding {:.2f}, transforms {:.2f}, waiting "
+      "{:.2f}.\n{}\n\n",
+      scale * stats.read_seconds, scale * stats.decode_seconds, scale * stats.transform_seconds,
+      scale * stats.wait_seconds, stats.verdict);
 }
 
 }  // namespace
@@ -80,6 +97,12 @@ void add_bench(CLI::App& app) {
       ->allow_extra_args(false);
   command.add_flag("--no-baselines", options->no_baselines,
                    "Leave out LibTorch's and PyTorch's loaders");
+  command
+      .add_option("--step-ms", options->step_ms,
+                  "Your model's time for a batch, which the verdict then simulates")
+      ->check(CLI::Range(0.0, 60'000.0));
+  command.add_option("--trace", options->trace,
+                     "Save a Chrome trace of the first workload to this file");
   const CLI::Option* json = command.add_flag("--json")->description("Print JSON");
   command.callback([options, json] {
     nlohmann::ordered_json workloads;

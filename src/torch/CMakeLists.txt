@@ -1,3 +1,4 @@
 headrace_library(torch
-  SOURCES torch_loader.cc
+  SOURCES accelerator.cc feed.cc torch_loader.cc
   PUBLIC headrace::loader torch)
+set_target_properties(headrace_torch PROPERTIES UNITY_BUILD ON)

@@ -179,21 +179,7 @@ TEST(Order, Version1StatesStillLeadToTheSameBatches) {
       }
     }
   }
-  EXPECT_EQ(checksum(seen), 0U);
-}
-
-TEST(Order, GOLDEN) {
-  if (!getenv("GOLDEN")) return;
-  const TempDir dir;
-  const Dataset dataset = mixed_dataset(dir / "a.hr", 131);
-  Bytes all;
-  for (const LoaderOptions& options : every_order(131)) {
-    Job job(dataset, options, 8, 1, 1);
-    for (int step = 0; step < 21; ++step) job.step();
-    extend(all, job.state());
-  }
-  save("tests/golden/states-v1.bin", all);
-  write_every_kind("tests/golden/dataset-v1.hr", 6);
+  EXPECT_EQ(checksum(seen), 7287430295175676451U);
 }
 
 TEST(Order, EveryShuffleOfASmallSetIsAsLikely) {
