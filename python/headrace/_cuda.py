@@ -1,4 +1,4 @@
-"""Every call that needs a GPU, through the caller's torch. Tests put a simulated one in its place."""
+"""Every call that needs a GPU, through the caller's torch. Tests simulate one in its place."""
 
 from typing import Any
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from . import _arrays, _core
-from ._checks import PathLike, path_of, flag, wrong_type
+from ._checks import PathLike, flag, path_of, wrong_type
 from ._dataset import Dataset
 from ._feed import Feed
 from ._pipeline import Pipeline, pipelines_of
@@ -230,8 +230,8 @@ class Loader:
             elif isinstance(values, list):
                 items[name] = values
             else:
-                values = self._feed.tensor(values, pending) if self._feed else self._convert(values)
-                items[name] = values if shapes is None else Padded(values, self._convert(shapes))
+                item = self._feed.tensor(values, pending) if self._feed else self._convert(values)
+                items[name] = item if shapes is None else Padded(item, self._convert(shapes))
         if self._with_index:
             items["index"] = self._convert(indices)
         return items if self._as_dict else tuple(items.values())

@@ -41,7 +41,7 @@ def test_kept_batches_outlive_later_epochs_and_the_loader(numbered, pixels, outp
 
 
 def test_batches_cross_with_no_copy(numbered):
-    columns, _ = headrace.Loader(numbered, 8)._core.next()
+    columns, *_ = headrace.Loader(numbered, 8)._core.next()
     array = columns[0][1]
     assert torch.from_dlpack(array.capsule()).data_ptr() == array.numpy().ctypes.data
 

@@ -5,12 +5,11 @@ import io
 import headrace
 import numpy as np
 import pytest
+import torch
 from conftest import REAL_DATA
 from headrace import transforms as T
 from PIL import Image
 from torchvision import transforms as tv
-
-import torch
 
 pytestmark = pytest.mark.filterwarnings("ignore:Palette images with Transparency")
 FILTERS = ["nearest", "bilinear", "bicubic"]
