@@ -14,7 +14,7 @@ struct OrderIdentity {
   std::uint64_t seed = 0;
 };
 
-// docs/format.md gives the bytes.
+// docs/loader.md gives the bytes.
 Bytes encode_state(const OrderIdentity& identity, const Cursor& cursor);
 
 // Throws FormatError if `bytes` are no state, and ArgumentError if they are another loader's.
