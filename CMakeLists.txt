@@ -15,7 +15,7 @@ if(HEADRACE_MISSING)
   message(FATAL_ERROR "${HEADRACE_MISSING}")
 endif()
 
-foreach(folder base codecs formats importers transforms loader)
+foreach(folder base remote codecs formats importers transforms loader)
   add_subdirectory(src/${folder})
 endforeach()
 add_library(headrace_headrace INTERFACE)

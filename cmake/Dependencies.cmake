@@ -27,6 +27,7 @@ headrace_find(hwy 1.0.3 libhwy-dev libhwy)
 headrace_find(JPEG 62 libjpeg-dev libjpeg-turbo)
 headrace_find(LibArchive 3.6 libarchive-dev libarchive)
 headrace_find(ZLIB 1.2 zlib1g-dev zlib)
+headrace_find(CURL 7.87 libcurl4-openssl-dev libcurl)
 
 headrace_find(PkgConfig 0.29 pkg-config pkg-config)
 if(PkgConfig_FOUND)
@@ -62,7 +63,6 @@ endif()
 
 if(HEADRACE_TRAINER)
   headrace_find(yaml-cpp 0.7 libyaml-cpp-dev yaml-cpp)
-  headrace_find(CURL 7.68 libcurl4-openssl-dev libcurl)
 endif()
 
 set(HEADRACE_MISSING "")

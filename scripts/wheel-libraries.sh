@@ -26,6 +26,18 @@ build_debian_libraries() {
   rm -rf "$sources"
 }
 
+# build_curl PREFIX PACKAGE: for HTTP and HTTPS alone. Headrace finds the host's certificates itself.
+build_curl() {
+  local sources=$1/sources
+  rm -rf "$1" && apt_into "$sources" deb-src source "$2"
+  install_static "$(echo "$sources/$2"-*[0-9a-z])" "$1" --no-warn-unused-cli -DHTTP_ONLY=ON \
+    -DBUILD_{CURL_EXE,TESTING,EXAMPLES,LIBCURL_DOCS,MISC_DOCS}=OFF -DCURL_USE_OPENSSL=ON \
+    -DCURL_{ZLIB,ZSTD,BROTLI,USE_LIBPSL,USE_LIBSSH2}=OFF -DUSE_{LIBIDN2,NGHTTP2}=OFF \
+    -DCURL_CA_{BUNDLE,PATH}=none -DCURL_DISABLE_OPENSSL_AUTO_LOAD_CONFIG=ON
+  install -D "$sources/$2"-*/COPYING -t "$1/licenses/$2"
+  rm -rf "$sources"
+}
+
 # build_opencv PREFIX REQUIREMENT: with only the image formats that Headrace reads through it.
 build_opencv() {
   local sources=$1/sources
@@ -56,10 +68,12 @@ set_up_wheel_libraries() {
   [[ $(uname -m) == x86_64 ]] || conda=linux-aarch64
   once "$root/.env/wheel" conda_install "gxx_$conda=14.*" "sysroot_$conda=2.28" python=3.11 pip \
     cmake ninja ccache pkg-config auditwheel patchelf 'libjpeg-turbo=3.2.*' libpng libwebp-base zlib \
-    lz4-c xxhash 'libarchive=3.8.*=lgpl*' bzip2 liblzma-devel zstd 'cli11=2.7.*' 'nlohmann_json=3.12.*'
+    lz4-c xxhash 'libarchive=3.8.*=lgpl*' bzip2 liblzma-devel zstd 'cli11=2.7.*' 'nlohmann_json=3.12.*' \
+    'openssl=3.*'
   activate wheel
   env=$(cd "$root/.env" && pwd -P)
   once "$env/wheel-debian" build_debian_libraries fmtlib highway onetbb
+  once "$env/wheel-curl" build_curl curl
   once "$env/wheel-opencv" build_opencv opencv-python-headless==4.14.0.94
-  CMAKE_PREFIX_PATH=$env/wheel-debian:$env/wheel-opencv:$CMAKE_PREFIX_PATH
+  CMAKE_PREFIX_PATH=$env/wheel-debian:$env/wheel-curl:$env/wheel-opencv:$CMAKE_PREFIX_PATH
 }

@@ -14,9 +14,9 @@ unset PYTHONPATH
 env=$(cd "$root/.env" && pwd -P)
 work=$root/build/wheel
 rm -rf "$work/licenses" && mkdir -p "$work/licenses"
-cp -r "$env"/wheel-{debian,opencv}/licenses/* "$env/wheel/share/licenses/libstdc++" "$work/licenses"
+cp -r "$env"/wheel-{curl,debian,opencv}/licenses/* "$env/wheel/share/licenses/libstdc++" "$work/licenses"
 for package in cli11 libarchive libjpeg-turbo libpng libwebp-base lz4-c \
-  nlohmann_json xxhash; do
+  nlohmann_json openssl xxhash; do
   copy_conda_license "$env/wheel" "$package" "$work/licenses"
 done
 

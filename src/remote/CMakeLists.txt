@@ -1,0 +1,4 @@
+headrace_library(remote
+  SOURCES http.cc
+  PUBLIC headrace::base
+  PRIVATE CURL::libcurl fmt::fmt)

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace headrace::remote {
+
+// `url` without its user, password and query, any of which may be a secret.
+std::string without_secrets(std::string_view url);
+
+// An environment variable, or nothing but an empty string.
+std::string environment(const char* name);
+
+// AWS credentials, for libcurl's Signature Version 4.
+struct Signing {
+  std::string key;
+  std::string secret;
+  std::string token;
+  std::string region;
+};
+
+// A reply that is neither a success nor worth another try.
+struct Refusal {
+  long status = 0;
+  std::string body;
+  std::string region;  // Its x-amz-bucket-region.
+};
+
+struct Request {
+  std::string url;
+  std::string name;          // For messages. By default, the URL without its secrets.
+  std::int64_t offset = 0;   // If negative, the last so many bytes, or all if there are fewer.
+  std::int64_t length = -1;  // At most so many bytes. Negative: all.
+  std::string version;       // An earlier Download's. It is an error if the object has changed.
+
+  // With either of these, no redirect is followed. `sign` is asked before each attempt.
+  std::vector<std::string> headers;
+  std::function<Signing()> sign;
+
+  std::function<void(const Refusal&)> explain;  // May throw a better error than the default.
+  bool put = false;                             // A PUT with no body.
+  bool link_local = false;                      // No proxy, and little patience.
+};
+
+// The body of a GET, read as it arrives, by one thread at a time.
+//
+// Time-outs, lost connections, throttling and server errors are tried again with back-off, from the
+// byte that was reached, until HEADRACE_RETRY_SECONDS pass with no progress. Every failure is a
+// FileError that names the object. Waits end when an Interruptible throws.
+class Download {
+ public:
+  // Waits for the reply's headers.
+  explicit Download(Request request);
+  Download(const Download&) = delete;
+  Download& operator=(const Download&) = delete;
+  ~Download();
+
+  // Fills `to`, unless the body ends first. Returns the count.
+  std::size_t read(std::span<std::uint8_t> to);
+
+  // What is left. Throws if that is more than `max_bytes`.
+  std::string text(std::size_t max_bytes);
+
+  // Of the whole object, if the server says.
+  [[nodiscard]] std::optional<std::uint64_t> object_size() const;
+
+  // Its ETag, or else its date, or else empty.
+  [[nodiscard]] const std::string& version() const;
+
+  // False if a range was asked for and the server sent all. What is read is the range all the same.
+  [[nodiscard]] bool serves_ranges() const;
+
+ private:
+  class Transfer;
+  std::unique_ptr<Transfer> transfer_;
+};
+
+}  // namespace headrace::remote
