@@ -31,6 +31,7 @@ dependencies:
   - ccache=4.14.*
   - pkg-config=0.29.*
   - pytest=9.1.*
+  - rclone=1.73.*
   - safetensors
   - tensorboard=2.20.*
   - timm=1.0.*
