@@ -16,7 +16,6 @@ import subprocess
 import sys
 import tempfile
 import time
-
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
