@@ -4,6 +4,8 @@
 #include <thread>
 #include <utility>
 
+#include "transforms/emit.h"
+
 namespace headrace {
 namespace {
 
@@ -37,9 +39,12 @@ struct Scheduler::Job {
   std::shared_ptr<const BatchMaker> maker;
   Draft draft;
   std::int64_t size = 0;
+  std::int64_t number = 0;
+  bool streams = false;
   std::vector<Part> parts;
   std::atomic<bool> exhausted = false;
   std::atomic<std::int64_t> filled = 0;
+  std::atomic<std::int64_t> nanoseconds = 0;
   std::atomic<bool> ready = false;
 
   // Under the scheduler's mutex. The earliest sample's error wins, whichever thread is first.
@@ -85,6 +90,8 @@ std::shared_ptr<Scheduler::Job> Scheduler::find_work() {
   auto job = std::make_shared<Job>();
   try {
     job->maker = maker_;
+    job->number = jobs_started_++;
+    job->streams = trial_.streams(job->number);
     job->draft = maker_->start(order.slice(cursor_));
     job->size = job->draft.slice.size;
     job->parts = std::vector<Job::Part>(threads_);
@@ -166,6 +173,7 @@ bool Scheduler::fill_run(Job& job, int seat) {
 
   const auto start = Clock::now();
   StageTimes times;
+  streaming_allowed() = job.streams;
   guarded(first, [&] { job.maker->fill(job.draft, first, first + count, times); });
   const auto end = Clock::now();
   meter_.add_run(seat, start, end, count, times);
@@ -175,9 +183,11 @@ bool Scheduler::fill_run(Job& job, int seat) {
       each == 0 ? measured : (3 * each + std::min(measured, 4 * each)) / 4,
       std::memory_order_relaxed);
 
+  job.nanoseconds.fetch_add(measured * count, std::memory_order_relaxed);
   if (job.filled.fetch_add(count) + count < job.size) return true;
   if (!job.error) guarded(job.size, [&] { job.maker->finish(job.draft); });
   const Lock lock = acquire();
+  trial_.record(job.number, static_cast<double>(job.nanoseconds) / static_cast<double>(job.size));
   job.ready = true;
   changed_.notify_all();
   return false;

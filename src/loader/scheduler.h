@@ -13,6 +13,7 @@
 #include "base/workers.h"
 #include "loader/batch_maker.h"
 #include "loader/order.h"
+#include "loader/store_trial.h"
 
 namespace headrace {
 
@@ -72,6 +73,8 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   std::deque<std::shared_ptr<Job>> jobs_;
   std::vector<bool> seated_ = std::vector<bool>(threads_);  // Which seats have a task.
   int working_ = 0;
+  std::int64_t jobs_started_ = 0;
+  StoreTrial trial_;
 };
 
 }  // namespace headrace

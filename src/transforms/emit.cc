@@ -72,7 +72,7 @@ struct Converter {
   // Streaming needs aligned vectors that fill whole cache lines.
   static bool can_stream(const Emission& emission, int row_size) {
     const auto plane = sizeof(Lane) * emission.window.y.size * emission.window.x.size;
-    return emission.format->streams && row_size % kLanes == 0 &&
+    return emission.format->streams && streaming_allowed() && row_size % kLanes == 0 &&
            (reinterpret_cast<std::uintptr_t>(emission.out) | plane) % 64 == 0;
   }
 
@@ -83,8 +83,10 @@ struct Converter {
 // Spreads its requests over the pass: a burst would stall on the few line-fill buffers.
 class Prefetcher {
  public:
-  Prefetcher(ByteSpan bytes, int calls)
-      : at_(bytes.data()), step_(std::min<std::size_t>(64, bytes.size() / calls)) {}
+  // Prefetching a null pointer walks the page tables every time.
+  Prefetcher(const Emission& emission, int calls)
+      : at_(emission.upcoming.empty() ? emission.source.data : emission.upcoming.data()),
+        step_(std::min<std::size_t>(64, emission.upcoming.size() / calls)) {}
 
   // A sample may end in one more cache line than the steps reach.
   ~Prefetcher() { __builtin_prefetch(at_ + step_ / 2, 0, 0); }
@@ -162,7 +164,7 @@ void emit_whole(const Emission& emission) {
   const int size = source.height * source.width;
   auto* out = static_cast<typename Convert::Lane*>(emission.out);
   const bool streams = Convert::can_stream(emission, size);
-  Prefetcher prefetch(emission.upcoming, source.channels * std::max(1, size / 64));
+  Prefetcher prefetch(emission, source.channels * std::max(1, size / 64));
   for (int c = 0; c < source.channels; ++c, out += size) {
     const Convert convert(*emission.format, c);
     const std::uint8_t* in = source.row(c, 0);
@@ -188,10 +190,10 @@ void emit_planes(const Emission& emission, std::span<const Segment> planned) {
   std::copy_n(planned.begin(), kSegments, known.begin());
   const std::span<const Segment> segments = kSegments > 0 ? known : planned;
   const int width = kSegments > 0 ? kSegments * Convert::kLanes : window.x.size;
-  const bool streams = kSegments == 0 && Convert::can_stream(emission, width);
+  const bool streams = Convert::can_stream(emission, width);
   const std::ptrdiff_t row_step = source.row_stride * window.y.step;
   auto* out = static_cast<typename Convert::Lane*>(emission.out);
-  Prefetcher prefetch(emission.upcoming, source.channels * window.y.size);
+  Prefetcher prefetch(emission, source.channels * window.y.size);
   for (int c = 0; c < source.channels; ++c) {
     const Convert convert(*emission.format, c);
     const auto fill = hn::Set(In(), window.fill[c]);
@@ -230,7 +232,7 @@ void emit_interleaved(const Emission& emission, std::span<const Segment> segment
   const Convert convert[] = {{*emission.format, 0}, {*emission.format, 1}, {*emission.format, 2}};
   auto* out = static_cast<typename Convert::Lane*>(emission.out);
   const bool streams = Convert::can_stream(emission, window.x.size);
-  Prefetcher prefetch(emission.upcoming, window.y.size * static_cast<int>(segments.size()));
+  Prefetcher prefetch(emission, window.y.size * static_cast<int>(segments.size()));
   for (int y = 0; y < window.y.size; ++y, out += std::ptrdiff_t{3} * window.x.size) {
     const std::uint8_t* rows[] = {source_row(source, window, 0, y),
                                   source_row(source, window, 1, y),
@@ -267,10 +269,9 @@ void emit_as(const Emission& emission, Scratch& scratch) {
   } else {
     constexpr int kSmall = 32;  // CIFAR's width.
     const auto segments = plan_row<Convert::kLanes>(emission, scratch);
-    const auto kernel = interleaved ? emit_interleaved<Convert>
-                        : window.x.size == kSmall && !format->streams
-                            ? emit_planes<Convert, kSmall / Convert::kLanes>
-                            : emit_planes<Convert, 0>;
+    const auto kernel = interleaved               ? emit_interleaved<Convert>
+                        : window.x.size == kSmall ? emit_planes<Convert, kSmall / Convert::kLanes>
+                                                  : emit_planes<Convert, 0>;
     kernel(emission, segments);
   }
 }
@@ -299,6 +300,11 @@ HWY_EXPORT(emit_vectors);
 
 void emit(const Emission& emission, Scratch& scratch) {
   HWY_DYNAMIC_DISPATCH(emit_vectors)(emission, scratch);
+}
+
+bool& streaming_allowed() {
+  thread_local bool allowed = true;
+  return allowed;
 }
 
 void flush_streams() { hwy::FlushStream(); }

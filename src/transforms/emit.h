@@ -46,7 +46,7 @@ struct OutputFormat {
   std::array<float, 3> offset = {};
   std::array<float, 3> scale = {1, 1, 1};
 
-  // Write past the caches. For batches too large for them, where an ordinary store would
+  // Write past the caches. For batches that may not fit in them, where an ordinary store would
   // first fetch its line from memory.
   bool streams = false;
 };
@@ -61,6 +61,9 @@ struct Emission {
 
 // The one pass that crops, pads, flips, converts, normalizes and lays out an image.
 void emit(const Emission& emission, Scratch& scratch);
+
+// Whether this thread streams where the format asks for it. The bytes are the same either way.
+bool& streaming_allowed();
 
 // Call it before another thread reads what this one has streamed.
 void flush_streams();

@@ -34,7 +34,7 @@ Pipeline::Pipeline(const FieldSpec& input, std::vector<Op> ops, std::int64_t sam
   }
   format_ = {output_.dtype, output_.channels_last};
   constexpr std::int64_t kCachedBytes =
-      4 << 20;  // Above this, a thread's part of a few batches leaves the cache.
+      512 << 10;  // Above this, a thread's part of a few batches may leave the cache.
   format_.streams = std::int64_t{output_.height.most} * output_.width.most * output_.channels *
                         static_cast<std::int64_t>(size_of(output_.dtype)) >
                     kCachedBytes / std::max<std::int64_t>(samples_per_thread, 1);

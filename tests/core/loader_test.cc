@@ -3,12 +3,30 @@
 #include <thread>
 
 #include "headrace/transforms.h"
+#include "loader/store_trial.h"
 #include "support/datasets.h"
 
 namespace headrace {
 namespace {
 
 Transforms augmentation() { return {RandomCrop({4, 20}, 2), RandomHorizontalFlip(), ToTensor()}; }
+
+TEST(StoreTrial, FollowsTheFasterStoresAndStreamsWhereOtherWorkDominates) {
+  StoreTrial trial;
+  std::int64_t batch = 0;
+  const auto streamed_of_512 = [&](double ordinary, double streaming) {
+    int count = 0;
+    for (const std::int64_t end = batch + 512; batch < end; ++batch) {
+      const bool streams = trial.streams(batch);
+      count += streams ? 1 : 0;
+      trial.record(batch, streams ? streaming : ordinary);
+    }
+    return count;
+  };
+  EXPECT_EQ(streamed_of_512(400, 700), 24);
+  EXPECT_EQ(streamed_of_512(900, 700), 488);
+  EXPECT_EQ(streamed_of_512(1e5, 2e5), 512);
+}
 
 TEST(Loader, GivesEachSampleOnceAtEverySmallSize) {
   const TempDir dir;
