@@ -6,7 +6,7 @@ cd "$root"
 # shellcheck source=scripts/environment.sh
 source scripts/environment.sh
 
-once "$root/.env/lint" conda_install clang-tools=22.1 clang-format=22.1 ruff=0.16 shellcheck=0.11
+once "$root/.env/lint" conda_install clang-22 clang-tools=22.1 clang-format=22.1 ruff=0.16 shellcheck=0.11
 once "$root/.env/mypy" conda_install python=3.11 mypy=2.3 numpy=2.4
 export PATH=$root/.env/lint/bin:$PATH
 tracked() { git ls-files -z -- "$@"; }

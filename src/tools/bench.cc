@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
+#include <cstdio>
 #include <memory>
 #include <nlohmann/json.hpp>
 
@@ -109,6 +110,7 @@ void add_bench(CLI::App& app) {
     bench::compare(*options, [&](const bench::Comparison& comparison) {
       workloads.push_back(as_json(comparison));
       if (!*json) print_text(comparison);
+      std::fflush(stdout);  // The next workload may take minutes.
     });
     if (*json) print_json({{"file", options->file}, {"workloads", workloads}});
   });
