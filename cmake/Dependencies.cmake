@@ -28,6 +28,7 @@ headrace_find(JPEG 62 libjpeg-dev libjpeg-turbo)
 headrace_find(LibArchive 3.6 libarchive-dev libarchive)
 headrace_find(ZLIB 1.2 zlib1g-dev zlib)
 headrace_find(CURL 7.87 libcurl4-openssl-dev libcurl)
+headrace_find(OpenSSL 1.1 libssl-dev openssl)
 
 headrace_find(PkgConfig 0.29 pkg-config pkg-config)
 if(PkgConfig_FOUND)

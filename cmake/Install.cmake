@@ -12,7 +12,7 @@ function(headrace_export component)
     DESTINATION ${package_folder})
 endfunction()
 
-headrace_export(core base remote codecs formats importers transforms loader headrace)
+headrace_export(core base remote codecs formats importers transforms loader inspect headrace)
 if(TARGET headrace_torch)
   headrace_export(torch torch)
 endif()

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <chrono>
 
 #include "bindings.h"
 #include "gil.h"
@@ -7,6 +6,7 @@
 #include "headrace/import.h"
 #include "headrace/writer.h"
 #include "options.h"
+#include "progress.h"
 
 namespace headrace::python {
 
@@ -15,7 +15,14 @@ struct Keywords<ImportOptions> {
   static void each(ImportOptions& options, const auto& visit) {
     visit("split", options.split);
     visit("labels", options.labels);
+    visit("classes_from", options.classes_from);
+    visit("root", options.root);
+    visit("decimal", options.decimal);
     visit("compress", options.compress);
+    visit("skip_bad_samples", options.writer.skip_bad_samples);
+    visit("part", options.writer.part);
+    visit("parts", options.writer.parts);
+    visit("apply_exif", options.writer.images.apply_exif);
     visit("threads", options.writer.threads);
     visit("overwrite", options.writer.overwrite);
     visit("encoding", options.writer.images.encoding);
@@ -49,6 +56,10 @@ Value to_value(nb::handle value) {
   return Bytes(bytes.c_str(), bytes.c_str() + bytes.size());
 }
 
+nb::tuple describe_write(const WriteSummary& summary, const std::vector<std::string>& notes = {}) {
+  return nb::make_tuple(summary.path, summary.rejected, summary.oriented, to_strs(notes));
+}
+
 // The keywords of headrace.Field.
 nb::dict describe_field(const Dataset& dataset, const Field& field) {
   const FieldStats& stats = dataset.stats(field.name);
@@ -59,6 +70,7 @@ nb::dict describe_field(const Dataset& dataset, const Field& field) {
   all["type"] = name_of(field.type);
   all["dtype"] = name_of(field.dtype);
   all["shape"] = field.shape;
+  all["role"] = name_of(field.role);
   all["classes"] = classes;
   all["mean"] = stats.mean;
   all["std"] = stats.std;
@@ -110,6 +122,13 @@ void bind_writer(nb::module_& module) {
                   [](const std::string& name, std::string_view dtype, const Shape& shape) {
                     return Field::array(name, dtype_named(dtype), shape);
                   })
+      .def("with_role",
+           [](Field field, std::string_view role) {
+             field.role = role == "mask"    ? Role::kMask
+                          : role == "boxes" ? Role::kBoxes
+                                            : Role::kKeypoints;
+             return field;
+           })
       .def_static("bytes", &Field::bytes)
       .def_static("text", &Field::text)
       .def_static("image", nb::overload_cast<std::string, int>(&Field::image))
@@ -135,27 +154,40 @@ void bind_writer(nb::module_& module) {
              for (const nb::handle value : values) sample.push_back(to_value(value));
              self.use([&](Writer& writer) { writer.add(std::move(sample), name); });
            })
-      .def("finish", [](Self& self) { self.use([](Writer& writer) { writer.finish(); }); })
+      .def("reject",
+           [](Self& self, const std::string& name, const std::string& reason) {
+             self.use([&](Writer& writer) { writer.reject(name, reason); });
+           })
+      .def("finish",
+           [](Self& self) {
+             return describe_write(self.use([](Writer& writer) {
+               writer.finish();
+               return writer.summary();
+             }));
+           })
       .def("finish_as",
            [](Self& self, const Path& path) {
              self.use([&](Writer& writer) { writer.finish_as(path); });
            })
       .def("close", &Self::close);
 
-  module.def("import_dataset", [](const Path& source, const Path& path, const nb::dict& given,
-                                  const nb::callable& progress) {
-    using Clock = std::chrono::steady_clock;
-    auto options = options_from<ImportOptions>(given);
+  module.def("import_dataset",
+             [](const Path& source, const Path& path, const nb::dict& given,
+                const std::map<std::string, std::string>& types, const nb::callable& progress) {
+               auto options = options_from<ImportOptions>(given);
+               options.types = types;
+               ImportSummary summary;
+               {
+                 WithoutGil unlocked;
+                 options.progress = reporting_to(progress, unlocked);
+                 summary = import_dataset(source, path, options);
+               }
+               return describe_write(summary, summary.notes);
+             });
+  module.def("download", [](const std::string& name, const Path& folder, const std::string& mirror,
+                            const nb::callable& progress) {
     WithoutGil unlocked;
-    options.progress = [&, due = Clock::now()](std::int64_t done, std::int64_t total) mutable {
-      if (Clock::now() < due) return;
-      unlocked.with_gil([&] {
-        check_signals();
-        progress(done, total);
-      });
-      due = Clock::now() + std::chrono::milliseconds(50);
-    };
-    import_dataset(source, path, options);
+    return download(name, folder, {mirror, reporting_to(progress, unlocked)});
   });
 }
 

@@ -15,16 +15,16 @@ env=$(cd "$root/.env" && pwd -P)
 work=$root/build/wheel
 rm -rf "$work/licenses" && mkdir -p "$work/licenses"
 cp -r "$env"/wheel-{curl,debian,opencv}/licenses/* "$env/wheel/share/licenses/libstdc++" "$work/licenses"
-for package in cli11 libarchive libjpeg-turbo libpng libwebp-base lz4-c \
-  nlohmann_json openssl xxhash; do
+for package in bzip2 cli11 libarchive libjpeg-turbo liblzma libpng libwebp-base lz4-c \
+  nlohmann_json openssl xxhash zstd; do
   copy_conda_license "$env/wheel" "$package" "$work/licenses"
 done
 
-# From a static libarchive, only the formats in use come along: none of its other libraries.
+# From a static libarchive, only the formats in use come along, and only the libraries for those.
 # -lgcc takes the newer arithmetic helpers statically, and leaves unwinding to the system's libgcc_s.
 options=(
   -DLibArchive_LIBRARY="$env/wheel/lib/libarchive.a"
-  -DCMAKE_CXX_STANDARD_LIBRARIES="-lz -lgcc"
+  -DCMAKE_CXX_STANDARD_LIBRARIES="-lbz2 -llzma -lzstd -lcrypto -lz -lgcc"
   -DHEADRACE_LICENSES="$work/licenses"
 )
 export LDFLAGS="-static-libstdc++ -Wl,--as-needed,--gc-sections"

@@ -1,40 +1,66 @@
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
-#include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
+#include "headrace/progress.h"
 #include "headrace/writer.h"
 
 namespace headrace {
 
 struct ImportOptions {
-  // "train" or "test", for a source that has both. Empty means "train" there.
+  // Such as "train" or "test", for a source that has several. Empty means "train" there.
   std::string split;
 
   // For CIFAR-100: "fine" (the default), "coarse" or "both".
   std::string labels;
 
+  // A dataset, or a text file with a name on each line, whose classes the labels are to follow.
+  std::string classes_from;
+
+  // The folder or archive in which a manifest's paths lie. By default, the manifest's folder.
+  std::string root;
+
+  // The type of a column, where the inferred one is not what is meant; docs/convert.md has them.
+  std::map<std::string, std::string> types;
+
+  // "point" or "comma", for a manifest whose numbers could be read either way.
+  std::string decimal;
+
   // The fields to compress with LZ4.
   std::vector<std::string> compress;
 
+  // With `parts`, only that share of the source is converted. Read in order, the parts are the
+  // whole.
   WriterOptions writer;
 
-  // Called on the caller's thread after each sample. `total` is 0 if the source cannot tell.
-  // What it throws ends the import.
-  std::function<void(std::int64_t done, std::int64_t total)> progress;
+  ProgressCallback progress;  // In samples.
 };
 
-struct ImportSummary {
+struct ImportSummary : WriteSummary {
   std::string source;  // What the source was recognised as, such as "CIFAR-10, train split".
-  std::int64_t samples = 0;
+  std::vector<std::string> notes;  // What was left out or assumed.
 };
 
-// Converts `source` into the dataset file `path`. The source is recognised by its content; see
-// docs/convert.md for the kinds. On any error, nothing is left under `path`.
+// Converts `source`, a path or a pattern, into the dataset file `path`. The source is recognised by
+// its content; see docs/convert.md for the kinds. On any error, `path` is left as it was. Work that
+// is worth keeping stays in PATH.partial, and the same call goes on from there.
 ImportSummary import_dataset(const std::filesystem::path& source, const std::filesystem::path& path,
                              const ImportOptions& options = {});
+
+struct DownloadOptions {
+  // The address of a folder that holds the files under their usual names.
+  std::string mirror;
+
+  ProgressCallback progress;  // In bytes, for each file.
+};
+
+// Fetches "mnist", "fashion-mnist", "cifar10" or "cifar100" into `folder`/NAME, checks it, and
+// converts it. Returns `folder`/NAME-train.hr and NAME-test.hr. What is there already is used.
+std::vector<std::filesystem::path> download(const std::string& name,
+                                            const std::filesystem::path& folder,
+                                            const DownloadOptions& options = {});
 
 }  // namespace headrace

@@ -49,6 +49,13 @@ struct Field {
   // Images of one size, stored as pixels. The fastest choice for small ones.
   static Field image(std::string name, int height, int width, int channels);
 
+  // These follow the first image field wherever it is resized or turned.
+  // A mask is an image of one channel whose values are indices: a palette is not applied.
+  static Field mask(std::string name);
+  static Field boxes(std::string name);  // float32, N×4: x1, y1, x2, y2 in pixels.
+  static Field keypoints(std::string name,
+                         int columns = 2);  // float32, N×columns: x, y and any more.
+
   // This field, with each value compressed by LZ4.
   [[nodiscard]] Field compressed() const;
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "headrace/error.h"
 #include "headrace/schema.h"
 
 namespace headrace {
@@ -31,18 +32,48 @@ struct ImageStorage {
 
   // Note where each JPEG can be entered, so that the loader decodes only what a crop needs.
   bool seek_index = true;
+
+  // Turn an image upright if it has an EXIF orientation, which is otherwise ignored, as by Pillow.
+  // It is then encoded anew, as a shrunk one is.
+  bool apply_exif = false;
 };
 
 struct WriterOptions {
   int threads = 0;  // 0: the cores that this process may use. The bytes do not depend on it.
   bool overwrite = false;
   ImageStorage images;
+
+  // Leave out a bad sample, and list it with the reason in PATH.rejects.csv.
+  bool skip_bad_samples = false;
+
+  // The file is share `part`, from 0, of `parts`, so that a reader notices if one is missing.
+  // A path that does not end in .hr is then a folder, in which the file gets a name.
+  int part = 0;
+  int parts = 0;
+
+  // Keep PATH.partial after a failure, and go on from one that is there. Add all samples again:
+  // those that it holds are only compared, and SourceChanged is thrown if they differ.
+  bool resume = false;
+};
+
+struct WriteSummary {
+  std::filesystem::path path;
+  std::int64_t samples = 0;
+  std::int64_t rejected = 0;
+  std::int64_t oriented = 0;  // Images with an EXIF orientation other than upright.
+  std::int64_t resumed = 0;   // Samples that an interrupted write had stored already.
+};
+
+// What no longer holds has been dropped: start again with a new Writer.
+class SourceChanged : public Error {
+ public:
+  using Error::Error;
 };
 
 // Writes a dataset file with bounded memory. Use it from one thread at a time.
 //
 // The file grows as PATH.partial, and takes its name in finish(), once it is whole and synced.
-// A writer that is destroyed before that removes it.
+// A writer that is destroyed before that removes it, unless it may `resume`.
 class Writer {
  public:
   // Throws ArgumentError for a bad schema or option, and FileError if `path` exists (without
@@ -59,11 +90,16 @@ class Writer {
   // or from finish(). It names the sample, and every later call throws it again.
   void add(Sample sample, std::string name = {});
 
+  // Counts a sample that could not even be read as a bad one.
+  void reject(std::string name, std::string reason);
+
   // Completes the file, and returns the number of samples.
   std::int64_t finish();
 
   // The same, under another name on the same file system. The first name is left as it was.
   std::int64_t finish_as(const std::filesystem::path& path);
+
+  [[nodiscard]] WriteSummary summary() const;
 
  private:
   class Impl;

@@ -9,6 +9,8 @@ from . import transforms
 from ._core import FormatError
 from ._core import version as __version__
 from ._dataset import Dataset, Field
+from ._download import download
+from ._inspect import count_labels, extract, preview, verify
 from ._loader import Loader, Padded, split
 from ._write import write
 
@@ -19,7 +21,12 @@ __all__ = [
     "Loader",
     "Padded",
     "__version__",
+    "count_labels",
+    "download",
+    "extract",
+    "preview",
     "split",
     "transforms",
+    "verify",
     "write",
 ]

@@ -2,10 +2,12 @@
 
 import os
 import reprlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeAlias
 
 PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+Progress: TypeAlias = Callable[[int, int], object]
 
 
 def wrong_type(name: str, wanted: str, value: object) -> TypeError:
@@ -22,6 +24,12 @@ def path_of(name: str, value: PathLike) -> Path:
     except UnicodeError:
         pass
     raise ValueError(f"{name} cannot be a file's name: {text!r}")
+
+
+def progress_of(progress: Progress | None) -> Progress:
+    if progress is not None and not callable(progress):
+        raise wrong_type("progress", "a callable", progress)
+    return progress or (lambda done, total: None)
 
 
 def flag(name: str, value: object) -> bool:

@@ -20,6 +20,8 @@ class Field:
     dtype: str
     shape: list[int]
     """Of one sample, with -1 where samples differ. For an image: height, width, channels."""
+    role: str
+    """One of "none", "label", "mask", "boxes" and "keypoints"."""
     classes: list[str] = field(repr=False)
     """For a label: the name of each value, if the source had them."""
     mean: list[float] = field(repr=False)

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from . import _core
 from ._checks import path_of, wrong_type
 
-TYPES = ("image", "array", "text", "bytes")
+ROLES = ("mask", "boxes", "keypoints")
+TYPES = ("image", "array", "text", "bytes", *ROLES)
 VARIABLE = -1
 
 # NumPy has no bfloat16, so its bits travel under a type of their own.
@@ -37,6 +38,7 @@ class Slot:
     dtype: np.dtype[Any] | None = None  # None: no value yet, or only empty lists.
     shape: tuple[int, ...] | None = None
     classes: tuple[str, ...] | None = None  # None: not a label.
+    role: str = ""  # One of ROLES. It holds only if the values' shapes suit it.
 
     def read(self, item: Any) -> Value:
         """The caller's object as a plain value, which later changes to the object do not reach."""
@@ -57,7 +59,7 @@ class Slot:
 
     def widened(self, value: Value) -> "Slot":
         if not isinstance(value, np.ndarray):
-            encoded = (VARIABLE, VARIABLE, 3)
+            encoded = (VARIABLE, VARIABLE, 1 if self.role else 3)
             unchanged = self.type != "image" or self.shape == encoded
             return self if unchanged else replace(self, shape=encoded)
         slot = self
@@ -84,7 +86,23 @@ class Slot:
             dtype = np.promote_types(dtype, value.dtype)
         return replace(slot, dtype=dtype, shape=shape)
 
+    @property
+    def follows_image(self) -> bool:
+        shape = self.shape or ()
+        if not self.role or len(shape) < 2:
+            return False
+        if self.role == "mask":
+            return self.type == "image" or len(shape) == 2 or shape[-1] not in (1, 3)
+        return shape[1:] == (4,) if self.role == "boxes" else shape[-1] >= 2
+
     def field(self, fixed_images: bool) -> _core.Field:
+        if not self.follows_image:
+            return self._plain_field(fixed_images)
+        loose = self.role == "mask" and self.type == "array" and not fixed_images
+        slot = replace(self, shape=(VARIABLE,) * len(self.shape or ())) if loose else self
+        return slot._plain_field(fixed_images).with_role(self.role)
+
+    def _plain_field(self, fixed_images: bool) -> _core.Field:
         shape = self.shape or ()
         if self.type == "image":
             if fixed_images and VARIABLE not in shape:
@@ -174,7 +192,13 @@ def first_slots(
             name = f"{stem}{position}" if stem in taken else stem
         is_label = is_integer and ((isinstance(key, int) and position > 0) or name in _LABELS)
         is_label &= all(slot.classes is None for slot in slots)
-        slots.append(Slot(name, types.get(name, kind), classes=classes if is_label else None))
+        follows = name not in types and any(slot.type == "image" for slot in slots)
+        role = _role_of(name, item, kind) if follows else types.get(name, "")
+        if role in ROLES:
+            is_file = isinstance(item, str | bytes | os.PathLike)
+            slots.append(Slot(name, "image" if is_file and role == "mask" else "array", role=role))
+        else:
+            slots.append(Slot(name, types.get(name, kind), classes=classes if is_label else None))
     if unknown := set(types) - {slot.name for slot in slots}:
         fields = [slot.name for slot in slots]
         raise ValueError(f"types: {unknown.pop()!r} is not one of the fields {fields}")
@@ -182,6 +206,22 @@ def first_slots(
 
 
 _LABELS = ("label", "labels", "target", "class", "cls", "y")
+
+
+def _role_of(name: str, item: Any, kind: str) -> str:
+    """For what comes after an image. The names are those of torchvision's references."""
+    word = name.rpartition(".")[2].lower()
+    if word in ("boxes", "keypoints") or type(item).__name__ in ("BoundingBoxes", "KeyPoints"):
+        corners = getattr(getattr(item, "format", None), "name", "XYXY") == "XYXY"
+        role = "boxes" if word == "boxes" or hasattr(item, "format") else "keypoints"
+        return role if kind == "array" and corners else ""
+    if _is_pil(item):
+        named = "mask" in word and item.mode[0] in "1LI" and len(item.getbands()) == 1
+        return "mask" if named or item.mode == "P" else ""
+    shape = getattr(item, "shape", ())
+    is_colour = kind == "image" and len(shape) == 3 and shape[-1] in (1, 3)
+    suits = kind in ("image", "array") and not is_colour
+    return "mask" if suits and ("mask" in word or type(item).__name__ == "Mask") else ""
 
 
 def _type_of(item: Any, after_image: bool) -> str:

@@ -1,3 +1,4 @@
 headrace_library(base
-  SOURCES array.cc context.cc file.cc mapping.cc names.cc numbers.cc paths.cc pixels.cc ranks.cc workers.cc
+  SOURCES array.cc context.cc file.cc mapping.cc names.cc numbers.cc paths.cc pixels.cc ranks.cc text.cc
+    workers.cc
   PRIVATE fmt::fmt hwy::hwy TBB::tbb Threads::Threads)

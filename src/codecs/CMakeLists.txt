@@ -1,7 +1,7 @@
 headrace_library(codecs
-  SOURCES image.cc libjpeg.cc opencv.cc resize.cc
+  SOURCES headers.cc image.cc libjpeg.cc opencv.cc resize.cc sheet.cc
     jpeg/block_checker.cc jpeg/huffman.cc jpeg/indexed_decoder.cc jpeg/kernels.cc
     jpeg/seek_index.cc jpeg/syntax.cc
   PUBLIC headrace::base
-  PRIVATE fmt::fmt hwy::hwy JPEG::JPEG opencv_core opencv_imgcodecs)
+  PRIVATE fmt::fmt hwy::hwy JPEG::JPEG opencv_core opencv_imgcodecs opencv_imgproc)
 target_include_directories(headrace_codecs SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

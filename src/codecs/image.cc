@@ -80,7 +80,7 @@ class ImageDecoder::Impl {
     }
     if (is_jpeg(image.bytes)) return libjpeg_.decode(image.bytes, region, shrink);
     if (shrink != 1) throw FormatError("the image is listed as a JPEG, but is none");
-    const Pixels pixels = decode_with_opencv(image.bytes, whole_);
+    const Pixels pixels = (image.is_mask ? decode_mask : decode_with_opencv)(image.bytes, whole_);
     check_region(region, pixels.height, pixels.width);
     return pixels.crop(region);
   }

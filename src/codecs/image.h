@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string_view>
 
 #include "base/pixels.h"
 #include "headrace/array.h"
@@ -21,7 +22,8 @@ struct ImageInfo {
 
 struct EncodedImage {
   ByteSpan bytes;
-  ByteSpan seek_index;  // May be empty.
+  ByteSpan seek_index;   // May be empty.
+  bool is_mask = false;  // Its values are indices, so no palette or scale applies.
 };
 
 // An image as a dataset holds it.
@@ -32,6 +34,7 @@ struct StoredImage {
 };
 
 // Decodes to the pixels of Pillow's convert("RGB") for 3 channels, and convert("L") for 1.
+// Only 16-bit grey differs: it is scaled, where Pillow clips it.
 // It keeps its state and memory from image to image, so give each thread its own.
 class ImageDecoder {
  public:
@@ -52,6 +55,12 @@ class ImageDecoder {
   class Impl;
   std::unique_ptr<Impl> impl_;
 };
+
+// By the first bytes: "jpg", "png", "webp", "tif", "gif", "bmp" or "pnm". Empty for anything else.
+std::string_view image_suffix(ByteSpan bytes);
+
+// From 1, which is upright, to 8. A TIFF counts as upright, since decoding turns it, as in Pillow.
+int exif_orientation(ByteSpan bytes);
 
 Bytes encode_jpeg(const Pixels& pixels, int quality);
 Bytes encode_png(const Pixels& pixels);

@@ -6,12 +6,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <utility>
 
+#include "base/context.h"
 #include "base/file.h"
 #include "base/names.h"
 #include "base/numbers.h"
 #include "codecs/resize.h"
+#include "formats/reshaping.h"
 #include "headrace/error.h"
 
 namespace headrace {
@@ -21,6 +24,7 @@ struct ImageTools {
   ImageDecoder decoder;
   Resizer resizer;
   Scratch planes;
+  Scratch turned;
 };
 
 [[noreturn]] void wrong_kind(const Field& field, const Value& value) {
@@ -56,13 +60,14 @@ Bytes encode_number(const Field& field, const Value& value) {
   return bytes;
 }
 
-Bytes encode_array(const Field& field, const Value& value, Tally& tally) {
-  const auto* array = std::get_if<Array>(&value);
+Bytes encode_array(const Field& field, Value& value, const Reshaping& how, Tally& tally) {
+  auto* array = std::get_if<Array>(&value);
   if (array == nullptr) wrong_kind(field, value);
   if (array->dtype() != field.dtype) {
     throw ArgumentError(fmt::format("it holds {}, but the value is {}; convert it",
                                     name_of(field.dtype), name_of(array->dtype())));
   }
+  *array = how.apply(*array, field.role);
   check_shape(field, array->shape());
   tally.add_shape(array->shape());
   Bytes bytes;
@@ -108,12 +113,9 @@ Pixels planes_of(const Array& array, int channels, Scratch& scratch) {
   return pixels;
 }
 
-Pixels shrink(const Pixels& pixels, int max_side, Resizer& resizer) {
-  const double scale = static_cast<double>(max_side) / std::max(pixels.height, pixels.width);
-  const auto scaled = [&](int side) {
-    return std::max(1, static_cast<int>(std::lround(side * scale)));
-  };
-  const Rect all{0, 0, scaled(pixels.height), scaled(pixels.width)};
+Pixels shrink(const Pixels& pixels, const Reshaping& how, Resizer& resizer) {
+  if (how.scale == 1) return pixels;
+  const Rect all{0, 0, how.scaled(pixels.height), how.scaled(pixels.width)};
   return resizer.run(pixels.crop(resizer.prepare(
       {pixels.height, pixels.width, all.height, all.width, Filter::kBicubic, all})));
 }
@@ -128,12 +130,25 @@ Bytes with_header(const ImageInfo& info, ByteSpan bytes, ByteSpan index) {
   return whole;
 }
 
+// What a sample's fields share.
+struct SampleState {
+  std::optional<Reshaping> reshaping;  // Of its first image.
+  int oriented = 0;
+};
+
 Bytes encode_image(const Field& field, const Value& value, const ImageStorage& storage,
-                   Tally& tally) {
+                   SampleState& state, Tally& tally) {
   thread_local ImageTools tools;
   const auto channels = static_cast<int>(field.shape[2]);
-  const auto too_large = [&](const auto& image) {
-    return storage.max_side > 0 && std::max(image.height, image.width) > storage.max_side;
+  const bool is_mask = field.role == Role::kMask;
+  Reshaping how;
+  const auto plan = [&](const auto& image, int orientation) {
+    const int side = std::max(image.height, image.width);
+    how = {storage.apply_exif ? orientation : 1, image.height, image.width,
+           storage.max_side > 0 ? std::min(1.0, static_cast<double>(storage.max_side) / side) : 1};
+    if (!state.reshaping) state.reshaping = how;
+    if (is_mask) how = *state.reshaping;
+    state.oriented += orientation != 1 && !is_mask ? 1 : 0;
   };
   Bytes index;
   const auto keep = [&](ByteSpan bytes, const ImageInfo& info) {
@@ -146,17 +161,24 @@ Bytes encode_image(const Field& field, const Value& value, const ImageStorage& s
   Pixels pixels;
   if (const auto* bytes = std::get_if<Bytes>(&value)) {
     const ImageInfo info = tools.decoder.inspect(*bytes, storage.seek_index ? &index : nullptr);
-    if (encoding == ImageEncoding::kKeep) {
-      if (!too_large(info)) return keep(*bytes, info);
+    plan(info, exif_orientation(*bytes));
+    const bool keeps = encoding == ImageEncoding::kKeep && !how.changes();
+    if (is_mask || !keeps)  // Only decoding shows whether a mask holds indices.
+      pixels =
+          tools.decoder.decode({*bytes, index, is_mask}, {0, 0, info.height, info.width}, channels);
+    if (keeps) return keep(*bytes, info);
+    if (encoding == ImageEncoding::kKeep)
       encoding = info.format == ImageFormat::kJpeg ? ImageEncoding::kJpeg : ImageEncoding::kPng;
-    }
-    pixels = tools.decoder.decode({*bytes, index}, {0, 0, info.height, info.width}, channels);
   } else if (const auto* array = std::get_if<Array>(&value)) {
     pixels = planes_of(*array, channels, tools.planes);
+    plan(pixels, 1);
   } else {
     wrong_kind(field, value);
   }
-  if (too_large(pixels)) pixels = shrink(pixels, storage.max_side, tools.resizer);
+  if (is_mask && encoding == ImageEncoding::kJpeg) encoding = ImageEncoding::kPng;
+  pixels = is_mask
+               ? how.apply(pixels, tools.turned)
+               : shrink(Reshaping{how.orientation}.apply(pixels, tools.turned), how, tools.resizer);
 
   if (encoding == ImageEncoding::kJpeg || encoding == ImageEncoding::kPng) {
     const Bytes bytes = encoding == ImageEncoding::kJpeg ? encode_jpeg(pixels, storage.quality)
@@ -180,7 +202,8 @@ Bytes encode_image(const Field& field, const Value& value, const ImageStorage& s
 }
 
 ImageStorage storage_for(const Field& field, std::int64_t sample, ImageStorage storage) {
-  if (has_fixed_shape(field)) return {.encoding = ImageEncoding::kRaw, .seek_index = false};
+  if (has_fixed_shape(field))
+    return {.encoding = ImageEncoding::kRaw, .seek_index = false, .apply_exif = storage.apply_exif};
   // Spread evenly, so that any stretch of the file holds its share.
   const auto raw_before = [&](std::int64_t count) {
     return std::floor(static_cast<double>(count) * storage.raw_share);
@@ -196,6 +219,39 @@ void compress(Bytes& bytes) {
       reinterpret_cast<const char*>(bytes.data()), reinterpret_cast<char*>(packed.data()),
       static_cast<int>(bytes.size()), static_cast<int>(packed.size()));
   if (size > 0) bytes.assign(packed.begin(), packed.begin() + size);
+}
+
+EncodedValue encode_value(const Field& field, Value value, std::int64_t sample,
+                          const ImageStorage& storage, SampleState& state, Tally& tally) {
+  if (const auto* file = std::get_if<FileContents>(&value))
+    value = read_file(file->path, kMaxValueBytes);
+  bool lz4 = field.compression == Compression::kLz4;
+  Bytes bytes;
+  switch (field.type) {
+    case FieldType::kInteger:
+    case FieldType::kFloat:
+      bytes = encode_number(field, value);
+      break;
+    case FieldType::kArray:
+      bytes = encode_array(field, value, state.reshaping.value_or(Reshaping()), tally);
+      break;
+    case FieldType::kBytes:
+    case FieldType::kText:
+      bytes = encode_blob(field, value, tally);
+      break;
+    case FieldType::kImage: {
+      const ImageStorage chosen = storage_for(field, sample, storage);
+      lz4 |= chosen.encoding == ImageEncoding::kLz4;
+      bytes = encode_image(field, value, chosen, state, tally);
+    }
+  }
+  const std::uint64_t size = bytes.size();
+  if (size > kMaxValueBytes)
+    throw ArgumentError(
+        fmt::format("the value has {} bytes, and the limit is {}; split it", size, kMaxValueBytes));
+  if (lz4) compress(bytes);
+  tally.add_bytes(bytes.size());
+  return {std::move(bytes), size};
 }
 
 }  // namespace
@@ -216,37 +272,29 @@ void check_image_storage(const ImageStorage& storage) {
   }
 }
 
-EncodedValue encode_value(const Field& field, Value value, std::int64_t sample,
-                          const ImageStorage& storage, Tally& tally) {
-  if (const auto* file = std::get_if<FileContents>(&value))
-    value = read_file(file->path, kMaxValueBytes);
-  bool lz4 = field.compression == Compression::kLz4;
-  Bytes bytes;
-  switch (field.type) {
-    case FieldType::kInteger:
-    case FieldType::kFloat:
-      bytes = encode_number(field, value);
-      break;
-    case FieldType::kArray:
-      bytes = encode_array(field, value, tally);
-      break;
-    case FieldType::kBytes:
-    case FieldType::kText:
-      bytes = encode_blob(field, value, tally);
-      break;
-    case FieldType::kImage: {
-      const ImageStorage chosen = storage_for(field, sample, storage);
-      lz4 |= chosen.encoding == ImageEncoding::kLz4;
-      bytes = encode_image(field, value, chosen, tally);
+std::string describe_sample(std::int64_t position, std::string_view name) {
+  return name.empty() ? fmt::format("sample {}", position)
+                      : fmt::format("sample {} ({})", position, name);
+}
+
+EncodedSample encode_sample(const Schema& schema, Sample sample, std::string_view name,
+                            std::int64_t position, const ImageStorage& storage) {
+  std::vector<Tally> tallies(schema.size());
+  std::vector<EncodedValue> values(schema.size() + 1);
+  values.back() = {Bytes(name.begin(), name.end()), name.size()};
+  SampleState state;
+  for (const bool leading : {true, false}) {  // Images first, since the others follow them.
+    for (std::size_t i = 0; i < schema.size(); ++i) {
+      const Field& field = schema[i];
+      if (leading != (field.type == FieldType::kImage && field.role != Role::kMask)) continue;
+      try {
+        values[i] = encode_value(field, std::move(sample[i]), position, storage, state, tallies[i]);
+      } catch (const Error&) {
+        rethrow_at(fmt::format("{}, field '{}'", describe_sample(position, name), field.name));
+      }
     }
   }
-  const std::uint64_t size = bytes.size();
-  if (size > kMaxValueBytes)
-    throw ArgumentError(
-        fmt::format("the value has {} bytes, and the limit is {}; split it", size, kMaxValueBytes));
-  if (lz4) compress(bytes);
-  tally.add_bytes(bytes.size());
-  return {std::move(bytes), size};
+  return {std::move(values), std::move(tallies), state.oriented};
 }
 
 }  // namespace headrace

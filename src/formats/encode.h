@@ -18,8 +18,18 @@ struct EncodedValue {
 // Throws ArgumentError for a setting that is out of range.
 void check_image_storage(const ImageStorage& storage);
 
-// Checks that `value` suits the field, and encodes it. Any thread may call it.
-EncodedValue encode_value(const Field& field, Value value, std::int64_t sample,
-                          const ImageStorage& storage, Tally& tally);
+struct EncodedSample {
+  std::vector<EncodedValue> values;
+  std::vector<Tally> tallies;  // Of this sample alone.
+  int oriented = 0;            // Its images that have an EXIF orientation.
+};
+
+// Such as "sample 7 (cat/1.jpg)".
+std::string describe_sample(std::int64_t position, std::string_view name);
+
+// Checks that the values suit their fields, and encodes them, with the name last. Any thread may
+// call it. An error names the sample and the field.
+EncodedSample encode_sample(const Schema& schema, Sample sample, std::string_view name,
+                            std::int64_t position, const ImageStorage& storage);
 
 }  // namespace headrace

@@ -17,7 +17,21 @@ FileBuilder::FileBuilder(File& file, const Schema& schema)
   extend(unwritten_, bytes_of(header));
 }
 
-void FileBuilder::append(std::span<const EncodedValue> row) {
+void FileBuilder::resume(const std::vector<GroupEntry>& groups) {
+  groups_ = groups;
+  if (!groups.empty()) {
+    const GroupEntry& last = groups.back();
+    const std::uint64_t end = last.offset + last.size;
+    samples_ = static_cast<std::int64_t>(last.first + last.rows);
+    file_.write(0, unwritten_);  // No group's checksum covers the header.
+    written_ = end / kHugePage * kHugePage;
+    unwritten_.resize(end - written_);
+    file_.read(written_, unwritten_);
+  }
+  file_.truncate(groups.empty() ? 0 : written_ + unwritten_.size());
+}
+
+const GroupEntry* FileBuilder::append(std::span<const EncodedValue> row) {
   for (std::size_t column = 0; column < row.size(); ++column) {
     const EncodedValue& value = row[column];
     if (layout_.is_dense(column)) {
@@ -32,7 +46,9 @@ void FileBuilder::append(std::span<const EncodedValue> row) {
   }
   ++samples_;
   ++rows_;
-  if (layout_.heap_offset(rows_) + heap_.size() >= kGroupBytes) write_group();
+  if (layout_.heap_offset(rows_) + heap_.size() < kGroupBytes) return nullptr;
+  write_group();
+  return &groups_.back();
 }
 
 void FileBuilder::write_group() {

@@ -16,8 +16,11 @@ class FileBuilder {
  public:
   FileBuilder(File& file, const Schema& schema);
 
-  // One value for each column, the name last.
-  void append(std::span<const EncodedValue> row);
+  // Goes on after these groups, which the file holds already, and drops the rest of it.
+  void resume(const std::vector<GroupEntry>& groups);
+
+  // One value for each column, the name last. Returns the group that this row ends, if any.
+  const GroupEntry* append(std::span<const EncodedValue> row);
 
   // May be called again, to replace the metadata.
   void write_directory(const Metadata& metadata);

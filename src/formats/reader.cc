@@ -170,7 +170,10 @@ StoredImage Reader::image(const Row& row, std::size_t column, Scratch& scratch) 
                        static_cast<int>(header.width)};
   if (info.format == ImageFormat::kRaw)
     return {info, Pixels::dense(bytes.data(), channels, info.height, info.width)};
-  return {info, {}, {bytes.first(bytes.size() - header.index_size), bytes.last(header.index_size)}};
+  return {info,
+          {},
+          {bytes.first(bytes.size() - header.index_size), bytes.last(header.index_size),
+           metadata_.schema[column].role == Role::kMask}};
 }
 
 StoredArray Reader::array(const Row& row, std::size_t column, Scratch& scratch) const {

@@ -39,6 +39,21 @@ Field Field::image(std::string name, int height, int width, int channels) {
   return {std::move(name), FieldType::kImage, DType::kUInt8, {height, width, channels}};
 }
 
+Field Field::mask(std::string name) {
+  Field field = image(std::move(name), 1);
+  field.role = Role::kMask;
+  return field;
+}
+
+Field Field::boxes(std::string name) {
+  return {std::move(name), FieldType::kArray, DType::kFloat32, {kVariable, 4}, Role::kBoxes};
+}
+
+Field Field::keypoints(std::string name, int columns) {
+  return {
+      std::move(name), FieldType::kArray, DType::kFloat32, {kVariable, columns}, Role::kKeypoints};
+}
+
 Field Field::compressed() const {
   Field field = *this;
   field.compression = Compression::kLz4;

@@ -45,6 +45,26 @@ void Tally::merge(const Tally& other) {
   }
 }
 
+void Tally::save(Bytes& to) const {
+  extend(to, {reinterpret_cast<const std::uint8_t*>(&channels_), sizeof channels_});
+  extend(to, bytes_of(stats_.stored_bytes));
+  to.push_back(has_encoded_images_ ? 1 : 0);
+  for (const Shape* shape : {&stats_.min_shape, &stats_.max_shape}) {
+    to.push_back(shape->size());
+    for (const std::int64_t extent : *shape) extend(to, bytes_of(extent));
+  }
+}
+
+void Tally::restore(Cursor& from) {
+  channels_ = from.take<decltype(channels_)>();
+  stats_.stored_bytes = from.take<std::uint64_t>();
+  has_encoded_images_ = from.take<std::uint8_t>() != 0;
+  for (Shape* shape : {&stats_.min_shape, &stats_.max_shape}) {
+    shape->resize(from.take<std::uint8_t>());
+    for (std::int64_t& extent : *shape) extent = from.take<std::int64_t>();
+  }
+}
+
 FieldStats Tally::result() const {
   FieldStats stats = stats_;
   for (const Sums& sums : channels_) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "base/pixels.h"
+#include "formats/cursor.h"
 #include "headrace/dataset.h"
 
 namespace headrace {
@@ -22,6 +23,9 @@ class Tally {
   void forget_pixels() { channels_.fill({}); }
 
   [[nodiscard]] FieldStats result() const;
+
+  void save(Bytes& to) const;
+  void restore(Cursor& from);
 
  private:
   struct Sums {

@@ -1,16 +1,19 @@
 #include "headrace/writer.h"
 
 #include <fmt/format.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <deque>
 #include <future>
+#include <optional>
 #include <utility>
 
-#include "base/context.h"
 #include "base/workers.h"
 #include "formats/file_builder.h"
+#include "formats/journal.h"
 #include "formats/reader.h"
 #include "headrace/error.h"
 #include "headrace/random.h"
@@ -18,56 +21,82 @@
 namespace headrace {
 namespace {
 
+namespace fs = std::filesystem;
+
 constexpr std::uint64_t kRunBytes = 1 << 20;
 constexpr std::uint64_t kQueueBytes = 256 << 20;
 constexpr std::int64_t kStatsSamples = 512;
 
+// A sample on its way through a worker.
+struct Item {
+  Sample sample;
+  std::string name;
+  std::optional<std::string> fault;
+  std::int64_t position = 0;
+  std::uint64_t fingerprint = 0;  // Of the source up to here.
+  EncodedSample encoded;
+};
+
 // Neighbouring samples, which one worker encodes.
-struct Run {
-  std::int64_t first = 0;
-  std::uint64_t weight = 0;
-  std::vector<std::pair<Sample, std::string>> samples;
-};
+using Run = std::vector<Item>;
 
-struct EncodedRun {
-  std::vector<EncodedValue> values;  // Row by row.
-  std::vector<Tally> tallies;
-};
-
-// About the memory that a value will take. Images that may be decoded count for more.
-std::uint64_t weight_of(const Field& field, const Value& value, const ImageStorage& images) {
-  std::uint64_t bytes = 128;
-  if (const auto* array = std::get_if<Array>(&value)) return bytes + array->size_bytes();
-  if (const auto* text = std::get_if<std::string>(&value)) bytes += text->size();
-  if (const auto* blob = std::get_if<Bytes>(&value)) bytes += blob->size();
-  if (const auto* file = std::get_if<FileContents>(&value)) {
-    std::error_code error;  // The worker reports it.
-    const std::uint64_t size = std::filesystem::file_size(file->path, error);
-    bytes += error ? 0 : size;
+// A value's size. It also goes into `fingerprint`, a file by its name, size and time.
+std::uint64_t measure(const Value& value, std::uint64_t& fingerprint) {
+  const auto note = [&](ByteSpan bytes) {
+    fingerprint = checksum(bytes, fingerprint + value.index());
+    return bytes.size();
+  };
+  if (const auto* integer = std::get_if<std::int64_t>(&value)) return note(bytes_of(*integer));
+  if (const auto* real = std::get_if<double>(&value))
+    return note(bytes_of(std::bit_cast<std::uint64_t>(*real)));
+  if (const auto* text = std::get_if<std::string>(&value)) return note(bytes_of_text(*text));
+  if (const auto* blob = std::get_if<Bytes>(&value)) return note(*blob);
+  if (const auto* array = std::get_if<Array>(&value)) {
+    for (const std::int64_t extent : array->shape()) note(bytes_of(extent));
+    return note(array->as<const std::uint8_t>());
   }
-  const bool grows =
-      has_fixed_shape(field) || images.encoding != ImageEncoding::kKeep || images.raw_share > 0;
-  return field.type == FieldType::kImage && grows ? bytes * 16 : bytes;
+  const fs::path& path = std::get<FileContents>(value).path;
+  struct stat status{};
+  stat(path.c_str(), &status);  // The worker reports a failure.
+  note(bytes_of_text(path.native()));
+  note(bytes_of(status.st_size));
+  note(bytes_of(status.st_mode));
+#ifdef __APPLE__
+  note(bytes_of(status.st_mtimespec));
+#else
+  note(bytes_of(status.st_mtim));
+#endif
+  return status.st_size;
 }
 
-EncodedRun encode_run(Run run, const Schema& schema, const ImageStorage& images) {
-  EncodedRun encoded{{}, std::vector<Tally>(schema.size())};
-  std::int64_t index = run.first;
-  for (auto& [sample, name] : run.samples) {
-    for (std::size_t column = 0; column < sample.size(); ++column) {
-      const Field& field = schema[column];
-      try {
-        encoded.values.push_back(
-            encode_value(field, std::move(sample[column]), index, images, encoded.tallies[column]));
-      } catch (const Error&) {
-        rethrow_at(fmt::format("sample {}{}, field '{}'", index,
-                               name.empty() ? "" : " (" + name + ")", field.name));
-      }
-    }
-    encoded.values.push_back({Bytes(name.begin(), name.end()), name.size()});
-    ++index;
-  }
-  return encoded;
+// About the memory that a value will take. Images that may be decoded count for more.
+std::uint64_t weight_of(const Field& field, std::uint64_t size, const ImageStorage& images) {
+  const bool grows =
+      has_fixed_shape(field) || images.encoding != ImageEncoding::kKeep || images.raw_share > 0;
+  return 512 + (field.type == FieldType::kImage && grows ? size * 16 : size);
+}
+
+// Skipping is for what is wrong with a sample, and not with the machine.
+bool is_the_samples(const Error& error) {
+  const auto* refusal = dynamic_cast<const FileError*>(&error);
+  constexpr int kPassing[] = {EMFILE, ENFILE, ENOMEM, EIO, ESTALE};
+  return refusal == nullptr || std::ranges::count(kPassing, refusal->code()) == 0;
+}
+
+void encode_item(Item& item, const Schema& schema, const WriterOptions& options) try {
+  if (item.fault) throw FormatError(describe_sample(item.position, item.name) + ": " + *item.fault);
+  item.encoded =
+      encode_sample(schema, std::move(item.sample), item.name, item.position, options.images);
+} catch (const Error& error) {
+  if (!options.skip_bad_samples || !is_the_samples(error)) throw;
+  if (!item.fault) item.fault = error.what();
+}
+
+// Quoted, and so that no spreadsheet takes it for a formula.
+std::string csv_cell(std::string_view text) {
+  std::string cell = text.find_first_of("=+-@\t\r") == 0 ? "\"'" : "\"";
+  for (const char c : text) cell.append(c == '"' ? 2 : 1, c);
+  return cell + '"';
 }
 
 // Cuts the file into `count` stretches, and tallies one image from every `step`th of them.
@@ -89,31 +118,53 @@ Tally sample_pixels(const Reader& reader, std::size_t column, std::int64_t count
   return tally;
 }
 
-File create_partial(const std::filesystem::path& path, const Schema& schema,
-                    const WriterOptions& options) {
+fs::path final_path(const fs::path& path, const WriterOptions& options) {
+  if (options.part < 0 || options.parts < 0 || options.part >= std::max(options.parts, 1)) {
+    throw ArgumentError(fmt::format("there is no part {}/{}; the parts of N count from 0 to N-1",
+                                    options.part, options.parts));
+  }
+  if (options.parts == 0 || path.extension() == ".hr") return path;
+  std::error_code ignored;  // Making the file reports it.
+  fs::create_directories(path, ignored);
+  return path / fmt::format("part-{:05}-of-{:05}.hr", options.part, options.parts);
+}
+
+File create_partial(const fs::path& path, const Schema& schema, const WriterOptions& options) {
   check_schema(schema);
   check_image_storage(options.images);
   std::ignore = to_json(schema);  // A name that it cannot hold fails now, not hours in.
   std::error_code ignored;
-  if (!path.has_filename() || std::filesystem::is_directory(path, ignored))
+  if (!path.has_filename() || fs::is_directory(path, ignored))
     throw_file_error(path, "write", EISDIR);
-  if (!options.overwrite && std::filesystem::exists(path, ignored)) {
+  if (!options.overwrite && fs::exists(path, ignored)) {
     throw FileError(
         path.string() +
             ": it exists already. Choose another name, or replace it with --force (overwrite).",
         EEXIST);
   }
-  return File::create(path.string() + ".partial");
+  return File::create(path.string() + ".partial", options.resume);
 }
 
-// Removes the file unless it has been given its final name.
+// All beside the samples that the groups' bytes depend on.
+std::uint64_t identity_of(const Schema& schema, const WriterOptions& options) {
+  const ImageStorage& images = options.images;
+  return checksum(bytes_of_text(fmt::format(
+      "{} {} {} {} {} {} {} {} {}", kFormatVersion, to_json(schema),
+      static_cast<int>(images.encoding), images.max_side, images.quality, images.raw_share,
+      images.seek_index, images.apply_exif, options.skip_bad_samples)));
+}
+
+// Removes the file and its journal, unless it has been given its final name or is to be kept.
 struct PartialFile {
   File file;
-  std::filesystem::path name = file.path();
+  fs::path name = file.path();
+  fs::path journal = name.string() + ".journal";
+  bool keep = false;
 
   ~PartialFile() {
-    std::error_code ignored;
-    if (file.path() == name && !Workers::lost_in_fork()) std::filesystem::remove(name, ignored);
+    if (keep || file.path() != name || Workers::lost_in_fork()) return;
+    unlink(journal.c_str());
+    unlink(name.c_str());
   }
 };
 
@@ -121,61 +172,96 @@ struct PartialFile {
 
 class Writer::Impl {
  public:
-  Impl(const std::filesystem::path& path, Schema schema, const WriterOptions& options)
-      : path_(path),
+  Impl(const fs::path& path, Schema schema, const WriterOptions& options)
+      : path_(final_path(path, options)),
         schema_(std::move(schema)),
         options_(options),
         threads_(resolve_threads(options.threads)),
         workers_(threads_),
-        partial_{create_partial(path, schema_, options)},
+        partial_{create_partial(path_, schema_, options)},
         builder_(partial_.file, schema_),
-        tallies_(schema_.size()) {}
+        ledger_{.tallies = std::vector<Tally>(schema_.size())} {
+    if (!options.resume) return;
+    partial_.keep = true;
+    journal_.emplace(partial_.journal, identity_of(schema_, options), partial_.file, ledger_);
+    builder_.resume(journal_->restored());
+    resumed_ = stored();
+  }
 
   ~Impl() {
     if (Workers::lost_in_fork()) return;
     for (const Queued& queued : queue_) queued.result.wait();
+    partial_.keep = journal_ && !journal_->empty();
   }
 
-  void add(Sample sample, std::string name) {
+  void add(Item item) {
     guarded([&] {
-      if (sample.size() != schema_.size()) {
+      if (!item.fault && item.sample.size() != schema_.size()) {
         throw ArgumentError(fmt::format("sample {} has {} values, but the schema has {} fields",
-                                        samples_, sample.size(), schema_.size()));
+                                        position_, item.sample.size(), schema_.size()));
       }
-      run_.weight += name.size();
-      for (std::size_t i = 0; i < sample.size(); ++i)
-        run_.weight += weight_of(schema_[i], sample[i], options_.images);
-      run_.samples.emplace_back(std::move(sample), std::move(name));
-      ++samples_;
-      if (run_.weight >= kRunBytes) submit();
+      std::uint64_t weight = sizeof item + item.name.size();
+      fingerprint_ = checksum(bytes_of_text(item.name + item.fault.value_or("")), fingerprint_);
+      for (std::size_t i = 0; i < item.sample.size(); ++i)
+        weight += weight_of(schema_[i], measure(item.sample[i], fingerprint_), options_.images);
+      item.position = position_++;
+      item.fingerprint = fingerprint_;
+      if (is_replaying()) {
+        if (!journal_->agrees(position_, fingerprint_)) start_over();
+        return;
+      }
+      run_.push_back(std::move(item));
+      if ((run_weight_ += weight) >= kRunBytes) submit();
       while (std::ssize(queue_) > 8 * std::int64_t{threads_} || queued_bytes_ > kQueueBytes)
         write_oldest();
     });
   }
 
-  std::int64_t finish() { return finish_as(path_); }
-
-  std::int64_t finish_as(const std::filesystem::path& path) {
+  // Under the writer's own name if `other` is null.
+  std::int64_t finish(const fs::path* other) {
+    const fs::path& path = other != nullptr ? *other : path_;
     guarded([&] {
+      if (is_replaying()) start_over();
       submit();
       while (!queue_.empty()) write_oldest();
+      write_rejects(path.string() + ".rejects.csv", /*need_samples=*/other == nullptr);
       write_directory();
-      if (std::ranges::any_of(tallies_, &Tally::has_encoded_images)) {
+      if (std::ranges::any_of(ledger_.tallies, &Tally::has_encoded_images)) {
         sample_encoded_images();
         write_directory();
       }
+      // The journal lasts through the slow step, and never outlives the partial file.
+      if (fsync(partial_.file.descriptor()) != 0) throw_file_error(partial_.name, "write", errno);
+      journal_.reset();
+      unlink(partial_.journal.c_str());
       partial_.file.publish(path, options_.overwrite);
     });
     failure_ =
         std::make_exception_ptr(ArgumentError(path_.string() + ": this writer has finished"));
-    return samples_;
+    return stored();
+  }
+
+  [[nodiscard]] WriteSummary summary() const {
+    return {path_, stored(), ledger_.counts.rejected, ledger_.counts.oriented, resumed_};
   }
 
  private:
   struct Queued {
-    std::future<EncodedRun> result;
+    std::future<Run> result;
     std::uint64_t weight;
   };
+
+  [[nodiscard]] std::int64_t stored() const {
+    return ledger_.counts.position - ledger_.counts.rejected;
+  }
+
+  [[nodiscard]] bool is_replaying() const { return journal_ && journal_->is_replaying(); }
+
+  [[noreturn]] void start_over() {
+    journal_->forget_unconfirmed();
+    throw SourceChanged(partial_.name.string() +
+                        ": the source has changed since this was written. Start the write again.");
+  }
 
   // After any failure a sample may be missing, so the file must never be finished.
   template <typename Action>
@@ -199,45 +285,67 @@ class Writer::Impl {
   }
 
   void submit() {
-    const std::uint64_t weight = run_.weight;
-    queued_bytes_ += weight;
-    queue_.push_back({in_background([this, run = std::exchange(run_, {samples_})]() mutable {
-                        return encode_run(std::move(run), schema_, options_.images);
+    queued_bytes_ += run_weight_;
+    queue_.push_back({in_background([this, run = std::exchange(run_, {})]() mutable {
+                        for (Item& item : run) encode_item(item, schema_, options_);
+                        return std::move(run);
                       }),
-                      weight});
+                      std::exchange(run_weight_, 0)});
   }
 
   void write_oldest() {
     Queued oldest = std::move(queue_.front());
     queue_.pop_front();
     queued_bytes_ -= oldest.weight;
-    const EncodedRun run = oldest.result.get();
-    const std::size_t columns = tallies_.size() + 1;
-    for (std::size_t at = 0; at < run.values.size(); at += columns)
-      builder_.append({&run.values[at], columns});
-    for (std::size_t i = 0; i < tallies_.size(); ++i) tallies_[i].merge(run.tallies[i]);
+    for (const Item& item : oldest.result.get()) write(item);
+  }
+
+  void write(const Item& item) {
+    ledger_.counts.position = item.position + 1;
+    ledger_.counts.fingerprint = item.fingerprint;
+    if (item.fault) {
+      ++ledger_.counts.rejected;
+      ledger_.rejects +=
+          fmt::format("{},{},{}\n", item.position, csv_cell(item.name), csv_cell(*item.fault));
+      return;
+    }
+    ledger_.counts.oriented += item.encoded.oriented;
+    for (std::size_t i = 0; i < schema_.size(); ++i)
+      ledger_.tallies[i].merge(item.encoded.tallies[i]);
+    const GroupEntry* ended = builder_.append(item.encoded.values);
+    if (ended != nullptr && journal_) journal_->append(*ended, ledger_);
+  }
+
+  void write_rejects(const fs::path& path, bool need_samples) {
+    if (ledger_.rejects.empty()) {
+      unlink(path.c_str());  // It would describe an earlier file.
+      return;
+    }
+    File::create(path).write(0, bytes_of_text("position,name,reason\n" + ledger_.rejects));
+    if (need_samples && stored() == 0)
+      throw FormatError(fmt::format("every sample is bad; {} has the reasons", path.string()));
   }
 
   void write_directory() {
-    Metadata metadata{schema_};
-    for (const Tally& tally : tallies_) metadata.stats.push_back(tally.result());
+    Metadata metadata{schema_, {}, options_.part, std::max(options_.parts, 1)};
+    for (const Tally& tally : ledger_.tallies) metadata.stats.push_back(tally.result());
     builder_.write_directory(metadata);
   }
 
   // Only now is the number of samples known, so the sample is drawn from the file itself.
   void sample_encoded_images() {
     const Reader reader({partial_.name});
-    const std::int64_t count = std::min(samples_, kStatsSamples);
-    for (std::size_t column = 0; column < tallies_.size(); ++column) {
-      if (!tallies_[column].has_encoded_images()) continue;
+    const std::int64_t count = std::min(stored(), kStatsSamples);
+    for (std::size_t column = 0; column < schema_.size(); ++column) {
+      if (!ledger_.tallies[column].has_encoded_images()) continue;
       std::vector<std::future<Tally>> parts(threads_);
       for (int part = 0; part < threads_; ++part) {
         parts[part] = in_background(
             [&, part] { return sample_pixels(reader, column, count, part, threads_); });
       }
       for (const auto& part : parts) part.wait();
-      tallies_[column].forget_pixels();
-      for (auto& part : parts) tallies_[column].merge(part.get());
+      ledger_.tallies[column].forget_pixels();
+      for (auto& part : parts) ledger_.tallies[column].merge(part.get());
     }
   }
 
@@ -248,10 +356,15 @@ class Writer::Impl {
   Workers workers_;
   PartialFile partial_;
   FileBuilder builder_;
-  std::vector<Tally> tallies_;
+  Ledger ledger_;
+  std::optional<Journal> journal_;
+  std::int64_t resumed_ = 0;
 
-  std::int64_t samples_ = 0;
+  // Of the samples added, which the ledger trails.
+  std::int64_t position_ = 0;
+  std::uint64_t fingerprint_ = 0;
   Run run_;
+  std::uint64_t run_weight_ = 0;
   std::deque<Queued> queue_;
   std::uint64_t queued_bytes_ = 0;
   std::exception_ptr failure_;
@@ -264,9 +377,13 @@ Writer& Writer::operator=(Writer&&) noexcept = default;
 Writer::~Writer() = default;
 
 void Writer::add(Sample sample, std::string name) {
-  impl_->add(std::move(sample), std::move(name));
+  impl_->add({std::move(sample), std::move(name)});
 }
-std::int64_t Writer::finish() { return impl_->finish(); }
-std::int64_t Writer::finish_as(const std::filesystem::path& path) { return impl_->finish_as(path); }
+void Writer::reject(std::string name, std::string reason) {
+  impl_->add({{}, std::move(name), std::move(reason)});
+}
+std::int64_t Writer::finish() { return impl_->finish(nullptr); }
+std::int64_t Writer::finish_as(const fs::path& path) { return impl_->finish(&path); }
+WriteSummary Writer::summary() const { return impl_->summary(); }
 
 }  // namespace headrace

@@ -1,140 +1,184 @@
-// CIFAR-10 and CIFAR-100 in their binary versions, as a folder or an archive.
+// CIFAR-10 and CIFAR-100, in their binary and their Python versions.
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <iterator>
-#include <map>
 #include <memory>
 #include <sstream>
 
-#include "base/file.h"
+#include "base/context.h"
 #include "base/names.h"
-#include "headrace/error.h"
+#include "formats/layout.h"
+#include "importers/pickle.h"
 #include "importers/source.h"
 
 namespace headrace {
 namespace {
 
-namespace fs = std::filesystem;
-using Members = std::map<std::string, Bytes>;
-
 constexpr int kSide = 32;
 constexpr std::size_t kImageBytes = std::size_t{3} * kSide * kSide;
-constexpr std::size_t kMaxMemberBytes = 256 << 20;  // CIFAR-100's train.bin has 154 MB.
 
-const std::vector<std::string> kTenTrain = {"data_batch_1.bin", "data_batch_2.bin",
-                                            "data_batch_3.bin", "data_batch_4.bin",
-                                            "data_batch_5.bin"};
-const std::vector<std::string> kOthers = {
-    "test_batch.bin", "batches.meta.txt",     "train.bin",
-    "test.bin",       "fine_label_names.txt", "coarse_label_names.txt"};
+// One kind of label: its place in a binary record, and its names in either version.
+struct Labels {
+  std::size_t byte;
+  int count;
+  const char* names_file;
+  const char* key;
+  const char* names_key;
+};
+constexpr Labels kTen{0, 10, "batches.meta.txt", "labels", "label_names"};
+constexpr Labels kCoarse{0, 20, "coarse_label_names.txt", "coarse_labels", "coarse_label_names"};
+constexpr Labels kFine{1, 100, "fine_label_names.txt", "fine_labels", "fine_label_names"};
 
-bool is_member(const std::string& name) {
-  return std::ranges::count(kTenTrain, name) + std::ranges::count(kOthers, name) > 0;
-}
+struct Version {
+  std::shared_ptr<Tree> tree;
+  std::string folder;
+  bool hundred = false;
+  bool python = false;
 
-Members read_folder(const fs::path& path) {
-  Members members;
-  for (const fs::path& folder : {path, path / "cifar-10-batches-bin", path / "cifar-100-binary"}) {
-    if (!members.empty() || !fs::is_directory(folder)) continue;
-    for (const auto& entry : entries_of(folder)) {
-      const std::string name = entry.path().filename();
-      if (is_member(name)) members[name] = read_file(entry, kMaxMemberBytes);
+  [[nodiscard]] bool has(const std::string& file) const { return tree->has(folder + file); }
+  [[nodiscard]] std::size_t record_size() const { return kImageBytes + (hundred ? 2 : 1); }
+  [[nodiscard]] std::string meta(const Labels& labels) const {
+    return python ? (hundred ? "meta" : "batches.meta") : labels.names_file;
+  }
+  [[nodiscard]] std::vector<std::string> batches(bool train) const {
+    const std::string ending = python ? "" : ".bin";
+    if (hundred) return {(train ? "train" : "test") + ending};
+    if (!train) return {"test_batch" + ending};
+    std::vector<std::string> names;
+    for (int i = 1; i <= 5; ++i) names.push_back(fmt::format("data_batch_{}{}", i, ending));
+    return names;
+  }
+};
+
+std::optional<Version> find_version(const std::shared_ptr<Tree>& tree) {
+  for (const char* folder : {"", "cifar-10-batches-bin/", "cifar-100-binary/",
+                             "cifar-10-batches-py/", "cifar-100-python/"}) {
+    for (const int choice : {0, 1, 2, 3}) {
+      const Version version{tree, folder, choice % 2 == 1, choice >= 2};
+      if (version.hundred && version.python && !version.has("meta"))
+        continue;  // Too common a name.
+      if (version.has(version.batches(true)[0]) || version.has(version.batches(false)[0]))
+        return version;
     }
   }
-  return members;
+  return std::nullopt;
 }
 
-// The official archives hold the batches out of order, so they are kept in memory.
-Members read_archive(const fs::path& path) {
-  const std::unique_ptr<archive, int (*)(archive*)> reader(archive_read_new(), archive_read_free);
-  archive_read_support_filter_gzip(reader.get());
-  archive_read_support_format_tar(reader.get());
-  const auto fail = [&] {
-    const char* reason = archive_error_string(reader.get());
-    throw FormatError(
-        fmt::format("{}: the archive is cut short or damaged ({}). Download or copy it again.",
-                    path.string(), reason != nullptr ? reason : "a batch is too large"));
-  };
-  Members members;
-  if (archive_read_open_filename(reader.get(), path.c_str(), 1 << 16) != ARCHIVE_OK) return members;
-  archive_entry* entry = nullptr;
-  for (int status = 0; (status = archive_read_next_header(reader.get(), &entry)) != ARCHIVE_EOF;) {
-    if (status < ARCHIVE_WARN && archive_file_count(reader.get()) <= 1 && members.empty()) break;
-    if (status < ARCHIVE_WARN) fail();
-    const char* stored = archive_entry_pathname(entry);
-    const std::string name = fs::path(stored != nullptr ? stored : "").filename();
-    if (!is_member(name)) continue;
-    if (static_cast<std::uint64_t>(archive_entry_size(entry)) > kMaxMemberBytes) fail();
-    Bytes& bytes = members[name] = Bytes(archive_entry_size(entry));
-    if (archive_read_data(reader.get(), bytes.data(), bytes.size()) != std::ssize(bytes)) fail();
+// Empty if their file is missing.
+std::vector<std::string> class_names(const Version& version, const Labels& labels) {
+  if (!version.has(version.meta(labels))) return {};
+  const std::string file = version.folder + version.meta(labels);
+  const Bytes bytes = version.tree->read(file);
+  if (!version.python) {
+    std::istringstream text{std::string(text_of(bytes))};
+    return {std::istream_iterator<std::string>(text), {}};
   }
-  return members;
+  try {
+    const Pickle pickle(bytes);
+    std::vector<std::string> names;
+    const Pickle::Node& list = pickle.root()[labels.names_key];
+    for (int i = 0; i < labels.count && i < std::ssize(list.items); ++i)
+      names.emplace_back(list.at(i).text);
+    return names;
+  } catch (const Error&) {
+    rethrow_at(version.tree->shown(file));
+  }
 }
 
-std::vector<std::string> classes_in(const Members& members, const std::string& file, int count) {
-  const auto found = members.find(file);
-  if (found == members.end()) return numbered_classes(count);
-  std::istringstream text(std::string(found->second.begin(), found->second.end()));
-  return {std::istream_iterator<std::string>(text), {}};
+// As the binary version has it: each record is its labels, and then three planes.
+Bytes records_of_pickle(const Version& version, ByteSpan bytes, const std::vector<Labels>& wanted) {
+  const Pickle pickle(bytes);
+  const Pickle::Matrix data = Pickle::matrix(pickle.root()["data"]);
+  if (data.columns != kImageBytes) throw FormatError("its images are not 32×32 in colour");
+  const std::size_t size = version.record_size();
+  Bytes records(data.rows * size);
+  for (const Labels& labels : wanted) {
+    const Pickle::Node& list = pickle.root()[labels.key];
+    for (std::size_t row = 0; row < data.rows; ++row) {
+      const Pickle::Node& label = list.at(row);
+      if (label.type != Pickle::Node::Type::kInteger || label.integer < 0 || label.integer > 255)
+        throw FormatError("its labels are not a list of numbers from 0 to 255");
+      records[row * size + labels.byte] = label.integer;
+    }
+  }
+  const std::size_t step = data.column_major ? data.rows : 1;
+  for (std::size_t row = 0; row < data.rows; ++row) {
+    const std::uint8_t* from = &data.bytes[data.column_major ? row : row * kImageBytes];
+    std::uint8_t* to = &records[(row + 1) * size - kImageBytes];
+    for (std::size_t i = 0; i < kImageBytes; ++i) to[i] = from[i * step];
+  }
+  return records;
+}
+
+Bytes read_batch(const Version& version, const std::string& batch,
+                 const std::vector<Labels>& wanted) {
+  Bytes bytes = version.has(batch) ? version.tree->read(version.folder + batch) : Bytes();
+  if (version.python && !bytes.empty()) {
+    try {
+      return records_of_pickle(version, bytes, wanted);
+    } catch (const Error&) {
+      rethrow_at(version.tree->shown(version.folder + batch));
+    }
+  }
+  if (bytes.empty() || bytes.size() % version.record_size() != 0) {
+    throw FormatError(fmt::format("{}: {} is {}. Download or copy it again.",
+                                  version.tree->path().string(), batch,
+                                  version.has(batch) ? "cut short" : "missing"));
+  }
+  return bytes;
 }
 
 }  // namespace
 
-std::optional<Source> open_cifar(const fs::path& path, const ImportOptions& options) {
-  const auto members =
-      std::make_shared<Members>(fs::is_directory(path) ? read_folder(path) : read_archive(path));
-  if (members->empty()) return std::nullopt;
+std::optional<Source> open_cifar(const Place& place, const ImportOptions& options) {
+  const auto version = find_version(place.tree);
+  if (!version) return std::nullopt;
   constexpr std::string_view kSplits[] = {"train", "test"};
   const std::string split = options.split.empty() ? "train" : options.split;
-  const bool train = index_named("split", split, kSplits) == 0;
-  const bool hundred = members->contains("train.bin") || members->contains("test.bin");
-  const std::vector<std::string> batches = hundred ? std::vector{split + ".bin"}
-                                           : train ? kTenTrain
-                                                   : std::vector{kOthers[0]};
-
-  // A record is its label, in CIFAR-100 the coarse and then the fine one, and three planes.
-  Source source{fmt::format("CIFAR-{}, {} split", hundred ? 100 : 10, split),
-                {Field::image("image", kSide, kSide, 3)}};
-  std::vector<std::size_t> label_bytes;
-  const auto add_label = [&](const char* name, std::size_t byte, const char* file, int count) {
-    source.schema.push_back(Field::label(name, classes_in(*members, file, count)));
-    label_bytes.push_back(byte);
-  };
-  if (hundred) {
-    constexpr std::string_view kLabels[] = {"fine", "coarse", "both"};
-    const std::string_view labels =
-        kLabels[index_named("labels", options.labels.empty() ? "fine" : options.labels, kLabels)];
-    if (labels != "coarse") add_label("label", 1, "fine_label_names.txt", 100);
-    if (labels != "fine")
-      add_label(labels == "both" ? "coarse_label" : "label", 0, "coarse_label_names.txt", 20);
-  } else {
-    add_label("label", 0, "batches.meta.txt", 10);
+  const auto batches = version->batches(index_named("split", split, kSplits) == 0);
+  Source source{
+      .description = fmt::format("CIFAR-{}, {} split", version->hundred ? 100 : 10, split),
+      .schema = {Field::image("image", kSide, kSide, 3)},
+      .takes = {"split"}};
+  std::vector<Labels> wanted{kTen};
+  if (version->hundred) {
+    constexpr std::string_view kChoices[] = {"fine", "coarse", "both"};
+    const std::vector<Labels> chosen[] = {{kFine}, {kCoarse}, {kFine, kCoarse}};
+    wanted =
+        chosen[index_named("labels", options.labels.empty() ? "fine" : options.labels, kChoices)];
+    source.takes.emplace_back("labels");
   }
 
-  const std::size_t record = kImageBytes + (hundred ? 2 : 1);
+  for (const std::string& batch : batches) place.tree->want(version->folder + batch);
+  for (const Labels& labels : wanted) place.tree->want(version->folder + version->meta(labels));
+  const auto contents = std::make_shared<std::vector<Bytes>>();
   for (const std::string& batch : batches) {
-    const auto found = members->find(batch);
-    if (found == members->end() || found->second.empty() || found->second.size() % record != 0) {
-      throw FormatError(fmt::format("{}: {} is {}. Download or copy it again.", path.string(),
-                                    batch, found == members->end() ? "missing" : "cut short"));
-    }
-    source.samples += static_cast<std::int64_t>(found->second.size() / record);
+    contents->push_back(read_batch(*version, batch, wanted));
+    source.units += static_cast<std::int64_t>(contents->back().size() / version->record_size());
   }
-  source.read = [=](const SampleSink& sink) {
-    for (const std::string& batch : batches) {
-      const Bytes& bytes = members->at(batch);
-      for (std::size_t at = 0; at < bytes.size(); at += record) {
-        const Array image(DType::kUInt8, {kSide, kSide, 3});
-        interleave(Pixels::dense(&bytes[at + record - kImageBytes], 3, kSide, kSide),
-                   image.as<std::uint8_t>().data());
-        Sample sample{image};
-        for (const std::size_t byte : label_bytes)
-          sample.emplace_back(std::int64_t{bytes[at + byte]});
-        sink(std::move(sample), {});
+  for (const Labels& labels : wanted) {
+    const auto names = class_names(*version, labels);
+    source.numbered_classes |= names.empty();
+    source.schema.push_back(Field::label(source.schema.size() == 1 ? "label" : "coarse_label",
+                                         names.empty() ? numbered_classes(labels.count) : names));
+  }
+  source.read = [contents, wanted, size = version->record_size()](
+                    std::int64_t begin, std::int64_t end, const SampleSink& sink) {
+    std::int64_t index = 0;
+    for (const Bytes& bytes : *contents) {
+      for (std::size_t at = 0; at < bytes.size(); at += size, ++index) {
+        if (index < begin || index >= end) continue;
+        sink({}, [&] {
+          const Array image(DType::kUInt8, {kSide, kSide, 3});
+          interleave(Pixels::dense(&bytes[at + size - kImageBytes], 3, kSide, kSide),
+                     image.as<std::uint8_t>().data());
+          Sample sample{image};
+          for (const Labels& labels : wanted)
+            sample.emplace_back(std::int64_t{bytes[at + labels.byte]});
+          return sample;
+        });
       }
     }
   };

@@ -8,27 +8,52 @@
 
 #include "headrace/import.h"
 #include "headrace/schema.h"
+#include "importers/tree.h"
 
 namespace headrace {
 
-using SampleSink = std::function<void(Sample sample, std::string name)>;
+// Calls `make` at once. That may throw BadSample.
+using SampleSink = std::function<void(std::string name, const std::function<Sample()>& make)>;
 
 // A source that has been recognised.
 struct Source {
   std::string description;
   Schema schema;
-  std::int64_t samples = 0;  // 0 if it cannot tell.
-  std::function<void(const SampleSink&)> read;
+  std::int64_t units = 0;  // Samples or shards: what can be split among parts.
+  std::function<void(std::int64_t begin, std::int64_t end, const SampleSink&)> read;
+  std::vector<std::string_view> takes;  // Which of "split", "labels", "root", "types", "decimal".
+  std::vector<std::string> notes;
+  bool in_shards = false;
+  bool numbered_classes = false;  // Their names are made up.
 };
 
-// Each gives nothing if `path` is not of its kind, and throws if it is but cannot be read.
-std::optional<Source> open_idx(const std::filesystem::path& path, const ImportOptions& options);
-std::optional<Source> open_cifar(const std::filesystem::path& path, const ImportOptions& options);
-std::optional<Source> open_class_folders(const std::filesystem::path& path,
-                                         const ImportOptions& options);
+// Recognises what `path` is. Throws if it is nothing that can be converted.
+Source open_source(const std::filesystem::path& path, const ImportOptions& options,
+                   const std::filesystem::path& spool_folder);
 
-// What a folder holds, sorted by name, without the litter of file managers and notebooks.
-std::vector<std::filesystem::directory_entry> entries_of(const std::filesystem::path& folder);
+// One file of a tree, or with no name all of it.
+struct Place {
+  std::shared_ptr<Tree> tree;
+  std::string file;
+
+  [[nodiscard]] std::string shown() const { return tree->shown(file); }
+};
+
+// Each gives nothing if the place is not of its kind, and throws if it is but cannot be read.
+std::optional<Source> open_cifar(const Place& place, const ImportOptions& options);
+std::optional<Source> open_idx(const Place& place, const ImportOptions& options);
+std::optional<Source> open_numpy(const Place& place, const ImportOptions& options);
+std::optional<Source> open_beton(const Place& place, const ImportOptions& options);
+std::optional<Source> open_image_folders(const Place& place, const ImportOptions& options);
+
+// Its paths refer to `root`.
+std::optional<Source> open_manifest(const Place& place, const std::shared_ptr<Tree>& root,
+                                    const ImportOptions& options);
+
+// It reads them only through open_stream(), from front to back.
+Source open_webdataset(const std::vector<std::filesystem::path>& shards,
+                       const ImportOptions& options);
+bool looks_like_webdataset(const std::filesystem::path& file);
 
 // "0", "1" and so on, for a source that does not name its classes.
 std::vector<std::string> numbered_classes(int count);

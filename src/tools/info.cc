@@ -2,15 +2,44 @@
 #include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>
-#include <memory>
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "formats/reader.h"
-#include "headrace/dataset.h"
+#include "headrace/inspect.h"
 #include "tools/commands.h"
 
 namespace headrace {
 namespace {
+
+using Balance = std::vector<std::pair<std::int64_t, std::int64_t>>;
+
+// Each label with its number of samples, a class with none included.
+Balance balance_of(const Dataset& dataset, const Field& field) {
+  if (field.role != Role::kLabel || field.type != FieldType::kInteger) return {};
+  auto counts = count_labels(dataset, field.name);
+  for (std::int64_t label = 0; label < std::ssize(field.classes); ++label)
+    counts.try_emplace(label);
+  return {counts.begin(), counts.end()};
+}
+
+void print_balance(const Field& field, Balance balance) {
+  constexpr std::size_t kShown = 20;
+  if (balance.empty()) return;
+  const bool all = balance.size() <= kShown;
+  fmt::print("    {} classes{}:\n", balance.size(), all ? "" : ", the largest and the smallest");
+  if (!all) std::ranges::stable_sort(balance, std::greater(), &Balance::value_type::second);
+  for (std::size_t i = 0; i < balance.size(); ++i) {
+    if (!all && i == kShown / 4) {
+      fmt::print("    {:>10}\n", "...");
+      i = balance.size() - kShown / 4;
+    }
+    const auto [label, count] = balance[i];
+    const bool named = label >= 0 && label < std::ssize(field.classes);
+    fmt::print("    {:>10}  {}\n", count,
+               named ? printable(field.classes[label]) : std::to_string(label));
+  }
+}
 
 nlohmann::ordered_json as_json(const Dataset& dataset) {
   nlohmann::ordered_json fields;
@@ -27,7 +56,8 @@ nlohmann::ordered_json as_json(const Dataset& dataset) {
                       {"max_shape", stats.max_shape},
                       {"mean", stats.mean},
                       {"std", stats.std},
-                      {"classes", field.classes}});
+                      {"classes", field.classes},
+                      {"label_counts", balance_of(dataset, field)}});
   }
   return {{"path", dataset.path().string()},
           {"samples", dataset.size()},
@@ -64,25 +94,19 @@ void print_text(const Dataset& dataset) {
     if (!stats.mean.empty())
       fmt::print("    mean {:.4f}; std {:.4f}\n", fmt::join(stats.mean, ", "),
                  fmt::join(stats.std, ", "));
-    if (field.classes.empty()) continue;
-    const auto shown =
-        std::span(field.classes).first(std::min<std::size_t>(field.classes.size(), 10));
-    fmt::print("    {} classes: {}{}\n", field.classes.size(),
-               printable(fmt::to_string(fmt::join(shown, ", "))),
-               shown.size() < field.classes.size() ? ", ..." : "");
+    print_balance(field, balance_of(dataset, field));
   }
 }
 
 }  // namespace
 
 void add_info(CLI::App& app) {
-  const auto file = std::make_shared<std::vector<std::string>>();
   CLI::App& command = *app.add_subcommand("info", "Describe a Headrace file");
   command.footer("Example: headrace info train.hr --json");
-  command.add_option("FILE", *file, "The dataset: files, their folder or a pattern")->required();
+  const auto open = add_dataset(command);
   const CLI::Option* json = command.add_flag("--json")->description("Print JSON");
-  command.callback([file, json] {
-    const Dataset dataset(std::vector<std::filesystem::path>(file->begin(), file->end()));
+  command.callback([open, json] {
+    const Dataset dataset = open();
     if (*json) {
       print_json(as_json(dataset));
     } else {

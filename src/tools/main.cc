@@ -3,6 +3,7 @@
 
 #include <CLI/CLI.hpp>
 #include <cerrno>
+#include <csignal>
 #include <nlohmann/json.hpp>
 
 #include "base/file.h"
@@ -34,6 +35,13 @@ void hand_over(const char* name, char** argv) {
 
 }  // namespace
 
+std::function<Dataset()> add_dataset(CLI::App& command) {
+  const auto files = std::make_shared<std::vector<std::string>>();
+  command.add_option("FILE", *files, "The dataset: files, their folder or a pattern")->required();
+  return
+      [files] { return Dataset(std::vector<std::filesystem::path>(files->begin(), files->end())); };
+}
+
 void print_json(const nlohmann::ordered_json& value) {
   fmt::print("{}\n", value.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
 }
@@ -41,9 +49,14 @@ void print_json(const nlohmann::ordered_json& value) {
 }  // namespace headrace
 
 int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // So that a limit on file sizes is an error like a full disk.
   return headrace::run_program(argc, argv, [&](CLI::App& app) {
     headrace::add_write(app);
+    headrace::add_download(app);
     headrace::add_info(app);
+    headrace::add_verify(app);
+    headrace::add_extract(app);
+    headrace::add_preview(app);
     headrace::add_bench(app);
     for (const auto& [name, purpose] : headrace::kTorchCommands) {
       if (argc > 1 && std::string_view(argv[1]) == name) headrace::hand_over(name, argv);

@@ -31,7 +31,10 @@ def encoded(image, kind="JPEG", **options):
 
 
 def opened(data):
-    return Image.open(io.BytesIO(data)).convert("RGB")
+    image = Image.open(io.BytesIO(data))
+    if image.mode.startswith("I;16"):  # Pillow would clip it to white.
+        image = Image.fromarray((np.asarray(image) >> 8).astype("u1"))
+    return image.convert("RGB")
 
 
 def write(files, path, **options):
@@ -157,6 +160,7 @@ def test_other_formats_and_modes_are_pillows(tmp_path, capfd):
 
 
 @needs_real_data
+@pytest.mark.filterwarnings("ignore:images with an EXIF")
 def test_odd_images_are_pillows_or_refused_as_by_pillow(tmp_path, capfd):
     sound = []
     for path in sorted(REAL_DATA.glob("odd-images/*/*")):

@@ -1,0 +1,54 @@
+"""Looking inside a dataset."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from . import _core
+from ._checks import PathLike, Progress, path_of, progress_of, wrong_type
+from ._dataset import Dataset
+from ._pipeline import pipelines_of
+
+_Source = Dataset | PathLike | Sequence[PathLike]
+
+
+def _opened(dataset: _Source) -> Dataset:
+    return dataset if isinstance(dataset, Dataset) else Dataset(dataset)
+
+
+def count_labels(dataset: _Source, field: str = "label") -> dict[int, int]:
+    """How many samples have each value of an integer field."""
+    if not isinstance(field, str):
+        raise wrong_type("field", "a name", field)
+    return _core.count_labels(_opened(dataset)._core, field)
+
+
+def verify(dataset: _Source, *, progress: Progress | None = None) -> list[str]:
+    """Checks every checksum and decodes every image. Returns a line for each fault.
+
+    Raises:
+        FormatError: The file is too damaged to open.
+    """
+    return _core.verify(_opened(dataset)._core, progress_of(progress))
+
+
+def extract(dataset: _Source, folder: PathLike, *, progress: Progress | None = None) -> None:
+    """Writes the samples' files into a new or empty folder, and the rest into manifest.jsonl."""
+    _core.extract(_opened(dataset)._core, path_of("folder", folder), progress_of(progress))
+
+
+def preview(
+    dataset: _Source, path: PathLike, transform: Any = None, *, count: int = 16, seed: int = 0
+) -> None:
+    """Writes a PNG of labelled samples, each as it is stored and as `transform` leaves it.
+
+    Args:
+        transform: What a Loader takes.
+        count: From 1 to 256.
+        seed: Chooses the samples, and the ops' draws.
+    """
+    opened = _opened(dataset)
+    pipelines = pipelines_of(transform, opened)
+    if any(pipeline.callables for pipeline in pipelines.values()):
+        raise ValueError("transform: a preview cannot run a Lambda")
+    ops = {name: pipeline.ops for name, pipeline in pipelines.items()}
+    _core.preview(opened._core, path_of("path", path), ops, {"count": count, "seed": seed})

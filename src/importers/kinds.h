@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "headrace/import.h"
+
+namespace headrace {
+
+// What a column of a manifest, a suffix of a WebDataset or an array of NumPy's is taken for.
+enum class Kind : std::uint8_t {
+  kImage,
+  kMask,
+  kLabel,  // A number.
+  kClass,  // A name.
+  kInteger,
+  kFloat,
+  kText,
+  kBytes,
+  kArray,
+  kBoxes,
+  kXywh,
+  kKeypoints,
+  kSkip,
+};
+
+// What ImportOptions::types says.
+std::optional<Kind> kind_given(const ImportOptions& options, const std::string& name);
+void check_types(const ImportOptions& options, const std::vector<std::string>& names);
+
+// What such a name usually means: kLabel, kMask, kBoxes or kKeypoints.
+std::optional<Kind> kind_suggested(std::string_view name);
+
+Role role_of(std::optional<Kind> kind);
+
+// In lower case, with its dot.
+std::string extension_of(std::string_view name);
+
+// By its name: kImage, kArray or kBytes, for the files that need no type to be given.
+std::optional<Kind> kind_of_file(std::string_view name);
+
+}  // namespace headrace

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace headrace {
+
+// The rows of a text file, which may be gone through many times. Errors are FormatErrors.
+class Table {
+ public:
+  struct Entry {
+    std::string text;        // Empty if it is missing.
+    bool is_string = false;  // In JSON, so it is no number whatever it looks like.
+  };
+
+  struct Row {
+    std::int64_t line = 0;
+    std::vector<Entry> entries;  // One for each of header().
+    std::string fault;           // Why it cannot be read, if so.
+  };
+
+  virtual ~Table() = default;
+  virtual void each(const std::function<void(Row&)>& visit) = 0;
+
+  // It may grow during the first pass.
+  std::vector<std::string> header;
+  char separator = 0;  // 0 for JSON.
+};
+
+// Finds the separator, and the header below any titles.
+std::unique_ptr<Table> csv_table(std::string text, std::vector<std::string>& notes);
+
+// JSON Lines, or an array of objects. The keys of inner objects are joined by dots. Null if `text`
+// is neither; else it is moved from.
+std::unique_ptr<Table> json_table(std::string& text);
+
+}  // namespace headrace

@@ -1,0 +1,33 @@
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <memory>
+
+#include "headrace/import.h"
+#include "tools/commands.h"
+#include "tools/progress.h"
+
+namespace headrace {
+
+void add_download(CLI::App& app) {
+  struct Arguments {
+    std::string name;
+    std::string folder = ".";
+    std::string mirror;
+  };
+  const auto arguments = std::make_shared<Arguments>();
+  CLI::App& command =
+      *app.add_subcommand("download", "Fetch a well-known dataset, check it and convert it");
+  command.footer("Example: headrace download cifar10 data");
+  command.add_option("NAME", arguments->name, "mnist, fashion-mnist, cifar10 or cifar100")
+      ->required();
+  command.add_option("DIR", arguments->folder, "Where it goes (default: here)");
+  command.add_option("--mirror", arguments->mirror, "The URL of a folder that has its files");
+  command.callback([arguments] {
+    const auto files = download(arguments->name, arguments->folder,
+                                {arguments->mirror, Progress("bytes").callback()});
+    for (const auto& file : files) fmt::print("{}\n", printable(file.string()));
+  });
+}
+
+}  // namespace headrace
