@@ -55,12 +55,14 @@ class TorchLoader : public Loader {
   TorchLoader(Dataset dataset, const LoaderOptions& options, const Transforms& transforms = {},
               const DeviceOptions& device = {});
 
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): the batches have another type.
   EpochIterator<TorchLoader, TorchBatch> begin() {
     begin_epoch();
     return EpochIterator<TorchLoader, TorchBatch>(*this);
   }
 
   std::optional<TorchBatch> next(const std::function<void()>& poll = {});
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
  private:
   TorchLoader(std::shared_ptr<Feed> feed, Dataset dataset, const LoaderOptions& options,

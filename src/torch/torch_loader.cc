@@ -17,8 +17,9 @@ std::shared_ptr<Feed> feed_for(const DeviceOptions& options) {
     throw ArgumentError("device is " + options.device.str() +
                         ", but LibTorch finds no such CUDA device; give at::kCPU");
   }
-  if (options.pin_memory && !accelerator)
+  if (options.pin_memory && !accelerator) {
     TORCH_WARN("pin_memory has no effect, since LibTorch finds no GPU");
+  }
   return std::make_shared<Feed>(std::move(accelerator));
 }
 

@@ -68,7 +68,7 @@ void add_record(const Json& record, Run& run) {
   }
 }
 
-Run read_run(const std::filesystem::path& source) {
+Run read_metrics(const std::filesystem::path& source) {
   const auto path = std::filesystem::is_directory(source) ? source / kMetricsFile : source;
   Run run{.name = source.string()};
   std::istringstream lines(read_text(path));
@@ -135,7 +135,7 @@ std::string charts(const std::vector<Run>& runs) {
 
 std::string html_report(const std::vector<std::filesystem::path>& runs) {
   std::vector<Run> read(runs.size());
-  std::ranges::transform(runs, read.begin(), read_run);
+  std::ranges::transform(runs, read.begin(), read_metrics);
   return kHead + table(read, &Run::results, false) + "<h2>Curves</h2>\n" + charts(read) +
          "<h2>Config</h2>\n" + table(read, &Run::config, true) + "</html>\n";
 }

@@ -125,14 +125,15 @@ bool BlockChecker::next(BitReader& shared) {
   while (k < 64) {
     do {
       reader.refill();
-    } while (step() && step() && step());
+    } while (step() && step() && step());  // NOLINT(misc-redundant-expression): each advances.
     // The stride ends the block, or has read on into the next, or is unknown.
     if (const std::size_t advance = stride->advance & ~Stride::kEndsBlock; k + advance <= 64) {
       take(advance);
       k = 64;
     } else {
       const auto [next_k, value] = read_symbol(*ac_, reader, k);
-      if ((k = next_k) > 64) return false;
+      k = next_k;
+      if (k > 64) return false;
       bound += std::int64_t{std::abs(value)} * quantizers_[k - 1];
     }
   }

@@ -16,7 +16,7 @@ class BlockChecker {
   void start(const Component& component, const HuffmanTable* tables);
 
   // Returns whether the block is valid, and so tame that all forms of libjpeg-turbo's IDCT agree.
-  bool next(BitReader& reader);
+  bool next(BitReader& shared);
 
   int predictor = 0;
 

@@ -7,10 +7,10 @@
 namespace headrace::trainer {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using Record = nlohmann::ordered_json;
 
-Json to_object(const Scalars& values) {
-  Json object = Json::object();
+Record to_object(const Scalars& values) {
+  Record object = Record::object();
   for (const auto& [name, value] : values) object[name] = value;
   return object;
 }
@@ -25,7 +25,7 @@ class JsonlTracker : public Tracker {
       std::filesystem::resize_file(path_, read_text(path_).rfind('\n') + 1);
     }
     file_.open(path_);
-    write("start", step, {{"steps", steps}, {"config", Json::parse(config)}});
+    write("start", step, {{"steps", steps}, {"config", Record::parse(config)}});
   }
 
   void scalars(std::int64_t step, const Scalars& values) override {
@@ -45,10 +45,10 @@ class JsonlTracker : public Tracker {
   }
 
  private:
-  void write(const char* event, std::int64_t step, const Json& rest) {
-    Json record = {{"event", event}, {"step", step}, {"time", wall_time()}};
+  void write(const char* event, std::int64_t step, const Record& rest) {
+    Record record = {{"event", event}, {"step", step}, {"time", wall_time()}};
     record.update(rest);
-    file_.append(record.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
+    file_.append(record.dump(-1, ' ', false, Record::error_handler_t::replace) + "\n");
   }
 
   std::filesystem::path path_;
