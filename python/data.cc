@@ -60,6 +60,18 @@ nb::tuple describe_write(const WriteSummary& summary, const std::vector<std::str
   return nb::make_tuple(summary.path, summary.rejected, summary.oriented, to_strs(notes));
 }
 
+// As text, since a pathlib.Path would spoil a URL.
+nb::list to_list(const std::vector<Path>& paths) {
+  nb::list texts;
+  for (const Path& path : paths) texts.append(to_str(path.native()));
+  return texts;
+}
+
+auto without_gil(const auto& work) {
+  const WithoutGil unlocked;
+  return work();
+}
+
 // The keywords of headrace.Field.
 nb::dict describe_field(const Dataset& dataset, const Field& field) {
   const FieldStats& stats = dataset.stats(field.name);
@@ -81,9 +93,20 @@ nb::dict describe_field(const Dataset& dataset, const Field& field) {
 
 void bind_dataset(nb::module_& module) {
   nb::class_<Dataset>(module, "Dataset")
-      .def(nb::init<const std::vector<Path>&>(), nb::call_guard<WithoutGil>())
+      .def("__init__",
+           [](Dataset* self, const Dataset::Sources& sources) {
+             const WithoutGil unlocked;
+             new (self) Dataset(Dataset::from_sources(sources));
+           })
       .def("__len__", &Dataset::size)
-      .def("files", &Dataset::files)
+      .def("path", [](const Dataset& dataset) { return to_str(dataset.path().native()); })
+      .def("files", [](const Dataset& dataset) { return to_list(dataset.files()); })
+      .def("sources",
+           [](const Dataset& dataset) {
+             nb::list sources;
+             for (const auto& files : dataset.sources()) sources.append(to_list(files));
+             return sources;
+           })
       .def_prop_ro("content_hash", &Dataset::content_hash)
       .def("fields",
            [](const Dataset& dataset) {
@@ -95,19 +118,18 @@ void bind_dataset(nb::module_& module) {
            })
       .def("at",
            [](const Dataset& dataset, std::int64_t index) {
-             Sample sample;
-             {
-               const WithoutGil unlocked;
-               sample = dataset.at(index);
-             }
+             const Sample sample = without_gil([&] { return dataset.at(index); });
              nb::list values;
              for (const Value& value : sample) values.append(to_object(value));
              return values;
            })
-      .def("stored", [](const Dataset& dataset, std::int64_t index,
-                        std::string_view field) { return to_object(dataset.stored(index, field)); })
-      .def("name",
-           [](const Dataset& dataset, std::int64_t index) { return to_str(dataset.name(index)); });
+      .def("stored",
+           [](const Dataset& dataset, std::int64_t index, std::string_view field) {
+             return to_object(without_gil([&] { return dataset.stored(index, field); }));
+           })
+      .def("name", [](const Dataset& dataset, std::int64_t index) {
+        return to_str(without_gil([&] { return dataset.name(index); }));
+      });
 }
 
 void bind_writer(nb::module_& module) {

@@ -8,11 +8,17 @@
 #include <thread>
 #include <utility>
 
+#include "base/interrupt.h"
 #include "headrace/error.h"
 
 namespace headrace::python {
 
-// Frees the GIL while it lives.
+// Runs Python's signal handlers, and throws what they raise. Requires the GIL.
+inline void check_signals() {
+  if (PyErr_CheckSignals() != 0) throw nanobind::python_error();
+}
+
+// Frees the GIL while it lives. Meanwhile Ctrl-C ends a wait on the network.
 class WithoutGil {
  public:
   WithoutGil() : state_(PyEval_SaveThread()) {}
@@ -44,12 +50,8 @@ class WithoutGil {
   }
 
   PyThreadState* state_;
+  Interruptible interruptible_{[this] { with_gil(check_signals); }};
 };
-
-// Runs Python's signal handlers, and throws what they raise. Requires the GIL.
-inline void check_signals() {
-  if (PyErr_CheckSignals() != 0) throw nanobind::python_error();
-}
 
 // Lets any Python thread use an object that is for one thread at a time. All that touches the
 // object, its making and its end included, runs without the GIL.

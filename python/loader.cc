@@ -27,6 +27,7 @@ struct Keywords<LoaderOptions> {
     visit("indices", options.indices);
     visit("weights", options.weights);
     visit("balance_classes", options.balance_classes);
+    visit("proportions", options.proportions);
     visit("samples_per_epoch", options.samples_per_epoch);
     visit("repeats", options.repeats);
     visit("bucket_by", options.bucket_by);
@@ -79,6 +80,7 @@ nb::dict describe_stats(const LoaderStats& stats) {
   all["samples"] = stats.samples;
   all["skipped"] = stats.skipped;
   all["skipped_errors"] = errors;
+  all["fetched_bytes"] = stats.fetched_bytes;
   all["read_seconds"] = stats.read_seconds;
   all["decode_seconds"] = stats.decode_seconds;
   all["transform_seconds"] = stats.transform_seconds;

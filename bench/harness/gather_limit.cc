@@ -108,9 +108,9 @@ class GatherLimit : public Contender {
     const Stopwatch watch;
     std::size_t batches = 0;
     do {
-      HWY_DYNAMIC_DISPATCH(gather)(
-          {&samples_[batches++ * batch_size_ % samples_.size() + first], count}, sample_size_,
-          batch_.get() + first * sample_size_, streams_);
+      HWY_DYNAMIC_DISPATCH(gather)
+      ({&samples_[batches++ * batch_size_ % samples_.size() + first], count}, sample_size_,
+       batch_.get() + first * sample_size_, streams_);
     } while (watch.seconds() < seconds);
     return static_cast<double>(batches * count) / watch.seconds();
   }
@@ -136,7 +136,9 @@ class GatherLimit : public Contender {
 
 std::unique_ptr<Contender> make_gather_limit(const Workload& workload, int threads) {
   const std::size_t column = workload.dataset.field_index(workload.field);
-  if (workload.resizes || !Reader::of(workload.dataset).layout().is_dense(column)) return nullptr;
+  const Reader& reader = Reader::of(workload.dataset);
+  if (workload.resizes || reader.remote() != nullptr || !reader.layout().is_dense(column))
+    return nullptr;
   return std::make_unique<GatherLimit>(workload, threads, column);
 }
 

@@ -10,7 +10,7 @@ namespace {
 
 Loader open_loader(const Workload& workload, int threads) {
   return {
-      workload.dataset.path(),
+      Dataset::from_sources(workload.dataset.sources()),
       {.batch_size = workload.batch_size, .shuffle = true, .drop_last = true, .threads = threads},
       {{workload.field, workload.ops}}};
 }

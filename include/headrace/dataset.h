@@ -28,12 +28,13 @@ struct FieldStats {
   std::uint64_t stored_bytes = 0;
 };
 
-// Random access to a dataset: one file, or many read as one. Opening a file takes the same time
-// and memory at any size. Copies share the open files. It starts no threads, and may be used from
-// many and after a fork.
+// Random access to a dataset: one file, or many read as one. Opening a local file takes the same
+// time and memory at any size. Copies share the open files. It leaves no threads running, and may
+// be used from many and after a fork.
 class Dataset {
  public:
   // A path is a file, a folder of .hr files, or a pattern such as "train-*.hr" or "{000..127}.hr".
+  // It may be an s3://, https:// or http:// URL; see docs/object-storage.md.
   // Files follow each other as listed, and else by name, with numbers in numerical order.
   // Throws FileError, or FormatError if a file is empty, cut short, damaged or foreign, or if the
   // files' fields or classes differ.
@@ -43,10 +44,19 @@ class Dataset {
   // NOLINTNEXTLINE(google-explicit-constructor)
   Dataset(const std::vector<std::filesystem::path>& paths) : reader_(open(paths)) {}
 
+  // A source is what LoaderOptions::proportions gives one share to. Above, each path is one. Here
+  // each list of paths is.
+  using Sources = std::vector<std::vector<std::filesystem::path>>;
+  [[nodiscard]] static Dataset from_sources(const Sources& sources);
+
+  // Each source's files, to open the dataset again. Only here does a URL keep its password and
+  // query.
+  [[nodiscard]] Sources sources() const;
+
   // As it was given; of a list, the first.
   [[nodiscard]] const std::filesystem::path& path() const;
 
-  // The absolute path of each file, in order.
+  // The absolute path or the URL of each file, in order.
   [[nodiscard]] std::vector<std::filesystem::path> files() const;
 
   [[nodiscard]] std::int64_t size() const;
@@ -75,6 +85,7 @@ class Dataset {
 
  private:
   friend class Reader;
+  explicit Dataset(std::shared_ptr<const Reader> reader) : reader_(std::move(reader)) {}
   static std::shared_ptr<const Reader> open(const std::vector<std::filesystem::path>& paths);
 
   std::shared_ptr<const Reader> reader_;

@@ -61,7 +61,11 @@ struct LoaderOptions {
   std::vector<double> weights;
   bool balance_classes = false;
 
-  // An epoch's length over all ranks, where samples are drawn. 0: as many as there are.
+  // Mix the dataset's sources: each gets its share of every epoch, whatever its size, and goes on
+  // in the next where it left off. The mixture is shuffled, by blocks under `block_shuffle`.
+  std::vector<double> proportions;
+
+  // An epoch's length over all ranks, where samples are drawn or mixed. 0: as many as there are.
   std::int64_t samples_per_epoch = 0;
 
   // Repeated augmentation: each sample comes this often in a row, and the epoch keeps its length.
@@ -103,6 +107,9 @@ struct LoaderStats {
   // Under `skip_bad_samples`: how many were replaced, and the errors of the first hundred.
   std::int64_t skipped = 0;
   std::vector<std::string> skipped_errors;
+
+  // From the network, since the dataset was opened.
+  std::int64_t fetched_bytes = 0;
 
   // Summed over the threads.
   double read_seconds = 0;
@@ -172,7 +179,8 @@ class Loader {
   static std::default_sentinel_t end() { return {}; }
 
   // The two halves of a loop. next() gives nothing from the epoch's end until begin_epoch().
-  // It throws a worker's error, with the sample's name, in place of that sample's batch.
+  // It throws a worker's error, with the sample's name, in place of that sample's batch. After a
+  // FileError from a remote dataset, the next call tries the same batch again.
   // While it waits, it calls `poll` about every 50 ms; what that throws loses no batch.
   void begin_epoch();
   std::optional<Batch> next(const std::function<void()>& poll = {});

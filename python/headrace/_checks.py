@@ -1,6 +1,7 @@
 """Checks of callers' arguments. Each error names the argument."""
 
 import os
+import re
 import reprlib
 from collections.abc import Callable
 from pathlib import Path
@@ -23,7 +24,15 @@ def path_of(name: str, value: PathLike) -> Path:
             return Path(text)
     except UnicodeError:
         pass
-    raise ValueError(f"{name} cannot be a file's name: {text!r}")
+    shown = "that URL" if "://" in text else repr(text)  # It may hold a secret.
+    raise ValueError(f"{name} cannot be a file's name: {shown}")
+
+
+def location_of(name: str, value: PathLike) -> Path | str:
+    """A path, or a URL as text. A Path made from a URL has lost a slash, and gets it back."""
+    path = path_of(name, value)
+    text = re.sub(r"^(s3|https?):/(?!/)", r"\1://", os.fsdecode(value))
+    return text if re.match(r"[A-Za-z][\w+.-]*://", text) else path
 
 
 def progress_of(progress: Progress | None) -> Progress:

@@ -4,10 +4,13 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, TypeAlias
 
 from . import _arrays, _core
-from ._checks import PathLike, flag, path_of, wrong_type
+from ._checks import PathLike, flag, location_of, wrong_type
+
+
+Paths: TypeAlias = PathLike | Sequence[PathLike | Sequence[PathLike]]
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,8 @@ class Dataset:
 
     Args:
         path: A file made by `write`. Many are read as one: give a list, their folder, or a pattern
-            such as "train-*.hr" or "{000..127}.hr".
+            such as "train-*.hr" or "{000..127}.hr". Each may be an s3://, https:// or http:// URL.
+            Each item of a list is one source for a Loader's `proportions`, and may be a list too.
         transform: Any callable, such as a torchvision Compose. It gets the first image field as a
             PIL image, as with torchvision's datasets.
         as_dict: Give each sample as a dict by field name.
@@ -49,18 +53,19 @@ class Dataset:
 
     def __init__(
         self,
-        path: PathLike | Sequence[PathLike],
+        path: Paths,
         transform: Callable[[Any], Any] | None = None,
         *,
         as_dict: bool = False,
     ) -> None:
         if transform is not None and not callable(transform):
             raise wrong_type("transform", "a callable (Headrace's ops go to a Loader)", transform)
-        given = path if isinstance(path, list | tuple) else [path]
-        paths = [path_of("path", each) for each in given]  # type: ignore[arg-type]
-        self._core = _core.Dataset(paths)
-        self.path: Path = paths[0].absolute()
-        self.files: list[Path] = self._core.files()
+        sources = [[location_of("path", each) for each in listed(item)] for item in listed(path)]
+        self._core = _core.Dataset(sources)
+        first = location_of("path", self._core.path())
+        self.path: Path | str = first.absolute() if isinstance(first, Path) else first
+        """A URL is text, without its password and query. So are those in `files`."""
+        self.files: list[Path | str] = [location_of("path", file) for file in self._core.files()]
         self.transform = transform
         self.fields: dict[str, Field] = {f["name"]: Field(**f) for f in self._core.fields()}
         self._as_dict = flag("as_dict", as_dict)
@@ -101,11 +106,12 @@ class Dataset:
 
     # Another process opens the files anew, and must find the same samples in them.
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_core": self._core.content_hash}
+        return {**vars(self), "_core": (self._core.sources(), self._core.content_hash)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _core=_core.Dataset(state["files"]))
-        if self._core.content_hash != state["_core"]:
+        sources, content_hash = state["_core"]
+        vars(self).update(state, _core=_core.Dataset(sources))
+        if self._core.content_hash != content_hash:
             raise _core.FormatError(f"{self.path} was replaced after it was opened; open it again")
 
     def _checked(self, index: SupportsIndex) -> int:
@@ -116,6 +122,10 @@ class Dataset:
         if not -len(self) <= position < len(self):
             raise IndexError(f"index {position} is out of range for {len(self)} samples")
         return position % len(self)
+
+
+def listed(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _exported(value: object) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from . import _arrays, _core
 from ._checks import PathLike, flag, path_of, wrong_type
-from ._dataset import Dataset
+from ._dataset import Dataset, Paths, listed
 from ._feed import Feed
 from ._pipeline import Pipeline, pipelines_of
 
@@ -32,7 +32,8 @@ class Loader:
     arrays whose shapes differ. It is yours to keep and to change.
 
     Args:
-        dataset: A file made by `write`; a list, folder or pattern of them; or a `Dataset`.
+        dataset: A file made by `write`; a list, folder or pattern of them, local or at a URL;
+            or a `Dataset`.
         batch_size: Samples in a batch.
         shuffle: A new order each epoch.
         transform: A list of ops from `headrace.transforms`, or a torchvision Compose, for the first
@@ -49,7 +50,8 @@ class Loader:
         indices: Only these samples; without a shuffle, in this order. See also `headrace.split`.
         weights: Draw with replacement, by a weight for each sample, or each of `indices`.
         balance_classes: Draw with replacement, so that each class is as likely as any other.
-        samples_per_epoch: How many are drawn, over all ranks. 0: as many as there are.
+        proportions: Shuffle, and give each item of the list `dataset` this share of every epoch.
+        samples_per_epoch: How many are drawn or mixed, over all ranks. 0: as many as there are.
         repeats: Each sample comes this often in a row, and the epoch keeps its length.
         bucket_by: Batch the samples whose values in this field have about the same length.
         rank, world_size: This process's share of the one order. All get as many batches.
@@ -72,7 +74,7 @@ class Loader:
 
     def __init__(
         self,
-        dataset: PathLike | Sequence[PathLike] | Dataset,
+        dataset: Paths | Dataset,
         batch_size: int = 1,
         shuffle: bool = False,
         *,
@@ -88,6 +90,7 @@ class Loader:
         indices: Iterable[int] | None = None,
         weights: Iterable[float] | None = None,
         balance_classes: bool = False,
+        proportions: Iterable[float] | None = None,
         samples_per_epoch: int = 0,
         repeats: int = 1,
         bucket_by: str | None = None,
@@ -110,6 +113,9 @@ class Loader:
         options.update(indices=_listed("indices", indices), weights=_listed("weights", weights))
         if options["weights"] == []:
             raise ValueError("weights is empty; give one for each sample")
+        options["proportions"] = _listed("proportions", proportions)
+        if options["proportions"] == []:
+            raise ValueError("proportions is empty; give one for each dataset")
         self.dataset: Dataset = _opened(dataset)
         self._as_dict = flag("as_dict", as_dict)
         self._with_index = flag("with_index", with_index)
@@ -296,12 +302,12 @@ def _listed(name: str, numbers: Any) -> Any:
     return numbers
 
 
-def _opened(dataset: PathLike | Sequence[PathLike] | Dataset) -> Dataset:
+def _opened(dataset: Paths | Dataset) -> Dataset:
     if isinstance(dataset, Dataset):
         if type(dataset).__getitem__ is not Dataset.__getitem__:
             raise TypeError("dataset: a Loader reads the file, and would skip your __getitem__")
         return dataset
-    paths = dataset if isinstance(dataset, list | tuple) else [dataset]
+    paths = (path for source in listed(dataset) for path in listed(source))
     if not all(isinstance(path, str | bytes) or hasattr(path, "__fspath__") for path in paths):
         wanted = "a path or a headrace.Dataset (headrace.write converts any other)"
         raise wrong_type("dataset", wanted, dataset)

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string_view>
 
 #include "base/pixels.h"
@@ -23,6 +24,9 @@ class File {
   // An empty file, locked against other writers until it is closed or the process dies.
   // With `keep_contents`, one that is there already is not emptied.
   static File create(const std::filesystem::path& path, bool keep_contents = false);
+
+  // For reading and writing. Nothing if there is no such file, and it is not to `create` one.
+  static std::optional<File> edit(const std::filesystem::path& path, bool create = false);
 
   File(File&& other) noexcept;
   File& operator=(File&&) = delete;

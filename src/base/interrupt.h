@@ -1,10 +1,18 @@
 #pragma once
 
+#include <unistd.h>
+
+#include <atomic>
 #include <chrono>
+#include <exception>
 #include <functional>
+#include <thread>
 #include <utility>
 
 namespace headrace {
+
+// What a check throws to end work that nobody wants any more. It is no Error, and never shown.
+struct CalledOff : std::exception {};
 
 // While it lives, this thread's waits on the network call `check` several times a second. To end
 // the wait, `check` throws. The innermost one applies.
@@ -31,6 +39,23 @@ class Interruptible {
 
   std::function<void()> check_;
   Interruptible* outer_;
+};
+
+// A lock that may be held across a wait on the network. Waiting for it can be interrupted, and a
+// forked child takes it over from its parent.
+class InterruptibleMutex {
+ public:
+  void lock() {
+    const pid_t self = getpid();
+    while (holder_.exchange(self) == self) {
+      Interruptible::check();
+      std::this_thread::sleep_for(std::chrono::microseconds(500));
+    }
+  }
+  void unlock() { holder_ = 0; }
+
+ private:
+  std::atomic<pid_t> holder_ = 0;
 };
 
 }  // namespace headrace

@@ -42,6 +42,16 @@ std::vector<std::string> choices_in(std::string_view body) {
   return choices;
 }
 
+std::string_view take_token(std::string_view& text) {
+  const std::size_t digits = std::min(text.find_first_not_of("0123456789"), text.size());
+  std::string_view token = text.substr(0, std::max<std::size_t>(digits, 1));
+  text.remove_prefix(token.size());
+  while (token.size() > 1 && token[0] == '0') token.remove_prefix(1);
+  return token;
+}
+
+}  // namespace
+
 std::vector<std::string> expand_braces(std::string_view pattern) {
   std::vector<std::string> names(1);
   for (std::string_view rest = pattern; !rest.empty();) {
@@ -65,16 +75,6 @@ std::vector<std::string> expand_braces(std::string_view pattern) {
   }
   return names;
 }
-
-std::string_view take_token(std::string_view& text) {
-  const std::size_t digits = std::min(text.find_first_not_of("0123456789"), text.size());
-  std::string_view token = text.substr(0, std::max<std::size_t>(digits, 1));
-  text.remove_prefix(token.size());
-  while (token.size() > 1 && token[0] == '0') token.remove_prefix(1);
-  return token;
-}
-
-}  // namespace
 
 bool naturally_before(std::string_view a, std::string_view b) {
   const auto is_number = [](std::string_view token) { return token[0] >= '0' && token[0] <= '9'; };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -10,6 +11,9 @@ namespace headrace {
 // {000..127}, give names in their order, and *, ? and [] give what matches, in natural order.
 // Throws FileError if a wildcard matches nothing.
 std::vector<std::filesystem::path> expand_pattern(const std::filesystem::path& pattern);
+
+// Only the braces.
+std::vector<std::string> expand_braces(std::string_view pattern);
 
 // Compares runs of digits as numbers, so that part-9 comes before part-10.
 bool naturally_before(std::string_view a, std::string_view b);

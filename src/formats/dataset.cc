@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <numeric>
 #include <optional>
 
 #include "base/context.h"
@@ -52,16 +53,20 @@ Value read_value(const Reader& reader, const Row& row, std::size_t column, bool 
   }
 }
 
-// Calls `read` with the sample's row, and names the sample in any error.
+// Calls `read` with the sample's row, whose `columns` are readable, and names the sample in any
+// error.
 template <typename Read>
-auto with_row(const Reader& reader, std::int64_t index, const Read& read) {
+auto with_row(const Reader& reader, std::int64_t index, std::span<const std::size_t> columns,
+              const Read& read) {
   if (index < 0 || index >= reader.size()) {
     throw ArgumentError(fmt::format("{}: there is no sample {}; it has {}", reader.path().string(),
                                     index, reader.size()));
   }
   std::optional<decltype(read(Row()))> result;
   try {
-    result = read(reader.find(index));
+    Row row = reader.find(index);
+    const std::shared_ptr<void> held = reader.fetch(row, columns);
+    result = read(row);
   } catch (const Error&) {
     reader.check_unchanged({&index, 1});
     rethrow_at(reader.place_of(index));
@@ -76,9 +81,30 @@ std::shared_ptr<const Reader> Dataset::open(const std::vector<std::filesystem::p
   return std::make_shared<Reader>(paths);
 }
 
+Dataset Dataset::from_sources(const Sources& sources) {
+  std::vector<std::filesystem::path> paths;
+  std::vector<std::size_t> sizes;
+  for (const auto& source : sources) {
+    paths.insert(paths.end(), source.begin(), source.end());
+    sizes.push_back(source.size());
+  }
+  return Dataset(std::make_shared<const Reader>(paths, sizes));
+}
+
+Dataset::Sources Dataset::sources() const {
+  Sources sources;
+  const auto firsts = reader_->source_parts();
+  for (std::size_t i = 0; i < reader_->parts().size(); ++i) {
+    if (sources.size() < firsts.size() && firsts[sources.size()] == i) sources.emplace_back();
+    sources.back().push_back(reader_->parts()[i]->absolute_path());
+  }
+  return sources;
+}
+
 std::vector<std::filesystem::path> Dataset::files() const {
   std::vector<std::filesystem::path> files;
-  for (const auto& part : reader_->parts()) files.push_back(part->absolute_path());
+  for (const auto& part : reader_->parts())
+    files.push_back(part->remote() != nullptr ? part->path() : part->absolute_path());
   return files;
 }
 
@@ -108,9 +134,11 @@ const std::vector<std::string>& Dataset::classes() const {
 }
 
 Sample Dataset::at(std::int64_t index) const {
-  return with_row(*reader_, index, [&](const Row& row) {
+  std::vector<std::size_t> columns(schema().size());
+  std::iota(columns.begin(), columns.end(), 0);
+  return with_row(*reader_, index, columns, [&](const Row& row) {
     Sample sample;
-    for (std::size_t column = 0; column < schema().size(); ++column) {
+    for (const std::size_t column : columns) {
       sample.push_back(read_value(*reader_, row, column, /*decode=*/true));
     }
     return sample;
@@ -119,15 +147,16 @@ Sample Dataset::at(std::int64_t index) const {
 
 Value Dataset::stored(std::int64_t index, std::string_view field) const {
   const std::size_t column = field_index(field);
-  return with_row(*reader_, index, [&](const Row& row) {
+  return with_row(*reader_, index, {&column, 1}, [&](const Row& row) {
     return read_value(*reader_, row, column, /*decode=*/false);
   });
 }
 
 std::string Dataset::name(std::int64_t index) const {
-  return with_row(*reader_, index, [&](const Row& row) {
+  const std::size_t column = reader_->layout().name_column();
+  return with_row(*reader_, index, {&column, 1}, [&](const Row& row) {
     Scratch scratch;
-    return std::string(text_of(reader_->value(row, reader_->layout().name_column(), scratch)));
+    return std::string(text_of(reader_->value(row, column, scratch)));
   });
 }
 

@@ -6,7 +6,9 @@
 #include <cerrno>
 
 #include "base/context.h"
+#include "formats/remote_file.h"
 #include "headrace/error.h"
+#include "remote/client.h"
 
 namespace headrace {
 namespace {
@@ -34,17 +36,16 @@ void check_header(ByteSpan file) {
   }
 }
 
-Trailer read_trailer(ByteSpan file) {
-  const bool has_room = file.size() >= sizeof(Header) + sizeof(Trailer);
-  const Trailer trailer = has_room ? load<Trailer>(file.last(sizeof(Trailer)).data()) : Trailer{};
-  if (!has_room || trailer.magic != kMagic) {
+// `end` is the trailer's bytes, or none if the file has no room for one.
+Trailer read_trailer(ByteSpan end, std::uint64_t size) {
+  const Trailer trailer = end.empty() ? Trailer{} : load<Trailer>(end.data());
+  if (end.empty() || trailer.magic != kMagic) {
     throw FormatError(fmt::format(
         "it ends at byte {} with no directory, so it looks cut short. Copy or write it again.",
-        file.size()));
+        size));
   }
-  if (trailer.check != own_checksum(trailer) || trailer.file_size != file.size() ||
-      trailer.samples > file.size() ||
-      trailer.sections > (file.size() - sizeof(Trailer)) / sizeof(Section)) {
+  if (trailer.check != own_checksum(trailer) || trailer.file_size != size ||
+      trailer.samples > size || trailer.sections > (size - sizeof(Trailer)) / sizeof(Section)) {
     damaged("its directory");
   }
   return trailer;
@@ -57,30 +58,63 @@ void damaged(std::string_view what) {
 }
 
 Part::Part(const std::filesystem::path& path, bool stays_open, Metadata& metadata)
-    : path_(path), file_(std::make_shared<File>(File::open(path))), mapping_(*file_) {
+    : path_(path),
+      file_(std::make_shared<File>(File::open(path))),
+      mapping_(std::in_place, *file_) {
   absolute_path_ = std::filesystem::absolute(path);
-  metadata = read_directory();
+  metadata = read_directory(mapping_->bytes().size());
   if (!stays_open) file_ = nullptr;
 }
 
-Metadata Part::read_directory() try {
-  const ByteSpan file = mapping_.bytes();
-  check_header(file);
-  trailer_ = read_trailer(file);
-  const ByteSpan table = sections_ =
-      file.first(file.size() - sizeof(Trailer)).last(trailer_.sections * sizeof(Section));
+Part::Part(const std::filesystem::path& url, std::unique_ptr<RemoteFile> remote, Metadata& metadata)
+    : path_(remote::shown(url)), absolute_path_(url), remote_(std::move(remote)) {
+  for (int attempt = 1;; ++attempt) {
+    try {
+      remote_->open();
+      groups_ = {};
+      metadata = read_directory(remote_->size());
+      break;
+    } catch (const FormatError&) {
+      if (attempt == RemoteFile::kAttempts) throw;
+    }
+  }
+  remote_->expect_groups(groups_.size() / sizeof(GroupEntry));
+}
+
+Part::~Part() = default;
+
+ByteSpan Part::read(std::uint64_t offset, std::uint64_t size, Bytes& room) const {
+  return remote_ ? remote_->read(offset, size, room) : mapping_->bytes().subspan(offset, size);
+}
+
+bool Part::holds(std::uint64_t offset, std::uint64_t size, std::uint64_t contents,
+                 Bytes& room) const {
+  for (int attempt = 0; attempt < (remote_ ? RemoteFile::kAttempts : 1); ++attempt) {
+    if (checksum(read(offset, size, room)) == contents) return true;
+  }
+  return false;
+}
+
+Metadata Part::read_directory(std::uint64_t size) try {
+  Bytes room;
+  check_header(read(0, std::min<std::uint64_t>(size, sizeof(Header)), room));
+  const std::uint64_t end = size < sizeof(Header) + sizeof(Trailer) ? size : size - sizeof(Trailer);
+  trailer_ = read_trailer(read(end, size - end, room), size);
+  const std::uint64_t table_size = trailer_.sections * sizeof(Section);
+  const ByteSpan table = sections_ = read(end - table_size, table_size, fetched_sections_);
   if (checksum(table) != trailer_.sections_check) damaged("its directory");
 
   ByteSpan json;
   for (std::size_t at = 0; at < table.size(); at += sizeof(Section)) {
     const auto section = load<Section>(&table[at]);
-    if (!fits(section.offset, section.size, file.size())) damaged("its directory");
-    const ByteSpan bytes = file.subspan(section.offset, section.size);
+    if (!fits(section.offset, section.size, size)) damaged("its directory");
     if (section.name == Section::kGroups) {
-      groups_ = bytes;  // Each entry is checked when it is used, so that opening reads none.
+      // Each entry is checked when it is used, so that opening a local file reads none.
+      groups_ = read(section.offset, section.size, fetched_groups_);
+      if (remote_ && checksum(groups_) != section.contents) damaged("the table of groups");
     } else if (section.name == Section::kMetadata) {
-      if (checksum(bytes) != section.contents) damaged("its metadata");
-      json = bytes;
+      json = read(section.offset, section.size, room);
+      if (checksum(json) != section.contents) damaged("its metadata");
     } else if ((section.flags & Section::kRequired) != 0) {
       throw FormatError(fmt::format(
           "it needs the section '{}', which this Headrace does not know. Upgrade Headrace.",
@@ -89,6 +123,8 @@ Metadata Part::read_directory() try {
   }
   if (trailer_.samples > 0 && groups_.size() < sizeof(GroupEntry)) damaged("its directory");
   return metadata_from_json(text_of(json));
+} catch (const FileError&) {
+  throw;  // It names the file.
 } catch (const Error&) {
   rethrow_at(path().string());
 }
@@ -99,22 +135,24 @@ inline bool Part::is_sound(const GroupEntry& entry, const GroupLayout& layout) c
          layout.heap_offset(entry.rows) <= entry.size;
 }
 
+std::uint64_t Part::group_number(std::int64_t index) const {
+  std::uint64_t low = 0;
+  for (std::uint64_t span = groups_.size() / sizeof(GroupEntry); span > 1; span -= span / 2) {
+    if (group(low + span / 2).first <= static_cast<std::uint64_t>(index)) low += span / 2;
+  }
+  return low;
+}
+
 Row Part::find(std::int64_t index, const GroupLayout& layout) const {
   const auto wanted = static_cast<std::uint64_t>(index);
   const std::uint64_t count = groups_.size() / sizeof(GroupEntry);
   // Where samples have one size, so have the groups, and this guess is right.
   GroupEntry entry = group(std::min(wanted / std::max<std::uint64_t>(group(0).rows, 1), count - 1));
-  if (wanted - entry.first >= entry.rows) {
-    std::uint64_t low = 0;
-    for (std::uint64_t span = count; span > 1; span -= span / 2) {
-      if (group(low + span / 2).first <= wanted) low += span / 2;
-    }
-    entry = group(low);
-  }
+  if (wanted - entry.first >= entry.rows) entry = group(group_number(index));
   if (!is_sound(entry, layout) || wanted - entry.first >= entry.rows)
     damaged("the table of groups");
   return {index,
-          mapping_.bytes().data() + entry.offset,
+          mapping_ ? mapping_->bytes().data() + entry.offset : nullptr,
           entry.size,
           entry.rows,
           wanted - entry.first,
@@ -133,10 +171,11 @@ std::vector<GroupEntry> Part::check_directory(const GroupLayout& layout) const {
     samples += entry.rows;
     end += entry.size;
   }
+  Bytes room;
   for (std::size_t at = 0; at < sections_.size(); at += sizeof(Section)) {
     const auto section = load<Section>(&sections_[at]);
     if (section.offset != end || !fits(section.offset, section.size, file_size()) ||
-        checksum(mapping_.bytes().subspan(section.offset, section.size)) != section.contents) {
+        !holds(section.offset, section.size, section.contents, room)) {
       damaged("its directory");
     }
     end += section.size;
@@ -163,6 +202,7 @@ std::shared_ptr<const File> Part::open(Access access) const {
 }
 
 void Part::check_unchanged() const {
+  if (remote_) return;  // Each fetch checks that.
   if (file_ && !ends_alike(*file_)) replaced(path_);
   std::error_code ignored;
   if (file_ ? file_->is_replaced_at(absolute_path_)
@@ -174,9 +214,10 @@ void Part::check_unchanged() const {
 }
 
 void Part::check_mapping() const {
+  if (!mapping_) return;
   const bool alike =
-      std::memcmp(mapping_.bytes().last(sizeof trailer_).data(), &trailer_, sizeof trailer_) == 0;
-  if (mapping_.has_failed()) {
+      std::memcmp(mapping_->bytes().last(sizeof trailer_).data(), &trailer_, sizeof trailer_) == 0;
+  if (mapping_->has_failed()) {
     throw FileError(
         path_.string() + ": the file was cut short or failed to read while in use; open it again",
         EIO);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 
 #include "base/file.h"
 #include "base/mapping.h"
@@ -12,11 +13,12 @@
 namespace headrace {
 
 class Part;
+class RemoteFile;
 
 // Where one sample lies.
 struct Row {
   std::int64_t index = 0;               // Within its part.
-  const std::uint8_t* group = nullptr;  // In the part's mapping, or in a copy.
+  const std::uint8_t* group = nullptr;  // In a mapping or a copy. Null until fetched, if remote.
   std::uint64_t group_size = 0;
   std::uint64_t rows = 0;
   std::uint64_t row = 0;
@@ -38,7 +40,10 @@ class Part {
   // Unless it `stays_open` it holds no descriptor, so that a dataset may have more files than a
   // process may open. The file's metadata goes to `metadata`.
   Part(const std::filesystem::path& path, bool stays_open, Metadata& metadata);
+  Part(const std::filesystem::path& url, std::unique_ptr<RemoteFile> remote, Metadata& metadata);
+  ~Part();
 
+  // Of a URL, the first leaves out any secret, and the second is all of it.
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] const std::filesystem::path& absolute_path() const { return absolute_path_; }
   [[nodiscard]] std::uint64_t file_size() const { return trailer_.file_size; }
@@ -49,7 +54,25 @@ class Part {
   // Requires 0 <= index < size().
   [[nodiscard]] Row find(std::int64_t index, const GroupLayout& layout) const;
 
-  // For reading by ranges. Throws FileError if it must open the file anew, and finds another.
+  // Null for a local file.
+  [[nodiscard]] const RemoteFile* remote() const { return remote_.get(); }
+
+  // Which group holds the sample. Its entry is not checked.
+  [[nodiscard]] std::uint64_t group_number(std::int64_t index) const;
+  [[nodiscard]] GroupEntry group(std::uint64_t number) const {
+    return load<GroupEntry>(groups_.data() + number * sizeof(GroupEntry));
+  }
+
+  // Bytes within the file, unchecked and never from the cache. A remote file may put them in
+  // `room`.
+  [[nodiscard]] ByteSpan read(std::uint64_t offset, std::uint64_t size, Bytes& room) const;
+
+  // Whether those bytes have this checksum. A remote file's are fetched again before it says no.
+  [[nodiscard]] bool holds(std::uint64_t offset, std::uint64_t size, std::uint64_t contents,
+                           Bytes& room) const;
+
+  // For reading a local file by ranges. Throws FileError if it must open the file anew, and finds
+  // another.
   [[nodiscard]] std::shared_ptr<const File> open(Access access = Access::kCached) const;
 
   // Both throw FileError if the file has been cut short, overwritten or has failed to read since it
@@ -62,20 +85,20 @@ class Part {
   [[nodiscard]] std::vector<GroupEntry> check_directory(const GroupLayout& layout) const;
 
  private:
-  Metadata read_directory();
+  Metadata read_directory(std::uint64_t size);
   [[nodiscard]] bool ends_alike(const File& file) const;
   [[nodiscard]] bool is_sound(const GroupEntry& entry, const GroupLayout& layout) const;
-  [[nodiscard]] GroupEntry group(std::uint64_t number) const {
-    return load<GroupEntry>(groups_.data() + number * sizeof(GroupEntry));
-  }
 
   std::filesystem::path path_;
   std::filesystem::path absolute_path_;
   std::shared_ptr<const File> file_;
-  Mapping mapping_;
+  std::optional<Mapping> mapping_;
+  std::unique_ptr<RemoteFile> remote_;
   Trailer trailer_;
   ByteSpan sections_;
   ByteSpan groups_;
+  Bytes fetched_sections_;
+  Bytes fetched_groups_;
 };
 
 }  // namespace headrace

@@ -6,6 +6,7 @@
 
 #include "base/ranks.h"
 #include "base/workers.h"
+#include "formats/remote_file.h"
 #include "headrace/error.h"
 #include "loader/scheduler.h"
 #include "loader/state.h"
@@ -80,6 +81,19 @@ class Loader::Impl {
     if (order->steps() > 0) scheduler->restart(maker, cursor);
   }
 
+  // A batch that could not be fetched is not lost: the next call tries it again.
+  void throw_if_unfetched(const std::exception_ptr& error) {
+    try {
+      std::rethrow_exception(error);
+    } catch (const FileError&) {
+      scheduler->stop();
+      started = false;
+      throw;
+    } catch (...) {
+      return;
+    }
+  }
+
   [[nodiscard]] OrderIdentity identity() const {
     return {dataset.content_hash(), order->fingerprint(), options.seed};
   }
@@ -130,6 +144,7 @@ std::optional<Batch> Loader::next(const std::function<void()>& poll) {
   Meter& meter = impl_->scheduler->meter();
   meter.begin_wait();
   auto [batch, skipped, error] = impl_->scheduler->take(poll);
+  if (error && impl_->storage->is_remote()) impl_->throw_if_unfetched(error);
   meter.add_batch(error ? 0 : batch.size() - batch.padding, skipped);
   impl_->cursor = impl_->order->after(impl_->cursor);
   impl_->phase = impl_->cursor.position == 0 ? Impl::Phase::kEpochEnded : Impl::Phase::kMidLoop;
@@ -176,7 +191,11 @@ void Loader::load_state(const Bytes& state) {
 }
 
 LoaderStats Loader::stats() const {
-  return impl_->scheduler->meter().stats(impl_->options, impl_->storage->reads_groups());
+  LoaderStats stats =
+      impl_->scheduler->meter().stats(impl_->options, impl_->storage->reads_groups());
+  if (const RemoteStore* store = Reader::of(dataset()).remote())
+    stats.fetched_bytes = static_cast<std::int64_t>(store->fetched_bytes);
+  return stats;
 }
 void Loader::start_trace() { impl_->scheduler->meter().start_trace(); }
 

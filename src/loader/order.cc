@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::int64_t kBucketBatches = 64;  // How many global batches are sorted together.
 
-// Keys of an epoch's other random streams, beyond any position.
+// Keys of other random streams, beyond any position or epoch.
 constexpr std::uint64_t kSamplesKey = -1;
 constexpr std::uint64_t kBucketsKey = -2;
 constexpr std::uint64_t kReplacementKey = -3;
@@ -25,7 +25,17 @@ std::int64_t Slice::sample(std::int64_t slot) const {
   const std::int64_t position = first + slot * stride;
   if (slot >= size - padding) return stretch->samples[position % order.sampling_.length()];
   if (!order.bucket_column_) return stretch->samples[position];
-  std::call_once(stretch->sorted_once, [&] { stretch->sorted = order.sort_by_length(*stretch); });
+  if (!stretch->is_sorted) {
+    const std::scoped_lock lock(stretch->sorting);
+    if (stretch->failure) std::rethrow_exception(stretch->failure);
+    try {
+      if (!stretch->is_sorted) stretch->sorted = order.sort_by_length(*stretch);
+    } catch (const FileError&) {
+      stretch->failure = std::current_exception();
+      throw;
+    }
+    stretch->is_sorted = true;
+  }
   return stretch->sorted[position - stretch->start.position];
 }
 
@@ -44,7 +54,7 @@ Order::Order(Dataset dataset, LoaderOptions& options)
       drop_last_(options.drop_last),
       keeps_streams_(options.world_size == 1 ||
                      (options.repeats == 1 && options.bucket_by.empty())),
-      shuffles_buckets_(options.shuffle || options.block_shuffle) {
+      shuffles_buckets_(options.shuffle || options.block_shuffle || !options.proportions.empty()) {
   if (options.bucket_by.empty()) return;
   const std::size_t column = dataset_.field_index(options.bucket_by);
   const Field& field = dataset_.schema()[column];
@@ -74,8 +84,11 @@ Slice Order::slice(const Cursor& cursor) const {
       recent_, [&](const auto& stretch) { return stretch && stretch->start == start; });
   if (found == recent_.end()) {
     const Random random = Random(seed_).fork(cursor.epoch);
-    *--found = std::shared_ptr<Stretch>(
-        new Stretch{*this, start, random, {sampling_, random.fork(kSamplesKey)}});
+    *--found = std::shared_ptr<Stretch>(new Stretch{
+        *this,
+        start,
+        random,
+        {sampling_, random.fork(kSamplesKey), Random(seed_).fork(kSamplesKey), cursor.epoch}});
   }
   std::rotate(recent_.begin(), found, found + 1);
   Slice slice{recent_.front(), cursor.position + rank_, world_size_, batch_at(cursor.position)};
@@ -90,11 +103,14 @@ std::vector<std::int64_t> Order::sort_by_length(const Stretch& stretch) const {
   const std::int64_t size =
       std::min(kBucketBatches * global_batch_, sampling_.length() - stretch.start.position);
   std::vector<std::pair<std::uint32_t, std::int64_t>> entries(size);
-  for (std::int64_t i = 0; i < size; ++i) {
-    const std::int64_t sample = stretch.samples[stretch.start.position + i];
-    entries[i] = {load<Cell>(reader.entry(reader.find(sample), bucket_column_.value_or(0))).size,
-                  sample};
-  }
+  for (std::int64_t i = 0; i < size; ++i)
+    entries[i].second = stretch.samples[stretch.start.position + i];
+  const std::size_t column = bucket_column_.value_or(0);
+  reader.each_row(
+      size, [&](std::int64_t i) { return entries[i].second; }, column,
+      [&](std::int64_t i, const Row& row) {
+        entries[i].first = load<Cell>(reader.entry(row, column)).size;
+      });
   const std::int64_t batches = size / global_batch_;
   std::stable_sort(entries.begin(), entries.begin() + batches * global_batch_,
                    [](const auto& a, const auto& b) { return a.first < b.first; });
@@ -121,9 +137,12 @@ std::uint64_t Order::fingerprint() const {
 }
 
 int Order::open_groups() const {
-  return keeps_streams_ && sampling_.stretches() % world_size_ == 0
-             ? sampling_.stretches() / world_size_
-             : 0;
+  return sampling_.is_dense() && owns_streams() ? groups_in_use() : 0;
+}
+
+void Order::forget() const {
+  const std::scoped_lock lock(mutex_);
+  recent_ = {};
 }
 
 }  // namespace headrace

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
 
+#include "base/interrupt.h"
 #include "headrace/loader.h"
 #include "loader/sampling.h"
 
@@ -28,8 +30,10 @@ struct Stretch {
   Cursor start;
   Random random;
   EpochSamples samples;
-  std::once_flag sorted_once;
+  InterruptibleMutex sorting;
+  std::atomic<bool> is_sorted = false;
   std::vector<std::int64_t> sorted;
+  std::exception_ptr failure;  // So that each worker does not wait out a dead server anew.
 };
 
 // One rank's batch. Threads may share one; its Order must outlive it.
@@ -70,6 +74,20 @@ class Order {
   // How many groups of the file this rank reads through at a time, or 0 if it needs only
   // scattered samples of each.
   [[nodiscard]] int open_groups() const;
+
+  // How many groups this rank needs at a time, if only for a few samples of each. 0 if it may
+  // need any group at any time.
+  [[nodiscard]] int groups_in_use() const {
+    return sampling_.sweeps() / (owns_streams() ? world_size_ : 1);
+  }
+
+  // Whether no other rank needs them meanwhile.
+  [[nodiscard]] bool owns_streams() const {
+    return keeps_streams_ && sampling_.sweeps() % world_size_ == 0;
+  }
+
+  // Lets the next slice() work out again what has failed.
+  void forget() const;
 
  private:
   friend Slice;

@@ -27,7 +27,7 @@ Sampling::Sampling(const Dataset& dataset, LoaderOptions& options)
     : indices_(std::exchange(options.indices, std::nullopt)),
       members_(indices_ ? std::ssize(*indices_) : dataset.size()),
       length_(options.samples_per_epoch > 0 ? options.samples_per_epoch : members_),
-      shuffle_(options.shuffle || options.block_shuffle),
+      shuffle_(options.shuffle || options.block_shuffle || !options.proportions.empty()),
       repeats_(options.repeats) {
   for (std::int64_t i = 0; indices_ && i < members_; ++i) {
     if (member(i) < 0 || member(i) >= dataset.size()) {
@@ -41,21 +41,26 @@ Sampling::Sampling(const Dataset& dataset, LoaderOptions& options)
     throw ArgumentError(
         "weights, balance_classes and block_shuffle each set the order; give one of them");
   }
-  if (options.samples_per_epoch > 0 && !draws)
-    throw ArgumentError("samples_per_epoch goes with weights or balance_classes");
+  const bool mixes = !options.proportions.empty();
+  if (draws && mixes)
+    throw ArgumentError("proportions cannot go with weights or balance_classes; give one of them");
+  if (options.samples_per_epoch > 0 && !draws && !mixes)
+    throw ArgumentError("samples_per_epoch goes with weights, balance_classes or proportions");
   if (repeats_ > 1 && !draws && !shuffle_)
     throw ArgumentError("repeats needs a shuffle, or every epoch would leave out the same samples");
   if (draws)
     accumulate(options.balance_classes ? class_weights(dataset)
                                        : std::exchange(options.weights, {}));
   if (options.block_shuffle) find_blocks(dataset, options.streams);
+  if (mixes) mix(dataset, options.proportions);
 
-  const bool dense =
-      !indices_ || (std::ranges::is_sorted(*indices_) && members_ * 4 >= dataset.size());
-  if (dense && !draws) stretches_ = options.block_shuffle ? options.streams : shuffle_ ? 0 : 1;
+  if (!draws && (!indices_ || std::ranges::is_sorted(*indices_)))
+    sweeps_ = options.block_shuffle ? options.streams : shuffle_ ? 0 : 1;
+  dense_ = members_ * 4 >= dataset.size();
   fingerprint_ = hash_of(std::vector<std::int64_t>{length_, shuffle_ && !draws ? 1 : 0, repeats_,
                                                    std::ssize(stream_starts_)},
                          hash_of(cumulative_weights_, indices_ ? hash_of(*indices_, 0) : 0));
+  if (mixture_) fingerprint_ = mixture_->fingerprint(fingerprint_);
 }
 
 std::vector<double> Sampling::class_weights(const Dataset& dataset) const {
@@ -65,19 +70,19 @@ std::vector<double> Sampling::class_weights(const Dataset& dataset) const {
                         ": balance_classes needs a label field; give weights instead");
   }
   const Reader& reader = Reader::of(dataset);
-  Scratch scratch;
-  const auto label_of = [&](std::int64_t i) {
-    std::int64_t label = 0;
-    convert_numbers(
-        field->dtype,
-        reader.elements(reader.find(member(i)), field - dataset.schema().begin(), scratch).data(),
-        DType::kInt64, &label, 1);
-    return label;
-  };
+  const std::size_t column = field - dataset.schema().begin();
+  std::vector<std::int64_t> labels(members_);
+  reader.each_row(
+      members_, [&](std::int64_t i) { return member(i); }, column,
+      [&](std::int64_t i, const Row& row) {
+        Scratch scratch;
+        convert_numbers(field->dtype, reader.elements(row, column, scratch).data(), DType::kInt64,
+                        &labels[i], 1);
+      });
   std::unordered_map<std::int64_t, double> counts;
-  for (std::int64_t i = 0; i < members_; ++i) ++counts[label_of(i)];
+  for (const std::int64_t label : labels) ++counts[label];
   std::vector<double> weights(members_);
-  for (std::int64_t i = 0; i < members_; ++i) weights[i] = 1 / counts[label_of(i)];
+  for (std::int64_t i = 0; i < members_; ++i) weights[i] = 1 / counts[labels[i]];
   return weights;
 }
 
@@ -97,16 +102,30 @@ void Sampling::accumulate(std::vector<double> weights) {
   cumulative_weights_ = std::move(weights);
 }
 
+// Turns the samples at which some runs start into the members at which they do, and adds the end.
+std::vector<std::int64_t> Sampling::in_members(std::vector<std::int64_t> starts) {
+  if (indices_) {
+    std::ranges::sort(*indices_);
+    for (std::int64_t& start : starts)
+      start = std::ranges::lower_bound(*indices_, start) - indices_->begin();
+  }
+  starts.push_back(members_);
+  return starts;
+}
+
+void Sampling::mix(const Dataset& dataset, const std::vector<double>& proportions) {
+  const Reader& reader = Reader::of(dataset);
+  std::vector<std::int64_t> starts;
+  for (const std::size_t part : reader.source_parts())
+    starts.push_back(reader.first_sample_of(part));
+  mixture_.emplace(proportions, length_, in_members(std::move(starts)),
+                   std::exchange(block_starts_, {}));
+}
+
 // The shuffled blocks are laid end to end and cut into streams, which take turns. Neighbouring
 // streams start far apart, so that a small batch of a small file mixes well too.
 void Sampling::find_blocks(const Dataset& dataset, int streams) {
-  block_starts_ = Reader::of(dataset).group_starts();
-  if (indices_) {
-    std::ranges::sort(*indices_);
-    for (std::int64_t& start : block_starts_)
-      start = std::ranges::lower_bound(*indices_, start) - indices_->begin();
-  }
-  block_starts_.push_back(members_);
+  block_starts_ = in_members(Reader::of(dataset).group_starts());
 
   std::int64_t stride = streams * std::int64_t{618} / 1000;
   while (std::gcd(stride, streams) != 1) ++stride;
@@ -117,16 +136,18 @@ void Sampling::find_blocks(const Dataset& dataset, int streams) {
   std::int64_t start = 0;
   for (const std::int64_t stream : stream_at) {
     stream_starts_[stream] = start;
-    start += (members_ + streams - 1 - stream) / streams;
+    start += (length_ + streams - 1 - stream) / streams;
   }
 }
 
-EpochSamples::EpochSamples(const Sampling& sampling, Random random)
+EpochSamples::EpochSamples(const Sampling& sampling, Random random, Random lasting,
+                           std::int64_t epoch)
     : sampling_(sampling),
       random_(random),
       permutation_(sampling.block_starts_.empty() ? sampling.members_
                                                   : std::ssize(sampling.block_starts_) - 1,
                    random) {
+  if (sampling.mixture_) mixed_.emplace(*sampling.mixture_, random, lasting, epoch);
   std::int64_t end = 0;
   for (std::int64_t i = 0; i + 1 < std::ssize(sampling.block_starts_); ++i) {
     const std::int64_t block = permutation_[i];
@@ -134,9 +155,7 @@ EpochSamples::EpochSamples(const Sampling& sampling, Random random)
   }
 }
 
-std::int64_t EpochSamples::from_blocks(std::int64_t position) const {
-  const std::int64_t streams = std::ssize(sampling_.stream_starts_);
-  const std::int64_t place = sampling_.stream_starts_[position % streams] + position / streams;
+std::int64_t EpochSamples::from_blocks(std::int64_t place) const {
   const auto end = std::ranges::upper_bound(block_ends_, place);
   const std::int64_t block = permutation_[end - block_ends_.begin()];
   const std::int64_t size = sampling_.block_starts_[block + 1] - sampling_.block_starts_[block];
@@ -151,6 +170,9 @@ std::int64_t EpochSamples::operator[](std::int64_t position) const {
     const double drawn = (1 - random_.fork(position).uniform()) * weights.back();
     return sampling_.member(std::ranges::lower_bound(weights, drawn) - weights.begin());
   }
+  if (const std::int64_t streams = std::ssize(sampling_.stream_starts_); streams > 0)
+    position = sampling_.stream_starts_[position % streams] + position / streams;
+  if (mixed_) return sampling_.member((*mixed_)[position]);
   if (!block_ends_.empty()) return sampling_.member(from_blocks(position));
   return sampling_.member(sampling_.shuffle_ ? permutation_[position] : position);
 }

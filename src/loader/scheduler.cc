@@ -4,6 +4,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/interrupt.h"
 #include "transforms/emit.h"
 
 namespace headrace {
@@ -43,6 +44,7 @@ struct Scheduler::Job {
   bool streams = false;
   std::vector<Part> parts;
   std::atomic<bool> exhausted = false;
+  std::atomic<bool> dropped = false;
   std::atomic<std::int64_t> filled = 0;
   std::atomic<std::int64_t> nanoseconds = 0;
   std::atomic<bool> ready = false;
@@ -61,14 +63,14 @@ Scheduler::Lock Scheduler::acquire() {
 }
 
 void Scheduler::drop_jobs() {
-  for (const auto& job : jobs_) job->exhausted = true;
+  for (const auto& job : jobs_) job->exhausted = job->dropped = true;
   jobs_.clear();
 }
 
 void Scheduler::restart(std::shared_ptr<const BatchMaker> maker, const Cursor& cursor) {
   const Lock lock = acquire();
   drop_jobs();
-  maker->storage().restart(cursor);
+  maker->storage().restart(cursor, maker->prefetch());
   maker_ = std::move(maker);
   cursor_ = cursor;
   wake_workers();
@@ -111,7 +113,8 @@ std::shared_ptr<Scheduler::Job> Scheduler::find_work() {
 
 bool Scheduler::batches_are_quick() const {
   const std::int64_t each = nanoseconds_per_sample_.load(std::memory_order_relaxed);
-  return threads_ > 1 && each > 0 && maker_ &&
+  // The caller must not wait for the network, where it could not poll.
+  return threads_ > 1 && each > 0 && maker_ && !maker_->storage().is_remote() &&
          each * maker_->full_batch() < kQuickBatchNanoseconds * threads_;
 }
 
@@ -171,6 +174,9 @@ bool Scheduler::fill_run(Job& job, int seat) {
     }
   };
 
+  const Interruptible interruptible([&job] {
+    if (job.dropped) throw CalledOff();
+  });
   const auto start = Clock::now();
   StageTimes times;
   streaming_allowed() = job.streams;

@@ -51,8 +51,8 @@ Cursor decode_state(const OrderIdentity& identity, const Bytes& bytes) {
   }
   if (state.identity.order != identity.order) {
     throw ArgumentError(
-        "the state is for another order; use the same shuffle, streams, indices, weights, repeats "
-        "and buckets");
+        "the state is for another order; use the same shuffle, streams, indices, weights, "
+        "proportions, repeats and buckets");
   }
   return state.cursor;
 }

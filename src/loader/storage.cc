@@ -34,16 +34,22 @@ Storage::Storage(Dataset dataset, std::shared_ptr<const Order> order, LoaderOpti
       order_(std::move(order)),
       reads_groups_(order_->open_groups() > 0) {
   for (const std::string& name : options.fields) columns_.push_back(dataset_.field_index(name));
+  for (const auto& part : reader_.parts())
+    local_bytes_ += part->remote() != nullptr ? 0 : part->file_size();
+  if (reader_.remote() != nullptr) {
+    fetcher_ = std::make_unique<Fetcher>(reader_, *order_, columns_, options);
+    if (local_bytes_ == 0) return;
+  }
   if (options.io == Io::kAuto) {
     const bool limited = options.memory_budget > 0;
-    const bool exceeds = std::cmp_greater(reader_.file_size(),
-                                          limited ? options.memory_budget : available_memory() / 2);
+    const bool exceeds =
+        std::cmp_greater(local_bytes_, limited ? options.memory_budget : available_memory() / 2);
     options.io = exceeds && (reads_groups_ || limited) ? Io::kRead : Io::kMap;
   }
   budget_ = options.memory_budget > 0
                 ? options.memory_budget
                 : std::max(kLeastBudget, 2 * kUsualGroup * order_->open_groups());
-  options.memory_budget = static_cast<std::int64_t>(budget_);
+  if (!fetcher_) options.memory_budget = static_cast<std::int64_t>(budget_);
 
   const std::uint64_t sample_bytes =
       reader_.file_size() / std::max<std::int64_t>(reader_.size(), 1) + 1;
@@ -55,7 +61,7 @@ Storage::Storage(Dataset dataset, std::shared_ptr<const Order> order, LoaderOpti
       1 << 16);
   reads_ = options.io == Io::kRead;
   for (const auto& part : reader_.parts()) {
-    if (!reads_ || !part->stays_open()) break;
+    if (!reads_ || !part->stays_open()) continue;
     for (const auto access : {Part::Access::kScattered, Part::Access::kDirect})
       files_[{part.get(), access}] = part->open(access);
   }
@@ -78,11 +84,16 @@ Storage::~Storage() {
 
 std::string Storage::describe() const {
   const char* unit = reads_groups_ ? "whole groups" : "single samples";
-  if (!reads_) return fmt::format("storage: mapped, reading {} ahead", unit);
-  return fmt::format("storage: reading {} within {} MB", unit, budget_ / 1'000'000);
+  const std::string local =
+      reads_ ? fmt::format("storage: reading {} within {} MB", unit, budget_ / 1'000'000)
+             : fmt::format("storage: mapped, reading {} ahead", unit);
+  if (!fetcher_) return {local};
+  return local_bytes_ == 0 ? fetcher_->describe() : local + "\n" + fetcher_->describe();
 }
 
-void Storage::restart(const Cursor& cursor) {
+void Storage::restart(const Cursor& cursor, int prefetch) {
+  if (fetcher_) fetcher_->restart(cursor, prefetch);
+  if (local_bytes_ == 0) return;
   const Lock lock(mutex_);
   // Past every step that was known, so that all that is held may go.
   started_ = looked_at_ = std::max(started_, looked_at_) + 3;
@@ -97,6 +108,7 @@ void Storage::restart(const Cursor& cursor) {
 }
 
 void Storage::step(const Cursor& cursor) {
+  if (fetcher_) fetcher_->step(cursor);
   const Lock lock(mutex_);
   full_ = false;
   if (++started_ > looked_at_ && !looking_) {
@@ -107,60 +119,25 @@ void Storage::step(const Cursor& cursor) {
   if (looked_at_ - started_ <= (skip_ > 1 ? lead_ / 2 : lead_ - 1)) work_.notify_one();
 }
 
-// Each column's entry, or the value that it points to.
 template <typename Visit>
 void Storage::each_extent(const Row& row, const Visit& visit) const {
+  if (row.part->remote() != nullptr) return;
   const std::shared_ptr<const File> file = open(*row.part, Part::Access::kScattered);
-  for (const std::size_t column : columns_) {
-    const Extent entry{row.part, row.group_offset + reader_.entry_offset(row, column),
-                       reader_.layout().stride(column)};
-    if (reader_.layout().is_dense(column)) {
-      visit(*file, column, entry, std::optional<Cell>());
-      continue;
-    }
-    std::array<std::uint8_t, sizeof(Cell)> bytes{};
-    file->read(entry.offset, bytes);
-    const auto cell = load<Cell>(bytes.data());
-    // The reader refuses a cell that points outside its group.
-    const bool sound = fits(cell.offset, cell.stored_size, row.group_size);
-    visit(*file, column,
-          Extent{row.part, row.group_offset + (sound ? cell.offset : 0),
-                 sound ? cell.stored_size : 0},
-          std::optional(cell));
-  }
-}
-
-// Makes the row a group of its own, in memory.
-std::shared_ptr<void> Storage::read_sample(Row& row) const {
-  const GroupLayout& layout = reader_.layout();
-  const auto group = std::make_shared<Bytes>(layout.heap_offset(1));
-  each_extent(row, [&](const File& file, std::size_t column, const Extent& extent,
-                       std::optional<Cell> cell) {
-    std::uint64_t to = layout.column_offset(column, 1);
-    if (cell) {
-      cell->offset = extent.size == cell->stored_size ? group->size() : ~std::uint64_t{0};
-      std::ranges::copy(bytes_of(*cell), &(*group)[to]);
-      file.forget(row.group_offset + reader_.entry_offset(row, column), sizeof(Cell));
-      to = group->size();
-      group->resize(to + extent.size);
-    }
-    file.read(extent.offset, std::span(*group).subspan(to, extent.size));
-    if (extent.size > 0) file.forget(extent.offset, extent.size);
-  });
-  const std::uint64_t size = group->size();
-  group->resize(size + kPixelSlack);
-  row = {row.index, group->data(), size, 1, 0, row.part};
-  return group;
+  reader_.each_extent(row, columns_, *file,
+                      [&](std::size_t, std::uint64_t offset, std::uint64_t size, const auto&) {
+                        visit(*file, offset, size);
+                      });
 }
 
 Storage::Held Storage::fetch(std::span<const std::int64_t> indices, std::span<Row> rows,
                              std::chrono::nanoseconds& waited) {
   std::ranges::transform(indices, rows.begin(),
                          [&](std::int64_t index) { return reader_.find(index); });
-  if (!reads_ && !cold_.load(std::memory_order_relaxed)) return {};
+  if (!reads_ && !fetcher_ && !cold_.load(std::memory_order_relaxed)) return {};
   const Timed timed(waited);
-  Held held;
+  Held held = fetcher_ ? fetcher_->fetch(rows) : Held();
   for (Row& row : rows) {
+    if (row.part->remote() != nullptr) continue;
     if (!reads_) {  // Take the page faults here, where they count as reading.
       for (const std::size_t column : columns_)
         std::ignore =
@@ -176,7 +153,9 @@ Storage::Held Storage::fetch(std::span<const std::int64_t> indices, std::span<Ro
     }
     if (memory)
       row.group = static_cast<const std::uint8_t*>(memory.get()) + row.group_offset % File::kBlock;
-    held.push_back(memory ? memory : read_sample(row));
+    held.push_back(memory ? memory
+                          : reader_.copy(row, columns_, *open(*row.part, Part::Access::kScattered),
+                                         /*forget=*/true));
   }
   return held;
 }
@@ -202,8 +181,8 @@ bool Storage::is_cold(const Slice& slice) const {
   bool cold = false;
   for (int probe = 0; probe < kProbes && !cold; ++probe) {
     const Row row = reader_.find(slice.sample(slice.size * probe / kProbes));
-    each_extent(row, [&](const File& file, std::size_t, const Extent& extent, const auto&) {
-      cold |= !file.is_cached(extent.offset + extent.size / 2);
+    each_extent(row, [&](const File& file, std::uint64_t offset, std::uint64_t size) {
+      cold |= !file.is_cached(offset + size / 2);
     });
   }
   return cold;
@@ -214,11 +193,12 @@ std::map<Storage::Place, Storage::Extent> Storage::prepare(const Slice& slice) c
   std::map<Place, Extent> groups;
   for (std::int64_t slot = 0; slot < slice.size; ++slot) {
     const Row row = reader_.find(slice.sample(slot));
+    if (row.part->remote() != nullptr) continue;
     if (reads_groups_) {
       groups[{row.part, row.group_offset}] = {row.part, row.group_offset, row.group_size};
     } else {
-      each_extent(row, [&](const File& file, std::size_t, const Extent& extent, const auto&) {
-        file.will_need(extent.offset, extent.size);
+      each_extent(row, [&](const File& file, std::uint64_t offset, std::uint64_t size) {
+        file.will_need(offset, size);
       });
     }
   }

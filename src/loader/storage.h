@@ -14,6 +14,7 @@
 
 #include "formats/reader.h"
 #include "loader/buffer_pool.h"
+#include "loader/fetcher.h"
 #include "loader/order.h"
 
 namespace headrace {
@@ -25,6 +26,8 @@ namespace headrace {
 // allows; else single samples. Under Io::kMap that is advice to the page cache, given only while
 // probes find the file cold. Under Io::kRead the groups go to buffers of its own, and a sample in
 // none of them is read by itself. So no worker ever waits for memory, whatever the budget.
+//
+// It leaves the remote parts of a dataset to a Fetcher.
 class Storage {
  public:
   // Fills in `io` and `memory_budget`.
@@ -33,10 +36,11 @@ class Storage {
 
   [[nodiscard]] const Order& order() const { return *order_; }
   [[nodiscard]] bool reads_groups() const { return reads_groups_; }
+  [[nodiscard]] bool is_remote() const { return fetcher_ != nullptr; }
   [[nodiscard]] std::string describe() const;
 
   // The workers' next batch is at `cursor`: after a jump, or because they have started one.
-  void restart(const Cursor& cursor);
+  void restart(const Cursor& cursor, int prefetch);
   void step(const Cursor& cursor);
 
   // Finds the samples, which stay in memory while the result is held. Adds any wait to `waited`.
@@ -63,7 +67,6 @@ class Storage {
   [[nodiscard]] std::shared_ptr<const File> open(const Part& part, Part::Access access) const;
   template <typename Visit>
   void each_extent(const Row& row, const Visit& visit) const;
-  [[nodiscard]] std::shared_ptr<void> read_sample(Row& row) const;
 
   void run();
   [[nodiscard]] bool may_look_ahead() const;
@@ -77,10 +80,12 @@ class Storage {
   const Reader& reader_;
   std::shared_ptr<const Order> order_;
   std::vector<std::size_t> columns_;
+  std::unique_ptr<Fetcher> fetcher_;
+  std::uint64_t local_bytes_ = 0;
   bool reads_groups_;
-  std::uint64_t budget_;
-  std::int64_t lead_;   // How many steps to look ahead.
-  bool reads_ = false;  // Under Io::kRead.
+  std::uint64_t budget_ = 0;
+  std::int64_t lead_ = 0;  // How many steps to look ahead.
+  bool reads_ = false;     // Under Io::kRead.
   std::map<std::pair<const Part*, Part::Access>, std::shared_ptr<const File>> files_;
   std::shared_ptr<BufferPool> pool_ = std::make_shared<BufferPool>(2);
   std::atomic<bool> cold_ = false;

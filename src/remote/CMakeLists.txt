@@ -1,4 +1,4 @@
 headrace_library(remote
-  SOURCES http.cc
+  SOURCES cache.cc client.cc concurrently.cc credentials.cc http.cc profile.cc s3.cc xml.cc
   PUBLIC headrace::base
-  PRIVATE CURL::libcurl fmt::fmt)
+  PRIVATE CURL::libcurl fmt::fmt nlohmann_json::nlohmann_json)

@@ -97,9 +97,28 @@ std::string without_secrets(std::string_view url) {
   return text;
 }
 
+std::string percent_encoded(std::string_view text, bool keep_slashes) {
+  std::string encoded;
+  for (const unsigned char c : text) {
+    const bool plain = (c >= '0' && c <= '9') || ((c | 32) >= 'a' && (c | 32) <= 'z') || c == '-' ||
+                       c == '.' || c == '_' || c == '~' || (c == '/' && keep_slashes);
+    encoded += plain ? std::string(1, static_cast<char>(c)) : fmt::format("%{:02X}", c);
+  }
+  return encoded;
+}
+
+bool is_plain_word(std::string_view text) { return !text.empty() && percent_encoded(text) == text; }
+
 std::string environment(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
   return value != nullptr ? value : "";
+}
+
+void throw_changed(std::string_view name) {
+  throw FileError(fmt::format("{}: the object changed while it was being read. Start again, and "
+                              "write new data under a new name.",
+                              name),
+                  ESTALE);
 }
 
 class Download::Transfer {
@@ -168,7 +187,6 @@ class Download::Transfer {
       headers_ = curl_slist_append(headers_, header.c_str());
     set(CURLOPT_HTTPHEADER, headers_);
     set(CURLOPT_URL, request_.url.c_str());
-    set(CURLOPT_PATH_AS_IS, request_.sign ? 1L : 0L);
     set(CURLOPT_PROTOCOLS_STR, "http,https");
     set(CURLOPT_FOLLOWLOCATION, !request_.sign && request_.headers.empty() ? 1L : 0L);
     set(CURLOPT_REDIR_PROTOCOLS_STR, request_.url.starts_with("https") ? "https" : "http,https");
@@ -214,7 +232,8 @@ class Download::Transfer {
     if (refusal_.status != 200 && refusal_.status != 206) return true;
     std::int64_t first = 0;
     curl_off_t total = -1;
-    if (refusal_.status == 200) {
+    // Some servers send a range with the status 200.
+    if (refusal_.status == 200 && header("Content-Range").empty()) {
       curl_easy_getinfo(curl_, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &total);
       serves_ranges = position_ == 0 && request_.length < 0;
     } else {
@@ -227,7 +246,7 @@ class Download::Transfer {
       total = stated;
     }
     std::string now = header("ETag");
-    if (now.empty()) now = header("Last-Modified");
+    if (now.empty() || now == R"("")") now = header("Last-Modified");
     changed_ = (!version.empty() && !now.empty() && now != version) ||
                (size && total >= 0 && std::cmp_not_equal(*size, total));
     if (changed_) return false;
@@ -281,12 +300,7 @@ class Download::Transfer {
   void finish(CURLcode code) {
     if (code == CURLE_OK && refusal_.status == 0) inspect();
     const long status = refusal_.status;
-    if (changed_ || status == 412) {
-      fail(
-          "the object changed while it was being read. Start again, and write new data under a "
-          "new name.",
-          ESTALE);
-    }
+    if (changed_ || status == 412) throw_changed(request_.name);
     const bool whole = size ? std::cmp_greater_equal(position_, *size) : code == CURLE_OK;
     if (status == 416 || (accepted_ && (left_ == 0 || whole))) {
       if (status == 416 && position_ <= 0) size = 0;

@@ -14,8 +14,17 @@ namespace headrace::remote {
 // `url` without its user, password and query, any of which may be a secret.
 std::string without_secrets(std::string_view url);
 
+// For a URL's path or query, as Signature Version 4 wants it.
+std::string percent_encoded(std::string_view text, bool keep_slashes = false);
+
+// Whether it has some characters, and none that needs such encoding.
+bool is_plain_word(std::string_view text);
+
 // An environment variable, or nothing but an empty string.
 std::string environment(const char* name);
+
+// Throws the FileError for an object that is no longer the one that was opened.
+[[noreturn]] void throw_changed(std::string_view name);
 
 // AWS credentials, for libcurl's Signature Version 4.
 struct Signing {

@@ -7,6 +7,7 @@
 
 #include "base/paths.h"
 #include "headrace/error.h"
+#include "remote/client.h"
 #include "trainer/files.h"
 #include "trainer/pipelines.h"
 
@@ -68,7 +69,7 @@ void read_model(Section model, Config& config) {
   read_vit(model.only_if(is_vit, "model.name is vit"), config);
 }
 
-// One path stays one in the resolved config.
+// In the resolved config one path stays one, and a URL loses its secrets.
 std::vector<std::filesystem::path> read_paths(Section& section, std::string_view key) {
   Names paths(1);
   if (section.has(key) && section.raw(key).kind == Setting::Kind::kList) {
@@ -76,8 +77,24 @@ std::vector<std::filesystem::path> read_paths(Section& section, std::string_view
   } else {
     section.get(key, paths[0]);
   }
+  if (section.has(key)) {
+    Setting& given = section.raw(key);
+    given.text = remote::shown(given.text);
+    for (Setting& item : given.children) item.text = remote::shown(item.text);
+  }
   std::erase(paths, "");
   return {paths.begin(), paths.end()};
+}
+
+void read_order(Section data, LoaderOptions& options) {
+  if (data.has("block_shuffle")) data.get("block_shuffle", options.block_shuffle);
+  std::int64_t streams = options.streams;
+  data.only_if(options.block_shuffle, "data.block_shuffle is true")
+      .get("streams", streams, {1, 1 << 20});
+  options.streams = static_cast<int>(streams);
+  if (data.has("proportions")) data.get("proportions", options.proportions);
+  data.only_if(!options.proportions.empty(), "data.proportions is set")
+      .get("samples_per_epoch", options.samples_per_epoch);
 }
 
 void read_data(Section data, Config& config) {
@@ -110,6 +127,9 @@ void read_data(Section data, Config& config) {
   options.options.seed = config.seed;
   options.options.shuffle = true;
   data.get("shuffle", options.options.shuffle);
+  read_order(data.only_if(options.options.shuffle && options.loader != LoaderKind::kLibtorch,
+                          "data.shuffle is true and data.loader is not libtorch"),
+             options.options);
   data.get("drop_last", options.options.drop_last);
   for (const auto& [key, value] : {std::pair("threads", &options.options.threads),
                                    std::pair("prefetch", &options.options.prefetch)}) {

@@ -56,11 +56,18 @@ DataSplit::DataSplit(Dataset dataset, const Config& config, bool validation)
   options_.fields = choose_fields(dataset_.schema(), config.data.input, config.data.target);
   if (auto ops = transforms_.extract("")) transforms_[options_.fields[0]] = ops.mapped();
   if (validation) {
-    options_.shuffle = options_.drop_last = false;
+    options_.shuffle = options_.block_shuffle = options_.drop_last = false;
+    options_.proportions.clear();
+    options_.samples_per_epoch = 0;
     const std::int64_t microbatch = config.train.step.microbatch;
     if (microbatch > 0) options_.batch_size = std::min(options_.batch_size, microbatch);
   }
-  sample_ = load({.threads = 1, .prefetch = 1, .fields = options_.fields})->next();
+  // With this one index, nothing else is read ahead.
+  sample_ = load({.threads = 1,
+                  .prefetch = 1,
+                  .fields = options_.fields,
+                  .indices = std::vector<std::int64_t>{0}})
+                ->next();
 }
 
 std::unique_ptr<Batches> DataSplit::load(const LoaderOptions& options) const {

@@ -1,8 +1,8 @@
 find_package(benchmark REQUIRED)
 
 headrace_test(core_test
-  SOURCES base_test.cc format_test.cc import_test.cc loader_test.cc order_test.cc storage_test.cc
-    transforms_test.cc
+  SOURCES base_test.cc format_test.cc import_test.cc loader_test.cc order_test.cc remote_test.cc
+    storage_test.cc transforms_test.cc
   LINK headrace::headrace headrace::codecs hwy::hwy ZLIB::ZLIB)
 set_target_properties(core_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 

@@ -68,6 +68,23 @@ TEST(Config, TakesOverridesOfValuesListsAndItems) {
   EXPECT_EQ(config.train.dir, "a: b #c=007");
 }
 
+TEST(Config, TakesAMixtureOfUrlsAndRecordsNoSecret) {
+  const std::string url = "https://me:hunter2@host.invalid/a.hr?sign=hunter2";
+  const Config config =
+      config_of("", {"data.source=file", "data.train=['" + url + "', 's3://b/?.hr']",
+                     "data.validation=" + url, "data.proportions=[3, 1]",
+                     "data.samples_per_epoch=50", "data.block_shuffle=true", "data.streams=8"});
+  EXPECT_THAT(config.data.train, testing::ElementsAre(url, "s3://b/?.hr"));
+  EXPECT_THAT(config.data.validation, testing::ElementsAre(url));
+  EXPECT_THAT(config.data.options.proportions, testing::ElementsAre(3, 1));
+  EXPECT_EQ(config.data.options.samples_per_epoch, 50);
+  EXPECT_EQ(config.data.options.streams, 8);
+  EXPECT_THAT(config.resolved.json(), testing::Not(testing::HasSubstr("hunter2")));
+  EXPECT_THAT(config.resolved.json(), testing::HasSubstr("s3://b/?.hr"));
+  expect_refused("", {"data.streams=8"}, "applies only where data.block_shuffle is true");
+  expect_refused("", {"data.proportions=[1]", "data.loader=libtorch"}, "applies only where");
+}
+
 TEST(Config, ResolvesToTextThatMeansTheSame) {
   int count = 0;
   for (const auto& entry : std::filesystem::directory_iterator("configs")) {

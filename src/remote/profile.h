@@ -1,0 +1,32 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+namespace headrace::remote {
+
+// The chosen profile of AWS's config and credentials files, as they are now.
+class Profile {
+ public:
+  // Throws ArgumentError if AWS_PROFILE names one that neither file has.
+  Profile();
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+
+  // Empty if it is not set. A nested setting has a key such as "s3.addressing_style".
+  [[nodiscard]] std::string operator[](const std::string& key) const;
+
+  // Both look at the variables first.
+  [[nodiscard]] std::string region() const;
+  [[nodiscard]] std::string endpoint(const std::string& service) const;  // Empty for AWS's own.
+
+  // The host of AWS's own.
+  [[nodiscard]] std::string aws_host(const std::string& service) const;
+
+ private:
+  std::string name_;
+  std::map<std::string, std::string> settings_;
+  std::map<std::string, std::string> services_;
+};
+
+}  // namespace headrace::remote
