@@ -167,8 +167,9 @@ class Bench:
         self.environment["HEADRACE_CACHE_SIZE"] = str(size // 10)
         order = self.order | {"path": URL, "batch_size": self.options.batch_size // 4}
         self.run_all(run_headrace, [order | {"rank": i, "world_size": 4} for i in range(4)])
+        full = self.most / (size // 10)
         print(
-            f"four ranks: {self.proxy.sent / size:.3f}x; the cache at {self.most / (size // 10):.1%}"
+            f"four ranks: {self.proxy.sent / size:.3f}x fetched; the cache at most {full:.1%} full"
         )
 
         import headrace

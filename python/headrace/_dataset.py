@@ -9,7 +9,6 @@ from typing import Any, SupportsIndex, TypeAlias
 from . import _arrays, _core
 from ._checks import PathLike, flag, location_of, wrong_type
 
-
 Paths: TypeAlias = PathLike | Sequence[PathLike | Sequence[PathLike]]
 
 

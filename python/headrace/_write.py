@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from . import _core
-from ._checks import PathLike, Progress, path_of, progress_of, wrong_type
+from ._checks import PathLike, Progress, location_of, path_of, progress_of, wrong_type
 from ._dataset import Dataset
 from ._hugging_face import HuggingFaceSamples, is_hugging_face
 from ._infer import BFLOAT16, ROLES, TYPES, Slot, Value, first_slots, items_of
@@ -121,8 +121,10 @@ def write(
     if isinstance(source, str | bytes | os.PathLike):
         _refuse(options, ("names", "classes"), "Python samples, but the source is a path")
         for name in ("classes_from", "root"):
-            options[name] = options[name] and str(path_of(name, options[name]))
-        summary = _core.import_dataset(path_of("source", source), out, options, dict(types), report)
+            options[name] = options[name] and str(location_of(name, options[name]))
+        summary = _core.import_dataset(
+            location_of("source", source), out, options, dict(types), report
+        )
     else:
         _refuse(options, ("labels", "classes_from", "root", "decimal"), "a source that is a path")
         summary = _write_samples(_Samples(source, split, part, types, options), out, report)

@@ -87,12 +87,13 @@ ByteSpan Part::read(std::uint64_t offset, std::uint64_t size, Bytes& room) const
   return remote_ ? remote_->read(offset, size, room) : mapping_->bytes().subspan(offset, size);
 }
 
-bool Part::holds(std::uint64_t offset, std::uint64_t size, std::uint64_t contents,
-                 Bytes& room) const {
-  for (int attempt = 0; attempt < (remote_ ? RemoteFile::kAttempts : 1); ++attempt) {
-    if (checksum(read(offset, size, room)) == contents) return true;
+Part::Checked Part::read_checked(std::uint64_t offset, std::uint64_t size, std::uint64_t contents,
+                                 Bytes& room) const {
+  for (int attempt = 1;; ++attempt) {
+    const ByteSpan bytes = read(offset, size, room);
+    const bool sound = checksum(bytes) == contents;
+    if (sound || !remote_ || attempt == RemoteFile::kAttempts) return {bytes, sound};
   }
-  return false;
 }
 
 Metadata Part::read_directory(std::uint64_t size) try {
@@ -175,7 +176,7 @@ std::vector<GroupEntry> Part::check_directory(const GroupLayout& layout) const {
   for (std::size_t at = 0; at < sections_.size(); at += sizeof(Section)) {
     const auto section = load<Section>(&sections_[at]);
     if (section.offset != end || !fits(section.offset, section.size, file_size()) ||
-        !holds(section.offset, section.size, section.contents, room)) {
+        !read_checked(section.offset, section.size, section.contents, room).is_sound) {
       damaged("its directory");
     }
     end += section.size;

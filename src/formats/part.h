@@ -63,13 +63,14 @@ class Part {
     return load<GroupEntry>(groups_.data() + number * sizeof(GroupEntry));
   }
 
-  // Bytes within the file, unchecked and never from the cache. A remote file may put them in
-  // `room`.
-  [[nodiscard]] ByteSpan read(std::uint64_t offset, std::uint64_t size, Bytes& room) const;
-
-  // Whether those bytes have this checksum. A remote file's are fetched again before it says no.
-  [[nodiscard]] bool holds(std::uint64_t offset, std::uint64_t size, std::uint64_t contents,
-                           Bytes& room) const;
+  // Bytes within the file and never from the cache, and whether they have this checksum. A remote
+  // file's may go to `room`, and are fetched again before the answer is no.
+  struct Checked {
+    ByteSpan bytes;
+    bool is_sound = false;
+  };
+  [[nodiscard]] Checked read_checked(std::uint64_t offset, std::uint64_t size,
+                                     std::uint64_t contents, Bytes& room) const;
 
   // For reading a local file by ranges. Throws FileError if it must open the file anew, and finds
   // another.
@@ -85,6 +86,7 @@ class Part {
   [[nodiscard]] std::vector<GroupEntry> check_directory(const GroupLayout& layout) const;
 
  private:
+  [[nodiscard]] ByteSpan read(std::uint64_t offset, std::uint64_t size, Bytes& room) const;
   Metadata read_directory(std::uint64_t size);
   [[nodiscard]] bool ends_alike(const File& file) const;
   [[nodiscard]] bool is_sound(const GroupEntry& entry, const GroupLayout& layout) const;

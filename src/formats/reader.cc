@@ -249,8 +249,19 @@ std::shared_ptr<void> Reader::fetch(Row& row, std::span<const std::size_t> colum
 void Reader::each_row(std::int64_t count, const std::function<std::int64_t(std::int64_t)>& sample,
                       std::size_t column,
                       const std::function<void(std::int64_t, const Row&)>& visit) const {
+  const auto read = [&](std::int64_t i, std::int64_t index) {
+    try {
+      Row row = find(index);
+      const std::shared_ptr<void> held = fetch(row, {&column, 1});
+      visit(i, row);
+    } catch (const FileError&) {
+      throw;
+    } catch (const Error&) {
+      rethrow_at(place_of(index));
+    }
+  };
   if (!remote_) {
-    for (std::int64_t i = 0; i < count; ++i) visit(i, find(sample(i)));
+    for (std::int64_t i = 0; i < count; ++i) read(i, sample(i));
     return;
   }
   // Each task takes the samples of one group.
@@ -266,15 +277,8 @@ void Reader::each_row(std::int64_t count, const std::function<std::int64_t(std::
   }
   cuts.push_back(count);
   remote::concurrently(cuts.size() - 1, [&](std::size_t task) {
-    for (std::int64_t i = cuts[task]; i < cuts[task + 1]; ++i) {
-      Row row = find(wanted[i].first);
-      try {
-        const std::shared_ptr<void> held = fetch(row, {&column, 1});
-        visit(wanted[i].second, row);
-      } catch (const FormatError&) {
-        rethrow_at(place_of(wanted[i].first));
-      }
-    }
+    for (std::int64_t i = cuts[task]; i < cuts[task + 1]; ++i)
+      read(wanted[i].second, wanted[i].first);
   });
 }
 

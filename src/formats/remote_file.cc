@@ -54,9 +54,9 @@ void RemoteFile::download(std::uint64_t offset, std::span<std::uint8_t> to) cons
 
 ByteSpan RemoteFile::read(std::uint64_t offset, std::uint64_t size, Bytes& room) const {
   if (size_ - offset <= tail_.size()) return ByteSpan(tail_).last(size_ - offset).first(size);
-  room.resize(size);
-  download(offset, room);
-  return room;
+  room.resize(size + kPixelSlack);
+  download(offset, std::span(room).first(size));
+  return ByteSpan(room).first(size);
 }
 
 // Not every server gives an object a version that changes with it.

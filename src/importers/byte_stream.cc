@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "headrace/error.h"
+#include "remote/client.h"
 
 namespace headrace {
 namespace {
@@ -35,6 +36,17 @@ class FileRange : public ByteStream {
   std::uint64_t start_;
   std::uint64_t size_;
   std::uint64_t at_ = 0;
+};
+
+class RemoteObject : public ByteStream {
+ public:
+  explicit RemoteObject(const std::filesystem::path& url) : reply_(remote::Client().request(url)) {}
+
+  std::size_t read(std::span<std::uint8_t> to) override { return reply_.read(to); }
+  [[nodiscard]] std::uint64_t size() const override { return reply_.object_size().value_or(0); }
+
+ private:
+  remote::Download reply_;
 };
 
 // Some bytes, and then those of `rest` if there is one.
@@ -121,11 +133,12 @@ void ByteStream::skip(std::uint64_t count) {
 }
 
 std::unique_ptr<ByteStream> open_stream(const std::filesystem::path& path) {
+  if (remote::is_url(path)) return std::make_unique<RemoteObject>(path);
   const auto file = std::make_shared<File>(File::open(path));
   return open_range(file, 0, file->size());
 }
 
-std::string shown_name(const std::filesystem::path& path) { return path; }
+std::string shown_name(const std::filesystem::path& path) { return remote::shown(path); }
 
 std::unique_ptr<ByteStream> open_range(std::shared_ptr<const File> file, std::uint64_t offset,
                                        std::uint64_t size) {

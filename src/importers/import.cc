@@ -12,6 +12,7 @@
 #include "headrace/dataset.h"
 #include "importers/source.h"
 #include "importers/text_file.h"
+#include "remote/client.h"
 
 namespace headrace {
 namespace {
@@ -61,7 +62,7 @@ std::vector<std::string> classes_in(const fs::path& path) {
   } else {
     classes = Dataset(path).classes();
   }
-  if (classes.empty()) throw ArgumentError(path.string() + ": it names no classes to take over");
+  if (classes.empty()) throw ArgumentError(shown_name(path) + ": it names no classes to take over");
   return classes;
 }
 
@@ -69,12 +70,12 @@ std::vector<std::string> classes_in(const fs::path& path) {
 // there.
 class Relabelling {
  public:
-  Relabelling(Source& source, std::string origin) : origin_(std::move(origin)) {
+  Relabelling(Source& source, const std::string& origin) : origin_(shown_name(origin)) {
     const auto field = std::ranges::find(source.schema, Role::kLabel, &Field::role);
     if (field == source.schema.end())
       throw ArgumentError(source.description + ": there is no label to give classes to");
     column_ = field - source.schema.begin();
-    own_ = std::exchange(field->classes, classes_in(origin_));
+    own_ = std::exchange(field->classes, classes_in(origin));
     if (source.numbered_classes) own_.clear();
     bool all_numerals = true;
     for (const std::string& name : field->classes) {
@@ -108,10 +109,12 @@ class Relabelling {
 };
 
 ImportSummary convert(const fs::path& from, const fs::path& path, const ImportOptions& options) {
+  if (remote::is_url(path))
+    throw ArgumentError(shown_name(path) + ": write a local file, and then copy it there");
   Source source = open_source(from, options, fs::absolute(path / "..").lexically_normal());
   refuse_idle_options(source, options);
   if (source.units == 0)
-    throw FormatError(fmt::format("{}: it has no samples{}", from.string(),
+    throw FormatError(fmt::format("{}: it has no samples{}", shown_name(from),
                                   options.split.empty() ? "" : " in that split"));
   apply_storage(source.schema, options);
   std::optional<Relabelling> relabelling;

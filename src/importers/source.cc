@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "formats/layout.h"
 #include "importers/kinds.h"
+#include "remote/client.h"
 
 namespace headrace {
 namespace {
@@ -42,16 +43,38 @@ std::optional<Source> open_tree(const std::shared_ptr<Tree>& tree, const ImportO
   return open_image_folders(all, options);
 }
 
+std::vector<fs::path> shards_in(const fs::path& folder, const Tree::Listing& listing) {
+  auto names =
+      files_ending_in(listing, {".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst"});
+  std::ranges::sort(names, naturally_before);
+  std::vector<fs::path> shards;
+  shards.reserve(names.size());
+  for (const std::string& name : names) shards.push_back(folder / name);
+  return shards;
+}
+
+// The other kinds are not read from front to back.
+Source open_url(const fs::path& url, remote::Client& client, const ImportOptions& options) {
+  std::vector<fs::path> shards = {url};
+  if (client.is_folder(url)) {
+    Tree::Listing listing;
+    for (const fs::path& object : client.list(url)) {
+      if (!is_litter(object.filename().native())) listing.files.push_back(object.filename());
+    }
+    shards = shards_in(url, listing);
+  }
+  if (shards.size() > 1 || (shards.size() == 1 && looks_like_webdataset(shards[0])))
+    return open_webdataset(shards, options);
+  throw FormatError(shown_name(url) +
+                    ": there are no WebDataset shards here. Download any other source first.");
+}
+
 std::optional<Source> open_folder(const fs::path& path, const ImportOptions& options,
                                   const fs::path& spool_folder) {
   const auto tree = folder_tree(path);
   if (auto source = open_tree(tree, options)) return source;
-  auto names = files_ending_in(tree->list(""),
-                               {".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst"});
-  if (names.empty()) return std::nullopt;
-  std::ranges::sort(names, naturally_before);
-  std::vector<fs::path> shards;
-  for (const std::string& name : names) shards.push_back(path / name);
+  const std::vector<fs::path> shards = shards_in(path, tree->list(""));
+  if (shards.empty()) return std::nullopt;
   return shards.size() == 1 ? open_source(shards[0], options, spool_folder)
                             : open_webdataset(shards, options);
 }
@@ -91,8 +114,10 @@ std::optional<Source> open_file(const fs::path& path, const ImportOptions& optio
 
 Source open_source(const fs::path& path, const ImportOptions& options,
                    const fs::path& spool_folder) try {
-  const std::vector<fs::path> paths = expand_pattern(path);
+  remote::Client client;
+  const std::vector<fs::path> paths = client.expand(path);
   if (paths.size() > 1) return open_webdataset(paths, options);
+  if (remote::is_url(paths[0])) return open_url(paths[0], client, options);
   auto source =
       (fs::is_directory(paths[0]) ? open_folder : open_file)(paths[0], options, spool_folder);
   if (source) return std::move(*source);

@@ -3,12 +3,12 @@
 #include <deque>
 #include <future>
 
-#include "base/context.h"
 #include "base/numbers.h"
 #include "base/workers.h"
 #include "formats/reader.h"
 #include "headrace/error.h"
 #include "headrace/inspect.h"
+#include "remote/concurrently.h"
 
 namespace headrace {
 namespace {
@@ -28,14 +28,25 @@ void check_value(const Reader& reader, const Row& row, std::size_t column, Scrat
                  static_cast<int>(field.shape[2]));
 }
 
+// A group's bytes, as its file has them.
+struct Contents {
+  Bytes room;
+  std::optional<Part::Checked> checked;
+
+  void read(const Part& part, const GroupEntry& group) {
+    if (!checked) checked = part.read_checked(group.offset, group.size, group.contents, room);
+  }
+};
+
 // `first` is the dataset's index of the part's first sample.
 Faults check_group(const Reader& reader, const Part& part, std::int64_t first,
-                   const GroupEntry& group) {
+                   const GroupEntry& group, Contents& contents) {
   const Schema& schema = reader.metadata().schema;
   Faults faults;
   Scratch scratch;
   Row row = part.find(static_cast<std::int64_t>(group.first), reader.layout());
-  const bool whole = checksum({row.group, group.size}) == group.contents;
+  contents.read(part, group);
+  row.group = contents.checked->bytes.data();
   for (; row.row < row.rows; ++row.row, ++row.index) {
     std::size_t column = 0;
     try {
@@ -48,7 +59,7 @@ Faults check_group(const Reader& reader, const Part& part, std::int64_t first,
                       error.what()));
     }
   }
-  if (!whole && faults.empty()) {
+  if (!contents.checked->is_sound && faults.empty()) {
     faults.push_back(fmt::format(
         "{}: samples {} to {} fail the checksum that they share. Copy or write the file again.",
         part.path().string(), group.first, group.first + group.rows - 1));
@@ -75,12 +86,14 @@ class Checks {
     } catch (const FormatError& error) {
       faults_.push_back(fmt::format("{}: {}", part.path().string(), error.what()));
     }
-    for (const GroupEntry& group : groups) {
-      const auto task = std::make_shared<std::packaged_task<Faults()>>(
-          [this, &part, first, group] { return check_group(reader_, part, first, group); });
-      running_.emplace_back(task->get_future(), group.rows);
-      workers_.spawn([task] { (*task)(); });
-      if (std::ssize(running_) > 2 * std::int64_t{threads_}) collect();
+    for (std::span<const GroupEntry> rest = groups; !rest.empty();) {
+      std::vector<Contents> contents(std::min<std::size_t>(rest.size(), remote::kConnections));
+      if (part.remote() != nullptr)
+        remote::concurrently(contents.size(),
+                             [&](std::size_t i) { contents[i].read(part, rest[i]); });
+      for (std::size_t i = 0; i < contents.size(); ++i)
+        start(part, first, rest[i], std::move(contents[i]));
+      rest = rest.subspan(contents.size());
     }
   }
 
@@ -90,6 +103,16 @@ class Checks {
   }
 
  private:
+  void start(const Part& part, std::int64_t first, const GroupEntry& group, Contents contents) {
+    const auto task = std::make_shared<std::packaged_task<Faults()>>(
+        [this, &part, first, group, own = std::move(contents)]() mutable {
+          return check_group(reader_, part, first, group, own);
+        });
+    running_.emplace_back(task->get_future(), group.rows);
+    workers_.spawn([task] { (*task)(); });
+    if (std::ssize(running_) > 2 * std::int64_t{threads_}) collect();
+  }
+
   void collect() {
     auto [result, rows] = std::move(running_.front());
     running_.pop_front();
@@ -126,16 +149,19 @@ std::map<std::int64_t, std::int64_t> count_labels(const Dataset& dataset, std::s
     throw ArgumentError(fmt::format("field '{}' holds no integers to count", field));
   const Reader& reader = Reader::of(dataset);
   std::map<std::int64_t, std::int64_t> counts;
-  Scratch scratch;
-  for (std::int64_t index = 0; index < reader.size(); ++index) try {
-      std::int64_t label = 0;
-      convert_numbers(dataset.schema()[column].dtype,
-                      reader.elements(reader.find(index), column, scratch).data(), DType::kInt64,
-                      &label, 1);
-      ++counts[label];
-    } catch (const Error&) {
-      rethrow_at(reader.place_of(index));
-    }
+  constexpr std::int64_t kAtOnce = 1 << 20;
+  for (std::int64_t first = 0; first < reader.size(); first += kAtOnce) {
+    std::vector<std::int64_t> labels(std::min(kAtOnce, reader.size() - first));
+    reader.each_row(
+        std::ssize(labels), [&](std::int64_t i) { return first + i; }, column,
+        [&](std::int64_t i, const Row& row) {
+          Scratch scratch;
+          convert_numbers(dataset.schema()[column].dtype,
+                          reader.elements(row, column, scratch).data(), DType::kInt64, &labels[i],
+                          1);
+        });
+    for (const std::int64_t label : labels) ++counts[label];
+  }
   for (const auto& part : reader.parts()) part->check_mapping();
   return counts;
 }

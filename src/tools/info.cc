@@ -14,9 +14,12 @@ namespace {
 
 using Balance = std::vector<std::pair<std::int64_t, std::int64_t>>;
 
-// Each label with its number of samples, a class with none included.
+// Each label with its number of samples, a class with none included. Labels lie all through a file,
+// so those of a remote one are not counted.
 Balance balance_of(const Dataset& dataset, const Field& field) {
-  if (field.role != Role::kLabel || field.type != FieldType::kInteger) return {};
+  if (field.role != Role::kLabel || field.type != FieldType::kInteger ||
+      Reader::of(dataset).remote() != nullptr)
+    return {};
   auto counts = count_labels(dataset, field.name);
   for (std::int64_t label = 0; label < std::ssize(field.classes); ++label)
     counts.try_emplace(label);
@@ -25,7 +28,10 @@ Balance balance_of(const Dataset& dataset, const Field& field) {
 
 void print_balance(const Field& field, Balance balance) {
   constexpr std::size_t kShown = 20;
-  if (balance.empty()) return;
+  if (balance.empty()) {
+    if (!field.classes.empty()) fmt::print("    {} classes\n", field.classes.size());
+    return;
+  }
   const bool all = balance.size() <= kShown;
   fmt::print("    {} classes{}:\n", balance.size(), all ? "" : ", the largest and the smallest");
   if (!all) std::ranges::stable_sort(balance, std::greater(), &Balance::value_type::second);

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import io
 import itertools
 import json
 import os
@@ -12,6 +13,7 @@ import signal
 import ssl
 import subprocess
 import sys
+import tarfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -171,12 +173,37 @@ def test_listings_are_paged_and_keys_may_hold_any_character(data, proxy):
     shutil.rmtree(folder)
 
 
-def test_the_command_describes_a_bucket(data):
+def test_info_fetches_only_directories(data, proxy):
     def info(path):
         done = subprocess.run(["headrace", "info", path, "--json"], capture_output=True, check=True)
         return json.loads(done.stdout)
 
-    assert info(PARTS) == info(data / "parts") | {"path": PARTS}
+    expected = info(data / "parts") | {"path": PARTS}
+    for field in expected["fields"]:
+        field["label_counts"] = []
+    assert info(PARTS) == expected
+    assert not any(map(is_group, proxy.seen))
+    assert headrace.count_labels(PARTS) == dict.fromkeys(range(750), 1)
+
+
+def test_shards_are_converted_from_a_bucket(data, proxy, tmp_path):
+    (data / "shards").mkdir()
+    rng = np.random.default_rng(0)
+    for shard in (9, 10):
+        with tarfile.open(data / "shards" / f"{shard}.tar", "w") as tar:
+            for i, suffix in itertools.product(range(40), ("bin", "cls")):
+                contents = rng.bytes(9000) if suffix == "bin" else b"%d" % i
+                member = tarfile.TarInfo(f"{shard}-{i}.{suffix}")
+                member.size = len(contents)
+                tar.addfile(member, io.BytesIO(contents))
+    expected = headrace.write(data / "shards", tmp_path / "local.hr").path.read_bytes()
+    faults = itertools.cycle(["cut", None, refusal(503, "SlowDown"), None, None])
+    proxy.fault = lambda seen: next(faults)
+    for url in ("s3://data/shards", "s3://data/shards/*.tar", "s3://data/shards/{9..10}.tar"):
+        assert headrace.write(url, tmp_path / "a.hr", overwrite=True).path.read_bytes() == expected
+    assert len(headrace.write("s3://data/shards/9.tar", tmp_path / "one.hr")) == 40
+    with pytest.raises(headrace.FormatError, match="no WebDataset shards"):
+        headrace.write(ONE, tmp_path / "b.hr")
 
 
 @pytest.mark.parametrize(("share", "seed"), [(0.05, 0), (0.3, 1)])
@@ -219,6 +246,20 @@ def test_a_damaged_group_is_named_and_may_be_skipped(data, proxy):
     assert sum(len(labels) for _, labels, _ in loader) == 250
     assert 0 < loader.stats()["skipped"] < 60
     assert sum(map(is_group, proxy.seen)) == 8
+
+
+def test_verify_checks_the_object_and_not_the_cache_or_the_network(data, proxy):
+    shutil.copy(data / "parts" / "part-1.hr", data / "rotting.hr")
+    list(load("s3://data/rotting.hr"))
+    faults = itertools.cycle(["corrupt", None, None, None])
+    proxy.fault = lambda seen: next(faults)
+    assert headrace.verify("s3://data/rotting.hr") == []
+    proxy.fault = lambda seen: None
+    with (data / "rotting.hr").open("r+b") as file:
+        file.seek(5_000_000)
+        file.write(b"rot")
+    [fault] = headrace.verify(data / "rotting.hr")
+    assert headrace.verify("s3://data/rotting.hr") == [fault.replace(str(data), "s3://data")]
 
 
 @pytest.mark.parametrize("etag", ["MD5", ""])
@@ -303,8 +344,9 @@ def test_no_secret_follows_a_redirect(proxy, http_port):
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
 def test_https_checks_the_certificate_and_shows_no_secret(data, http_port, tmp_path):
     pem = tmp_path / "server.pem"
-    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*request.split(), "-keyout", pem, "-out", pem], check=True, capture_output=True)
+    request = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=test"]
+    request += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", pem, "-out", pem]
+    subprocess.run(request, check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(pem)
     with Proxy(http_port, tls=tls) as server:
