@@ -12,7 +12,7 @@ constexpr const char* kConfig = R"(
 run: {threads: 1}
 model: {name: mlp, hidden: [32]}
 data: {drop_last: true}
-train: {epochs: 30, batch_size: 256}
+train: {epochs: 12, batch_size: 256}
 optimizer: {name: sgd, lr: 0.02, momentum: 0.9}
 schedule: [{curve: linear, from: 0, to: 1, length: 5%}, {curve: cosine, to: 0}]
 )";
