@@ -167,12 +167,12 @@ void run(const std::vector<Photo>& photos, int rounds, const std::string& only) 
 int main(int argc, char** argv) try {
   if (argc < 2) throw headrace::ArgumentError("usage: codec_bench FOLDER [ROUNDS [STAGE]]");
   if (argc == 4 && std::string(argv[1]) == "--decode") {
-    headrace::decode_all(std::atoi(argv[2]), argv[3]);
+    headrace::decode_all(std::stoi(argv[2]), argv[3]);
     return 0;
   }
   const auto photos = headrace::read_photos(argv[1]);
   headrace::describe(photos);
-  headrace::run(photos, argc > 2 ? std::max(std::atoi(argv[2]), 1) : 5, argc > 3 ? argv[3] : "");
+  headrace::run(photos, argc > 2 ? std::max(std::stoi(argv[2]), 1) : 5, argc > 3 ? argv[3] : "");
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -53,6 +53,7 @@ int main(int argc, char** argv) {
       {"224/augmented/float32", 3, 224, true, {DType::kFloat32}}};
   for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
     for (const auto& work : kCases) {
+      // NOLINTNEXTLINE(readability-redundant-string-cstr): Google Benchmark 1.7 needs it.
       benchmark::RegisterBenchmark((std::string(hwy::TargetName(target)) + "/" + work.name).c_str(),
                                    headrace::measure, work, target);
     }

@@ -145,7 +145,8 @@ void soak(const Path& path, double seconds) {
   Loader loader(path, options, training());
   const auto start = Clock::now();
   std::int64_t opened = 0;
-  for (double report = seconds / 10; report < seconds * 1.01; report += seconds / 10) {
+  for (int tenth = 1; tenth <= 10; ++tenth) {
+    const double report = seconds * tenth / 10;
     while (seconds_since(start) < report) {
       LoaderOptions other = options;
       other.io = ++opened % 2 == 0 ? Io::kMap : Io::kRead;

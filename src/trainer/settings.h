@@ -76,7 +76,7 @@ class Section {
 
   // One value stands for a list of one.
   template <typename T, typename... Limits>
-  void get(std::string_view key, std::vector<T>& values, Limits... limits) {
+  void get(std::string_view key, std::vector<T>& values, const Limits&... limits) {
     const bool given = has(key);
     if (!applies_) return;
     Section items = as_list(key);

@@ -28,7 +28,7 @@ struct Model {
 
 // From any torch::nn module holder or shared_ptr whose forward() takes and gives one tensor.
 template <typename Module>
-[[nodiscard]] Model model_of(Module module) {
+[[nodiscard]] Model model_of(Module module) {  // NOLINT(performance-unnecessary-value-param)
   return {[module](const at::Tensor& input) mutable { return module->forward(input); },
           [module](bool on) mutable { module->train(on); }, module->named_parameters().pairs(),
           module->named_buffers().pairs()};

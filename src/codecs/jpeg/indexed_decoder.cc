@@ -237,7 +237,8 @@ class IndexedDecoder::Impl {
 
   void restart(Lane& lane, Row& row) const {
     const std::size_t byte = (lane.reader.bits_since(stream_.data) + 7) / 8;
-    if (row.next_restart == row.end_restart || stream_.restarts[row.next_restart++] != byte) fail();
+    if (row.next_restart == row.end_restart || stream_.restarts[row.next_restart] != byte) fail();
+    ++row.next_restart;
     lane.reader = {stream_.data + byte};
     row.predictors = {};
   }
