@@ -195,8 +195,8 @@ def first_slots(
         follows = name not in types and any(slot.type == "image" for slot in slots)
         role = _role_of(name, item, kind) if follows else types.get(name, "")
         if role in ROLES:
-            is_file = isinstance(item, str | bytes | os.PathLike)
-            slots.append(Slot(name, "image" if is_file and role == "mask" else "array", role=role))
+            is_image = isinstance(item, str | bytes | os.PathLike) or _channels_last(item) == 1
+            slots.append(Slot(name, "image" if is_image and role == "mask" else "array", role=role))
         else:
             slots.append(Slot(name, types.get(name, kind), classes=classes if is_label else None))
     if unknown := set(types) - {slot.name for slot in slots}:
@@ -215,13 +215,22 @@ def _role_of(name: str, item: Any, kind: str) -> str:
         corners = getattr(getattr(item, "format", None), "name", "XYXY") == "XYXY"
         role = "boxes" if word == "boxes" or hasattr(item, "format") else "keypoints"
         return role if kind == "array" and corners else ""
+    named = word.endswith(("mask", "masks")) and "attention" not in word
     if _is_pil(item):
-        named = "mask" in word and item.mode[0] in "1LI" and len(item.getbands()) == 1
-        return "mask" if named or item.mode == "P" else ""
-    shape = getattr(item, "shape", ())
-    is_colour = kind == "image" and len(shape) == 3 and shape[-1] in (1, 3)
+        return (
+            "mask"
+            if item.mode == "P" or (named and item.mode[0] in "1LI" and len(item.getbands()) == 1)
+            else ""
+        )
+    is_colour = kind == "image" and _channels_last(item) == 3
     suits = kind in ("image", "array") and not is_colour
-    return "mask" if suits and ("mask" in word or type(item).__name__ == "Mask") else ""
+    return "mask" if suits and (named or type(item).__name__ == "Mask") else ""
+
+
+def _channels_last(item: Any) -> int:
+    """Of a uint8 array of three axes; else 0."""
+    is_bytes = str(getattr(item, "dtype", "")).endswith("uint8")
+    return int(item.shape[2]) if is_bytes and item.ndim == 3 else 0
 
 
 def _type_of(item: Any, after_image: bool) -> str:

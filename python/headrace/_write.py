@@ -121,7 +121,8 @@ def write(
     if isinstance(source, str | bytes | os.PathLike):
         _refuse(options, ("names", "classes"), "Python samples, but the source is a path")
         for name in ("classes_from", "root"):
-            options[name] = options[name] and str(location_of(name, options[name]))
+            if options[name] is not None:
+                options[name] = str(location_of(name, options[name]))
         summary = _core.import_dataset(
             location_of("source", source), out, options, dict(types), report
         )
@@ -209,7 +210,7 @@ class _Samples:
                     raise ValueError(
                         f"{values[-1]!s} is not one of the {len(self._classes)} classes"
                     )
-                wanted = self._types.get(slot.name) in ROLES and np.size(values[-1]) > 0
+                wanted = self._types.get(slot.name) in ROLES and getattr(values[-1], "size", 1) > 0
                 if wanted and not slots[-1].follows_image:
                     raise ValueError(
                         f"its shape {slots[-1].shape} does not suit the type '{slot.role}'"

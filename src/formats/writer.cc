@@ -211,7 +211,8 @@ class Writer::Impl {
         return;
       }
       run_.push_back(std::move(item));
-      if ((run_weight_ += weight) >= kRunBytes) submit();
+      run_weight_ += weight;
+      if (run_weight_ >= kRunBytes) submit();
       while (std::ssize(queue_) > 8 * std::int64_t{threads_} || queued_bytes_ > kQueueBytes)
         write_oldest();
     });

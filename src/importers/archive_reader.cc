@@ -69,19 +69,19 @@ bool ArchiveReader::start() {
   archive_read_support_format_tar(handle);
   archive_read_support_format_zip_seekable(handle);
   archive_read_set_callback_data(handle, this);
-  archive_read_set_read_callback(handle,
-                                 [](archive*, void* data, const void** bytes) -> la_ssize_t {
-                                   auto& self = *static_cast<ArchiveReader*>(data);
-                                   try {
-                                     *bytes = self.buffer_.data();
-                                     const std::size_t count = self.stream_->read(self.buffer_);
-                                     self.position_ += count;
-                                     return static_cast<la_ssize_t>(count);
-                                   } catch (...) {
-                                     self.thrown_ = std::current_exception();
-                                     return ARCHIVE_FATAL;
-                                   }
-                                 });
+  const auto read = [](archive*, void* data, const void** bytes) -> la_ssize_t {
+    auto& self = *static_cast<ArchiveReader*>(data);
+    try {
+      *bytes = self.buffer_.data();
+      const std::size_t count = self.stream_->read(self.buffer_);
+      self.position_ += count;
+      return static_cast<la_ssize_t>(count);
+    } catch (...) {
+      self.thrown_ = std::current_exception();
+      return ARCHIVE_FATAL;
+    }
+  };
+  archive_read_set_read_callback(handle, read);
   const auto seek = [](archive*, void* data, la_int64_t offset, int whence) -> la_int64_t {
     auto& self = *static_cast<ArchiveReader*>(data);
     const std::uint64_t size = self.stream_->size();

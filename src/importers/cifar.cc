@@ -56,7 +56,7 @@ std::optional<Version> find_version(const std::shared_ptr<Tree>& tree) {
   for (const char* folder : {"", "cifar-10-batches-bin/", "cifar-100-binary/",
                              "cifar-10-batches-py/", "cifar-100-python/"}) {
     for (const int choice : {0, 1, 2, 3}) {
-      const Version version{tree, folder, choice % 2 == 1, choice >= 2};
+      Version version{tree, folder, choice % 2 == 1, choice >= 2};
       if (version.hundred && version.python && !version.has("meta"))
         continue;  // Too common a name.
       if (version.has(version.batches(true)[0]) || version.has(version.batches(false)[0]))

@@ -63,14 +63,16 @@ class JsonTable : public Table {
       throw FormatError("its array has no end, so it looks cut short");
     if (in_array) rest = trimmed(rest).substr(1, trimmed(rest).size() - 2);
     // Line by line, one that is malformed spoils no other.
-    const bool by_lines = !in_array && trimmed(rest.substr(0, rest.find('\n'))).ends_with('}');
+    const bool by_lines = !in_array && (!rest.starts_with('{') ||
+                                        trimmed(rest.substr(0, rest.find('\n'))).ends_with('}'));
     Row row{.line = 1};
     for (const char* counted = text_.data(); !(rest = past(rest, kBetween)).empty();) {
-      row.line += std::count(counted, rest.data(), '\n');
-      counted = rest.data();
+      row.line += std::count(counted, &rest.front(), '\n');
+      counted = &rest.front();
       std::string_view record = by_lines ? rest.substr(0, rest.find('\n')) : take_value(rest);
       if (by_lines) rest.remove_prefix(record.size());
-      if ((record = trimmed(record)).empty()) continue;
+      record = trimmed(record);
+      if (record.empty()) continue;
       if (record.ends_with(',')) record.remove_suffix(1);
       row.entries.assign(header.size(), {});
       row.fault = is_object(record) ? "" : "it is not a valid JSON object";
@@ -111,7 +113,12 @@ class JsonTable : public Table {
 std::unique_ptr<Table> json_table(std::string& text) {
   std::string_view start = past(text, kBetween);
   if (start.starts_with('[')) start = past(start.substr(1), kBetween);
-  return start.starts_with('{') ? std::make_unique<JsonTable>(std::move(text)) : nullptr;
+  // Under a comment or a title it is still JSON, and then that line is named.
+  const std::string_view second =
+      past(start.substr(std::min(start.find('\n'), start.size())), kBetween);
+  const bool is_json = start.starts_with('{') || (second.starts_with("{\"") &&
+                                                  is_object(second.substr(0, second.find('\n'))));
+  return is_json ? std::make_unique<JsonTable>(std::move(text)) : nullptr;
 }
 
 }  // namespace headrace

@@ -57,6 +57,7 @@ class Manifest {
       return {};
     std::rotate(order_.begin(), first, first + 1);
     std::vector<std::string> names;
+    names.reserve(columns_.size());
     for (const ManifestColumn& column : columns_) names.push_back(column.name());
     check_types(options, names);
     Schema schema;
@@ -66,9 +67,11 @@ class Manifest {
 
   void read(std::int64_t begin, std::int64_t end, const SampleSink& sink) {
     const auto each_wanted = [&](const std::function<void(const Table::Row&)>& visit) {
-      std::int64_t index = -1;
+      std::int64_t index = 0;
       each([&](const Table::Row& row) {
-        if (is_chosen(row) && ++index >= begin && index < end) visit(row);
+        if (!is_chosen(row)) return;
+        if (index >= begin && index < end) visit(row);
+        ++index;
       });
     };
     if (!std::filesystem::is_directory(root_->path() / ".")) {

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <filesystem>
+#include <map>
 
 #include "base/numbers.h"
 #include "base/text.h"
@@ -35,7 +35,10 @@ void ManifestColumn::observe(const Table::Entry& entry, std::int64_t line) {
   if (const auto kind = kind_of_file(text))
     ++files_[std::ranges::find(kFileKinds, *kind) - kFileKinds];
   if (given_ ? given_ == Kind::kClass : suggested_ == Kind::kLabel) classes_.emplace(text);
-  if (entry.is_string && !given_) return;
+  if (entry.is_string && !given_) {
+    quoted_numbers_ += parse_numeral(text, '.') ? 1 : 0;
+    return;
+  }
   booleans_ += parse_boolean(text) ? 1 : 0;
   observe_number(text, line);
   if (text.find_first_of("[(") == 0 || given_ == Kind::kArray ||
@@ -192,6 +195,25 @@ void ManifestColumn::settle(Context& context) {
   names_files_ = field_.type == FieldType::kImage || kind_ == Kind::kBytes ||
                  (field_.type == FieldType::kArray && mostly(files_[1]));
   context.has_image |= kind_ == Kind::kImage;
+  note_doubts(context);
+}
+
+void ManifestColumn::note_doubts(const Context& context) const {
+  std::map<std::string, std::string_view> spellings;
+  for (const std::string& name : field_.classes) {
+    const auto [other, is_new] = spellings.emplace(lower_case(name), name);
+    if (is_new) continue;
+    context.notes.push_back(fmt::format("column '{}' has both '{}' and '{}', as two classes", name_,
+                                        other->second, name));
+    break;
+  }
+  if (mostly(quoted_numbers_)) {
+    context.notes.push_back(
+        fmt::format("column '{0}' has numbers in quotes, which were kept as {1}; for their values "
+                    "give --type {0}={2}",
+                    name_, kind_ == Kind::kClass ? "names" : "text",
+                    kind_ == Kind::kClass ? "label" : "float"));
+  }
   if (kind_ == Kind::kFloat && decimal_ == ',' && context.separator == ',')
     context.notes.push_back(fmt::format("column '{}' was read with a decimal comma", name_));
   if (kind_ == Kind::kBoxes && !given_ && lower_case(name_).find("bbox") != std::string::npos)
@@ -257,6 +279,11 @@ Value ManifestColumn::convert(const std::string& text, Tree& root) const {
     return std::ranges::lower_bound(field_.classes, plain) - field_.classes.begin();
   if (!names_files_) return convert_number(plain);
   const std::string path = path_in(text, root);
+  if (std::ranges::any_of(path, [](unsigned char c) { return c > 127; }) && !root.has(path)) {
+    throw BadSample(root.shown(path) +
+                    ": there is no such file. If there seems to be, its accents are composed "
+                    "otherwise (NFC, NFD), as happens to names from macOS.");
+  }
   return field_.type == FieldType::kArray ? npy_array(root.read(path), path) : root.value(path);
 }
 

@@ -69,6 +69,7 @@ class ManifestColumn {
   [[nodiscard]] std::optional<Kind> kind_of_paths(const Context& context) const;
   [[nodiscard]] Kind kind_of_values(Context& context) const;
   [[nodiscard]] Field make_field(Context& context) const;
+  void note_doubts(const Context& context) const;
   [[nodiscard]] Value convert_number(std::string_view text) const;
   [[nodiscard]] Array convert_list(std::string_view text) const;
   [[noreturn]] void refuse(std::string_view text, std::string_view wanted,
@@ -84,6 +85,7 @@ class ManifestColumn {
   std::array<Numbers, 2> numbers_;       // With a point, and with a comma.
   Example ambiguous_;
   std::int64_t booleans_ = 0;
+  std::int64_t quoted_numbers_ = 0;
   std::set<std::string> classes_;
   std::int64_t lists_ = 0;
   Example odd_list_;

@@ -129,7 +129,8 @@ Array NpyReader::read(const Shape& shape) {
   Array array(type_.dtype, shape);
   if (stream_->read(array.as<std::uint8_t>()) != array.size_bytes()) bad_npy();
   type_.to_native(array.as<std::uint8_t>());
-  if ((left_ -= array.size_bytes()) == 0) stream_->skip(1);  // Then a zip compares its checksum.
+  left_ -= array.size_bytes();
+  if (left_ == 0) stream_->skip(1);  // Then a zip compares its checksum.
   return array;
 }
 

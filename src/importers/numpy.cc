@@ -106,7 +106,7 @@ Field field_for(Input& input, Kind kind) {
              (shape.size() == 2 || shape.size() == 3)) {
     if (shape.size() == 2) shape.push_back(1);
     input.channels_first = !is_channels(shape[2]);
-    if (input.channels_first) std::ranges::rotate(shape, shape.begin() + 1);
+    if (input.channels_first) std::rotate(shape.begin(), shape.begin() + 1, shape.end());
     return {input.stem, FieldType::kImage, DType::kUInt8, shape};
   } else if (is_number && (kind == Kind::kLabel || kind == Kind::kInteger)) {
     return kind == Kind::kLabel ? Field::label(input.stem) : Field::integer(input.stem);
@@ -177,6 +177,7 @@ std::optional<Source> open_numpy(const Place& place, const ImportOptions& option
   if (found.empty()) return std::nullopt;
   Source source{.description = "NumPy arrays in " + place.shown(), .takes = {"types"}};
   std::vector<std::string> names;
+  names.reserve(found.size());
   for (const Input& input : found) names.push_back(input.name);
   check_types(options, names);
   keep_split(found, options.split, source);

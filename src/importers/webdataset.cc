@@ -133,6 +133,7 @@ Field field_for(const std::vector<const Piece*>& examples, std::optional<Kind> g
       if (kind == Kind::kMask && kind_of_file("." + examples[0]->suffix) != Kind::kArray)
         return Field::mask(name);
       std::vector<Array> arrays;
+      arrays.reserve(examples.size());
       for (const Piece* part : examples) arrays.push_back(npy_array(part->bytes, part->suffix));
       return array_field(name, arrays, role_of(kind), given.has_value());
   }

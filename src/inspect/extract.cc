@@ -103,6 +103,7 @@ class Extraction {
     std::string name = confined(dataset_.name(index));
     if (name.empty()) name = fmt::format("{}{:08}", class_folder(index), index);
     std::vector<std::string> entries;
+    entries.reserve(dataset_.schema().size());
     for (std::size_t column = 0; column < dataset_.schema().size(); ++column)
       entries.push_back(json_string(dataset_.schema()[column].name) + ": " +
                         entry(index, column, name));

@@ -227,3 +227,10 @@ def test_pythons_bad_samples_stay_listed_when_a_field_widens(tmp_path):
     assert column(dataset, "label")[:7] == [1, 2, 3, 4, 6, 8, 9]
     lines = (tmp_path / "a.hr.rejects.csv").read_text().splitlines()
     assert [line.split(",")[0] for line in lines] == ["position", "0", "5", "7"]
+
+
+def test_a_mask_with_a_channel_is_never_blended(tmp_path):
+    sample = {"image": RGB, "mask": noise(21, 30, 1) % 2 * 9, "masked": RGB.convert("L")}
+    dataset = headrace.write([sample], tmp_path / "a.hr", max_side=10, encoding="jpeg")
+    assert set(dataset[0][1].ravel()) == {0, 9}
+    assert [field.role for field in dataset.fields.values()] == ["none", "mask", "none"]

@@ -140,6 +140,8 @@ def test_columns_are_what_they_seem(text, expected, folder):
         ("file,text\na.png,x\nb.png,one, two\nc.png,y\n", "line 3: it has 3 cells"),
         ('file,text\na.png,"open\nb.png,shut"\nc.png,y\n', "line 2: a quote is opened"),
         ('file,text\na.png,x\nb.png,"cut', "line 3: a quote is opened"),
+        ("file\ne\u0301.png\n", "NFD"),
+        ('// Made today\n{"f": "a.png"}\n', "line 1: it is not a valid JSON"),
         ("file,x,x\na.png,1,2\n", "two fields have this name"),
         ("file\na.png\ngone.png\n", "gone.png: cannot open"),
         ('file,bbox\na.png,"[5, 5, 2, 2]"\n', "--type bbox=xywh"),
@@ -223,3 +225,10 @@ def test_what_was_assumed_is_said_by_the_command_and_by_python(folder):
             folder / "list", folder / "b.hr", root=folder, types={"count": "float"}
         )
     assert dataset.fields["count"].type == "float"
+
+
+def test_doubtful_classes_are_pointed_out(folder):
+    for first, second, said in (("Cat", "cat", "both 'Cat' and 'cat'"), ("2", "10", "label=label")):
+        rows = [{"file": "a.png", "label": label} for label in (first, second)]
+        save(folder, {"list": json.dumps(rows)})
+        assert said in succeeds("write", folder / "list", folder / "a.hr", "--force")

@@ -1,0 +1,107 @@
+"""Writes a first corpus for the fuzzers of sources and image headers: seeds.py CORPUS_FOLDER"""
+
+import gzip
+import io
+import pickle
+import struct
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+
+def npy(array: np.ndarray) -> bytes:
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
+
+
+def tar(files: dict[str, bytes], mode: str = "w") -> bytes:
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode=mode) as archive:
+        for name, data in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return file.getvalue().rstrip(b"\0") + bytes(1536)
+
+
+def zipped(files: dict[str, bytes]) -> bytes:
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return file.getvalue()
+
+
+def image(kind: str, mode: str) -> bytes:
+    file, exif = io.BytesIO(), Image.Exif()
+    exif[274] = 6
+    Image.new("RGB", (3, 2)).quantize(2).convert(mode).save(file, kind, exif=exif)
+    return file.getvalue()
+
+
+def beton(kind: int, arguments: bytes, record: bytes) -> bytes:
+    """One field of one sample, whose value lies in the header."""
+    field = struct.pack("B16s1024s", kind, b"x", arguments) + record
+    return (
+        struct.pack("<HHIQQ", 2, 1, 1 << 21, 1, 24 + len(field))
+        + field
+        + struct.pack("<3Q", 0, 0, 9)
+    )
+
+
+CSV = 'Title\npath;label;x;boxes;v\na.jpg;"c;\nd";1.234,5;[[1,2,3,4]];(1 2)\nb.jpg;e;1;;[]\n'
+JSON = '{"f": "a.png", "keypoints": [[1, 2.5]], "m": {"label": 1, "s": "\\u00e9"}}'
+ARRAYS = [
+    np.zeros((2, 3, 2, 2), "u1"),
+    np.zeros((2, 2), ">f4", "F"),
+    np.array(["a", "é"]),
+    np.arange(2),
+]
+FOLDERS = {"r/b/1.png": b"x", "r/a/2.png": b"y", "r/a/c/3.png": b"z"}
+SHARD = {f"{i}.{s}": data for i in "01" for s, data in (("cls", b"1"), ("npy", npy(ARRAYS[1])))}
+BATCH = {"data": np.zeros((1, 3072), "u1"), "labels": [1], "label_names": ["a", "b"]}
+IDX = struct.pack(">4I", 0x803, 2, 1, 2) + bytes(4)
+SEEDS = {
+    "manifest": [
+        *(CSV.encode(name) for name in ("utf-8", "utf-16", "utf-32-be")),
+        b"file,xmin,ymin,xmax,ymax,split\n\xe9.png,1,2,3,4,true\n",
+        b"a.jpg 1\n",
+        f"{JSON}\n{JSON}".encode(),
+        f"[{JSON},\n{JSON}]".encode(),
+    ],
+    "numpy": [npy(array) for array in ARRAYS],
+    "cifar": [pickle.dumps(BATCH, protocol) for protocol in range(2, 6)],
+    "idx": [struct.pack(">2I", 0x801, 2) + b"\1\0" + data for data in (IDX, gzip.compress(IDX))],
+    "beton": [
+        *(beton(2, b"", struct.pack("<BHHQ", mode, 2, 1, 0)) for mode in (0, 1)),
+        beton(4, struct.pack("<33Q", 2, *[0] * 31, 13) + b'[["", "<i2"]]', bytes(8)),
+        beton(5, b"", struct.pack("<2Q", 0, 3)),
+    ],
+    "archive": [
+        *(
+            pack(files)
+            for pack in (tar, zipped)
+            for files in (FOLDERS, {"m.csv": CSV.encode(), "a.jpg": b"x"})
+        ),
+        tar(FOLDERS, "w:gz"),
+        tar({"a.tar": tar({"1.png": b"x"}), "b/2.png": b"y"}),
+        tar(SHARD),
+        zipped({"x_train.npy": npy(ARRAYS[0]), "label_train.npy": npy(ARRAYS[2])}),
+    ],
+    "image_header": [
+        *(image(kind, "P") for kind in ("PNG", "GIF", "BMP", "TIFF")),
+        *(image(kind, "RGB") for kind in ("JPEG", "WEBP", "PPM")),
+        image("TIFF", "RGBA"),
+    ],
+}
+
+for fuzzer, seeds in SEEDS.items():
+    folder = Path(sys.argv[1], f"{fuzzer}_fuzzer")
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(seeds):
+        (folder / f"seed-{number}").write_bytes(seed)
