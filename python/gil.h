@@ -3,8 +3,8 @@
 #include <nanobind/nanobind.h>
 
 #include <chrono>
+#include <memory>
 #include <mutex>
-#include <optional>
 #include <thread>
 #include <utility>
 
@@ -53,6 +53,9 @@ class WithoutGil {
   Interruptible interruptible_{[this] { with_gil(check_signals); }};
 };
 
+// Whether this thread is a worker that is running a user's callable.
+inline thread_local bool in_callable = false;
+
 // Lets any Python thread use an object that is for one thread at a time. All that touches the
 // object, its making and its end included, runs without the GIL.
 template <typename T>
@@ -60,15 +63,24 @@ class Guarded {
  public:
   template <typename... Arguments>
   explicit Guarded(const Arguments&... arguments) {
+    refuse_in_callable();
     const WithoutGil unlocked;
-    object_.emplace(arguments...);
+    object_ = std::make_unique<T>(arguments...);
   }
   Guarded(const Guarded&) = delete;
   Guarded& operator=(const Guarded&) = delete;
-  ~Guarded() { close(); }
+  ~Guarded() {
+    // The garbage collector may run in a callable, and a loader's end waits for its workers.
+    if (in_callable) {
+      std::thread([object = std::move(object_)] {}).detach();
+    } else {
+      end();
+    }
+  }
 
   template <typename Work>
   auto use(const Work& work) {
+    refuse_in_callable();
     const WithoutGil unlocked;
     const std::scoped_lock lock(mutex_);
     if (!object_) throw ArgumentError("this object has been closed; make a new one");
@@ -76,14 +88,25 @@ class Guarded {
   }
 
   void close() {
+    refuse_in_callable();
+    end();
+  }
+
+ private:
+  // Its owner may be waiting for this very thread.
+  static void refuse_in_callable() {
+    if (in_callable)
+      throw Error("a Lambda cannot use a Loader or a writer; pass it the values that it needs");
+  }
+
+  void end() {
     const WithoutGil unlocked;
     const std::scoped_lock lock(mutex_);
     object_.reset();
   }
 
- private:
   std::mutex mutex_;
-  std::optional<T> object_;
+  std::unique_ptr<T> object_;
 };
 
 }  // namespace headrace::python

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "bindings.h"
+#include "callables.h"
 #include "gil.h"
 #include "lender.h"
 #include "options.h"
@@ -52,6 +53,9 @@ std::optional<Batch> wait_for_batch(Guarded<Loader>& guarded) {
       return guarded.use([](Loader& loader) { return loader.next([] { throw StillWaiting(); }); });
     } catch (const StillWaiting&) {
       check_signals();
+    } catch (const Error& error) {
+      raise_if_from_callable(error);
+      throw;
     }
   }
 }
@@ -84,6 +88,7 @@ nb::dict describe_stats(const LoaderStats& stats) {
   all["read_seconds"] = stats.read_seconds;
   all["decode_seconds"] = stats.decode_seconds;
   all["transform_seconds"] = stats.transform_seconds;
+  all["lambda_seconds"] = stats.lambda_seconds;
   all["elapsed_seconds"] = stats.elapsed_seconds;
   all["wait_seconds"] = stats.wait_seconds;
   all["bottleneck"] = stats.bottleneck;

@@ -57,6 +57,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   python::bind_errors(module);
   python::bind_array(module);
   python::bind_op(module);
+  python::bind_callables(module);
   python::bind_dataset(module);
   python::bind_writer(module);
   python::bind_inspect(module);

@@ -115,12 +115,13 @@ struct LoaderStats {
   double read_seconds = 0;
   double decode_seconds = 0;
   double transform_seconds = 0;
+  double lambda_seconds = 0;  // In the user's own functions.
 
   // The caller's time from its first batch to its last, and how much of it next() took.
   double elapsed_seconds = 0;
   double wait_seconds = 0;
 
-  std::string bottleneck;  // "model", "storage", "decoding" or "transforms"; empty at first.
+  std::string bottleneck;  // "model", "storage", "decoding", "transforms" or "lambdas".
   std::string verdict;     // The same as a sentence, with what to try.
 };
 

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <cstddef>
 #include <initializer_list>
 #include <map>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -12,6 +14,19 @@
 namespace headrace {
 
 class Step;
+
+// One number or several, as torchvision takes sizes and paddings: 32 or {24, 32}.
+struct Numbers {
+  // NOLINTBEGIN(google-explicit-constructor)
+  Numbers(double value) : values{value} {}
+  Numbers(std::initializer_list<double> list) : values(list) {}
+  template <typename Range>
+  requires std::is_arithmetic_v<typename Range::value_type> Numbers(const Range& range)
+      : values(range.begin(), range.end()) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  std::vector<double> values;
+};
 
 // One step of a pipeline: an immutable description, which a loader plans and fuses.
 // headrace/transforms.h has a function for each op.
@@ -22,13 +37,19 @@ class Op {
   using Arguments = std::map<std::string, Argument>;
 
   // An op by its name, for configs and bindings. Arguments that are left out take their defaults.
+  // `transforms` is for an op that holds others, as RandomApply does.
   // Throws ArgumentError for an unknown op or argument, or a value that is out of range.
-  [[nodiscard]] static Op make(std::string_view name, const Arguments& arguments = {});
+  [[nodiscard]] static Op make(std::string_view name, const Arguments& arguments = {},
+                               const std::vector<Op>& transforms = {});
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const Arguments& arguments() const { return arguments_; }
+  [[nodiscard]] const std::vector<Op>& transforms() const { return transforms_; }
 
-  // Such as "RandomCrop(padding=4, size=32)".
+  // False if it is known to draw nothing.
+  [[nodiscard]] bool is_random() const;
+
+  // Such as "RandomCrop(size=32, padding=4)".
   [[nodiscard]] std::string describe() const;
 
  private:
@@ -37,7 +58,20 @@ class Op {
 
   std::string name_;
   Arguments arguments_;
+  std::vector<Op> transforms_;
   std::shared_ptr<const Step> step_;
+};
+
+// Numbers, or a name such as "random".
+struct NumbersOrName {
+  // NOLINTBEGIN(google-explicit-constructor)
+  NumbersOrName(double number) : value(std::vector{number}) {}
+  NumbersOrName(std::initializer_list<double> list) : value(std::vector(list)) {}
+  template <std::size_t kSize>
+  NumbersOrName(const char (&name)[kSize]) : value(std::string(name)) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  Op::Argument value;
 };
 
 // The ops for each field. A plain list applies to the first image field.

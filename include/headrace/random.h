@@ -26,6 +26,12 @@ class Random {
     return low + (high - low) * (static_cast<double>(bits() >> 11) * 0x1p-53);
   }
 
+  // For <random>'s distributions and std::shuffle, whose results depend on the standard library.
+  using result_type = std::uint64_t;
+  static constexpr result_type min() { return 0; }
+  static constexpr result_type max() { return ~result_type{0}; }
+  constexpr result_type operator()() { return bits(); }
+
  private:
   static constexpr std::uint64_t kStep = 0x9e3779b97f4a7c15;
 

@@ -6,12 +6,13 @@
 """
 
 from . import transforms
+from ._arrays import Padded
 from ._core import FormatError
 from ._core import version as __version__
 from ._dataset import Dataset, Field
 from ._download import download
 from ._inspect import count_labels, extract, preview, verify
-from ._loader import Loader, Padded, split
+from ._loader import Loader, split
 from ._write import write
 
 __all__ = [

@@ -3,11 +3,20 @@
 import importlib
 import importlib.util
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from . import _core
+
+
+class Padded(NamedTuple):
+    """A batch of arrays whose shapes differ."""
+
+    values: Any
+    """Padded with zeros to the batch's largest."""
+    shapes: Any
+    """Each sample's own shape: int64, N × dimensions."""
 
 
 def has_torch() -> bool:

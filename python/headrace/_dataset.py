@@ -68,7 +68,8 @@ class Dataset:
         self.transform = transform
         self.fields: dict[str, Field] = {f["name"]: Field(**f) for f in self._core.fields()}
         self._as_dict = flag("as_dict", as_dict)
-        self._image = next((f.name for f in self.fields.values() if f.type == "image"), None)
+        images = (f.name for f in self.fields.values() if f.type == "image")
+        self._image = min(images, key=lambda name: self.fields[name].role == "mask", default=None)
         if transform is not None and self._image is None:
             raise ValueError(f"transform is for an image field, and {self.path} has none")
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from . import _core
+from . import _arrays, _core
 from ._checks import PathLike, Progress, path_of, progress_of, wrong_type
 from ._dataset import Dataset
-from ._pipeline import pipelines_of
+from ._pipeline import Pipelines
 
 _Source = Dataset | PathLike | Sequence[PathLike]
 
@@ -47,8 +47,7 @@ def preview(
         seed: Chooses the samples, and the ops' draws.
     """
     opened = _opened(dataset)
-    pipelines = pipelines_of(transform, opened)
-    if any(pipeline.callables for pipeline in pipelines.values()):
-        raise ValueError("transform: a preview cannot run a Lambda")
-    ops = {name: pipeline.ops for name, pipeline in pipelines.items()}
-    _core.preview(opened._core, path_of("path", path), ops, {"count": count, "seed": seed})
+    pipelines = Pipelines(transform, opened, torch=_arrays.has_torch())
+    _core.preview(
+        opened._core, path_of("path", path), pipelines.ops, {"count": count, "seed": seed}
+    )

@@ -4,24 +4,14 @@ import contextlib
 import importlib
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
-
-import numpy as np
+from typing import Any, Literal
 
 from . import _arrays, _core
+from ._arrays import Padded
 from ._checks import PathLike, flag, path_of, wrong_type
 from ._dataset import Dataset, Paths, listed
 from ._feed import Feed
-from ._pipeline import Pipeline, pipelines_of
-
-
-class Padded(NamedTuple):
-    """A batch of arrays whose shapes differ."""
-
-    values: Any
-    """Padded with zeros to the batch's largest."""
-    shapes: Any
-    """Each sample's own shape: int64, N × dimensions."""
+from ._pipeline import Pipelines
 
 
 class Loader:
@@ -29,7 +19,7 @@ class Loader:
 
     Each loop over it is one epoch, in a new order. A batch is a tuple with an item for each field:
     a tensor (N×C×H×W for images, int64 for labels), a list for text and bytes, or a `Padded` for
-    arrays whose shapes differ. It is yours to keep and to change.
+    arrays whose shapes differ; under `Views`, a list of tensors. It is yours to keep and to change.
 
     Args:
         dataset: A file made by `write`; a list, folder or pattern of them, local or at a URL;
@@ -126,9 +116,9 @@ class Loader:
         if not isinstance(output, str) or output not in ("torch", "numpy"):
             raise ValueError(f"output must be 'torch' or 'numpy', not {output!r}")
         self._torch = importlib.import_module("torch") if output == "torch" else None
-        self._defers = flag("normalize_on_device", normalize_on_device)
+        defers = flag("normalize_on_device", normalize_on_device)
         pins = flag("pin_memory", pin_memory)
-        if not self._torch and (pins or self._defers or device is not None):
+        if not self._torch and (pins or defers or device is not None):
             raise ValueError("device, pin_memory and normalize_on_device need output='torch'")
         self._feed = Feed(device, pins) if self._torch else None
         self._convert = self._feed.on_host if self._feed else _arrays.to_numpy
@@ -136,10 +126,11 @@ class Loader:
         self.padding: int = 0
         """How many samples at the end of the latest batch only even out the ranks."""
 
-        pipelines = self._pipelines(self.dataset.transform if transform is None else transform)
+        self._pipelines = self._translated(
+            self.dataset.transform if transform is None else transform
+        )
         loans = (self._feed.lender, self._feed.lent) if self._feed else (None, None)
-        self._core = _core.Loader(self.dataset._core, options, _native_ops(pipelines), *loans)
-        self._in_python = _with_callables(pipelines)
+        self._core = _core.Loader(self.dataset._core, options, self._pipelines.ops, *loans)
 
     def __len__(self) -> int:
         """Batches in an epoch."""
@@ -166,9 +157,9 @@ class Loader:
 
     def set_transform(self, transform: Any) -> None:
         """Changes the ops from the next batch on, as progressive resizing does."""
-        pipelines = self._pipelines(transform)
-        self._core.set_transforms(_native_ops(pipelines))
-        self._in_python = _with_callables(pipelines)
+        pipelines = self._translated(transform)
+        self._core.set_transforms(pipelines.ops)
+        self._pipelines = pipelines
 
     def set_indices(self, indices: Iterable[int]) -> None:
         """Changes `indices` for the next loop, as a sampler of your own does between epochs."""
@@ -209,16 +200,11 @@ class Loader:
         options = self._core.options()
         names = _SHOWN + (("rank", "world_size") if options["world_size"] > 1 else ())
         shown = ", ".join(f"{name}={options[name]}" for name in names)
-        plan = self._core.describe().splitlines()
-        plan += [f"{name}: then in Python, {p.callables}" for name, p in self._in_python.items()]
         head = f"Loader({str(self.dataset.path)!r}, {shown}): {len(self)} batches\n"
-        return head + textwrap.indent("\n".join(plan), "  ")
+        return head + textwrap.indent(self._core.describe(), "  ")
 
-    def _pipelines(self, transform: Any) -> dict[str, Pipeline]:
-        pipelines = pipelines_of(transform, self.dataset)
-        if self._defers and _with_callables(pipelines):
-            raise ValueError("normalize_on_device cannot go with a Python callable")
-        return pipelines
+    def _translated(self, transform: Any) -> Pipelines:
+        return Pipelines(transform, self.dataset, torch=self._torch is not None)
 
     def _next(self) -> Any:
         if self._feed:
@@ -229,35 +215,17 @@ class Loader:
         columns, indices, self.padding = batch
         items: dict[str, Any] = {}
         for name, values, shapes, pending in columns:
-            if name in self._in_python:
-                values = self._call_on_each(self._in_python[name], values, shapes)
-                sends = self._feed and hasattr(values, "data_ptr")
-                items[name] = self._feed.send(values) if self._feed and sends else values
-            elif isinstance(values, list):
-                items[name] = values
-            else:
+            item: Any = values
+            if not isinstance(values, list):
                 item = self._feed.tensor(values, pending) if self._feed else self._convert(values)
-                items[name] = item if shapes is None else Padded(item, self._convert(shapes))
+                item = item if shapes is None else Padded(item, self._convert(shapes))
+            if name in self._pipelines.views:
+                items.setdefault(self._pipelines.views[name], []).append(item)
+            else:
+                items[name] = item
         if self._with_index:
             items["index"] = self._convert(indices)
         return items if self._as_dict else tuple(items.values())
-
-    def _call_on_each(self, pipeline: Pipeline, values: Any, shapes: _core.Array | None) -> Any:
-        if pipeline.is_pil:
-            values = [_arrays.to_pil(image.transpose(1, 2, 0)) for image in values.numpy()]
-        elif not isinstance(values, list):
-            values = self._convert(values)
-        if shapes is not None:
-            values = [v[tuple(map(slice, s))] for v, s in zip(values, shapes.numpy(), strict=True)]
-        for function in pipeline.callables:
-            values = [function(value) for value in values]
-        if isinstance(values[0], str | bytes):
-            return values
-        if hasattr(values[0], "getbands"):  # Still PIL images.
-            values = [np.atleast_3d(np.array(image)).transpose(2, 0, 1) for image in values]
-        if self._torch:
-            return importlib.import_module("torch.utils.data").default_collate(values)
-        return np.stack(values)
 
 
 _SHOWN = ("batch_size", "shuffle", "seed", "drop_last", "threads")
@@ -312,11 +280,3 @@ def _opened(dataset: Paths | Dataset) -> Dataset:
         wanted = "a path or a headrace.Dataset (headrace.write converts any other)"
         raise wrong_type("dataset", wanted, dataset)
     return Dataset(dataset)
-
-
-def _native_ops(pipelines: dict[str, Pipeline]) -> dict[str, list[_core.Op]]:
-    return {name: pipeline.ops for name, pipeline in pipelines.items()}
-
-
-def _with_callables(pipelines: dict[str, Pipeline]) -> dict[str, Pipeline]:
-    return {name: pipeline for name, pipeline in pipelines.items() if pipeline.callables}

@@ -4,8 +4,9 @@ import enum
 import functools
 import inspect
 import numbers
-from collections.abc import Callable, Mapping
-from typing import Any, ParamSpec
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -13,27 +14,49 @@ from ._checks import wrong_type
 from ._core import Op
 
 Parameters = ParamSpec("Parameters")
+Made = TypeVar("Made")
 
 SIGNATURES: dict[str, inspect.Signature] = {}
 
 
-def native(declaration: Callable[Parameters, Op]) -> Callable[Parameters, Op]:
+@dataclass(frozen=True)
+class Container:
+    """An op that holds others. A Loader translates those, since it knows what comes before them."""
+
+    name: str
+    transforms: list[Any]
+    arguments: dict[str, Any]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.transforms)
+
+
+def native(declaration: Callable[Parameters, Made]) -> Callable[Parameters, Made]:
     """Turns a signature into the function that makes the core's op of that name."""
     name = declaration.__name__
     signature = SIGNATURES[name] = inspect.signature(declaration)
 
     @functools.wraps(declaration)
-    def maker(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Op:
+    def maker(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
         declaration(*args, **kwargs)  # For Python's own words on a missing or unknown argument.
-        return make_op(name, signature.bind(*args, **kwargs).arguments)
+        arguments = signature.bind(*args, **kwargs).arguments
+        if "transforms" not in arguments:
+            return make_op(name, arguments)
+        held = arguments.pop("transforms")
+        if not isinstance(held, Iterable) or isinstance(held, str | bytes | Mapping):
+            raise wrong_type(f"{name}: transforms", "a list of ops", held)
+        container = Container(name, list(held), arguments)
+        if name != "Compose":  # Checks the arguments now.
+            make_op(name, arguments, [Op("ToTensor", {})] * len(container.transforms))
+        return container
 
     return maker
 
 
-def make_op(name: str, arguments: Mapping[str, Any]) -> Op:
+def make_op(name: str, arguments: Mapping[str, Any], transforms: Sequence[Op] = ()) -> Op:
     """An argument that is None takes its default."""
-    given = {key: value for key, value in arguments.items() if value is not None}
-    return Op(name, {key: _argument(f"{name}: {key}", value) for key, value in given.items()})
+    given = {k: _argument(f"{name}: {k}", v) for k, v in arguments.items() if v is not None}
+    return Op(name, given, transforms)
 
 
 def _argument(name: str, value: Any) -> list[float] | str:

@@ -1,72 +1,120 @@
 """Turns what a caller passes as `transform` into the core's ops, translating torchvision's."""
 
-import reprlib
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
+from ._callables import Call, Lambda, Own
 from ._checks import wrong_type
 from ._core import Op
 from ._dataset import Dataset
-from ._ops import SIGNATURES, make_op
-from .transforms import Lambda
+from ._ops import SIGNATURES, Container, make_op
 
 # These change only the Python type that holds the pixels. True: to a tensor.
 _WRAPPERS = {"ToImage": True, "PILToTensor": True, "ToPureTensor": None, "ToPILImage": False}
 
 
+_RESIZES = ("Resize", "RandomResize", "RandomResizedCrop")
+_ON_THE_BATCH = ("MixUp", "CutMix")
+_CONTAINERS = ("RandomApply", "RandomChoice")
+
+
 @dataclass
-class Pipeline:
-    """One field's native ops, and the callables that follow them."""
+class _State:
+    """What torchvision would hold at one point of a field's list."""
 
-    ops: list[Op] = field(default_factory=list)
-    callables: list[Callable[[Any], Any]] = field(default_factory=list)
-    is_pil: bool = False  # Whether torchvision would hold a PIL image after the native ops.
+    field: str
+    is_pixels: bool
+    is_pil: bool
+    in_python: bool = False  # A Lambda has had the converted values, so no native op can follow.
+    depth: int = 0
 
-    def add(self, step: Any) -> None:
-        if self.callables or isinstance(step, Lambda):
-            if not callable(step):
+
+class Pipelines:
+    """The core's ops for each field. The workers can call the Lambdas only while it lives."""
+
+    def __init__(self, transform: Any, dataset: Dataset, torch: bool) -> None:
+        if not isinstance(transform, Mapping):
+            steps = list(_flattened(transform))
+            if steps and dataset._image is None:
                 raise ValueError(
-                    f"transform: {reprlib.repr(step)} follows a Lambda, so it must be a callable. "
-                    "Use torchvision's op there, or put the Lambda last."
+                    f"transform: {dataset.path} has no image field. "
+                    f"Give a dict by field name; its fields are {list(dataset.fields)}."
                 )
-            self.callables.append(step)
-        elif (name := _torchvision_name(step)) in _WRAPPERS:
-            if self.is_pil or name != "ToPILImage":
-                self.is_pil = self.is_pil and not _WRAPPERS[name]
-            elif any(op.name in ("ToTensor", "ToDtype") for op in self.ops):
-                raise _untranslatable(step, "follows a conversion of the pixels")
-            else:
-                self.is_pil = True
-        else:
-            op = step if isinstance(step, Op) else _translated(step, self.is_pil)
-            self.ops.append(op)
-            self.is_pil &= op.name not in ("ToTensor", "ToDtype", "ChannelsLast")
+            transform = {dataset._image: steps} if steps else {}
+        self._fields, self._torch = dataset.fields, torch
+        self._calls: list[Call] = []
+        self.views: dict[str, str] = {}
+        """The field of each column that is a view."""
+        self.ops: dict[str, list[Op]] = {}
+        for name, steps in transform.items():
+            if name not in dataset.fields:
+                fields = list(dataset.fields)
+                raise ValueError(f"transform: {name!r} is not one of the fields {fields}")
+            is_image = dataset.fields[name].type == "image" and dataset.fields[name].role != "mask"
+            self.ops[name] = self._list(steps, _State(name, is_image, is_image))
 
-
-def pipelines_of(transform: Any, dataset: Dataset) -> dict[str, Pipeline]:
-    if not isinstance(transform, Mapping):
-        steps = list(_flattened(transform))
-        if steps and dataset._image is None:
-            raise ValueError(
-                f"transform: {dataset.path} has no image field. "
-                f"Give a dict by field name; its fields are {list(dataset.fields)}."
-            )
-        transform = {dataset._image: steps} if steps else {}
-    pipelines = {}
-    for name, steps in transform.items():
-        if name not in dataset.fields:
-            raise ValueError(f"transform: {name!r} is not one of the fields {list(dataset.fields)}")
-        pipelines[name] = Pipeline(is_pil=dataset.fields[name].type == "image")
+    def _list(self, steps: Any, state: _State) -> list[Op]:
+        ops: list[Op | Call] = []
         for step in _flattened(steps):
-            pipelines[name].add(step)
-    return pipelines
+            name = _torchvision_name(step)
+            if state.in_python and name and not _works_on_batches(step):
+                step = Lambda(step)
+            if isinstance(step, Own):
+                last = ops[-1] if ops else None
+                if isinstance(step, Lambda) and isinstance(last, Call) and last.kind is Lambda:
+                    last.add(step.function)
+                else:
+                    ops.append(self._call(step, state))
+            elif name in _WRAPPERS:
+                if name == "ToPILImage" and not state.is_pixels:
+                    raise _untranslatable(step, "follows a conversion of the pixels")
+                state.is_pil = state.is_pil if _WRAPPERS[name] is None else not _WRAPPERS[name]
+            elif isinstance(step, Container) or name in _CONTAINERS:
+                ops.append(self._container(step, state))
+            else:
+                op = step if isinstance(step, Op) else _translated(step, state.is_pil)
+                ops.append(op)
+                if op.name in ("ToTensor", "Mask") or op.arguments.get("dtype", "uint8") != "uint8":
+                    state.is_pixels = state.is_pil = False
+        return [op.op() if isinstance(op, Call) else op for op in ops]
+
+    def _call(self, own: Own, state: _State) -> Call:
+        call = Call(own, state.field, self._fields, self._torch)
+        if state.is_pixels:
+            call.image_form = "pil" if state.is_pil else "planes"
+        state.in_python |= not state.is_pixels and self._fields[state.field].type == "image"
+        self._calls.append(call)
+        return call
+
+    def _container(self, step: Any, state: _State) -> Op:
+        if state.depth > 32:
+            raise ValueError("transform contains itself")
+        if not isinstance(step, Container):
+            step = Container(_torchvision_name(step), list(step.transforms), {"p": step.p})
+        held, start = [], replace(state, depth=state.depth + 1)
+        for branch in [step.transforms] if step.name == "RandomApply" else step.transforms:
+            after = replace(start)
+            ops = self._list(branch, after)
+            as_they_are = len(ops) == 1 or (ops and step.name == "RandomApply")
+            held += ops if as_they_are else [Op("Compose", {}, ops)]
+            vars(state).update(vars(after), depth=state.depth)
+        if step.name == "Views":
+            self.views |= {f"{state.field}.{i}": state.field for i in range(len(held))}
+        return make_op(step.name, step.arguments, held)
+
+
+def _works_on_batches(step: Any) -> bool:
+    name = _torchvision_name(step)
+    held = step.transforms if name in (*_CONTAINERS, "Compose") else []
+    return name in _ON_THE_BATCH or any(map(_works_on_batches, held))
 
 
 def _flattened(transform: Any, depth: int = 0) -> Iterator[Any]:
     kind = type(transform)
     module = kind.__name__ if kind.__module__.startswith("torch.nn.") else None
-    if _torchvision_name(transform) == "Compose":
+    is_ours = isinstance(transform, Container)
+    if (transform.name if is_ours else _torchvision_name(transform)) == "Compose":
         transform = transform.transforms
     if isinstance(transform, list | tuple) or module == "Sequential":
         if depth > 100:
@@ -77,7 +125,7 @@ def _flattened(transform: Any, depth: int = 0) -> Iterator[Any]:
         raise TypeError(
             f"transform: {transform.__name__} must be called, as {transform.__name__}(...)"
         )
-    elif isinstance(transform, Op) or callable(transform):
+    elif isinstance(transform, Op | Container) or callable(transform):
         if "Identity" not in (module, _torchvision_name(transform)):
             yield transform
     elif transform is not None:
@@ -96,12 +144,20 @@ def _translated(step: Any, is_pil: bool) -> Op:
         return make_op("ToDtype", {"dtype": step.dtype, "scale": True})
     if name not in SIGNATURES:
         raise _untranslatable(step, "has no native version")
-    arguments = {key: getattr(step, key) for key in SIGNATURES[name].parameters}
+    arguments = {key: getattr(step, key) for key in SIGNATURES[name].parameters if key != "labels"}
+    getter = getattr(step, "_labels_getter", None)
+    if getter is not None and getattr(getter, "__name__", "") != "_find_labels_default_heuristic":
+        raise ValueError(
+            f"transform: {name} has a labels_getter. Use headrace.transforms.{name}, "
+            "and name the field as `labels`."
+        )
+    if name == "RandomErasing" and step.value is None:  # v2's word for it.
+        arguments["value"] = "random"
 
     if name == "RandomCrop" and ".v2" in type(step).__module__ and step.padding:
         left, right, top, bottom = step.padding  # v2 reorders what it was given.
         arguments["padding"] = [left, top, right, bottom]
-    if "interpolation" in arguments:
+    if name in _RESIZES:
         # Our pixels are Pillow's. On tensors, torchvision has two other ways to resize.
         mode = getattr(step.interpolation, "value", step.interpolation)
         if not is_pil and mode == "nearest":
@@ -120,5 +176,5 @@ def _untranslatable(step: Any, reason: str) -> ValueError:
     return ValueError(
         f"transform: {name} {reason}. To run it as a callable, wrap it: "
         f"headrace.transforms.Lambda({name if hasattr(step, '__name__') else name + '(...)'}). "
-        "The ops before it stay native."
+        "The other ops stay native."
     )

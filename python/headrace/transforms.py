@@ -1,140 +1,448 @@
-"""The ops that a Loader fuses, with torchvision's names, arguments and random distributions.
+"""The ops that a Loader fuses, with torchvision's names and distributions.
 
 Each function checks its arguments and returns a description. Without ToTensor or ToDtype, images
 stay uint8. A Loader also takes torchvision's own ops of these names, v1 or v2.
 """
 
-# An op needs only its signature here. The core's table checks the values, and the signature's
-# names say which attributes to read from torchvision's op of the same name.
+# scripts/generate_ops.py writes this file from the table of ops in src/transforms.
 # mypy: disable-error-code="empty-body"
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from enum import Enum
 from typing import Any
 
-from ._checks import wrong_type
+from ._callables import BatchLambda, Lambda, SampleLambda
 from ._core import Op
+from ._ops import Container as _Container
 from ._ops import native as _native
 
 __all__ = [
+    "AutoAugment",
+    "BatchLambda",
+    "BoundingBoxes",
     "CenterCrop",
     "ChannelsLast",
+    "ColorJitter",
     "Compose",
+    "CutMix",
+    "Cutout",
+    "GaussianBlur",
+    "Grayscale",
+    "KeyPoints",
     "Lambda",
+    "Mask",
+    "MixUp",
     "Normalize",
+    "OneHot",
     "Op",
     "Pad",
+    "RandAugment",
+    "RandomAdjustSharpness",
+    "RandomAffine",
+    "RandomApply",
+    "RandomAutocontrast",
+    "RandomChoice",
     "RandomCrop",
+    "RandomEqualize",
+    "RandomErasing",
+    "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomInvert",
+    "RandomPerspective",
+    "RandomPosterize",
+    "RandomResize",
     "RandomResizedCrop",
+    "RandomRotation",
+    "RandomSolarize",
     "RandomVerticalFlip",
     "Resize",
+    "SampleLambda",
+    "SanitizeBoundingBoxes",
+    "TimmRandAugment",
     "ToDtype",
     "ToTensor",
+    "TrivialAugmentWide",
+    "Views",
 ]
-
-
-def Compose(transforms: Iterable[Any]) -> list[Any]:
-    """The ops as a list, which is all that a Loader needs."""
-    if not isinstance(transforms, Iterable):
-        raise wrong_type("transforms", "a list of ops", transforms)
-    return list(transforms)
-
-
-@dataclass(frozen=True)
-class Lambda:
-    """Runs a Python callable on each sample, in the thread that iterates, at Python's speed.
-
-    The ops before it stay native. Those after it run in Python too, so they must be callables, such
-    as torchvision's. As in torchvision, it gets a PIL image before ToTensor and a tensor after. The
-    loader's seed does not reach its random draws.
-    """
-
-    function: Callable[[Any], Any]
-
-    def __post_init__(self) -> None:
-        if not callable(self.function):
-            raise wrong_type("Lambda: function", "a callable", self.function)
-
-    def __call__(self, value: Any) -> Any:
-        return self.function(value)
 
 
 @_native
 def RandomCrop(
     size: int | Sequence[int],
-    padding: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
     pad_if_needed: bool = False,
-    fill: float | Sequence[float] = 0,
+    fill: int | Sequence[int] = 0,
     padding_mode: str = "constant",
 ) -> Op:
     """Pads as Pad does, then crops at a random place. `size` is a side, or (height, width)."""
 
 
 @_native
-def CenterCrop(size: int | Sequence[int]) -> Op:
+def CenterCrop(
+    size: int | Sequence[int],
+) -> Op:
     """Crops the middle. `size` is a side, or (height, width)."""
 
 
 @_native
 def Pad(
-    padding: int | Sequence[int], fill: float | Sequence[float] = 0, padding_mode: str = "constant"
+    padding: int | Sequence[int],
+    fill: int | Sequence[int] = 0,
+    padding_mode: str = "constant",
 ) -> Op:
     """Pads all sides, (left and right, top and bottom), or (left, top, right, bottom).
-
-    `padding_mode` is "constant", "edge", "reflect" or "symmetric".
+    `padding_mode` is constant, edge, reflect or symmetric.
     """
 
 
 @_native
-def RandomHorizontalFlip(p: float = 0.5) -> Op:
+def RandomHorizontalFlip(
+    p: float = 0.5,
+) -> Op:
     """Swaps left and right, with probability `p`."""
 
 
 @_native
-def RandomVerticalFlip(p: float = 0.5) -> Op:
+def RandomVerticalFlip(
+    p: float = 0.5,
+) -> Op:
     """Swaps top and bottom, with probability `p`."""
 
 
 @_native
 def Resize(
-    size: int | Sequence[int], interpolation: Any = "bilinear", max_size: int | None = None
+    size: int | Sequence[int],
+    interpolation: str | Enum = "bilinear",
+    max_size: int | None = None,
 ) -> Op:
-    """Resizes to (height, width), or so that the shorter side is `size`, with Pillow's pixels.
-
-    `interpolation` is "bilinear", "bicubic" or "nearest", or torchvision's InterpolationMode.
-    `max_size` limits the longer side.
+    """Resizes to (height, width), or so that the shorter side is `size`. `interpolation` is
+    bilinear, bicubic or nearest. `max_size` limits the longer side.
     """
+
+
+@_native
+def RandomResize(
+    min_size: int,
+    max_size: int,
+    interpolation: str | Enum = "bilinear",
+) -> Op:
+    """Resizes the shorter side to at least `min_size`, and less than `max_size`."""
 
 
 @_native
 def RandomResizedCrop(
     size: int | Sequence[int],
-    scale: Sequence[float] = (0.08, 1.0),
-    ratio: Sequence[float] = (3 / 4, 4 / 3),
-    interpolation: Any = "bilinear",
+    scale: float | Sequence[float] = (0.08, 1.0),
+    ratio: float | Sequence[float] = (3 / 4, 4 / 3),
+    interpolation: str | Enum = "bilinear",
 ) -> Op:
     """Crops a random share of the area (`scale`) and aspect (`ratio`), and resizes to `size`."""
 
 
 @_native
-def ToTensor() -> Op:
-    """Converts to float32 on the 0..1 scale."""
+def RandomRotation(
+    degrees: float | Sequence[float],
+    interpolation: str | Enum = "nearest",
+    expand: bool = False,
+    center: float | Sequence[float] | None = None,
+    fill: int | Sequence[int] = 0,
+) -> Op:
+    """Turns counter-clockwise about `center`, (x, y). `degrees` is a range, or a distance from
+    0. With `expand`, the image grows to hold all of it.
+    """
 
 
 @_native
-def Normalize(mean: float | Sequence[float], std: float | Sequence[float]) -> Op:
+def RandomAffine(
+    degrees: float | Sequence[float],
+    translate: float | Sequence[float] | None = None,
+    scale: float | Sequence[float] | None = None,
+    shear: float | Sequence[float] | None = None,
+    interpolation: str | Enum = "nearest",
+    fill: int | Sequence[int] = 0,
+    center: float | Sequence[float] | None = None,
+) -> Op:
+    """Turns clockwise, shifts by up to `translate` of (width, height), scales within a range,
+    and shears by a range of degrees along x, or by two ranges along x and y.
+    """
+
+
+@_native
+def RandomPerspective(
+    distortion_scale: float = 0.5,
+    p: float = 0.5,
+    interpolation: str | Enum = "bilinear",
+    fill: int | Sequence[int] = 0,
+) -> Op:
+    """Moves each corner up to `distortion_scale` of the way to the middle, with probability `p`."""
+
+
+@_native
+def ColorJitter(
+    brightness: float | Sequence[float] | None = None,
+    contrast: float | Sequence[float] | None = None,
+    saturation: float | Sequence[float] | None = None,
+    hue: float | Sequence[float] | None = None,
+) -> Op:
+    """Makes these changes in a random order. Each is a range of factors, or a distance from 1;
+    `hue` is a range of turns within half a turn, or a distance from 0.
+    """
+
+
+@_native
+def Grayscale(
+    num_output_channels: int = 1,
+) -> Op:
+    """Converts to grey, as one channel or as three equal ones."""
+
+
+@_native
+def RandomGrayscale(
+    p: float = 0.1,
+) -> Op:
+    """Converts to grey and keeps the number of channels, with probability `p`."""
+
+
+@_native
+def GaussianBlur(
+    kernel_size: int | Sequence[int],
+    sigma: float | Sequence[float] = (0.1, 2.0),
+) -> Op:
+    """Blurs with a deviation drawn from `sigma`. `kernel_size` is odd: a side, or (width,
+    height).
+    """
+
+
+@_native
+def RandomSolarize(
+    threshold: float,
+    p: float = 0.5,
+) -> Op:
+    """Inverts the levels from `threshold` up, on the 0..255 scale, with probability `p`."""
+
+
+@_native
+def RandomPosterize(
+    bits: int,
+    p: float = 0.5,
+) -> Op:
+    """Keeps the highest `bits` of each level, with probability `p`."""
+
+
+@_native
+def RandomEqualize(
+    p: float = 0.5,
+) -> Op:
+    """Flattens each channel's histogram, with probability `p`."""
+
+
+@_native
+def RandomAutocontrast(
+    p: float = 0.5,
+) -> Op:
+    """Stretches each channel to the full range, with probability `p`."""
+
+
+@_native
+def RandomAdjustSharpness(
+    sharpness_factor: float,
+    p: float = 0.5,
+) -> Op:
+    """Blurs for a factor below 1 and sharpens above it, with probability `p`."""
+
+
+@_native
+def RandomInvert(
+    p: float = 0.5,
+) -> Op:
+    """Inverts the levels, with probability `p`."""
+
+
+@_native
+def RandAugment(
+    num_ops: int = 2,
+    magnitude: int = 9,
+    num_magnitude_bins: int = 31,
+    interpolation: str | Enum = "nearest",
+    fill: int | Sequence[int] = 0,
+) -> Op:
+    """Makes `num_ops` of 14 changes, each chosen at random, at one magnitude."""
+
+
+@_native
+def TrivialAugmentWide(
+    num_magnitude_bins: int = 31,
+    interpolation: str | Enum = "nearest",
+    fill: int | Sequence[int] = 0,
+) -> Op:
+    """Makes one of 14 changes, at a random magnitude."""
+
+
+@_native
+def AutoAugment(
+    policy: str | Enum = "imagenet",
+    interpolation: str | Enum = "nearest",
+    fill: int | Sequence[int] = 0,
+) -> Op:
+    """Makes one of 25 learned pairs of changes. `policy` is imagenet, cifar10 or svhn."""
+
+
+@_native
+def TimmRandAugment(
+    num_ops: int = 2,
+    magnitude: float = 10,
+    magnitude_std: float = 0,
+    increasing: bool = False,
+    p: float = 0.5,
+    interpolation: str | Enum = "bicubic",
+    fill: int | Sequence[int] = 128,
+) -> Op:
+    """timm's RandAugment, which has 15 changes, makes each with probability `p`, and takes
+    magnitudes from 0 to 10. The first five arguments are its n, m, mstd, inc and p.
+    """
+
+
+@_native
+def RandomErasing(
+    p: float = 0.5,
+    scale: float | Sequence[float] = (0.02, 0.33),
+    ratio: float | Sequence[float] = (0.3, 3.3),
+    value: float | Sequence[float] | str = 0,
+) -> Op:
+    """Sets a random rectangle to `value`, with probability `p`. The value "random" is standard
+    normal noise.
+    """
+
+
+@_native
+def Cutout(
+    length: int,
+    n_holes: int = 1,
+    value: float | Sequence[float] | str = 0,
+) -> Op:
+    """Sets squares around random pixels to `value`, as DeVries and Taylor do: each reaches
+    `length` / 2, rounded down, to all sides, and is cut off at the edges.
+    """
+
+
+@_native
+def Compose(
+    transforms: Iterable[Any],
+) -> _Container:
+    """Runs the ops in order."""
+
+
+@_native
+def RandomApply(
+    transforms: Iterable[Any],
+    p: float = 0.5,
+) -> _Container:
+    """Runs all of the ops with probability `p`, or else none."""
+
+
+@_native
+def RandomChoice(
+    transforms: Iterable[Any],
+    p: float | Sequence[float] | None = None,
+) -> _Container:
+    """Runs one of the ops. `p` has a weight for each."""
+
+
+@_native
+def Views(
+    transforms: Iterable[Any],
+) -> _Container:
+    """Makes an image with each of the ops, or lists of ops. Those before it run once, and those
+    after it on each view.
+    """
+
+
+@_native
+def ToTensor() -> Op:
+    """Converts to float32 on the 0..1 scale. Without it, images stay uint8."""
+
+
+@_native
+def Normalize(
+    mean: float | Sequence[float],
+    std: float | Sequence[float],
+) -> Op:
     """Subtracts `mean` and divides by `std`, per channel. It follows ToTensor."""
 
 
 @_native
-def ToDtype(dtype: Any, scale: bool = False) -> Op:
-    """Converts to a dtype of torch's or NumPy's, or to one named as "bfloat16" is.
-
-    With `scale`, uint8 images go to the 0..1 scale.
+def ToDtype(
+    dtype: Any,
+    scale: bool = False,
+) -> Op:
+    """Converts a field's numbers. An image can become float16, bfloat16 or float32; with
+    `scale`, uint8 goes to the 0..1 scale.
     """
 
 
 @_native
 def ChannelsLast() -> Op:
-    """Gives batches of N×H×W×C. Their permute(0, 3, 1, 2) is PyTorch's channels_last."""
+    """Gives batches of N×H×W×C. Their permute(0, 3, 1, 2) is PyTorch's channels_last, with no
+    copy.
+    """
+
+
+@_native
+def MixUp(
+    alpha: float = 1.0,
+    num_classes: int | None = None,
+    labels: str | None = None,
+) -> Op:
+    """Blends each image and its label with the one before it, by one draw from Beta(`alpha`,
+    `alpha`) for the batch.
+    """
+
+
+@_native
+def CutMix(
+    alpha: float = 1.0,
+    num_classes: int | None = None,
+    labels: str | None = None,
+) -> Op:
+    """Pastes one rectangle into each image from the one before it, and blends the labels by
+    area.
+    """
+
+
+@_native
+def OneHot(
+    num_classes: int | None = None,
+    smoothing: float = 0,
+    labels: str | None = None,
+) -> Op:
+    """Turns labels into a float32 share for each class, and spreads `smoothing` evenly over all."""
+
+
+@_native
+def Mask(
+    fill: float = 0,
+) -> Op:
+    """Makes its field follow the image as a mask. Padding and the corners of a warp get `fill`."""
+
+
+@_native
+def BoundingBoxes(
+    format: str = "XYXY",
+) -> Op:
+    """Makes its field follow the image as boxes, in pixels. `format` is XYXY, XYWH or CXCYWH."""
+
+
+@_native
+def KeyPoints() -> Op:
+    """Makes its field follow the image as points: (x, y), or (x, y, visibility)."""
+
+
+@_native
+def SanitizeBoundingBoxes(
+    min_size: float = 1.0,
+    min_area: float = 1.0,
+    labels: str | None = None,
+) -> Op:
+    """Drops the boxes that end up too small, and their rows in the fields that `labels` names,
+    with commas between them.
+    """

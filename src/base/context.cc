@@ -1,5 +1,7 @@
 #include "base/context.h"
 
+#include <exception>
+
 #include "headrace/error.h"
 
 namespace headrace {
@@ -15,6 +17,11 @@ void rethrow_at(const std::string& place) {
   } catch (const ArgumentError& error) {
     throw ArgumentError(placed(error));
   } catch (const Error& error) {
+    try {
+      std::rethrow_if_nested(error);
+    } catch (...) {
+      std::throw_with_nested(Error(placed(error)));
+    }
     throw Error(placed(error));
   }
 }

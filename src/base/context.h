@@ -5,7 +5,7 @@
 namespace headrace {
 
 // Call it in a catch block. It throws the same kind of Error, with "`place`: " before the message.
-// Any other exception goes on as it is.
+// A plain Error keeps what is nested in it. Any other exception goes on as it is.
 [[noreturn]] void rethrow_at(const std::string& place);
 
 }  // namespace headrace

@@ -130,4 +130,12 @@ void convert_numbers(DType from_type, const void* from, DType to_type, void* to,
   });
 }
 
+Array converted(const Array& array, DType dtype) {
+  if (array.dtype() == dtype) return array;
+  Array result(dtype, array.shape());
+  convert_numbers(array.dtype(), array.data(), dtype, result.data(),
+                  result.size_bytes() / size_of(dtype));
+  return result;
+}
+
 }  // namespace headrace

@@ -18,4 +18,7 @@ constexpr bool is_floating(DType dtype) { return dtype >= DType::kFloat16; }
 // type cannot hold, so that no label ever wraps around.
 void convert_numbers(DType from_type, const void* from, DType to_type, void* to, std::size_t count);
 
+// The same for an array. It is `array` itself if that has the type.
+[[nodiscard]] Array converted(const Array& array, DType dtype);
+
 }  // namespace headrace

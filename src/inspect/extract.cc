@@ -46,13 +46,6 @@ std::string json_list(std::span<const double> values, std::span<const std::int64
   return fmt::format("[{}]", fmt::join(items, ", "));
 }
 
-Array converted(const Array& array, DType dtype) {
-  Array result(dtype, array.shape());
-  convert_numbers(array.dtype(), array.data(), dtype, result.data(),
-                  array.size_bytes() / size_of(array.dtype()));
-  return result;
-}
-
 Bytes npy_file(Array array) {
   if (array.dtype() == DType::kBFloat16)
     array = converted(array, DType::kFloat32);  // NumPy has none.

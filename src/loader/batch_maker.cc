@@ -1,19 +1,18 @@
 #include "loader/batch_maker.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <functional>
-#include <numeric>
 #include <utility>
 
 #include "base/context.h"
 #include "base/numbers.h"
 #include "base/timed.h"
 #include "headrace/error.h"
+#include "loader/collate.h"
+#include "loader/sample_maker.h"
 
 namespace headrace {
 namespace {
@@ -32,59 +31,6 @@ Shape batched(std::int64_t size, Shape shape) {
   return shape;
 }
 
-FieldSpec spec_of(const Field& field, const FieldStats& stats) {
-  FieldSpec spec{.is_image = field.type == FieldType::kImage, .dtype = field.dtype};
-  if (!spec.is_image) return spec;
-  const auto extent = [&](int i) {
-    // With no samples, any size will do that no crop exceeds.
-    if (stats.min_shape.empty()) {
-      const int side = field.shape[i] == kVariable ? 4096 : static_cast<int>(field.shape[i]);
-      return Extent{side, side};
-    }
-    return Extent{static_cast<int>(stats.min_shape[i]), static_cast<int>(stats.max_shape[i])};
-  };
-  spec.channels = static_cast<int>(field.shape[2]);
-  spec.height = extent(0);
-  spec.width = extent(1);
-  return spec;
-}
-
-Transforms::ByField ops_by_field(const Dataset& dataset, const std::vector<std::string>& fields,
-                                 const Transforms& transforms) {
-  Transforms::ByField ops = transforms.by_field();
-  for (const auto& [name, list] : ops) {
-    std::ignore = dataset.field_index(name);
-    if (std::ranges::count(fields, name) == 0)
-      throw ArgumentError(
-          fmt::format("field '{}' has a pipeline, but is not among `fields`", name));
-  }
-  if (transforms.for_image().empty()) return ops;
-  const auto image = std::ranges::find_if(fields, [&](const std::string& name) {
-    return dataset.schema()[dataset.field_index(name)].type == FieldType::kImage;
-  });
-  if (image == fields.end()) {
-    throw ArgumentError(
-        dataset.path().string() +
-        ": a list of ops applies to the image field, and none is loaded; give ops by field");
-  }
-  ops[*image] = transforms.for_image();
-  return ops;
-}
-
-// Copies an array into the corner of a larger one.
-void copy_padded(const std::uint8_t*& from, std::span<const std::int64_t> shape, std::uint8_t* to,
-                 std::span<const std::int64_t> padded, std::size_t element) {
-  const std::size_t stride =
-      std::accumulate(padded.begin() + 1, padded.end(), element, std::multiplies<>());
-  if (std::ranges::equal(shape.subspan(1), padded.subspan(1))) {
-    std::copy_n(from, shape[0] * stride, to);
-    from += shape[0] * stride;
-    return;
-  }
-  for (std::int64_t i = 0; i < shape[0]; ++i)
-    copy_padded(from, shape.subspan(1), to + i * stride, padded.subspan(1), element);
-}
-
 }  // namespace
 
 struct BatchMaker::Workspace {
@@ -100,58 +46,40 @@ BatchMaker::BatchMaker(Dataset dataset, LoaderOptions given, const Transforms& t
       reader_(Reader::of(dataset_)),
       options_(std::move(given)),
       storage_(std::move(storage)),
-      full_batch_(storage_->order().longest_batch()) {
-  const LoaderOptions& options = options_;
-  Transforms::ByField ops = ops_by_field(dataset_, options.fields, transforms);
+      full_batch_(storage_->order().longest_batch()),
+      plan_(dataset_, options_.fields, transforms,
+            {(full_batch_ + options_.threads - 1) / options_.threads, options_.defer_conversion}) {
   double batch_bytes = 1;
-  for (const std::string& name : options.fields) {
-    if (std::ranges::count(options.fields, name) > 1)
-      throw ArgumentError(fmt::format("`fields` has '{}' twice", name));
-    sources_.push_back(plan(name, ops[name]));
-    const double mean_stored = static_cast<double>(dataset_.stats(name).stored_bytes) /
+  bool has_label = false;
+  for (const ColumnPlan& plan : plan_.columns) {
+    const double mean_stored = static_cast<double>(dataset_.stats(plan.field->name).stored_bytes) /
                                std::max(1.0, static_cast<double>(dataset_.size()));
-    batch_bytes += static_cast<double>(full_batch_) *
-                   std::max(static_cast<double>(sources_.back().bytes), mean_stored);
+    // Images whose size is up to a user's function count as large.
+    const double unknown =
+        plan.pipeline.is_open() && plan.pipeline.spec().is_image ? kPrefetchBytes : 0;
+    batch_bytes += unknown + static_cast<double>(full_batch_) *
+                                 std::max(static_cast<double>(plan.bytes), mean_stored);
+    if (!options_.padding_label || plan.field->role != Role::kLabel) continue;
+    has_label = true;
+    try {  // Fails now, not at the epoch's end.
+      std::int64_t label = 0;
+      convert_numbers(DType::kInt64, &*options_.padding_label, plan.pipeline.spec().dtype, &label,
+                      1);
+    } catch (const Error&) {
+      rethrow_at(fmt::format("{}: field '{}'", dataset_.path().string(), plan.name));
+    }
   }
-  prefetch_ = options.prefetch > 0
-                  ? options.prefetch
-                  : static_cast<int>(std::clamp(kPrefetchBytes / batch_bytes, 3.0, 64.0));
-  const auto new_pool = [&] { return std::make_shared<BufferPool>(prefetch_ + 4); };
-  for (Source& source : sources_) source.pool = new_pool();
-  index_pool_ = new_pool();
-  if (options.padding_label && std::ranges::none_of(sources_, [](const Source& source) {
-        return source.field->role == Role::kLabel;
-      })) {
+  if (options_.padding_label && !has_label) {
     throw ArgumentError(
         "padding_label needs a label among the fields; use each batch's count of padding instead");
   }
-}
-
-BatchMaker::Source BatchMaker::plan(const std::string& name, const std::vector<Op>& ops) const {
-  const std::size_t column = dataset_.field_index(name);
-  const Field& field = dataset_.schema()[column];
-  try {
-    if (!ops.empty() && (field.type == FieldType::kText || field.type == FieldType::kBytes)) {
-      throw ArgumentError("text and bytes take no ops");
-    }
-    const FieldSpec spec = spec_of(field, dataset_.stats(name));
-    Source source{column, &field,
-                  Pipeline(spec, ops, (full_batch_ + options_.threads - 1) / options_.threads),
-                  field.shape};
-    if (options_.defer_conversion) source.pending = source.pipeline.defer_conversion();
-    if (options_.padding_label &&
-        field.role == Role::kLabel) {  // Fails now, not at the epoch's end.
-      std::int64_t label = 0;
-      convert_numbers(DType::kInt64, &*options_.padding_label, source.pipeline.dtype(), &label, 1);
-    }
-    if (spec.is_image) source.shape = source.pipeline.image_shape();
-    source.ragged = std::ranges::count(source.shape, kVariable) > 0;
-    if (!source.ragged) source.bytes = bytes_in(source.pipeline.dtype(), source.shape);
-
-    return source;
-  } catch (const Error&) {
-    rethrow_at(fmt::format("{}: field '{}'", dataset_.path().string(), name));
-  }
+  prefetch_ = options_.prefetch > 0
+                  ? options_.prefetch
+                  : static_cast<int>(std::clamp(kPrefetchBytes / batch_bytes, 3.0, 64.0));
+  const auto new_pool = [&] { return std::make_shared<BufferPool>(prefetch_ + 4); };
+  pools_.resize(plan_.columns.size());
+  std::ranges::generate(pools_, new_pool);
+  index_pool_ = new_pool();
 }
 
 std::shared_ptr<void> BatchMaker::allocate(BufferPool& pool, std::size_t bytes) const {
@@ -171,65 +99,85 @@ Draft BatchMaker::start(Slice slice) const {
   draft.batch.indices = take(*index_pool_, DType::kInt64, {});
   draft.batch.padding = draft.slice.padding;
   draft.skipped.resize(options_.skip_bad_samples ? size : 0);
-  draft.batch.columns.reserve(sources_.size());
-  draft.ragged.reserve(sources_.size());
-  for (const Source& source : sources_) {
-    draft.batch.columns.push_back(
-        {source.field->name,
-         source.field->type,
-         source.ragged ? Array() : take(*source.pool, source.pipeline.dtype(), source.shape),
-         {},
-         source.pending});
-    draft.ragged.emplace_back(source.ragged ? size : 0);
+  draft.batch.columns.reserve(plan_.columns.size());
+  draft.gathered.reserve(plan_.columns.size());
+  for (const ColumnPlan& plan : plan_.columns) {
+    const FieldSpec& spec = plan.pipeline.spec();
+    BufferPool& pool = *pools_[draft.gathered.size()];
+    draft.batch.columns.push_back({plan.name,
+                                   spec.following ? FieldType::kArray : plan.field->type,
+                                   plan.gathered ? Array() : take(pool, spec.dtype, plan.shape),
+                                   {},
+                                   plan.pending});
+    draft.gathered.emplace_back(plan.gathered ? size : 0);
   }
   return draft;
 }
 
-void BatchMaker::load_ragged(const Source& source, std::span<const Row> rows, Array* out,
+void BatchMaker::load_arrays(const ColumnPlan& plan, std::span<const Row> rows, Array* out,
                              Workspace& workspace) const {
-  const DType stored = source.field->dtype;
+  const DType stored = plan.field->dtype;
   for (const Row& row : rows) {
-    const auto [shape, elements] = reader_.array(row, source.column, workspace.scratch);
-    const Array& array = *out++ = Array(source.pipeline.dtype(), shape);
+    const auto [shape, elements] = reader_.array(row, plan.source, workspace.scratch);
+    const Array& array = *out++ = Array(plan.pipeline.spec().dtype, shape);
     convert_numbers(stored, elements.data(), array.dtype(), array.data(),
                     elements.size() / size_of(stored));
   }
 }
 
-void BatchMaker::load_numbers(const Source& source, std::span<const Row> rows, std::uint8_t* out,
+void BatchMaker::load_numbers(const ColumnPlan& plan, std::span<const Row> rows, std::uint8_t* out,
                               Workspace& workspace) const {
-  const DType stored = source.field->dtype;
-  const DType dtype = source.pipeline.dtype();
-  const std::size_t count = source.bytes / size_of(dtype);
+  const DType stored = plan.field->dtype;
+  const DType dtype = plan.pipeline.spec().dtype;
+  const std::size_t count = plan.bytes / size_of(dtype);
   for (const Row& row : rows) {
-    const ByteSpan elements = reader_.elements(row, source.column, workspace.scratch);
-    if (dtype == stored && source.bytes == 8) {
+    const ByteSpan elements = reader_.elements(row, plan.source, workspace.scratch);
+    if (dtype == stored && plan.bytes == 8) {
       std::memcpy(out, elements.data(), 8);  // A label: too small for a call.
     } else {
       convert_numbers(stored, elements.data(), dtype, out, count);
     }
-    out += source.bytes;
+    out += plan.bytes;
   }
 }
 
-void BatchMaker::load_images(const Source& source, std::span<const Row> rows, std::uint8_t* out,
+void BatchMaker::load_images(const ColumnPlan& plan, std::span<const Row> rows, std::uint8_t* out,
                              const Slice& slice, std::int64_t first, Workspace& workspace) const {
   const GroupLayout& layout = reader_.layout();
-  const std::size_t dense_bytes = layout.is_dense(source.column) ? layout.stride(source.column) : 0;
+  const std::size_t dense_bytes = layout.is_dense(plan.source) ? layout.stride(plan.source) : 0;
   const std::size_t ahead = 1 + kLookAheadBytes / (dense_bytes + 1);
-  const auto channels = static_cast<int>(source.field->shape[2]);
-  for (std::size_t i = 0; i < rows.size(); ++i, out += source.bytes) {
+  const auto channels = static_cast<int>(plan.field->shape[2]);
+  for (std::size_t i = 0; i < rows.size(); ++i, out += plan.bytes) {
     std::optional<Timed> reading;  // Too dear for small images.
     if (dense_bytes == 0) reading.emplace(workspace.read_time);
-    workspace.canvas.start(reader_.image(rows[i], source.column, workspace.scratch), channels,
-                           options_.fast_decode);
+    const StoredImage image = reader_.image(rows[i], plan.source, workspace.scratch);
     reading.reset();
-    const Random draws = source.pipeline.has_geometry()
-                             ? slice.draws(first + std::int64_t(i)).fork(source.column)
-                             : Random(0);
-    source.pipeline.run(
-        workspace.canvas, draws, out,
-        {reader_.entry(rows[std::min(i + ahead, rows.size() - 1)], source.column), dense_bytes});
+    workspace.canvas.start(image, channels, options_.fast_decode);
+    if (plan.pipeline.changes_canvas()) {
+      Random draws = slice.draws(first + std::int64_t(i)).fork(plan.source);
+      plan.pipeline.apply(workspace.canvas, draws);
+    }
+    plan.pipeline.write(
+        workspace.canvas, out,
+        {reader_.entry(rows[std::min(i + ahead, rows.size() - 1)], plan.source), dense_bytes});
+  }
+}
+
+void BatchMaker::load_samples(Draft& draft, std::int64_t first, std::span<const Row> rows,
+                              StageTimes& times) const {
+  thread_local const auto kMaker = std::make_unique<SampleMaker>();
+  std::vector<SampleMaker::Target> targets(plan_.columns.size());
+  for (std::int64_t slot = first; const Row& row : rows) {
+    for (std::size_t number = 0; number < targets.size(); ++number) {
+      if (plan_.columns[number].gathered) {
+        targets[number].array = &draft.gathered[number][slot];
+      } else {
+        targets[number].bytes = draft.batch.columns[number].values.as<std::uint8_t>().data() +
+                                slot * plan_.columns[number].bytes;
+      }
+    }
+    kMaker->make({plan_, reader_, row, draft.slice.draws(slot++), options_.fast_decode, targets},
+                 times);
   }
 }
 
@@ -239,22 +187,24 @@ void BatchMaker::load(Draft& draft, std::int64_t first, std::span<const std::int
   Workspace& workspace = *kOwned;
   const std::span rows(workspace.rows.data(), indices.size());
   const Storage::Held held = storage_->fetch(indices, rows, times.read);
-  for (std::size_t number = 0; number < sources_.size(); ++number) {
-    const Source& source = sources_[number];
+  for (std::size_t number = 0; number < plan_.columns.size(); ++number) {
+    const ColumnPlan& plan = plan_.columns[number];
+    if (!plan.plain) continue;
     // In one burst, so that the misses in the address translation cache overlap.
-    for (const Row& row : rows) __builtin_prefetch(reader_.entry(row, source.column));
-    if (source.ragged) {
-      load_ragged(source, rows, &draft.ragged[number][first], workspace);
+    for (const Row& row : rows) __builtin_prefetch(reader_.entry(row, plan.source));
+    if (plan.gathered) {
+      load_arrays(plan, rows, &draft.gathered[number][first], workspace);
       continue;
     }
-    auto* out = static_cast<std::uint8_t*>(draft.batch.columns[number].values.data()) +
-                first * source.bytes;
-    if (source.field->type == FieldType::kImage) {
-      load_images(source, rows, out, draft.slice, first, workspace);
+    auto* out =
+        static_cast<std::uint8_t*>(draft.batch.columns[number].values.data()) + first * plan.bytes;
+    if (plan.field->type == FieldType::kImage) {
+      load_images(plan, rows, out, draft.slice, first, workspace);
     } else {
-      load_numbers(source, rows, out, workspace);
+      load_numbers(plan, rows, out, workspace);
     }
   }
+  if (!plan_.all_plain) load_samples(draft, first, rows, times);
   flush_streams();
   times.read += std::exchange(workspace.read_time, {});
   times.decode += workspace.canvas.take_decode_time();
@@ -262,6 +212,11 @@ void BatchMaker::load(Draft& draft, std::int64_t first, std::span<const std::int
 
 void BatchMaker::fill(Draft& draft, std::int64_t first, std::int64_t last,
                       StageTimes& times) const {
+  // After an error a run is made again, and a user's function must not be.
+  if (plan_.calls_user && !plan_.all_plain && last - first > 1) {
+    for (std::int64_t i = first; i < last; ++i) fill(draft, i, i + 1, times);
+    return;
+  }
   const auto indices = draft.batch.indices.as<std::int64_t>().subspan(first, last - first);
   for (std::int64_t i = first; i < last; ++i) indices[i - first] = draft.slice.sample(i);
   try {
@@ -296,58 +251,49 @@ void BatchMaker::replace(Draft& draft, std::int64_t slot, StageTimes& times) con
                                 draft.skipped[slot], kAttempts));
 }
 
-void BatchMaker::pad_ragged(const Source& source, const std::vector<Array>& samples,
-                            Column& column) const {
-  column.shapes = Array(DType::kInt64, {std::ssize(samples), std::ssize(source.shape)});
-  Shape padded(source.shape.size());
-  auto shapes = column.shapes.as<std::int64_t>().begin();
-  for (const Array& sample : samples) {
-    std::ranges::transform(padded, sample.shape(), padded.begin(),
-                           [](auto a, auto b) { return std::max(a, b); });
-    shapes = std::ranges::copy(sample.shape(), shapes).out;
-  }
-  const DType dtype = source.pipeline.dtype();
-  const Shape shape = batched(std::ssize(samples), padded);
-  column.values = Array(dtype, shape, allocate(*source.pool, bytes_in(dtype, shape)));
-  const auto bytes = column.values.as<std::uint8_t>();
-  std::ranges::fill(bytes, 0);
-  for (std::size_t i = 0; i < samples.size(); ++i) {
-    const std::uint8_t* from = samples[i].as<std::uint8_t>().data();
-    if (samples[i].size_bytes() == 0) continue;
-    copy_padded(from, samples[i].shape(), &bytes[i * (bytes.size() / samples.size())], padded,
-                size_of(dtype));
+void BatchMaker::mark_padding(const Slice& slice, const Array& labels) const {
+  if (labels.shape().size() != 1) return;
+  for (std::int64_t slot = slice.size - slice.padding; slot < slice.size; ++slot) {
+    convert_numbers(DType::kInt64, &*options_.padding_label, labels.dtype(),
+                    &labels.as<std::uint8_t>()[slot * size_of(labels.dtype())], 1);
   }
 }
 
-void BatchMaker::finish(Draft& draft) const {
-  reader_.check_unchanged(draft.batch.indices.as<std::int64_t>());
-  for (std::size_t number = 0; number < sources_.size(); ++number) {
-    const Source& source = sources_[number];
-    Column& column = draft.batch.columns[number];
-    if (source.ragged) pad_ragged(source, std::exchange(draft.ragged[number], {}), column);
-    if (!options_.padding_label || source.field->role != Role::kLabel || !source.shape.empty())
-      continue;
-    for (std::int64_t slot = draft.slice.size - draft.slice.padding; slot < draft.slice.size;
-         ++slot) {
-      convert_numbers(DType::kInt64, &*options_.padding_label, column.values.dtype(),
-                      &column.values.as<std::uint8_t>()[slot * source.bytes], 1);
+void BatchMaker::change_batch(Draft& draft, StageTimes& times) const {
+  const std::int64_t first = draft.batch.indices.as<std::int64_t>()[0];
+  BatchScene scene{draft.batch, times.lambdas, options_.padding_label ? draft.slice.padding : 0};
+  try {
+    for (const ColumnPlan& plan : plan_.columns) {
+      // Each view has the same ops on the batch. Their stream is apart from every sample's.
+      if (plan.view == 0) plan.pipeline.finish(scene, draft.slice.draws(0).fork(~plan.source));
     }
+  } catch (const Error&) {
+    rethrow_at(reader_.place_of(first) + ", or another in its batch");
   }
-  std::erase(draft.skipped, "");
 }
 
-std::string BatchMaker::describe() const {
-  std::vector<std::string> lines;
-  for (const Source& source : sources_) {
-    const bool decodes = source.field->type == FieldType::kImage && !has_fixed_shape(*source.field);
-    std::string shape = "N";
-    for (const std::int64_t extent : source.shape)
-      shape += extent == kVariable ? ", padded" : fmt::format(", {}", extent);
-    lines.push_back(fmt::format(
-        "{}: {}{} -> {} [{}]", source.field->name, decodes ? "decode what is needed -> " : "",
-        source.pipeline.describe(), name_of(source.pipeline.dtype()), shape));
+void BatchMaker::finish(Draft& draft, StageTimes& times) const {
+  const auto indices = draft.batch.indices.as<std::int64_t>();
+  reader_.check_unchanged(indices);
+  for (std::size_t number = 0; number < plan_.columns.size(); ++number) {
+    const ColumnPlan& plan = plan_.columns[number];
+    Column& column = draft.batch.columns[number];
+    if (plan.gathered) {
+      collate(
+          std::exchange(draft.gathered[number], {}), plan.padded, column,
+          [&](std::size_t bytes) { return allocate(*pools_[number], bytes); },
+          [&](std::size_t sample) { return reader_.place_of(indices[sample]); });
+      // A user's function may have made numbers of text, or an array of a number.
+      const std::size_t axes = column.values.shape().size();
+      const bool same =
+          is_string(*plan.field) ? column.values.dtype() == DType::kUInt8 && axes == 2 : axes == 1;
+      if (!same && column.type != FieldType::kImage) column.type = FieldType::kArray;
+    }
+    if (options_.padding_label && plan.field->role == Role::kLabel)
+      mark_padding(draft.slice, column.values);
   }
-  return fmt::to_string(fmt::join(lines, "\n"));
+  if (plan_.changes_batches) change_batch(draft, times);
+  std::erase(draft.skipped, "");
 }
 
 }  // namespace headrace

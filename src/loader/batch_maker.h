@@ -12,7 +12,7 @@
 #include "loader/meter.h"
 #include "loader/order.h"
 #include "loader/storage.h"
-#include "transforms/pipeline.h"
+#include "transforms/plan.h"
 
 namespace headrace {
 
@@ -21,8 +21,8 @@ struct Draft {
   Slice slice;
   Batch batch;
 
-  // For each column whose shape varies, its samples until they are all known.
-  std::vector<std::vector<Array>> ragged;
+  // For each gathered column, its samples until they are all known.
+  std::vector<std::vector<Array>> gathered;
 
   // Under skip_bad_samples: for each sample, the error of the one that it replaces, if any.
   std::vector<std::string> skipped;
@@ -43,40 +43,33 @@ class BatchMaker {
   [[nodiscard]] int prefetch() const { return prefetch_; }
   [[nodiscard]] std::int64_t full_batch() const { return full_batch_; }
 
+  [[nodiscard]] const Plan& plan() const { return plan_; }
+
   [[nodiscard]] Draft start(Slice slice) const;
 
   // Loads at most kLongestRun samples, from `first` up to `last`. An error names the sample.
   void fill(Draft& draft, std::int64_t first, std::int64_t last, StageTimes& times) const;
 
-  void finish(Draft& draft) const;
+  void finish(Draft& draft, StageTimes& times) const;
 
-  [[nodiscard]] std::string describe() const;
+  [[nodiscard]] std::string describe() const { return plan_.describe(); }
 
  private:
-  struct Source {
-    std::size_t column;
-    const Field* field;
-    Pipeline pipeline;
-    Shape shape;  // Of one sample in the batch.
-    std::size_t bytes = 0;
-
-    bool ragged = false;
-    std::optional<Conversion> pending;
-    std::shared_ptr<BufferPool> pool;
-  };
   struct Workspace;
 
-  [[nodiscard]] Source plan(const std::string& name, const std::vector<Op>& ops) const;
   [[nodiscard]] std::shared_ptr<void> allocate(BufferPool& pool, std::size_t bytes) const;
   void replace(Draft& draft, std::int64_t slot, StageTimes& times) const;
-  void pad_ragged(const Source& source, const std::vector<Array>& samples, Column& column) const;
+  void mark_padding(const Slice& slice, const Array& labels) const;
+  void change_batch(Draft& draft, StageTimes& times) const;
+  void load_samples(Draft& draft, std::int64_t first, std::span<const Row> rows,
+                    StageTimes& times) const;
   void load(Draft& draft, std::int64_t first, std::span<const std::int64_t> indices,
             StageTimes& times) const;
-  void load_ragged(const Source& source, std::span<const Row> rows, Array* out,
+  void load_arrays(const ColumnPlan& plan, std::span<const Row> rows, Array* out,
                    Workspace& workspace) const;
-  void load_numbers(const Source& source, std::span<const Row> rows, std::uint8_t* out,
+  void load_numbers(const ColumnPlan& plan, std::span<const Row> rows, std::uint8_t* out,
                     Workspace& workspace) const;
-  void load_images(const Source& source, std::span<const Row> rows, std::uint8_t* out,
+  void load_images(const ColumnPlan& plan, std::span<const Row> rows, std::uint8_t* out,
                    const Slice& slice, std::int64_t first, Workspace& workspace) const;
 
   Dataset dataset_;
@@ -84,8 +77,9 @@ class BatchMaker {
   LoaderOptions options_;
   std::shared_ptr<Storage> storage_;
   std::int64_t full_batch_;
+  Plan plan_;
   int prefetch_;
-  std::vector<Source> sources_;
+  std::vector<std::shared_ptr<BufferPool>> pools_;  // For each column.
   std::shared_ptr<BufferPool> index_pool_;
 };
 

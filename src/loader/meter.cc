@@ -20,6 +20,9 @@ std::pair<std::string, std::string> diagnose(const LoaderStats& stats, const Loa
                                              bool large_reads) {
   if (stats.wait_seconds < kHarmlessWait * stats.elapsed_seconds)
     return {"model", "A faster loader would gain little."};
+  if (stats.lambda_seconds >
+      std::max({stats.read_seconds, stats.decode_seconds, stats.transform_seconds}))
+    return {"lambdas", "Try native ops for some of their work, or a BatchLambda."};
   if (stats.read_seconds >= std::max(stats.decode_seconds, stats.transform_seconds)) {
     return {
         "storage",
@@ -40,6 +43,8 @@ std::pair<std::string, std::string> diagnose(const LoaderStats& stats, const Loa
 void Meter::add_run(int seat, Time start, Time end, std::int64_t samples, const StageTimes& times) {
   read_.fetch_add(times.read.count(), std::memory_order_relaxed);
   decode_.fetch_add(times.decode.count(), std::memory_order_relaxed);
+  if (times.lambdas.count() > 0)
+    lambdas_.fetch_add(times.lambdas.count(), std::memory_order_relaxed);
   all_.fetch_add(std::chrono::nanoseconds(end - start).count(), std::memory_order_relaxed);
   trace({seat, start, end, samples, times});
 }
@@ -63,8 +68,9 @@ LoaderStats Meter::stats(const LoaderOptions& options, bool large_reads) const {
   LoaderStats stats = handed_over_;
   stats.read_seconds = static_cast<double>(read_) / 1e9;
   stats.decode_seconds = static_cast<double>(decode_) / 1e9;
-  stats.transform_seconds =
-      std::max(0.0, static_cast<double>(all_) / 1e9 - stats.read_seconds - stats.decode_seconds);
+  stats.lambda_seconds = static_cast<double>(lambdas_) / 1e9;
+  stats.transform_seconds = std::max(0.0, static_cast<double>(all_) / 1e9 - stats.read_seconds -
+                                              stats.decode_seconds - stats.lambda_seconds);
   stats.verdict = "There have been too few batches to tell.";
   if (stats.elapsed_seconds == 0) return stats;
   const auto [bottleneck, advice] = diagnose(stats, options, large_reads);

@@ -14,6 +14,7 @@ namespace headrace {
 struct StageTimes {
   std::chrono::nanoseconds read{};
   std::chrono::nanoseconds decode{};
+  std::chrono::nanoseconds lambdas{};
 };
 
 // Where a loader's time goes. Any thread may add a run; all else is for the loader's caller.
@@ -45,6 +46,7 @@ class Meter {
 
   std::atomic<std::int64_t> read_ = 0;
   std::atomic<std::int64_t> decode_ = 0;
+  std::atomic<std::int64_t> lambdas_ = 0;
   std::atomic<std::int64_t> all_ = 0;
 
   LoaderStats handed_over_;

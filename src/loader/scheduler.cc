@@ -113,8 +113,10 @@ std::shared_ptr<Scheduler::Job> Scheduler::find_work() {
 
 bool Scheduler::batches_are_quick() const {
   const std::int64_t each = nanoseconds_per_sample_.load(std::memory_order_relaxed);
-  // The caller must not wait for the network, where it could not poll.
+  // The caller must not wait for the network, where it could not poll, or run a user's function,
+  // which a signal could interrupt.
   return threads_ > 1 && each > 0 && maker_ && !maker_->storage().is_remote() &&
+         !maker_->plan().calls_user &&
          each * maker_->full_batch() < kQuickBatchNanoseconds * threads_;
 }
 
@@ -191,7 +193,10 @@ bool Scheduler::fill_run(Job& job, int seat) {
 
   job.nanoseconds.fetch_add(measured * count, std::memory_order_relaxed);
   if (job.filled.fetch_add(count) + count < job.size) return true;
-  if (!job.error) guarded(job.size, [&] { job.maker->finish(job.draft); });
+  times = {};
+  if (!job.error) guarded(job.size, [&] { job.maker->finish(job.draft, times); });
+  if (const Plan& plan = job.maker->plan(); plan.changes_batches || !plan.all_plain)
+    meter_.add_run(seat, end, Clock::now(), 0, times);
   const Lock lock = acquire();
   trial_.record(job.number, static_cast<double>(job.nanoseconds) / static_cast<double>(job.size));
   job.ready = true;

@@ -42,20 +42,36 @@ Op::Argument read_argument(Setting& value) {
   return numbers;
 }
 
+// Marks an error that names its line already.
+struct PlacedError : ArgumentError {
+  using ArgumentError::ArgumentError;
+};
+
+std::vector<Op> read_ops(Setting& list);
+
 Op read_op(Setting& item) {
   if (item.is_scalar()) {
     item.kind = Kind::kText;
     return Op::make(item.text);
   }
+  if (item.kind == Kind::kList) return Op::make("Compose", {}, read_ops(item));
   if (item.kind == Kind::kMap && item.children.size() == 1) {
     Setting& op = item.children.front();
     if (!op.is_set()) op.kind = Kind::kMap;
+    // A list is the ops of a container, unless it is an argument without its name.
+    if (op.kind == Kind::kList && (op.children.empty() || !number(op.children.front())))
+      return Op::make(op.key, {}, read_ops(op));
     if (op.kind == Kind::kMap) {
       Op::Arguments arguments;
+      std::vector<Op> held;
       for (Setting& value : op.children) {
-        if (value.is_set()) arguments[value.key] = read_argument(value);
+        if (value.key == "transforms") {
+          held = read_ops(value);
+        } else if (value.is_set()) {
+          arguments[value.key] = read_argument(value);
+        }
       }
-      return Op::make(op.key, arguments);
+      return Op::make(op.key, arguments, held);
     }
   }
   throw ArgumentError("write an op as 'ToTensor', or as 'RandomCrop: {size: 32, padding: 4}'");
@@ -63,18 +79,30 @@ Op read_op(Setting& item) {
 
 std::vector<Op> read_ops(Setting& list) {
   if (list.kind != Kind::kList) {
-    throw ArgumentError(
+    throw PlacedError(
         fmt::format("{}: '{}' must be a list of ops, such as [ToTensor]", list.where, list.key));
   }
   std::vector<Op> ops;
   for (Setting& item : list.children) {
     try {
       ops.push_back(read_op(item));
+    } catch (const PlacedError&) {
+      throw;
     } catch (const ArgumentError& error) {
-      throw ArgumentError(fmt::format("{}: {}", item.where, error.what()));
+      throw PlacedError(fmt::format("{}: {}", item.where, error.what()));
     }
   }
   return ops;
+}
+
+// Without Compose, so that the trainer sees each op.
+std::vector<Op> flattened(const std::vector<Op>& ops) {
+  std::vector<Op> all;
+  for (const Op& op : ops) {
+    for (const Op& part : op.name() == "Compose" ? flattened(op.transforms()) : std::vector{op})
+      all.push_back(part);
+  }
+  return all;
 }
 
 }  // namespace
@@ -83,20 +111,17 @@ Transforms::ByField read_pipelines(Setting& setting) {
   Transforms::ByField pipelines;
   if (setting.kind == Kind::kMap) {
     for (Setting& field : setting.children) {
-      if (field.is_set()) pipelines[field.key] = read_ops(field);
+      if (field.is_set()) pipelines[field.key] = flattened(read_ops(field));
     }
   } else if (setting.is_set()) {
-    pipelines[""] = read_ops(setting);
+    pipelines[""] = flattened(read_ops(setting));
   }
   return pipelines;
 }
 
 Transforms::ByField without_augmentation(Transforms::ByField pipelines) {
-  const std::set<std::string> kept = {"CenterCrop", "ChannelsLast", "Grayscale", "Normalize",
-                                      "Pad",        "Resize",       "ToDtype",   "ToTensor"};
-  for (auto& [field, ops] : pipelines) {
-    std::erase_if(ops, [&](const Op& op) { return !kept.contains(op.name()); });
-  }
+  for (auto& [field, ops] : pipelines)
+    std::erase_if(ops, [](const Op& op) { return op.is_random(); });
   return pipelines;
 }
 

@@ -112,7 +112,8 @@ TEST(Transforms, AnyFusedChainEqualsItsOpsOneByOneOnEverySimdTarget) {
       plain.pixels = bytes_in(noise({plain.channels, plain.height, plain.width}, seed));
       const MutablePixels pixels = source.pixels(plain.channels, plain.height, plain.width);
       std::ranges::copy(plain.pixels, pixels.data);
-      canvas.start({{ImageFormat::kRaw, plain.height, plain.width}, pixels}, plain.channels, false);
+      const StoredImage stored{{ImageFormat::kRaw, plain.height, plain.width}, pixels};
+      canvas.start(stored, plain.channels, false);
       for (auto ops = random.below(5); ops > 0; --ops) apply_random_op(random, plain, canvas);
 
       constexpr DType kTypes[] = {DType::kUInt8, DType::kFloat16, DType::kBFloat16,
@@ -132,11 +133,84 @@ TEST(Transforms, AnyFusedChainEqualsItsOpsOneByOneOnEverySimdTarget) {
   });
 }
 
+TEST(Transforms, EverySimdTargetGivesTheSameAugmentedBatches) {
+  const TempDir dir;
+  const Dataset dataset = write_dataset(
+      dir / "a.hr", {Field::image("image"), Field::label("label")}, 70, [](std::int64_t i) {
+        return Sample{noise({1 + i % 9, 1 + i * i % 300, 3}, i), i};
+      });
+  for (const DType dtype : {DType::kFloat32, DType::kFloat16, DType::kBFloat16}) {
+    Bytes expected;
+    on_every_simd_target([&] {
+      Loader loader(
+          dataset, {.batch_size = 70, .prefetch = 1},
+          {ColorJitter(0.5, 0.5, 0.5, 0.5), RandAugment(3), GaussianBlur(9), TimmRandAugment(),
+           RandomPerspective(), RandomGrayscale(), RandomRotation(180, "nearest", /*expand=*/true),
+           Resize({7, 45}), ToDtype(dtype), RandomErasing(0.5, {0.1, 0.3}, {0.1, 1}, "random"),
+           MixUp(1, 70), CutMix()});
+      const Bytes contents = contents_of(loader);
+      if (expected.empty()) expected = contents;
+      EXPECT_TRUE(contents == expected);
+    });
+  }
+}
+
+TEST(Transforms, LambdasGetStreamsThatTheSeedFixes) {
+  const TempDir dir;
+  const Dataset dataset = numbered_dataset(dir / "a.hr", 40);
+  const auto dither = [](Array& values, Random& random) {
+    for (std::uint8_t& byte : values.as<std::uint8_t>()) byte ^= random.below(2);
+  };
+  const Transforms ops = {
+      Lambda(dither), RandomCrop(3),
+      SampleLambda([&](auto& sample, Random& random) { dither(sample["label"], random); }),
+      BatchLambda([&](Batch& batch, Random& random) { dither(batch.columns[0].values, random); })};
+  const auto contents = [&](int threads, std::uint64_t seed) {
+    Loader loader(dataset, {.batch_size = 7, .seed = seed, .threads = threads}, ops);
+    return contents_of(loader);
+  };
+  EXPECT_EQ(contents(1, 0), contents(4, 0));
+  EXPECT_NE(contents(1, 0), contents(1, 1));
+}
+
+TEST(Transforms, WhatALambdaThrowsIsNestedInAnErrorThatNamesTheSample) {
+  const TempDir dir;
+  const auto picky = [](Array& label, Random&) {
+    if (label.as<std::int64_t>()[0] == 5) throw std::range_error("not five");
+  };
+  Loader loader(numbered_dataset(dir / "a.hr", 9), {.batch_size = 9},
+                {{"label", {Lambda(picky, "picky")}}});
+  try {
+    loader.next();
+    FAIL();
+  } catch (const Error& error) {
+    EXPECT_THAT(error.what(),
+                testing::HasSubstr("(name-5): field 'label': Lambda(picky): not five"));
+    EXPECT_THROW(std::rethrow_if_nested(error), std::range_error);
+  }
+}
+
+TEST(Transforms, AFieldFollowsTheImageByItsRoleAlone) {
+  const TempDir dir;
+  Field mask = Field::image("mask", 1);
+  mask.role = Role::kMask;
+  const Dataset dataset =
+      write_dataset(dir / "a.hr", {mask, Field::image("image", 1)}, 20, [](std::int64_t i) {
+        return Sample{noise({9 + i, 30}, i), noise({9 + i, 30}, i)};
+      });
+  Loader loader(dataset, {.batch_size = 20},
+                {RandomAffine(30, {0.2, 0.2}), RandomCrop(12, 4), RandomVerticalFlip()});
+  const Batch batch = *loader.next();
+  EXPECT_EQ(batch["mask"].shape(), Shape({20, 12, 12}));
+  EXPECT_EQ(bytes_in(batch["mask"]), bytes_in(batch["image"]));
+}
+
 TEST(Transforms, APipelineThatCannotWorkIsRefusedWhenTheLoaderIsBuilt) {
   const TempDir dir;
-  const Dataset dataset =
-      write_dataset(dir / "a.hr", {Field::image("image", 1), Field::label("label")}, 2,
-                    [](std::int64_t i) { return Sample{noise({8 + i, 8}, 0), i}; });
+  const Dataset dataset = write_dataset(
+      dir / "a.hr", {Field::image("image", 1), Field::label("label")}, 2, [](std::int64_t i) {
+        return Sample{noise({8 + i, 8}, 0), i};
+      });
   const std::pair<Transforms, const char*> cases[] = {
       {{}, "differ in size"},
       {{Resize(8)}, "differ in size"},
@@ -154,8 +228,11 @@ TEST(Transforms, APipelineThatCannotWorkIsRefusedWhenTheLoaderIsBuilt) {
   }
   EXPECT_THAT([] { return RandomHorizontalFlip(2); },
               fails_with<ArgumentError>("RandomHorizontalFlip: 'p' is 2"));
-  EXPECT_THAT([] { return Op::make("ToTensor", {{"x", "y"}}); },
-              fails_with<ArgumentError>("unknown argument 'x'"));
+  EXPECT_THAT(
+      [] {
+        return Op::make("ToTensor", {{"x", "y"}});
+      },
+      fails_with<ArgumentError>("unknown argument 'x'"));
 }
 
 }  // namespace

@@ -24,6 +24,8 @@ ODD = [
     *({}, {"image": None}, {1: 2}, np.zeros((2, 2)), np.zeros(0), np.array("a"), np.int8(3)),
 ]
 USUAL = {"size": 8, "padding": 1, "mean": 0.5, "std": 0.5, "dtype": "float32"}
+USUAL |= {"degrees": 9, "kernel_size": 3, "threshold": 9, "bits": 3, "sharpness_factor": 2}
+USUAL |= {"length": 4, "num_classes": 103, "min_size": 8, "transforms": [T.RandomInvert()]}
 calls = 0
 
 
@@ -63,12 +65,13 @@ for value in ODD:
         attempt(method, value)
         attempt(next, iter(loader))
     attempt(dataset.stored, 0, value)
-    for maker in (
-        getattr(T, name) for name in T.__all__ if name not in ("Op", "Compose", "Lambda")
-    ):
+    for maker in (getattr(T, name) for name in T.__all__ if name != "Op" and "Lambda" not in name):
         names = inspect.signature(maker).parameters
         usual = {name: USUAL[name] for name in names if name in USUAL}
+        usual |= {"max_size": 9} if maker is T.RandomResize else {}
+        before = [T.ToTensor()] if maker in (T.Normalize, T.MixUp, T.RandomErasing) else []
+        after = [T.CenterCrop(8)] if maker in (T.RandomResize, T.RandomRotation) else []
         for name in names:
             if op := attempt(maker, **{**usual, name: value}):
-                attempt(peek, transform=[T.ToTensor(), op] if maker is T.Normalize else [op])
+                attempt(peek, transform=[*before, op, *after])
 print(calls)

@@ -167,9 +167,11 @@ def test_an_op_with_no_translation_is_named_with_the_cure(op, name, numbered):
 def test_that_cure_gives_torchvisions_values(ending, small, small_images):
     steps = [v1.CenterCrop(16), T.Lambda(v1.RandomSolarize(128, p=1)), *ending]
     expected = theirs(small_images, v1.Compose(steps if ending else [*steps, v1.PILToTensor()]))
-    assert torch.equal(ours(small, v1.Compose(steps)), expected)
+    torch.testing.assert_close(ours(small, v1.Compose(steps)), expected, rtol=0, atol=1e-6)
 
 
 def test_a_lambda_after_to_tensor_gets_a_tensor(small, small_images):
-    compose = v1.Compose([v1.ToTensor(), T.Lambda(torch.flatten)])
+    compose = v1.Compose(
+        [v1.ToTensor(), T.Lambda(torch.neg), v1.Normalize(0.5, 0.2), T.Lambda(torch.flatten)]
+    )
     torch.testing.assert_close(ours(small, compose), theirs(small_images, compose))

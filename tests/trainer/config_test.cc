@@ -121,6 +121,19 @@ TEST(Config, ValidatesWithoutTheAugmentation) {
               testing::ElementsAre(testing::Property(&Op::name, "ToTensor")));
 }
 
+TEST(Config, ReadsOpsInsideContainers) {
+  const Config config =
+      config_of("", {"data.transforms=[RandomApply: {p: 0.2, transforms: [RandomInvert]}, "
+                     "[RandAugment, ToTensor], RandomChoice: [MixUp: {alpha: 0.8}, CutMix]]"});
+  const auto described = [](const Transforms::ByField& ops) {
+    return Op::make("Compose", {}, ops.at("")).describe();
+  };
+  EXPECT_EQ(described(config.data.transforms),
+            "Compose([RandomApply([RandomInvert()], p=0.2), RandAugment(), ToTensor(), "
+            "RandomChoice([MixUp(alpha=0.8), CutMix()])])");
+  EXPECT_EQ(described(config.data.validation_transforms), "Compose([ToTensor()])");
+}
+
 TEST(Duration, CountsStepsEpochsAndFractions) {
   const auto steps = [](const char* text) {
     const auto duration = Duration::parse(text);
