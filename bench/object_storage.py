@@ -28,12 +28,14 @@ MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 
 def timed(start: float, batches: Iterable[Any], checks: bool = False) -> dict[str, float]:
-    counts, times, check = [], [], 0
+    counts, times, used, check = [], [], [], 0
     for images, labels in batches:
         counts.append(len(labels))
         times.append(time.perf_counter() - start)
+        used.append(time.process_time())
         check = zlib.crc32(labels, zlib.crc32(images, check)) if checks else 0
     rates = {"rate": sum(counts) / times[-1], "later": sum(counts[1:]) / (times[-1] - times[0])}
+    rates["per_core"] = sum(counts[1:]) / (used[-1] - used[0])
     return rates | {"first": times[0], "check": check}
 
 
@@ -139,6 +141,10 @@ class Bench:
         show(
             "after the first batch", [remote["later"] / local["later"] for local, remote in passes]
         )
+        show(
+            "by processor time",
+            [remote["per_core"] / local["per_core"] for local, remote in passes],
+        )
         show("first batch, s", [remote["first"] for _, remote in passes])
 
     def litdata(self) -> None:
@@ -146,15 +152,19 @@ class Bench:
         python, folder = self.options.litdata_python, self.options.store / "data" / "litdata"
         if not (folder / "index.json").exists():
             self.run_all(write_litdata, [{"path": self.local, "folder": str(folder)}], python)
-        ours = self.run(URL)["rate"]
+        ours, per_core = map(self.run(URL).get, ("rate", "per_core"))
         print(f"Headrace: {ours:.0f} samples/s")
-        for decoder, workers in itertools.product(("torchvision", "Pillow"), (0, len(self.cores))):
+        for decoder, workers in itertools.product(
+            self.options.decoders, self.options.workers or (0, len(self.cores))
+        ):
             call = {"batch_size": self.options.batch_size, "workers": workers, "decoder": decoder}
             [peer] = self.run_all(run_litdata, [call | {"batches": self.options.batches}], python)
             print(
                 f"LitData, {decoder}, {workers} workers: {peer['later']:.0f} samples/s, first batch"
                 f" {peer['first']:.1f} s; Headrace is {ours / peer['later']:.2f}x"
             )
+            if workers == 0:
+                print(f"  by processor time: {per_core / peer['per_core']:.2f}x")
 
     def traffic(self) -> None:
         size = self.options.file.stat().st_size
@@ -196,6 +206,8 @@ def main() -> None:
     parser.add_argument("--delay", type=float, default=0.05, help="seconds added to each request")
     parser.add_argument("--passes", type=int, default=3)
     parser.add_argument("--batches", type=int, default=12, help="of LitData, in each setting")
+    parser.add_argument("--decoders", nargs="+", default=["torchvision", "Pillow"])
+    parser.add_argument("--workers", nargs="+", type=int, help="default: 0, and one for each core")
     parser.add_argument("--litdata-python", default=sys.executable)
     options = parser.parse_args()
 
