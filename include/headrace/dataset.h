@@ -39,8 +39,8 @@ class Dataset {
   // Throws FileError, or FormatError if a file is empty, cut short, damaged or foreign, or if the
   // files' fields or classes differ.
   template <std::convertible_to<std::filesystem::path> Path>
-  Dataset(const Path& path)
-      : reader_(open({std::filesystem::path(path)})) {}  // NOLINT(google-explicit-constructor)
+  Dataset(const Path& path)  // NOLINT(google-explicit-constructor)
+      : reader_(open({std::filesystem::path(path)})) {}
   // NOLINTNEXTLINE(google-explicit-constructor)
   Dataset(const std::vector<std::filesystem::path>& paths) : reader_(open(paths)) {}
 

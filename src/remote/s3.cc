@@ -86,7 +86,8 @@ void explain(const Refusal& reply, const std::string& name, const Signing& signi
 
 }  // namespace
 
-Request S3::request(std::string_view bucket, const std::string& rest, std::string name) const {
+Request S3::request(std::string_view bucket, const std::string& rest,
+                    const std::string& name) const {
   // AWS's certificate does not cover a bucket with dots, and a host's name has no capitals.
   const std::string style = profile_["s3.addressing_style"];
   const bool in_host =

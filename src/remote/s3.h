@@ -22,7 +22,7 @@ class S3 {
 
  private:
   [[nodiscard]] Request request(std::string_view bucket, const std::string& rest,
-                                std::string name) const;
+                                const std::string& name) const;
   [[nodiscard]] std::vector<std::string> list_once(std::string_view prefix, bool deep) const;
 
   Profile profile_;
