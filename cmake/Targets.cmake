@@ -25,12 +25,16 @@ function(headrace_configure target)
   endif()
 endfunction()
 
-# headrace_library(NAME SOURCES ... PUBLIC ... PRIVATE ...) makes headrace::NAME.
+# headrace_library(NAME SOURCES ... ALONE ... PUBLIC ... PRIVATE ...) makes headrace::NAME.
+# Headers take most of the compiler's time, so SOURCES are compiled as one unit. ALONE is for files
+# that Highway includes again, and for inner loops, whose inlining must not depend on other files.
 function(headrace_library name)
-  cmake_parse_arguments(arg "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
-  add_library(headrace_${name} STATIC ${arg_SOURCES})
+  cmake_parse_arguments(arg "" "" "SOURCES;ALONE;PUBLIC;PRIVATE" ${ARGN})
+  add_library(headrace_${name} STATIC ${arg_SOURCES} ${arg_ALONE})
+  set_property(SOURCE ${arg_ALONE} PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
   add_library(headrace::${name} ALIAS headrace_${name})
-  set_target_properties(headrace_${name} PROPERTIES EXPORT_NAME ${name})
+  set_target_properties(headrace_${name} PROPERTIES
+    EXPORT_NAME ${name} UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   headrace_configure(headrace_${name})
   target_include_directories(headrace_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   # It is only headers, so users of the installed package need not have it.

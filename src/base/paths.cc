@@ -68,7 +68,7 @@ std::vector<std::string> expand_braces(std::string_view pattern) {
     std::vector<std::string> longer;
     for (const std::string& name : names) {
       for (const std::string& choice : choices)
-        longer.push_back(name + std::string(literal) + choice);
+        longer.push_back(std::string(name).append(literal).append(choice));
     }
     names = std::move(longer);
     rest.remove_prefix(used);

@@ -33,7 +33,7 @@ std::string_view variable(const char* name) {
 
 // The number that the variable starts with, or -1. Slurm writes "4(x2)" for four tasks on two
 // nodes.
-int number_in(const char* name) {
+int number_from_environment(const char* name) {
   const std::string_view text = variable(name);
   int number = -1;
   std::from_chars(text.data(), text.data() + text.size(), number);
@@ -52,7 +52,7 @@ const Launcher* find_launcher() {
 std::optional<Ranks> launcher_ranks() {
   const Launcher* launcher = find_launcher();
   if (launcher == nullptr) return std::nullopt;
-  const Ranks ranks{number_in(launcher->rank), number_in(launcher->world_size)};
+  const Ranks ranks{number_from_environment(launcher->rank), number_in(launcher->world_size)};
   if (ranks.rank < 0 || ranks.rank >= ranks.world_size) {
     throw ArgumentError(fmt::format("{}={} and {}={} name no rank; check how this job was launched",
                                     launcher->rank, variable(launcher->rank), launcher->world_size,
@@ -63,7 +63,7 @@ std::optional<Ranks> launcher_ranks() {
 
 int ranks_on_this_host() {
   const Launcher* launcher = find_launcher();
-  return launcher != nullptr ? std::max(1, number_in(launcher->local_size)) : 1;
+  return launcher != nullptr ? std::max(1, number_from_environment(launcher->local_size)) : 1;
 }
 
 bool ranks_may_be_bound() { return find_launcher() != &kLaunchers[0]; }

@@ -7,5 +7,5 @@ headrace_library(importers
     nlohmann_json::nlohmann_json OpenSSL::Crypto ZLIB::ZLIB)
 
 # Many small files that share their headers, and no inner loops: the writer's threads do the work.
-set_target_properties(headrace_importers PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
+set_target_properties(headrace_importers PROPERTIES UNITY_BUILD_BATCH_SIZE 8)
 target_compile_options(headrace_importers PRIVATE $<$<CONFIG:Release>:-O1>)

@@ -14,8 +14,6 @@
 namespace headrace {
 namespace {
 
-constexpr std::uint64_t kUsualGroup = 5 << 20;
-constexpr std::uint64_t kLeastBudget = 256 << 20;
 
 // Buffers come in few sizes, so that they can be used again.
 std::uint64_t buffer_size(const GroupEntry& group) {

@@ -17,6 +17,10 @@
 
 namespace headrace {
 
+// A default memory budget holds two such groups for each stream, and is at least the second figure.
+constexpr std::uint64_t kUsualGroup = 5 << 20;
+constexpr std::uint64_t kLeastBudget = 256 << 20;
+
 // Fetches the groups of a dataset's remote parts ahead of the workers, many at once.
 //
 // Where the order needs few groups at a time, or all fit, it holds them in memory. Else it only

@@ -13,8 +13,6 @@
 namespace headrace {
 namespace {
 
-constexpr std::uint64_t kUsualGroup = 5 << 20;
-constexpr std::uint64_t kLeastBudget = 256 << 20;
 constexpr std::uint64_t kSampleLeadBytes = 32 << 20;
 constexpr std::int64_t kLongestSkip = 64;
 constexpr int kReaders = 4;  // Reads in flight, which a network file system needs.

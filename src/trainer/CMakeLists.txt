@@ -22,9 +22,6 @@ if(TARGET torch_cuda)
   set_source_files_properties(step_graph.cc PROPERTIES COMPILE_DEFINITIONS HEADRACE_CUDA)
 endif()
 
-# Most of the compiler's time goes to headers, which one unit reads once.
-set_target_properties(headrace_trainer_core headrace_trainer PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-
 # The time goes to LibTorch's kernels, so more would only slow the build.
 target_compile_options(headrace_trainer_core PRIVATE $<$<CONFIG:Release>:-O1>)
 target_compile_options(headrace_trainer PRIVATE $<$<CONFIG:Release>:-O1>)
