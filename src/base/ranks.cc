@@ -52,7 +52,8 @@ const Launcher* find_launcher() {
 std::optional<Ranks> launcher_ranks() {
   const Launcher* launcher = find_launcher();
   if (launcher == nullptr) return std::nullopt;
-  const Ranks ranks{number_from_environment(launcher->rank), number_in(launcher->world_size)};
+  const Ranks ranks{number_from_environment(launcher->rank),
+                    number_from_environment(launcher->world_size)};
   if (ranks.rank < 0 || ranks.rank >= ranks.world_size) {
     throw ArgumentError(fmt::format("{}={} and {}={} name no rank; check how this job was launched",
                                     launcher->rank, variable(launcher->rank), launcher->world_size,

@@ -24,7 +24,7 @@ extern char** environ;  // NOLINT(readability-redundant-declaration)
 namespace headrace::remote {
 namespace {
 
-using Clock = std::chrono::system_clock;
+using Calendar = std::chrono::system_clock;
 using Lease = Credentials::Lease;
 using std::chrono::minutes;
 
@@ -42,7 +42,7 @@ Lease lease_of(const std::string& source, const std::function<std::string(const 
     std::tm zone{};
     strptime(rest + std::strspn(rest, ".0123456789"), "%z", &zone);
     lease.ends =
-        Clock::from_time_t(std::min<std::time_t>(local - zone.tm_gmtoff, std::time_t{1} << 33));
+        Calendar::from_time_t(std::min<std::time_t>(local - zone.tm_gmtoff, std::time_t{1} << 33));
   }
   return lease;
 }
@@ -92,8 +92,8 @@ class Command {
   std::optional<std::string> output() {
     std::string text;
     bool open = true;
-    for (const auto end = Clock::now() + minutes(5);
-         Clock::now() < end && text.size() < kMaxReply;) {
+    for (const auto end = Calendar::now() + minutes(5);
+         Calendar::now() < end && text.size() < kMaxReply;) {
       Interruptible::check();
       pollfd wanted{output_, POLLIN, 0};
       if (poll(&wanted, open ? 1 : 0, 5) > 0) {
@@ -215,7 +215,7 @@ Lease find_credentials() {
 
 Signing Credentials::current() {
   const std::scoped_lock lock(mutex_);
-  if (lease_ && Clock::now() < renew_at_) return lease_->signing;
+  if (lease_ && Calendar::now() < renew_at_) return lease_->signing;
   try {
     Lease found = find_credentials();
     const auto& [key, secret, token, region] = found.signing;
@@ -224,12 +224,12 @@ Signing Credentials::current() {
     // A file that is being rewritten may have none for a moment.
     if (!lease_ || !key.empty()) lease_ = std::move(found);
   } catch (const Error&) {
-    if (!lease_ || lease_->ends.value_or(Clock::time_point::max()) <= Clock::now()) throw;
+    if (!lease_ || lease_->ends.value_or(Calendar::time_point::max()) <= Calendar::now()) throw;
   }
   // Keys with no end are read again too, since other programs rotate the files.
-  const auto now = Clock::now();
-  const Clock::duration left = lease_->ends.value_or(now + minutes(2)) - now;
-  renew_at_ = now + std::max<Clock::duration>(left - minutes(10), left / 2);
+  const auto now = Calendar::now();
+  const Calendar::duration left = lease_->ends.value_or(now + minutes(2)) - now;
+  renew_at_ = now + std::max<Calendar::duration>(left - minutes(10), left / 2);
   return lease_->signing;
 }
 
