@@ -31,6 +31,7 @@ dependencies:
   - ccache=4.14.*
   - pkg-config=0.29.*
   - pytest=9.1.*
+  - pytest-xdist
   - rclone=1.73.*
   - safetensors
   - tensorboard=2.20.*

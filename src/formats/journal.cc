@@ -1,6 +1,6 @@
 #include "formats/journal.h"
 
-#include "formats/cursor.h"
+#include "formats/byte_cursor.h"
 #include "formats/part.h"
 
 namespace headrace {
@@ -37,7 +37,7 @@ bool Journal::restore_next(const File& partial, Ledger& ledger) {
   const Bytes record = bytes_at(file_, size_ + sizeof header, header.size);
   if (record.empty() || checksum(record, identity_ + size_) != header.contents) return false;
 
-  Cursor cursor(record);
+  ByteCursor cursor(record);
   const auto group = cursor.take<GroupEntry>();
   if (checksum(bytes_at(partial, group.offset, group.size)) != group.contents) return false;
   ledger.counts = cursor.take<Ledger::Counts>();

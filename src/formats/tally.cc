@@ -55,7 +55,7 @@ void Tally::save(Bytes& to) const {
   }
 }
 
-void Tally::restore(Cursor& from) {
+void Tally::restore(ByteCursor& from) {
   channels_ = from.take<decltype(channels_)>();
   stats_.stored_bytes = from.take<std::uint64_t>();
   has_encoded_images_ = from.take<std::uint8_t>() != 0;

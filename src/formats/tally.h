@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "base/pixels.h"
-#include "formats/cursor.h"
+#include "formats/byte_cursor.h"
 #include "headrace/dataset.h"
 
 namespace headrace {
@@ -25,7 +25,7 @@ class Tally {
   [[nodiscard]] FieldStats result() const;
 
   void save(Bytes& to) const;
-  void restore(Cursor& from);
+  void restore(ByteCursor& from);
 
  private:
   struct Sums {

@@ -8,7 +8,7 @@
 
 #include "base/context.h"
 #include "base/text.h"
-#include "formats/cursor.h"
+#include "formats/byte_cursor.h"
 #include "formats/part.h"
 #include "importers/kinds.h"
 #include "importers/npy.h"
@@ -35,7 +35,7 @@ struct BetonField {
 
 struct BetonImage {
   static constexpr std::size_t kBytes = 13;
-  explicit BetonImage(Cursor record)
+  explicit BetonImage(ByteCursor record)
       : mode(record.take<std::uint8_t>()),
         width(record.take<std::uint16_t>()),
         height(record.take<std::uint16_t>()),
@@ -52,7 +52,7 @@ class Beton {
  public:
   Beton(File file, const BetonHeader& header) : file_(std::move(file)), header_(header) {
     const Bytes descriptions = bytes_at(sizeof header, header.fields * sizeof(BetonField));
-    Cursor cursor(descriptions);
+    ByteCursor cursor(descriptions);
     std::size_t alignment = 1;
     while (!cursor.rest().empty())
       alignment = std::max(alignment, add_field(cursor.take<BetonField>()));
@@ -95,8 +95,8 @@ class Beton {
     return bytes;
   }
 
-  [[nodiscard]] Cursor entry(std::uint64_t index, std::size_t column) const {
-    return Cursor(ByteSpan(records_).subspan(index * stride_ + columns_[column].offset));
+  [[nodiscard]] ByteCursor entry(std::uint64_t index, std::size_t column) const {
+    return ByteCursor(ByteSpan(records_).subspan(index * stride_ + columns_[column].offset));
   }
 
   // Returns its alignment. NumPy aligns the plain numbers of a record, but not the nested records.
@@ -125,7 +125,7 @@ class Beton {
         break;
       case BetonType::kArray:
       case BetonType::kTensor:
-        schema_.push_back(array_field(name, Cursor(described.arguments), column.element));
+        schema_.push_back(array_field(name, ByteCursor(described.arguments), column.element));
         break;
       default:
         throw FormatError(fmt::format(
@@ -141,7 +141,7 @@ class Beton {
   }
 
   // 32 extents, padded with zeros, and the dtype as JSON such as [["", "<f4"]].
-  static Field array_field(const std::string& name, Cursor arguments, NpyType& element) {
+  static Field array_field(const std::string& name, ByteCursor arguments, NpyType& element) {
     const auto extents = arguments.take<std::array<std::int64_t, 32>>();
     std::string_view json = text_of(arguments.take(arguments.take<std::uint64_t>()));
     json = json.substr(0, json.rfind('"'));
@@ -155,7 +155,7 @@ class Beton {
   // Only the table knows a JPEG's size. Its rows are the sample, the offset and the size.
   void read_table() {
     const Bytes table = bytes_at(header_.table, file_.size() - header_.table);
-    for (Cursor cursor(table); !cursor.rest().empty();) {
+    for (ByteCursor cursor(table); !cursor.rest().empty();) {
       const auto row = cursor.take<std::array<std::uint64_t, 3>>();
       sizes_.emplace_back(row[1], row[2]);
     }
@@ -180,7 +180,7 @@ class Beton {
   }
 
   [[nodiscard]] Value value(std::uint64_t index, std::size_t column) const {
-    Cursor record = entry(index, column);
+    ByteCursor record = entry(index, column);
     const BetonType type = columns_[column].type;
     if (type == BetonType::kFloat) return record.take<double>();
     if (type == BetonType::kInt) return record.take<std::int64_t>();

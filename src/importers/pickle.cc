@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "base/text.h"
-#include "formats/cursor.h"
+#include "formats/byte_cursor.h"
 
 namespace headrace {
 namespace {
@@ -210,7 +210,7 @@ class Pickle::Machine {
   }
 
   Pickle& pickle_;
-  Cursor input_;
+  ByteCursor input_;
   std::size_t spare_;  // So that decoding one string again and again cannot fill the memory.
   std::vector<Node*> stack_;
   std::vector<std::size_t> marks_;

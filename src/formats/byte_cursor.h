@@ -6,9 +6,9 @@
 namespace headrace {
 
 // Takes little-endian records from the front of some bytes. Throws FormatError at their end.
-class Cursor {
+class ByteCursor {
  public:
-  explicit Cursor(ByteSpan bytes) : rest_(bytes) {}
+  explicit ByteCursor(ByteSpan bytes) : rest_(bytes) {}
 
   [[nodiscard]] ByteSpan rest() const { return rest_; }
 
