@@ -21,8 +21,8 @@ struct Numbers {
   Numbers(double value) : values{value} {}
   Numbers(std::initializer_list<double> list) : values(list) {}
   template <typename Range>
-  requires std::is_arithmetic_v<typename Range::value_type> Numbers(const Range& range)
-      : values(range.begin(), range.end()) {}
+    requires std::is_arithmetic_v<typename Range::value_type>
+  Numbers(const Range& range) : values(range.begin(), range.end()) {}
   // NOLINTEND(google-explicit-constructor)
 
   std::vector<double> values;

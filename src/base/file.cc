@@ -21,7 +21,7 @@ namespace headrace {
 namespace {
 
 struct stat status_of(const File& file) {
-  struct stat status {};
+  struct stat status{};
   if (fstat(file.descriptor(), &status) != 0) throw_file_error(file.path(), "read", errno);
   return status;
 }
@@ -66,7 +66,7 @@ File File::create(const std::filesystem::path& path, bool keep_contents) {
   // Some network file systems have no locks; only a lock that is held counts. A writer that held
   // it until just now has renamed the file, which must then be left alone.
   const bool locked = flock(file.descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-  struct stat named {};
+  struct stat named{};
   if (locked || stat(path.c_str(), &named) != 0 || named.st_ino != status_of(file).st_ino) {
     throw FileError(path.string() + ": another writer is making this file; wait for it to end",
                     EBUSY);
@@ -120,7 +120,7 @@ void File::truncate(std::uint64_t size) {
 }
 
 bool File::is_replaced_at(const std::filesystem::path& path) const {
-  struct stat named {};
+  struct stat named{};
   return stat(path.c_str(), &named) == 0 && named.st_ino != status_of(*this).st_ino;
 }
 

@@ -14,7 +14,6 @@
 namespace headrace {
 namespace {
 
-
 // Buffers come in few sizes, so that they can be used again.
 std::uint64_t buffer_size(const GroupEntry& group) {
   const std::uint64_t room = RemoteFile::room_for(group);

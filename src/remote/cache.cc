@@ -80,7 +80,7 @@ struct Unlock {
 };
 
 Cache::Stamp stamp_of(const File& file) {
-  struct stat status {};
+  struct stat status{};
   if (fstat(file.descriptor(), &status) != 0 || status.st_nlink == 0) return 0;
   return (status.st_mtim.tv_sec * std::uint64_t{1'000'000'000} + status.st_mtim.tv_nsec) ^
          (std::uint64_t{status.st_ino} << 32);
@@ -136,7 +136,7 @@ std::uint64_t Cache::evict_for(std::uint64_t size) const {
   std::uint64_t used = kLedgerBytes;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
     std::string name = entry.path().filename();
-    struct stat status {};
+    struct stat status{};
     if (size_in(name) == 0 || lstat(entry.path().c_str(), &status) != 0) continue;
     used += size_in(name);
     blocks.emplace_back(status.st_atim.tv_sec, status.st_atim.tv_nsec, std::move(name));

@@ -56,7 +56,7 @@ Step choosing(const std::vector<std::vector<Op>>& branches, std::vector<double> 
           std::upper_bound(weights.begin(), weights.end() - 1, random.uniform(0, weights.back()));
       return actions[found - weights.begin()];
     };
-    const auto any = [&](auto Action::*part) {
+    const auto any = [&](auto Action::* part) {
       return std::ranges::any_of(actions, [&](const Action& action) { return bool(action.*part); });
     };
     if (any(&Action::on_canvas) + any(&Action::on_value) + any(&Action::on_batch) > 1)

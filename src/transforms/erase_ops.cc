@@ -83,10 +83,9 @@ Step random_erasing(ArgumentReader& arguments) {
 
 Step cutout(ArgumentReader& arguments) {
   const int half = arguments.integer("length", {2, kMaxSide}) / 2;
-  return erasing(arguments, arguments.integer("n_holes", {0, 1000}),
-                 [=](Size image, Random& random) {
-                   return draw_around(image, {half, half}, random);
-                 });
+  return erasing(
+      arguments, arguments.integer("n_holes", {0, 1000}),
+      [=](Size image, Random& random) { return draw_around(image, {half, half}, random); });
 }
 
 constexpr OpEntry kEraseOps[] = {

@@ -193,7 +193,7 @@ void rotate(Canvas& image, double angle, const Sampler& sampler, bool expand,
     const double w = image.width();
     const double h = image.height();
     const Point corners[] = {source_of(0, 0), source_of(w, 0), source_of(w, h), source_of(0, h)};
-    const auto span = [&](double Point::*axis) {
+    const auto span = [&](double Point::* axis) {
       const auto [least, most] = std::ranges::minmax(corners, {}, axis);
       return static_cast<int>(std::ceil(most.*axis) - std::floor(least.*axis));
     };
