@@ -148,7 +148,8 @@ class Download::Transfer {
   std::size_t read(std::span<std::uint8_t> to) {
     const std::size_t kept = std::min(to.size(), spill_.size() - spill_used_);
     std::copy_n(spill_.data() + spill_used_, kept, to.data());
-    if ((spill_used_ += kept) == spill_.size()) spill_.resize(spill_used_ = 0);
+    spill_used_ += kept;
+    if (spill_used_ == spill_.size()) spill_.resize(spill_used_ = 0);
     to_ = to.subspan(kept);
     progress_at_ = heard_at_ = Clock::now();
     while (!to_.empty() && !ended_) step();

@@ -38,7 +38,7 @@ std::string without_comment(std::string_view line) {
 
 // `[profile "a b"]` gives "profile a b".
 std::string section_named(std::string_view line) {
-  const std::string title = trimmed(line.substr(1, line.find(']') - 1));
+  std::string title = trimmed(line.substr(1, line.find(']') - 1));
   const std::size_t gap = title.find_first_of(" \t");
   if (gap == std::string::npos) return title;
   return title.substr(0, gap) + ' ' + trimmed(title.substr(gap), " \t\"'");
@@ -68,8 +68,8 @@ std::map<std::string, Settings> read_sections(const char* variable, const char* 
       sections.try_emplace(section = section_named(line));
     } else if (const std::size_t sign = line.find_first_of("=:"); sign != std::string::npos) {
       const std::string key = parent + recased(trimmed(line.substr(0, sign)), tolower);
-      if ((sections[section][key] = trimmed(line.substr(sign + 1))).empty() && parent.empty())
-        parent = key + '.';
+      const std::string& value = sections[section][key] = trimmed(line.substr(sign + 1));
+      if (value.empty() && parent.empty()) parent = key + '.';
     }
   }
   return sections;

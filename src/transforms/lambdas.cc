@@ -35,7 +35,7 @@ auto caller_of(const char* kind, std::function<void(Subject&, Random&)> function
 
 template <typename... Arguments>
 std::function<void(Arguments...)> placed(const std::string& place,
-                                         std::function<void(Arguments...)> action) {
+                                         const std::function<void(Arguments...)>& action) {
   return [=](Arguments... arguments) {
     try {
       action(arguments...);

@@ -11,7 +11,7 @@ namespace headrace {
 namespace {
 
 template <typename... Arguments>
-void append(std::function<void(Arguments...)>& all, std::function<void(Arguments...)> next) {
+void append(std::function<void(Arguments...)>& all, const std::function<void(Arguments...)>& next) {
   if (!next) return;
   all = !all ? next : [first = all, next](Arguments... arguments) {
     first(arguments...);

@@ -72,6 +72,7 @@ std::string complete(const OpEntry& entry, Op::Arguments& arguments, const std::
   if (takes_ops ? ops.empty() && entry.name != "Compose" : !ops.empty())
     throw ArgumentError(takes_ops ? "'transforms' needs at least one op" : "it holds no other ops");
   if (depth_of(ops) > kMaxDepth) throw ArgumentError("its ops are nested too deeply");
+  shown.reserve(shown.size() + ops.size());
   for (const Op& op : ops) shown.push_back(op.describe());
   if (takes_ops) shown = {fmt::format("[{}]", fmt::join(shown, ", "))};
 
