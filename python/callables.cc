@@ -114,6 +114,7 @@ void run_callable(const Shared& function, Subject& subject, Random& random) {
 void run_on_batch(const Shared& function, Batch& batch, Random& random) {
   constexpr std::string_view kTypes[] = {"integer", "float", "array", "bytes", "text", "image"};
   std::vector<std::tuple<std::string, std::string, Array, Array>> columns;
+  columns.reserve(batch.columns.size());
   for (const Column& column : batch.columns)
     columns.emplace_back(column.name, name_of(column.type), column.values, column.shapes);
   run_callable(function, columns, random);

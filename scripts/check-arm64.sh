@@ -33,6 +33,6 @@ cmake -S "$root" -B "$root/build/arm64" --preset core --log-level=WARNING \
   -DCMAKE_FIND_ROOT_PATH_MODE_PROGRAM=NEVER -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath-link,$libraries" \
   -DCMAKE_CROSSCOMPILING_EMULATOR=qemu-aarch64
 
-(($#)) || set -- codecs_test transforms_test
+(($#)) || set -- codecs_test core_test
 cmake --build "$root/build/arm64" -j "${CMAKE_BUILD_PARALLEL_LEVEL:-2}" --target "$@"
 ctest --test-dir "$root/build/arm64" --output-on-failure --no-tests=error -R "^($(IFS='|' && echo "$*"))\$"

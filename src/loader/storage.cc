@@ -82,10 +82,10 @@ Storage::~Storage() {
 
 std::string Storage::describe() const {
   const char* unit = reads_groups_ ? "whole groups" : "single samples";
-  const std::string local =
+  std::string local =
       reads_ ? fmt::format("storage: reading {} within {} MB", unit, budget_ / 1'000'000)
              : fmt::format("storage: mapped, reading {} ahead", unit);
-  if (!fetcher_) return {local};
+  if (!fetcher_) return local;
   return local_bytes_ == 0 ? fetcher_->describe() : local + "\n" + fetcher_->describe();
 }
 

@@ -106,6 +106,7 @@ TEST(Storage, ManyFilesReadAlikeInEveryModeAndAChangeToAnyIsNoticed) {
   };
   const std::filesystem::path kinds[] = {part(0, 0), part(1, 5), part(2, 12)};
   std::vector<std::filesystem::path> files;
+  files.reserve(301);
   for (int i = 0; i < 300; ++i) files.push_back(kinds[i % 3]);
   files.push_back(part(3, 300));
   const Dataset dataset(files);
