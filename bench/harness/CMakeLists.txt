@@ -1,4 +1,4 @@
-add_library(headrace_bench STATIC compare.cc gather_limit.cc headrace.cc rival.cc workload.cc)
+add_library(headrace_bench STATIC compare.cc gather_limit.cc headrace.cc rival.cc usage.cc workload.cc)
 headrace_configure(headrace_bench)
 set_target_properties(headrace_bench PROPERTIES UNITY_BUILD ON)
 set_property(SOURCE gather_limit.cc PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)

@@ -1,14 +1,16 @@
 #include "harness/compare.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
-#include <fstream>
 #include <utility>
 
 #include "base/context.h"
 #include "base/file.h"
 #include "base/workers.h"
 #include "harness/contender.h"
+#include "harness/usage.h"
 #include "headrace/error.h"
 
 namespace headrace::bench {
@@ -19,6 +21,18 @@ struct Entry {
   int threads;
   std::vector<double> rates;
   std::string checked;
+  std::vector<double> cpu_us;
+  double memory_mb = 0;
+
+  void add_pass(const Options& options) {
+    const auto processes =
+        contender->worker != 0 ? with_descendants(contender->worker) : std::vector{getpid()};
+    const double before = cpu_seconds(processes);
+    const Pass pass = contender->measure(options.seconds, options.step_ms / 1000);
+    rates.push_back(pass.rate);
+    if (pass.samples > 0) cpu_us.push_back(1e6 * (cpu_seconds(processes) - before) / pass.samples);
+    if (contender->worker != 0) memory_mb = private_memory_mb(processes);
+  }
 };
 
 std::string for_shell(const std::string& word) {
@@ -44,16 +58,6 @@ std::vector<std::string> rival_commands(const Options& options) {
   return commands;
 }
 
-// 0 where the system does not say.
-double private_memory_mb() {
-  std::ifstream status("/proc/self/status");
-  double kilobytes = 0;
-  for (std::string word; status >> word;) {
-    if (word == "RssAnon:") status >> kilobytes;
-  }
-  return kilobytes * 1024 / 1e6;
-}
-
 Spread spread_of(std::vector<double> rates) {
   if (rates.empty()) return {};
   std::ranges::sort(rates);
@@ -75,14 +79,10 @@ void for_each_runnable(std::vector<Entry>& entries, const Action& action) {
 // A rival that ran with two numbers of workers counts with the better.
 std::vector<Result> best_results(const std::vector<Entry>& entries) {
   std::vector<Result> results;
-  for (const auto& [contender, threads, rates, checked] : entries) {
-    Result result{contender->name,
-                  contender->skipped,
-                  threads,
-                  spread_of(rates),
-                  0,
-                  contender->first_batch_ms,
-                  checked};
+  for (const auto& [contender, threads, rates, checked, cpu_us, memory_mb] : entries) {
+    Result result{
+        contender->name,           contender->skipped,       threads,   spread_of(rates), 0,
+        contender->first_batch_ms, spread_of(cpu_us).median, memory_mb, checked};
     if (!rates.empty()) result.ratio = spread_of(entries.front().rates).median / result.rate.median;
     if (results.empty() || results.back().name != result.name) {
       results.push_back(result);
@@ -101,9 +101,9 @@ Comparison compare_on(const Workload& workload, const Options& options, const st
 
   std::vector<Entry> entries;
   entries.push_back({make_headrace(workload, threads), threads});
-  entries.back().contender->measure(options.seconds);
-  comparison.private_memory_mb = private_memory_mb();
-  if (auto limit = make_gather_limit(workload, threads))
+  entries.back().contender->measure(options.seconds, 0);
+  entries.back().memory_mb = private_memory_mb({getpid()});  // Before the others add theirs.
+  if (auto limit = options.step_ms == 0 ? make_gather_limit(workload, threads) : nullptr)
     entries.push_back({std::move(limit), threads});
   for (const std::string& command : rival_commands(options)) {
     for (const int workers : {threads, threads + 1}) {
@@ -114,13 +114,10 @@ Comparison compare_on(const Workload& workload, const Options& options, const st
 
   for_each_runnable(entries, [&](Entry& entry) {
     entry.checked = entry.contender->check();
-    entry.contender->measure(options.seconds / 2);  // A warm-up.
+    entry.contender->measure(options.seconds / 2, 0);  // A warm-up.
   });
-  for (int pass = 0; pass < options.passes; ++pass) {
-    for_each_runnable(entries, [&](Entry& entry) {
-      entry.rates.push_back(entry.contender->measure(options.seconds));
-    });
-  }
+  for (int pass = 0; pass < options.passes; ++pass)
+    for_each_runnable(entries, [&](Entry& entry) { entry.add_pass(options); });
   comparison.results = best_results(entries);
   comparison.stats = diagnose(workload, threads, options.seconds, options.step_ms / 1000, trace);
   return comparison;

@@ -35,6 +35,8 @@ struct Result {
   Spread rate;       // Samples a second.
   double ratio = 0;  // Headrace's median over this one's.
   double first_batch_ms = 0;
+  double cpu_us = 0;     // For a sample, in all its processes. 0 if it is not known.
+  double memory_mb = 0;  // Private to its processes, with its queue full. Likewise.
   std::string checked;
 };
 
@@ -42,9 +44,8 @@ struct Comparison {
   std::string workload;
   std::string pipeline;
   std::int64_t batch_size = 0;
-  double private_memory_mb = 0;  // Of the whole process, with Headrace's queue full.
-  std::vector<Result> results;   // Headrace's is the first.
-  LoaderStats stats;             // Of a further pass, with the simulated step.
+  std::vector<Result> results;  // Headrace's is the first.
+  LoaderStats stats;            // Of a further pass.
 };
 
 // Times the loaders in turn, and reports after each workload. Throws if one's output is wrong.

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <chrono>
 #include <memory>
 #include <string>
@@ -10,13 +12,18 @@
 
 namespace headrace::bench {
 
+struct Pass {
+  double rate = 0;     // Samples a second, not counting what was made ahead.
+  double samples = 0;  // All that were taken, and so made again. 0 if it is not known.
+};
+
 // A loader under measurement. It is idle between calls, so that others can be timed.
 class Contender {
  public:
   virtual ~Contender() = default;
 
-  // Samples a second over about `seconds`, not counting what was made ahead.
-  virtual double measure(double seconds) = 0;
+  // Takes batches for about `seconds`, and sleeps for `step_seconds` after each.
+  virtual Pass measure(double seconds, double step_seconds) = 0;
 
   // Throws Error if its output is wrong. Returns what was checked, in words.
   virtual std::string check() = 0;
@@ -24,6 +31,7 @@ class Contender {
   std::string name;
   std::string skipped;  // Why it cannot run, if so.
   double first_batch_ms = 0;
+  pid_t worker = 0;  // 0 if it runs in this process.
 };
 
 class Stopwatch {

@@ -85,11 +85,11 @@ class GatherLimit : public Contender {
     first_batch_ms = watch.seconds() * 1000;
   }
 
-  double measure(double seconds) override {
+  Pass measure(double seconds, double /*step_seconds*/) override {
     streams_ = false;
     const double ordinary = run(seconds / 2);
     streams_ = sample_size_ % 16 == 0;
-    return std::max(ordinary, run(seconds / 2));
+    return {std::max(ordinary, run(seconds / 2))};
   }
 
   std::string check() override {

@@ -31,15 +31,19 @@ class Headrace : public Contender {
     settle(first_batch_ms / 1000);
   }
 
-  double measure(double seconds) override {
-    for (int i = 0; i <= loader_.options().prefetch; ++i) next();
+  Pass measure(double seconds, double step_seconds) override {
+    const int ahead = loader_.options().prefetch + 1;
+    for (int i = 0; i < ahead; ++i) next();
     const Stopwatch watch;
     double batches = 0;
-    for (; watch.seconds() < seconds; ++batches)
+    for (; watch.seconds() < seconds; ++batches) {
       touched_ = next()[workload_.field].as<float>().back();
+      std::this_thread::sleep_for(std::chrono::duration<double>(step_seconds));
+    }
     const double elapsed = watch.seconds();
     settle(elapsed / batches);
-    return batches * static_cast<double>(workload_.batch_size) / elapsed;
+    const auto size = static_cast<double>(workload_.batch_size);
+    return {batches * size / elapsed, (batches + ahead) * size};
   }
 
   std::string check() override {

@@ -53,13 +53,14 @@ class Rival : public Contender {
 
   ~Rival() override {
     shutdown(socket_, SHUT_WR);
-    waitpid(child_, nullptr, 0);
+    waitpid(worker, nullptr, 0);
     close(socket_);
   }
 
-  double measure(double seconds) override {
-    const json answer = ask(fmt::format("run {}", seconds));
-    return answer.at("samples").get<double>() / answer.at("seconds").get<double>();
+  Pass measure(double seconds, double step_seconds) override {
+    const json answer = ask(fmt::format("run {} {}", seconds, step_seconds));
+    const double samples = answer.at("samples");
+    return {samples / answer.at("seconds").get<double>(), samples + answer.value("drained", 0.0)};
   }
 
   std::string check() override {
@@ -87,7 +88,7 @@ class Rival : public Contender {
     std::string shell = "/bin/sh";
     std::string flag = "-c";
     char* argv[] = {shell.data(), flag.data(), script.data(), spec.data(), nullptr};
-    const int error = posix_spawn(&child_, argv[0], &actions, nullptr, argv, environ);
+    const int error = posix_spawn(&worker, argv[0], &actions, nullptr, argv, environ);
     posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);
     socket_ = ends[0];
@@ -115,7 +116,6 @@ class Rival : public Contender {
   }
 
   const Workload& workload_;
-  pid_t child_ = 0;
   int socket_ = -1;
 };
 

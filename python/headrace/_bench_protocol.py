@@ -1,5 +1,5 @@
-"""A loader's side of `headrace bench`, which sends `run SECONDS` and `sample PATH` on standard
-input, and reads a line of JSON for each. A batch's labels are its samples' indices.
+"""A loader's side of `headrace bench`, which sends `run SECONDS STEP` and `sample PATH` on
+standard input, and reads a line of JSON for each. A batch's labels are its samples' indices.
 
 It needs only NumPy, since bench/peers loads it into other loaders' environments.
 """
@@ -22,9 +22,8 @@ def endless(loader: Batches) -> Iterator[tuple[Any, Any]]:
         yield from loader
 
 
-def run(batches: Iterator[tuple[Any, Any]], ahead: int, seconds: float) -> dict[str, float]:
-    for _ in range(ahead):
-        next(batches)
+def run(batches: Iterator[tuple[Any, Any]], ahead: int, seconds: float, step: float) -> Any:
+    drained = sum(next(batches)[0].shape[0] for _ in range(ahead))
     samples = count = 0
     start = time.perf_counter()
     while (elapsed := time.perf_counter() - start) < seconds or not count:
@@ -32,8 +31,10 @@ def run(batches: Iterator[tuple[Any, Any]], ahead: int, seconds: float) -> dict[
         images[0, 0, 0, 0].item()
         samples += images.shape[0]
         count += 1
+        if step:
+            time.sleep(step)
     time.sleep(1.2 * ahead * elapsed / count)  # So that the workers are idle for the next rival.
-    return {"samples": samples, "seconds": elapsed}
+    return {"samples": samples, "seconds": elapsed, "drained": drained}
 
 
 def answer(**fields: Any) -> None:
@@ -49,7 +50,7 @@ def serve(name: str, make: Maker) -> None:
     for line in sys.stdin:
         verb, _, argument = line.rstrip("\n").partition(" ")
         if verb == "run":
-            answer(**run(batches, ahead, float(argument)))
+            answer(**run(batches, ahead, *map(float, argument.split())))
         else:
             images, indices = next(batches)
             np.asarray(images).tofile(argument)

@@ -26,12 +26,13 @@ nlohmann::ordered_json as_json(const bench::Comparison& comparison) {
                        {"headrace_ratio", result.ratio},
                        {"first_batch_ms", result.first_batch_ms},
                        {"checked", result.checked}});
+    if (result.cpu_us > 0) loaders.back()["cpu_us_per_sample"] = result.cpu_us;
+    if (result.memory_mb > 0) loaders.back()["private_memory_mb"] = result.memory_mb;
   }
   const LoaderStats& stats = comparison.stats;
   return {{"workload", comparison.workload},
           {"pipeline", comparison.pipeline},
           {"batch_size", comparison.batch_size},
-          {"private_memory_mb", comparison.private_memory_mb},
           {"loaders", loaders},
           {"stats",
            {{"samples", stats.samples},
@@ -47,20 +48,21 @@ nlohmann::ordered_json as_json(const bench::Comparison& comparison) {
 void print_text(const bench::Comparison& comparison) {
   fmt::print("{}, shuffled, in batches of {}\n{}\n\n", comparison.workload, comparison.batch_size,
              printable(comparison.pipeline));
-  fmt::print("  {:<26}{:>8}{:>12}{:>24}{:>13}{:>13}\n", "loader", "threads", "samples/s", "spread",
-             "Headrace is", "first batch");
+  fmt::print("  {:<26}{:>8}{:>12}{:>24}{:>13}{:>13}{:>14}{:>9}\n", "loader", "threads", "samples/s",
+             "spread", "Headrace is", "first batch", "CPU a sample", "memory");
   for (const bench::Result& result : comparison.results) {
     if (!result.skipped.empty()) {
       fmt::print("  {:<26}skipped: {}\n", printable(result.name), printable(result.skipped));
       continue;
     }
-    fmt::print("  {:<26}{:>8}{:>12.0f}{:>24}{:>12.2f}x{:>10.1f} ms\n", printable(result.name),
-               result.threads, result.rate.median,
+    fmt::print("  {:<26}{:>8}{:>12.0f}{:>24}{:>12.2f}x{:>10.1f} ms{:>14}{:>9}\n",
+               printable(result.name), result.threads, result.rate.median,
                fmt::format("{:.0f} to {:.0f}", result.rate.least, result.rate.most), result.ratio,
-               result.first_batch_ms);
+               result.first_batch_ms,
+               result.cpu_us > 0 ? fmt::format("{:.2f} us", result.cpu_us) : "-",
+               result.memory_mb > 0 ? fmt::format("{:.0f} MB", result.memory_mb) : "-");
   }
-  fmt::print("\nEvery loader's output was checked. Headrace used {:.0f} MB of private memory.\n",
-             comparison.private_memory_mb);
+  fmt::print("\nEvery loader's output was checked.\n");
   const LoaderStats& stats = comparison.stats;
   const double scale = 1e6 / static_cast<double>(stats.samples);
   fmt::print(
@@ -100,7 +102,7 @@ void add_bench(CLI::App& app) {
                    "Leave out LibTorch's and PyTorch's loaders");
   command
       .add_option("--step-ms", options->step_ms,
-                  "Your model's time for a batch, which the verdict then simulates")
+                  "Your model's time for a batch, which every loader's loop then sleeps")
       ->check(CLI::Range(0.0, 60'000.0));
   command.add_option("--trace", options->trace,
                      "Save a Chrome trace of the first workload to this file");

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <iostream>
 #include <nlohmann/json.hpp>
+#include <sstream>
 #include <thread>
 
 #include "base/workers.h"
@@ -37,8 +38,9 @@ std::vector<Op> read_ops(const Json& list) {
   return ops;
 }
 
-Json run(trainer::Batches& batches, Seconds limit, int prefetch) {
-  for (int i = 0; i < prefetch; ++i) batches.next();
+Json run(trainer::Batches& batches, Seconds limit, Seconds step, int prefetch) {
+  std::int64_t drained = 0;
+  for (int i = 0; i < prefetch; ++i) drained += batches.next().input.size(0);
   const auto start = Clock::now();
   std::int64_t samples = 0;
   int count = 0;
@@ -48,10 +50,11 @@ Json run(trainer::Batches& batches, Seconds limit, int prefetch) {
     [[maybe_unused]] const volatile float touched = *images.data_ptr<float>();
     samples += images.size(0);
     ++count;
+    std::this_thread::sleep_for(step);
     elapsed = Clock::now() - start;
   } while (elapsed < limit);
   std::this_thread::sleep_for(elapsed / count * prefetch);  // Until the workers are idle.
-  return {{"samples", samples}, {"seconds", elapsed.count()}};
+  return {{"samples", samples}, {"seconds", elapsed.count()}, {"drained", drained}};
 }
 
 Json sample(trainer::Batches& batches, const std::string& path) {
@@ -90,7 +93,10 @@ void bench_worker_command(const TorchArguments& arguments) {
 
   for (std::string line; std::getline(std::cin, line);) {
     if (line.starts_with("run ")) {
-      answer(run(*batches, Seconds(std::stod(line.substr(4))), options.prefetch));
+      double seconds = 0;
+      double step = 0;
+      std::istringstream(line.substr(4)) >> seconds >> step;
+      answer(run(*batches, Seconds(seconds), Seconds(step), options.prefetch));
     } else if (line.starts_with("sample ")) {
       answer(sample(*batches, line.substr(7)));
     } else {
