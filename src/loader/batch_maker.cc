@@ -142,7 +142,7 @@ void BatchMaker::load_numbers(const ColumnPlan& plan, std::span<const Row> rows,
 }
 
 void BatchMaker::load_images(const ColumnPlan& plan, std::span<const Row> rows, std::uint8_t* out,
-                             const Slice& slice, std::int64_t first, Workspace& workspace) const {
+                             const Draft& draft, std::int64_t first, Workspace& workspace) const {
   const GroupLayout& layout = reader_.layout();
   const std::size_t dense_bytes = layout.is_dense(plan.source) ? layout.stride(plan.source) : 0;
   const std::size_t ahead = 1 + kLookAheadBytes / (dense_bytes + 1);
@@ -154,12 +154,13 @@ void BatchMaker::load_images(const ColumnPlan& plan, std::span<const Row> rows, 
     reading.reset();
     workspace.canvas.start(image, channels, options_.fast_decode);
     if (plan.pipeline.changes_canvas()) {
-      Random draws = slice.draws(first + std::int64_t(i)).fork(plan.source);
+      Random draws = draft.slice.draws(first + std::int64_t(i)).fork(plan.source);
       plan.pipeline.apply(workspace.canvas, draws);
     }
     plan.pipeline.write(
         workspace.canvas, out,
-        {reader_.entry(rows[std::min(i + ahead, rows.size() - 1)], plan.source), dense_bytes});
+        {reader_.entry(rows[std::min(i + ahead, rows.size() - 1)], plan.source), dense_bytes},
+        draft.may_stream);
   }
 }
 
@@ -176,7 +177,8 @@ void BatchMaker::load_samples(Draft& draft, std::int64_t first, std::span<const 
                                 slot * plan_.columns[number].bytes;
       }
     }
-    kMaker->make({plan_, reader_, row, draft.slice.draws(slot++), options_.fast_decode, targets},
+    kMaker->make({plan_, reader_, row, draft.slice.draws(slot++), options_.fast_decode,
+                  draft.may_stream, targets},
                  times);
   }
 }
@@ -199,7 +201,7 @@ void BatchMaker::load(Draft& draft, std::int64_t first, std::span<const std::int
     auto* out =
         static_cast<std::uint8_t*>(draft.batch.columns[number].values.data()) + first * plan.bytes;
     if (plan.field->type == FieldType::kImage) {
-      load_images(plan, rows, out, draft.slice, first, workspace);
+      load_images(plan, rows, out, draft, first, workspace);
     } else {
       load_numbers(plan, rows, out, workspace);
     }

@@ -20,6 +20,7 @@ namespace headrace {
 struct Draft {
   Slice slice;
   Batch batch;
+  bool may_stream = false;  // See StoreTrial.
 
   // For each gathered column, its samples until they are all known.
   std::vector<std::vector<Array>> gathered;
@@ -70,7 +71,7 @@ class BatchMaker {
   void load_numbers(const ColumnPlan& plan, std::span<const Row> rows, std::uint8_t* out,
                     Workspace& workspace) const;
   void load_images(const ColumnPlan& plan, std::span<const Row> rows, std::uint8_t* out,
-                   const Slice& slice, std::int64_t first, Workspace& workspace) const;
+                   const Draft& draft, std::int64_t first, Workspace& workspace) const;
 
   Dataset dataset_;
   const Reader& reader_;

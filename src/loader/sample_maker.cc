@@ -138,7 +138,7 @@ void SampleMaker::make_column(const Task& task, std::size_t number, Scene& scene
   if (column.gathered) {
     *target.array = pipeline.result(canvas_, scene, random);
   } else {
-    pipeline.write(canvas_, target.bytes, {});
+    pipeline.write(canvas_, target.bytes, {}, task.may_stream);
   }
 }
 

@@ -26,6 +26,7 @@ class SampleMaker {
     const Row& row;
     Random draws;
     bool fast_decode;
+    bool may_stream;
     std::span<const Target> targets;  // For each column.
   };
 

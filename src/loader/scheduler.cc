@@ -41,7 +41,6 @@ struct Scheduler::Job {
   Draft draft;
   std::int64_t size = 0;
   std::int64_t number = 0;
-  bool streams = false;
   std::vector<Part> parts;
   std::atomic<bool> exhausted = false;
   std::atomic<bool> dropped = false;
@@ -93,8 +92,8 @@ std::shared_ptr<Scheduler::Job> Scheduler::find_work() {
   try {
     job->maker = maker_;
     job->number = jobs_started_++;
-    job->streams = trial_.streams(job->number);
     job->draft = maker_->start(order.slice(cursor_));
+    job->draft.may_stream = trial_.streams(job->number);
     job->size = job->draft.slice.size;
     job->parts = std::vector<Job::Part>(threads_);
     for (int seat = 0; seat < threads_; ++seat) {
@@ -181,7 +180,6 @@ bool Scheduler::fill_run(Job& job, int seat) {
   });
   const auto start = Clock::now();
   StageTimes times;
-  streaming_allowed() = job.streams;
   guarded(first, [&] { job.maker->fill(job.draft, first, first + count, times); });
   const auto end = Clock::now();
   meter_.add_run(seat, start, end, count, times);

@@ -223,11 +223,15 @@ void Canvas::apply_table(Emission& emission) {
   for (int c = 0; c < channels_; ++c) emission.window.fill[c] = table_[c][window_.fill[c]];
 }
 
-void Canvas::write(const OutputFormat& format, void* out, ByteSpan upcoming) {
+void Canvas::write(const OutputFormat& format, void* out, ByteSpan upcoming, bool streams) {
   const Rect part = needed();
   if (resizing_) resizing_->wanted = part;
-  Emission emission{resizing_ ? read_resized(*resizing_) : read(part, 1), window_, &format, out,
-                    upcoming};
+  Emission emission{resizing_ ? read_resized(*resizing_) : read(part, 1),
+                    window_,
+                    &format,
+                    out,
+                    upcoming,
+                    streams};
   emission.window.y.origin -= part.top;
   emission.window.x.origin -= part.left;
   if (has_table_) apply_table(emission);

@@ -90,7 +90,7 @@ class Canvas {
   // What to paint over the output.
   std::vector<Patch>& patches() { return patches_; }
 
-  void write(const OutputFormat& format, void* out, ByteSpan upcoming = {});
+  void write(const OutputFormat& format, void* out, ByteSpan upcoming = {}, bool streams = false);
 
   // The time spent decoding since the last call.
   std::chrono::nanoseconds take_decode_time() { return std::exchange(decode_time_, {}); }

@@ -72,7 +72,7 @@ struct Converter {
   // Streaming needs aligned vectors that fill whole cache lines.
   static bool can_stream(const Emission& emission, int row_size) {
     const auto plane = sizeof(Lane) * emission.window.y.size * emission.window.x.size;
-    return emission.format->streams && streaming_allowed() && row_size % kLanes == 0 &&
+    return emission.streams && row_size % kLanes == 0 &&
            (reinterpret_cast<std::uintptr_t>(emission.out) | plane) % 64 == 0;
   }
 
@@ -256,7 +256,7 @@ void emit_interleaved(const Emission& emission, std::span<const Segment> segment
 template <DType kType>
 void emit_as(const Emission& emission, Scratch& scratch) {
   using Convert = Converter<kType>;
-  const auto& [source, window, format, out, upcoming] = emission;
+  const auto& [source, window, format, out, upcoming, streams] = emission;
   const bool interleaved = format->channels_last && source.channels == 3;
   const auto whole = [](const Axis& axis, int size) {
     return axis.size == size && axis.origin == 0 && axis.step == 1;
@@ -302,15 +302,10 @@ void emit(const Emission& emission, Scratch& scratch) {
   HWY_DYNAMIC_DISPATCH(emit_vectors)(emission, scratch);
 }
 
-bool& streaming_allowed() {
-  thread_local bool allowed = true;
-  return allowed;
-}
-
 void flush_streams() { hwy::FlushStream(); }
 
 void emit_scalar(const Emission& emission) {
-  const auto& [source, window, format, out, upcoming] = emission;
+  const auto& [source, window, format, out, upcoming, streams] = emission;
   for (int c = 0; c < source.channels; ++c) {
     for (int y = 0; y < window.y.size; ++y) {
       const int from_y =

@@ -45,10 +45,6 @@ struct OutputFormat {
   bool channels_last = false;
   std::array<float, 3> offset = {};
   std::array<float, 3> scale = {1, 1, 1};
-
-  // Write past the caches. For batches that may not fit in them, where an ordinary store would
-  // first fetch its line from memory.
-  bool streams = false;
 };
 
 struct Emission {
@@ -57,13 +53,14 @@ struct Emission {
   const OutputFormat* format = nullptr;
   void* out = nullptr;
   ByteSpan upcoming;  // Memory to draw into the cache meanwhile. May be empty.
+
+  // Write past the caches, where the layout allows. For batches that may not fit in them, where an
+  // ordinary store would first fetch its line from memory. The bytes are the same either way.
+  bool streams = false;
 };
 
 // The one pass that crops, pads, flips, converts, normalizes and lays out an image.
 void emit(const Emission& emission, Scratch& scratch);
-
-// Whether this thread streams where the format asks for it. The bytes are the same either way.
-bool& streaming_allowed();
 
 // Call it before another thread reads what this one has streamed.
 void flush_streams();

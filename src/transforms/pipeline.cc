@@ -44,7 +44,7 @@ Shape Pipeline::write_to_batches(std::int64_t samples_per_thread) {
     throw ArgumentError("the images would have over 2^28 pixels; give a smaller size");
   // Above this, a thread's part of a few batches may leave the cache.
   constexpr std::int64_t kCachedBytes = 512 << 10;
-  format_.streams = area * spec_.channels * static_cast<std::int64_t>(size_of(spec_.dtype)) >
+  outgrows_cache_ = area * spec_.channels * static_cast<std::int64_t>(size_of(spec_.dtype)) >
                     kCachedBytes / std::max<std::int64_t>(samples_per_thread, 1);
   return shape_of({spec_.height.most, spec_.width.most}, spec_.channels);
 }
@@ -70,19 +70,21 @@ Shape Pipeline::shape_of(Size size, int channels) const {
   return {channels, size.height, size.width};
 }
 
-void Pipeline::write_patched(Canvas& canvas, void* out, ByteSpan upcoming) const {
+void Pipeline::write_patched(Canvas& canvas, void* out, ByteSpan upcoming, bool streams) const {
   const std::vector<Patch> patches = std::exchange(canvas.patches(), {});
-  canvas.write(format_, out, upcoming);
+  canvas.write(format_, out, upcoming, streams);
   for (const Patch& patch : patches) paint(patch, spec_, canvas.height(), canvas.width(), out);
 }
 
-void Pipeline::write(Canvas& canvas, void* out, ByteSpan upcoming) const {
+void Pipeline::write(Canvas& canvas, void* out, ByteSpan upcoming, bool may_stream) const {
   if (canvas.height() != spec_.height.most || canvas.width() != spec_.width.most) {
     canvas.patches().clear();
     throw FormatError(
         "the image's size is not among those that the file lists. Write the file again.");
   }
-  spec_.patched ? write_patched(canvas, out, upcoming) : canvas.write(format_, out, upcoming);
+  const bool streams = may_stream && outgrows_cache_;
+  spec_.patched ? write_patched(canvas, out, upcoming, streams)
+                : canvas.write(format_, out, upcoming, streams);
 }
 
 Array Pipeline::result(Canvas& canvas, Scene& scene, Random& random) const {
@@ -92,7 +94,7 @@ Array Pipeline::result(Canvas& canvas, Scene& scene, Random& random) const {
     throw ArgumentError("the image would have over 2^28 pixels; give a smaller size");
   }
   Array value(spec_.dtype, shape_of({canvas.height(), canvas.width()}, canvas.channels()));
-  write_patched(canvas, value.data(), {});
+  write_patched(canvas, value.data(), {}, /*streams=*/false);
   for (const Action::OnValue& action : on_value_) action(value, scene, random);
   return value;
 }

@@ -36,7 +36,7 @@ class Pipeline {
   }
 
   // Then writes it: to its place in a batch, or if the pipeline is open, as an array.
-  void write(Canvas& canvas, void* out, ByteSpan upcoming) const;
+  void write(Canvas& canvas, void* out, ByteSpan upcoming, bool may_stream) const;
   [[nodiscard]] Array result(Canvas& canvas, Scene& scene, Random& random) const;
 
   // For a field that is not an image.
@@ -51,11 +51,12 @@ class Pipeline {
 
  private:
   [[nodiscard]] Shape shape_of(Size size, int channels) const;
-  void write_patched(Canvas& canvas, void* out, ByteSpan upcoming) const;
+  void write_patched(Canvas& canvas, void* out, ByteSpan upcoming, bool streams) const;
 
   std::vector<Op> ops_;
   FieldSpec spec_;
   OutputFormat format_;
+  bool outgrows_cache_ = false;
   std::vector<Action::OnCanvas> on_canvas_;
   std::size_t lazy_count_ = 0;  // How many at the start of those only describe a region.
   std::vector<Action::OnValue> on_value_;
