@@ -147,11 +147,14 @@ void BatchMaker::load_images(const ColumnPlan& plan, std::span<const Row> rows, 
   const std::size_t dense_bytes = layout.is_dense(plan.source) ? layout.stride(plan.source) : 0;
   const std::size_t ahead = 1 + kLookAheadBytes / (dense_bytes + 1);
   const auto channels = static_cast<int>(plan.field->shape[2]);
+  StoredImage image;
   for (std::size_t i = 0; i < rows.size(); ++i, out += plan.bytes) {
-    std::optional<Timed> reading;  // Too dear for small images.
-    if (dense_bytes == 0) reading.emplace(workspace.read_time);
-    const StoredImage image = reader_.image(rows[i], plan.source, workspace.scratch);
-    reading.reset();
+    if (dense_bytes > 0 && i > 0) {  // Dense images differ only in their place.
+      image.pixels.data = reader_.entry(rows[i], plan.source);
+    } else {
+      const Timed reading(workspace.read_time);
+      image = reader_.image(rows[i], plan.source, workspace.scratch);
+    }
     workspace.canvas.start(image, channels, options_.fast_decode);
     if (plan.pipeline.changes_canvas()) {
       Random draws = draft.slice.draws(first + std::int64_t(i)).fork(plan.source);
@@ -220,7 +223,7 @@ void BatchMaker::fill(Draft& draft, std::int64_t first, std::int64_t last,
     return;
   }
   const auto indices = draft.batch.indices.as<std::int64_t>().subspan(first, last - first);
-  for (std::int64_t i = first; i < last; ++i) indices[i - first] = draft.slice.sample(i);
+  draft.slice.samples(first, indices);
   try {
     load(draft, first, indices, times);
   } catch (const Error& error) {

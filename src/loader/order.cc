@@ -39,6 +39,15 @@ std::int64_t Slice::sample(std::int64_t slot) const {
   return stretch->sorted[position - stretch->start.position];
 }
 
+void Slice::samples(std::int64_t first_slot, std::span<std::int64_t> out) const {
+  const bool direct = !stretch->order.bucket_column_ && padding == 0;
+  for (std::int64_t slot = first_slot; std::int64_t& each : out) {
+    each = direct ? first + slot * stride : sample(slot);
+    ++slot;
+  }
+  if (direct) stretch->samples.look_up(out);
+}
+
 std::int64_t Slice::replacement(std::int64_t slot, int attempt) const {
   return stretch->samples
       [draws(slot).fork(kReplacementKey).fork(attempt).below(stretch->order.sampling_.length())];

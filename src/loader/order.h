@@ -45,6 +45,7 @@ struct Slice {
   std::int64_t padding = 0;
 
   [[nodiscard]] std::int64_t sample(std::int64_t slot) const;
+  void samples(std::int64_t first_slot, std::span<std::int64_t> out) const;
   [[nodiscard]] std::int64_t replacement(std::int64_t slot, int attempt) const;
   [[nodiscard]] Random draws(std::int64_t slot) const {
     return stretch->random.fork(first + slot * stride);

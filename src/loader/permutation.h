@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <span>
 
 #include "headrace/random.h"
 
@@ -28,6 +29,14 @@ class Permutation {
       value = step(value);
     } while (value >= size_);
     return static_cast<std::int64_t>(value);
+  }
+
+  // The same for many, in place. The first loop has no branch, so their multiplications overlap.
+  void apply(std::span<std::int64_t> positions) const {
+    for (std::int64_t& position : positions) position = static_cast<std::int64_t>(step(position));
+    for (std::int64_t& value : positions) {
+      if (static_cast<std::uint64_t>(value) >= size_) value = (*this)[value];
+    }
   }
 
  private:

@@ -177,6 +177,14 @@ std::int64_t EpochSamples::operator[](std::int64_t position) const {
   return sampling_.member(sampling_.shuffle_ ? permutation_[position] : position);
 }
 
+void EpochSamples::look_up(std::span<std::int64_t> positions) const {
+  const bool only_shuffles = sampling_.shuffle_ && sampling_.repeats_ == 1 && !mixed_ &&
+                             sampling_.cumulative_weights_.empty() && block_ends_.empty() &&
+                             sampling_.stream_starts_.empty();
+  if (only_shuffles) permutation_.apply(positions);
+  for (std::int64_t& at : positions) at = only_shuffles ? sampling_.member(at) : (*this)[at];
+}
+
 Split split(std::int64_t size, double validation_share, std::uint64_t seed) {
   if (size < 0 || std::isnan(validation_share) || validation_share < 0 || validation_share > 1) {
     throw ArgumentError(

@@ -65,6 +65,9 @@ class EpochSamples {
   // Requires 0 <= position < length.
   [[nodiscard]] std::int64_t operator[](std::int64_t position) const;
 
+  // Replaces each position by its sample.
+  void look_up(std::span<std::int64_t> positions) const;
+
  private:
   [[nodiscard]] std::int64_t from_blocks(std::int64_t place) const;
 

@@ -180,8 +180,12 @@ void Canvas::share(const Rect& region) {
   shared_region_ = region;
 }
 
-Pixels Canvas::read(const Rect& rect, int shrink) {
-  if (source_->info.format == ImageFormat::kRaw) return source_->pixels.crop(rect);
+inline Pixels Canvas::read(const Rect& rect, int shrink) {
+  return source_->info.format == ImageFormat::kRaw ? source_->pixels.crop(rect)
+                                                   : decode(rect, shrink);
+}
+
+Pixels Canvas::decode(const Rect& rect, int shrink) {
   if (shrink == 1 && contains(shared_region_, rect)) {
     return shared_.crop(
         {rect.top - shared_region_.top, rect.left - shared_region_.left, rect.height, rect.width});

@@ -113,6 +113,7 @@ class Canvas {
   void flatten();
   void apply_table(Emission& emission);
   Pixels read(const Rect& rect, int shrink);
+  Pixels decode(const Rect& rect, int shrink);
   Pixels read_resized(const Resizing& resizing);
 
   const StoredImage* source_ = nullptr;

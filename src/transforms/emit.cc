@@ -32,7 +32,7 @@ struct Converter {
   using Lane =
       std::conditional_t<kType == DType::kUInt8, std::uint8_t,
                          std::conditional_t<kType == DType::kFloat32, float, std::uint16_t> >;
-  using In = std::conditional_t<kType == DType::kUInt8, Block, hn::Rebind<std::uint8_t, Floats> >;
+  using In = std::conditional_t<kType == DType::kUInt8, Block, Integers>;  // A pixel a lane.
   using Out = hn::Rebind<Lane, In>;
   static constexpr int kLanes = static_cast<int>(hn::MaxLanes(In()));
 
@@ -40,12 +40,20 @@ struct Converter {
       : offset(hn::Set(Floats(), format.offset[channel])),
         scale(hn::Set(Floats(), format.scale[channel])) {}
 
+  static HWY_INLINE hn::Vec<In> load(const std::uint8_t* pixels) {
+    const auto bytes = hn::LoadU(hn::Rebind<std::uint8_t, In>(), pixels);
+    if constexpr (kType == DType::kUInt8) {
+      return bytes;
+    } else {
+      return hn::PromoteTo(In(), bytes);
+    }
+  }
+
   HWY_INLINE hn::Vec<Out> operator()(hn::Vec<In> pixels) const {
     if constexpr (kType == DType::kUInt8) {
       return pixels;
     } else {
-      const auto value = hn::Mul(
-          hn::Sub(hn::ConvertTo(Floats(), hn::PromoteTo(Integers(), pixels)), offset), scale);
+      const auto value = hn::Mul(hn::Sub(hn::ConvertTo(Floats(), pixels), offset), scale);
       if constexpr (kType == DType::kFloat32) {
         return value;
       } else if constexpr (kType == DType::kFloat16) {
@@ -102,53 +110,75 @@ class Prefetcher {
 };
 
 // One vector of a row. Its pixels lie within 16 bytes of the source in any padding mode, so one
-// byte shuffle crops, flips and pads them.
-struct alignas(16) Segment {
-  std::uint8_t shuffle[16];  // 0x80 where the fill shows.
-  std::uint8_t filled[16];   // 0xff there.
+// byte shuffle crops, flips, pads and widens them.
+template <typename In>
+struct Segment {
+  using Lane = hn::TFromD<In>;
+  static constexpr int kLanes = static_cast<int>(hn::MaxLanes(In()));
+
+  HWY_INLINE hn::Vec<In> gather(const std::uint8_t* row, hn::Vec<In> fill) const {
+    const hn::Repartition<std::uint8_t, In> bytes;
+    const auto pixels = hn::TableLookupBytesOr0(hn::LoadDup128(bytes, row + from),
+                                                hn::BitCast(bytes, hn::LoadU(In(), shuffle)));
+    return hn::OrAnd(hn::BitCast(In(), pixels), hn::LoadU(In(), filled), fill);
+  }
+
+  Lane shuffle[kLanes];  // 0x80 in each byte that takes nothing from the source.
+  Lane filled[kLanes];   // All ones where the fill shows.
   int from;
   int to;
 };
 
-template <int kLanes>
-HWY_INLINE std::span<const Segment> plan_row(const Emission& emission, Scratch& scratch) {
+template <typename In>
+HWY_INLINE void plan_segment(const Emission& emission, int to, Segment<In>& segment) {
+  using Lane = hn::TFromD<In>;
+  constexpr int kLanes = Segment<In>::kLanes;
+  constexpr auto kNothing = static_cast<Lane>(0x80808080);
+  constexpr auto kUpperBytes = static_cast<Lane>(0x80808000);
   const Axis axis = emission.window.x;
   const PadMode mode = emission.window.mode;
   const int width = emission.source.width;
-  const std::size_t count = (axis.size + kLanes - 1) / kLanes;
-  const std::span segments(reinterpret_cast<Segment*>(scratch.reserve(count * sizeof(Segment))),
-                           count);
-  int to = 0;
-  for (Segment& segment : segments) {
-    segment.to = std::min(to, axis.size - kLanes);  // The last may overlap the one before.
-    to += kLanes;
-    const int first = axis.origin + axis.step * segment.to;
-    int positions[kLanes];
-    int from = width - 1;
-    if (mode == PadMode::kConstant) {  // The usual case, in a form that vectorizes.
-      for (int i = 0; i < kLanes; ++i) positions[i] = first + axis.step * i;
-      from = std::clamp(std::min(first, first + axis.step * (kLanes - 1)), 0, from);
-    } else {
-      for (int i = 0; i < kLanes; ++i) {
-        positions[i] = source_position(first + axis.step * i, width, mode);
-        from = std::min(from, positions[i]);
-      }
+  segment.to = std::min(to, axis.size - kLanes);  // The last may overlap the one before.
+  const int first = axis.origin + axis.step * segment.to;
+  if constexpr (std::is_same_v<In, Integers>) {
+    if (mode == PadMode::kConstant) {  // The usual case, with no branch.
+      const In d;
+      const auto all = [&](int value) HWY_ATTR { return hn::Set(d, value); };
+      segment.from = std::clamp(std::min(first, first + axis.step * (kLanes - 1)), 0, width - 1);
+      const auto at = hn::Add(all(first), hn::Mul(all(axis.step), hn::Iota(d, 0)));
+      const auto outside = hn::Or(hn::Lt(at, all(0)), hn::Gt(at, all(width - 1)));
+      const auto shuffle = hn::Or(all(kUpperBytes), hn::Sub(at, all(segment.from)));
+      hn::StoreU(hn::IfThenElse(outside, all(kNothing), shuffle), d, segment.shuffle);
+      hn::StoreU(hn::VecFromMask(d, outside), d, segment.filled);
+      return;
     }
-    for (int i = 0; i < kLanes; ++i) {
-      const bool inside = static_cast<unsigned>(positions[i]) < static_cast<unsigned>(width);
-      segment.shuffle[i] = inside ? positions[i] - from : 0x80;
-      segment.filled[i] = inside ? 0 : 0xff;
-    }
-    segment.from = from;
   }
-  return segments;
+  int positions[kLanes];
+  int from = width - 1;
+  for (int i = 0; i < kLanes; ++i) {
+    positions[i] = source_position(first + axis.step * i, width, mode);
+    if (positions[i] >= 0) from = std::min(from, positions[i]);
+  }
+  for (int i = 0; i < kLanes; ++i) {
+    const bool inside = positions[i] >= 0;
+    segment.shuffle[i] = inside ? kUpperBytes | (positions[i] - from) : kNothing;
+    segment.filled[i] = inside ? 0 : -1;
+  }
+  segment.from = from;
 }
 
+// Into `known` if it has any room, which keeps the segments in registers.
 template <typename In>
-HWY_INLINE hn::Vec<In> gather(const std::uint8_t* row, const Segment& segment, hn::Vec<In> fill) {
-  const auto pixels = hn::TableLookupBytesOr0(hn::LoadU(Block(), row + segment.from),
-                                              hn::Load(In(), segment.shuffle));
-  return hn::OrAnd(pixels, hn::Load(In(), segment.filled), fill);
+HWY_INLINE std::span<const Segment<In> > plan_row(const Emission& emission,
+                                                  std::span<Segment<In> > known, Scratch& scratch) {
+  constexpr int kLanes = Segment<In>::kLanes;
+  std::span<Segment<In> > segments = known;
+  if (known.empty()) {
+    const std::size_t count = (emission.window.x.size + kLanes - 1) / kLanes;
+    segments = {reinterpret_cast<Segment<In>*>(scratch.reserve(count * sizeof known[0])), count};
+  }
+  for (int i = 0; i < std::ssize(segments); ++i) plan_segment(emission, i * kLanes, segments[i]);
+  return segments;
 }
 
 HWY_INLINE const std::uint8_t* source_row(const Pixels& source, const Window& window, int channel,
@@ -169,7 +199,7 @@ void emit_whole(const Emission& emission) {
     const Convert convert(*emission.format, c);
     const std::uint8_t* in = source.row(c, 0);
     const auto one = [&](int i) HWY_ATTR {
-      Convert::store(convert(hn::LoadU(typename Convert::In(), in + i)), out + i, streams);
+      Convert::store(convert(Convert::load(in + i)), out + i, streams);
     };
     int i = 0;
     for (; i + 64 <= size; i += 64) {
@@ -180,15 +210,14 @@ void emit_whole(const Emission& emission) {
   }
 }
 
-// kSegments is their number if it is known, which keeps them in registers; else 0.
+// kSegments is their number if it is known, else 0.
 template <typename Convert, int kSegments>
-void emit_planes(const Emission& emission, std::span<const Segment> planned) {
+void emit_planes(const Emission& emission, Scratch& scratch) {
   using In = typename Convert::In;
   const Pixels source = emission.source;
   const Window window = emission.window;
-  std::array<Segment, kSegments> known;
-  std::copy_n(planned.begin(), kSegments, known.begin());
-  const std::span<const Segment> segments = kSegments > 0 ? known : planned;
+  std::array<Segment<In>, kSegments> known;
+  const auto segments = plan_row<In>(emission, known, scratch);
   const int width = kSegments > 0 ? kSegments * Convert::kLanes : window.x.size;
   const bool streams = Convert::can_stream(emission, width);
   const std::ptrdiff_t row_step = source.row_stride * window.y.step;
@@ -213,20 +242,21 @@ void emit_planes(const Emission& emission, std::span<const Segment> planned) {
                   ? 1
                   : std::min(window.y.size - y, window.y.step > 0 ? source.height - at : at + 1);
       if (from < 0) {
-        write_row([&](const Segment&) HWY_ATTR { return fill; });
+        write_row([&](const Segment<In>&) HWY_ATTR { return fill; });
         continue;
       }
       for (int i = 0; i < count; ++i) {
         const std::uint8_t* row = source.row(c, from) + i * row_step;
-        write_row([&](const Segment& segment) HWY_ATTR { return gather<In>(row, segment, fill); });
+        write_row([&](const Segment<In>& segment) HWY_ATTR { return segment.gather(row, fill); });
       }
     }
   }
 }
 
 template <typename Convert>
-void emit_interleaved(const Emission& emission, std::span<const Segment> segments) {
+void emit_interleaved(const Emission& emission, Scratch& scratch) {
   using In = typename Convert::In;
+  const auto segments = plan_row<In>(emission, {}, scratch);
   const Pixels source = emission.source;
   const Window window = emission.window;
   const Convert convert[] = {{*emission.format, 0}, {*emission.format, 1}, {*emission.format, 2}};
@@ -237,11 +267,11 @@ void emit_interleaved(const Emission& emission, std::span<const Segment> segment
     const std::uint8_t* rows[] = {source_row(source, window, 0, y),
                                   source_row(source, window, 1, y),
                                   source_row(source, window, 2, y)};
-    for (const Segment& segment : segments) {
+    for (const Segment<In>& segment : segments) {
       prefetch();
       const auto channel = [&](int c) HWY_ATTR {
         const auto fill = hn::Set(In(), window.fill[c]);
-        return convert[c](rows[c] != nullptr ? gather<In>(rows[c], segment, fill) : fill);
+        return convert[c](rows[c] != nullptr ? segment.gather(rows[c], fill) : fill);
       };
       const typename Convert::Out d;
       HWY_ALIGN typename Convert::Lane mixed[3 * Convert::kLanes];
@@ -268,11 +298,10 @@ void emit_as(const Emission& emission, Scratch& scratch) {
     emit_whole<Convert>(emission);
   } else {
     constexpr int kSmall = 32;  // CIFAR's width.
-    const auto segments = plan_row<Convert::kLanes>(emission, scratch);
     const auto kernel = interleaved               ? emit_interleaved<Convert>
                         : window.x.size == kSmall ? emit_planes<Convert, kSmall / Convert::kLanes>
                                                   : emit_planes<Convert, 0>;
-    kernel(emission, segments);
+    kernel(emission, scratch);
   }
 }
 
