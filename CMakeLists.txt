@@ -45,6 +45,13 @@ if(HEADRACE_INSTALL)
 endif()
 
 if(HEADRACE_TESTS)
+  file(GLOB_RECURSE layered CONFIGURE_DEPENDS include/*.h src/*.cc src/*.h python/*.cc python/*.h
+    bench/harness/*.cc bench/harness/*.h)
+  add_custom_command(OUTPUT layers-checked DEPENDS ${layered} cmake/CheckLayers.cmake
+    COMMAND ${CMAKE_COMMAND} -P ${PROJECT_SOURCE_DIR}/cmake/CheckLayers.cmake
+    COMMAND ${CMAKE_COMMAND} -E touch layers-checked)
+  add_custom_target(layers ALL DEPENDS ${PROJECT_BINARY_DIR}/layers-checked)
+
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(fuzz)

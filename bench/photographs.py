@@ -26,7 +26,7 @@ from PIL import Image, ImageOps
 
 WRITTEN: dict[str, dict[str, Any]] = {
     "default": {},
-    "--no-index": {"seek_index": False},
+    "--no-seek-index": {"seek_index": False},
     "--max-side 500": {"max_side": 500},
     "--max-side 320": {"max_side": 320},
     "--encoding jpeg": {"encoding": "jpeg"},

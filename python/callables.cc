@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/schema_names.h"
 #include "base/workers.h"
 #include "bindings.h"
 #include "gil.h"
@@ -112,7 +113,6 @@ void run_callable(const Shared& function, Subject& subject, Random& random) {
 }
 
 void run_on_batch(const Shared& function, Batch& batch, Random& random) {
-  constexpr std::string_view kTypes[] = {"integer", "float", "array", "bytes", "text", "image"};
   std::vector<std::tuple<std::string, std::string, Array, Array>> columns;
   columns.reserve(batch.columns.size());
   for (const Column& column : batch.columns)
@@ -120,7 +120,8 @@ void run_on_batch(const Shared& function, Batch& batch, Random& random) {
   run_callable(function, columns, random);
   batch.columns.clear();
   for (const auto& [name, type, values, shapes] : columns)
-    batch.columns.push_back({name, enum_named<FieldType>("type", type, kTypes), values, shapes});
+    batch.columns.push_back(
+        {name, enum_named<FieldType>("type", type, kTypeNames), values, shapes});
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 #include <algorithm>
 
+#include "base/schema_names.h"
 #include "bindings.h"
+#include "formats/writer_access.h"
 #include "gil.h"
 #include "headrace/dataset.h"
 #include "headrace/import.h"
@@ -19,10 +21,10 @@ struct Keywords<ImportOptions> {
     visit("root", options.root);
     visit("decimal", options.decimal);
     visit("compress", options.compress);
-    visit("skip_bad_samples", options.writer.skip_bad_samples);
+    visit("on_error", options.writer.on_error);
     visit("part", options.writer.part);
     visit("parts", options.writer.parts);
-    visit("apply_exif", options.writer.images.apply_exif);
+    visit("exif", options.writer.images.exif);
     visit("threads", options.writer.threads);
     visit("overwrite", options.writer.overwrite);
     visit("encoding", options.writer.images.encoding);
@@ -146,9 +148,7 @@ void bind_writer(nb::module_& module) {
                   })
       .def("with_role",
            [](Field field, std::string_view role) {
-             field.role = role == "mask"    ? Role::kMask
-                          : role == "boxes" ? Role::kBoxes
-                                            : Role::kKeypoints;
+             field.role = enum_named<Role>("role", role, kRoleNames);
              return field;
            })
       .def_static("bytes", &Field::bytes)
@@ -189,10 +189,12 @@ void bind_writer(nb::module_& module) {
            })
       .def("finish_as",
            [](Self& self, const Path& path) {
-             self.use([&](Writer& writer) { writer.finish_as(path); });
+             self.use([&](Writer& writer) { WriterAccess::finish_as(writer, path); });
            })
       .def("close", &Self::close);
 
+  module.def("check_write_options",
+             [](const nb::dict& given) { options_from<ImportOptions>(given); });
   module.def("import_dataset",
              [](const Path& source, const Path& path, const nb::dict& given,
                 const std::map<std::string, std::string>& types, const nb::callable& progress) {

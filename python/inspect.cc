@@ -11,6 +11,7 @@ struct Keywords<PreviewOptions> {
   static void each(PreviewOptions& options, const auto& visit) {
     visit("count", options.count);
     visit("seed", options.seed);
+    visit("overwrite", options.overwrite);
   }
 };
 

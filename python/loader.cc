@@ -186,9 +186,9 @@ void bind_loader(nb::module_& module) {
            [](Self& self) { return describe_stats(self.use(std::mem_fn(&Loader::stats))); })
       .def("start_trace", [](Self& self) { self.use(std::mem_fn(&Loader::start_trace)); })
       .def("stop_trace", [](Self& self) { return self.use(std::mem_fn(&Loader::stop_trace)); })
-      .def("set_transforms",
+      .def("set_transform",
            [](Self& self, const Transforms::ByField& ops) {
-             self.use([&](Loader& loader) { loader.set_transforms(ops); });
+             self.use([&](Loader& loader) { loader.set_transform(ops); });
            })
       .def("options",
            [](Self& self) {

@@ -9,12 +9,12 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <array>
 #include <concepts>
 #include <limits>
 #include <string>
 
 #include "base/names.h"
+#include "formats/option_names.h"
 #include "headrace/error.h"
 #include "headrace/import.h"
 #include "headrace/loader.h"
@@ -62,18 +62,20 @@ inline void assign(const char* name, nb::handle value, std::string& option) {
   if (!nb::try_cast(value, option)) refuse(name, "a string", value);
 }
 
-inline void assign(const char* name, nb::handle value, ImageEncoding& option) {
+inline constexpr std::string_view kIoNames[] = {"auto", "map", "read"};
+
+using Names = std::span<const std::string_view>;
+inline Names names_of(Io /*any*/) { return kIoNames; }
+inline Names names_of(ImageEncoding /*any*/) { return kEncodingNames; }
+inline Names names_of(Exif /*any*/) { return kExifNames; }
+inline Names names_of(OnError /*any*/) { return kOnErrorNames; }
+
+template <typename Enum>
+requires std::is_enum_v<Enum>
+void assign(const char* name, nb::handle value, Enum& option) {
   std::string text;
   assign(name, value, text);
-  option = image_encoding_named(text);
-}
-
-inline constexpr std::array<std::string_view, 3> kIoNames = {"auto", "map", "read"};
-
-inline void assign(const char* name, nb::handle value, Io& option) {
-  std::string text;
-  assign(name, value, text);
-  option = enum_named<Io>(name, text, kIoNames);
+  option = enum_named<Enum>(name, text, names_of(option));
 }
 
 template <typename T>
@@ -105,8 +107,8 @@ template <typename Options>
 nb::dict to_dict(Options options) {
   nb::dict all;
   Keywords<Options>::each(options, [&]<typename T>(const char* name, const T& option) {
-    if constexpr (std::same_as<T, Io>) {
-      all[name] = std::string(kIoNames.at(static_cast<std::size_t>(option)));
+    if constexpr (std::is_enum_v<T>) {
+      all[name] = std::string(names_of(option)[static_cast<std::size_t>(option)]);
     } else {
       all[name] = option;
     }

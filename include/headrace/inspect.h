@@ -32,6 +32,7 @@ void extract(const Dataset& dataset, const std::filesystem::path& folder,
 struct PreviewOptions {
   std::int64_t count = 16;  // From 1 to 256.
   std::uint64_t seed = 0;   // Chooses the samples, and the pipeline's draws.
+  bool overwrite = false;
 };
 
 // Writes a PNG of labelled samples, each as it is stored and as `transforms` leave it.

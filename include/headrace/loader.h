@@ -195,7 +195,7 @@ class Loader {
 
   // Changes the pipelines from the next batch on, as progressive resizing does between epochs.
   // Batches that were made ahead are made again.
-  void set_transforms(const Transforms& transforms);
+  void set_transform(const Transforms& transforms);
 
   // Changes the option `indices`, as a sampler of your own does between epochs. Call it between
   // loops, and before load_state(), which checks the indices.

@@ -4,7 +4,6 @@
 #include <filesystem>
 #include <memory>
 #include <string>
-#include <string_view>
 
 #include "headrace/error.h"
 #include "headrace/schema.h"
@@ -12,9 +11,8 @@
 namespace headrace {
 
 enum class ImageEncoding : std::uint8_t { kKeep, kJpeg, kPng, kRaw, kLz4 };
-
-// "keep", "jpeg", "png", "raw" or "lz4". Throws ArgumentError for any other name.
-[[nodiscard]] ImageEncoding image_encoding_named(std::string_view name);
+enum class Exif : std::uint8_t { kIgnore, kApply };
+enum class OnError : std::uint8_t { kStop, kSkip };
 
 // How to store images in fields that have no fixed size. The defaults keep the original bytes.
 struct ImageStorage {
@@ -33,9 +31,9 @@ struct ImageStorage {
   // Note where each JPEG can be entered, so that the loader decodes only what a crop needs.
   bool seek_index = true;
 
-  // Turn an image upright if it has an EXIF orientation, which is otherwise ignored, as by Pillow.
-  // It is then encoded anew, as a shrunk one is.
-  bool apply_exif = false;
+  // kApply turns an image that has an EXIF orientation upright, and encodes it anew, as a shrunk
+  // one is. Pillow ignores the orientation.
+  Exif exif = Exif::kIgnore;
 };
 
 struct WriterOptions {
@@ -43,8 +41,8 @@ struct WriterOptions {
   bool overwrite = false;
   ImageStorage images;
 
-  // Leave out a bad sample, and list it with the reason in PATH.rejects.csv.
-  bool skip_bad_samples = false;
+  // kSkip leaves out a bad sample, and lists it with the reason in PATH.rejects.csv.
+  OnError on_error = OnError::kStop;
 
   // The file is share `part`, from 0, of `parts`, so that a reader notices if one is missing.
   // A path that does not end in .hr is then a folder, in which the file gets a name.
@@ -96,12 +94,10 @@ class Writer {
   // Completes the file, and returns the number of samples.
   std::int64_t finish();
 
-  // The same, under another name on the same file system. The first name is left as it was.
-  std::int64_t finish_as(const std::filesystem::path& path);
-
   [[nodiscard]] WriteSummary summary() const;
 
  private:
+  friend struct WriterAccess;
   class Impl;
   std::unique_ptr<Impl> impl_;
 };

@@ -76,7 +76,7 @@ class Dataset:
     @property
     def classes(self) -> list[str]:
         """The name of each label, or nothing if the source had no names."""
-        return next((f.classes for f in self.fields.values() if f.classes), [])
+        return next((f.classes for f in self.fields.values() if f.role == "label"), [])
 
     def __len__(self) -> int:
         return len(self._core)

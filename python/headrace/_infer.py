@@ -179,8 +179,16 @@ def first_slots(
     if names is not None and len(names) != len(items):
         raise ValueError(f"names has {len(names)} names, but a sample has {len(items)} fields")
     slots: list[Slot] = []
+    given = names or [key if isinstance(key, str) else "" for key in items]
+    has_image = any(
+        types.get(name, _type_of(item, name, after_image=False)) == "image" and not _is_mask(name)
+        for name, item in zip(given, items.values(), strict=True)
+    )
     for position, (key, item) in enumerate(items.items()):
-        kind = _type_of(item, after_image=any(slot.type == "image" for slot in slots))
+        beside_image = any(slot.type == "image" and not slot.role for slot in slots) or (
+            has_image and _names_a_role(given[position])
+        )
+        kind = _type_of(item, given[position], beside_image)
         is_integer = kind == "array" and _is_integer(item)
         if names is not None:
             name = names[position]
@@ -192,7 +200,7 @@ def first_slots(
             name = f"{stem}{position}" if stem in taken else stem
         is_label = is_integer and ((isinstance(key, int) and position > 0) or name in _LABELS)
         is_label &= all(slot.classes is None for slot in slots)
-        follows = name not in types and any(slot.type == "image" for slot in slots)
+        follows = name not in types and beside_image
         role = _role_of(name, item, kind) if follows else types.get(name, "")
         if role in ROLES:
             is_image = isinstance(item, str | bytes | os.PathLike) or _channels_last(item) == 1
@@ -208,14 +216,32 @@ def first_slots(
 _LABELS = ("label", "labels", "target", "class", "cls", "y")
 
 
+def _is_of_tokens(name: str) -> bool:
+    return re.search("attention|attn|token|causal", name.lower()) is not None
+
+
+def _is_mask(name: str) -> bool:
+    return name.lower().endswith(("mask", "masks")) and not _is_of_tokens(name)
+
+
+def _names_a_role(name: str) -> bool:
+    return _is_mask(name) or name.rpartition(".")[2].lower() in ROLES
+
+
+def _is_row(item: Any) -> bool:
+    """Such as 1×77, as a tokenizer gives for one text."""
+    shape = np.shape(item) if isinstance(item, list) else getattr(item, "shape", ())
+    return len(shape) == 2 and shape[0] == 1
+
+
 def _role_of(name: str, item: Any, kind: str) -> str:
-    """For what comes after an image. The names are those of torchvision's references."""
+    """For what comes with an image. The names are those of torchvision's references."""
     word = name.rpartition(".")[2].lower()
     if word in ("boxes", "keypoints") or type(item).__name__ in ("BoundingBoxes", "KeyPoints"):
         corners = getattr(getattr(item, "format", None), "name", "XYXY") == "XYXY"
         role = "boxes" if word == "boxes" or hasattr(item, "format") else "keypoints"
         return role if kind == "array" and corners else ""
-    named = word.endswith(("mask", "masks")) and "attention" not in word
+    named = _is_mask(name) and not _is_row(item)
     if _is_pil(item):
         return (
             "mask"
@@ -233,7 +259,7 @@ def _channels_last(item: Any) -> int:
     return int(item.shape[2]) if is_bytes and item.ndim == 3 else 0
 
 
-def _type_of(item: Any, after_image: bool) -> str:
+def _type_of(item: Any, name: str, after_image: bool) -> str:
     if isinstance(item, str):
         return "text"
     if isinstance(item, os.PathLike):
@@ -246,6 +272,8 @@ def _type_of(item: Any, after_image: bool) -> str:
         is_array = item.mode[0] in "IF" or (after_image and item.mode == "P")
         return "array" if is_array else "image"
     if str(getattr(item, "dtype", "")).removeprefix("torch.") != "uint8" or 0 in item.shape:
+        return "array"
+    if _is_row(item) or (_is_of_tokens(name) and "mask" in name.lower()):
         return "array"
     has_channels = item.ndim == 3 and bool({item.shape[0], item.shape[2]} & {1, 3})
     return "image" if has_channels or (item.ndim == 2 and not after_image) else "array"

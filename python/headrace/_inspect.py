@@ -1,14 +1,13 @@
 """Looking inside a dataset."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from . import _arrays, _core
 from ._checks import PathLike, Progress, path_of, progress_of, wrong_type
-from ._dataset import Dataset
+from ._dataset import Dataset, Paths
 from ._pipeline import Pipelines
 
-_Source = Dataset | PathLike | Sequence[PathLike]
+_Source = Dataset | Paths
 
 
 def _opened(dataset: _Source) -> Dataset:
@@ -37,7 +36,13 @@ def extract(dataset: _Source, folder: PathLike, *, progress: Progress | None = N
 
 
 def preview(
-    dataset: _Source, path: PathLike, transform: Any = None, *, count: int = 16, seed: int = 0
+    dataset: _Source,
+    path: PathLike,
+    transform: Any = None,
+    *,
+    count: int = 16,
+    seed: int = 0,
+    overwrite: bool = False,
 ) -> None:
     """Writes a PNG of labelled samples, each as it is stored and as `transform` leaves it.
 
@@ -45,9 +50,13 @@ def preview(
         transform: What a Loader takes.
         count: From 1 to 256.
         seed: Chooses the samples, and the ops' draws.
+        overwrite: Replace `path` if it exists.
     """
     opened = _opened(dataset)
     pipelines = Pipelines(transform, opened, torch=_arrays.has_torch())
     _core.preview(
-        opened._core, path_of("path", path), pipelines.ops, {"count": count, "seed": seed}
+        opened._core,
+        path_of("path", path),
+        pipelines.ops,
+        {"count": count, "seed": seed, "overwrite": overwrite},
     )

@@ -158,7 +158,7 @@ class Loader:
     def set_transform(self, transform: Any) -> None:
         """Changes the ops from the next batch on, as progressive resizing does."""
         pipelines = self._translated(transform)
-        self._core.set_transforms(pipelines.ops)
+        self._core.set_transform(pipelines.ops)
         self._pipelines = pipelines
 
     def set_indices(self, indices: Iterable[int]) -> None:

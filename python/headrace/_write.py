@@ -98,10 +98,6 @@ def write(
     options = dict(locals())  # The core takes and checks its own, by name: see options.h.
     out = path_of("path", path)
     report = progress_of(progress)
-    options.update(
-        skip_bad_samples=_is_second("on_error", on_error, ("stop", "skip")),
-        apply_exif=_is_second("exif", exif, ("ignore", "apply")),
-    )
     if part is not None:
         if (
             not isinstance(part, tuple | list)
@@ -141,12 +137,6 @@ def write(
     return dataset
 
 
-def _is_second(name: str, value: str, choices: tuple[str, str]) -> bool:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be one of {choices}, not {value!r}")
-    return value == choices[1]
-
-
 def _refuse(options: dict[str, Any], names: Iterable[str], purpose: str) -> None:
     for name in names:
         if options[name] is not None:
@@ -166,7 +156,9 @@ class _Samples:
     ) -> None:
         if not set(types.values()) <= set(TYPES):
             raise wrong_type("types", f"a dict from field names to one of {TYPES}", types)
+        _core.check_write_options(options)  # Before a sample is read.
         self.options = options
+        self.skips = options["on_error"] == "skip"
         self._names = _strings("names", options["names"])
         self._classes = _strings("classes", options["classes"])
         self._known_classes = _classes_of(source) if self._classes is None else tuple(self._classes)
@@ -185,9 +177,7 @@ class _Samples:
             share = range(
                 _length_of(source) * index // count, _length_of(source) * (index + 1) // count
             )
-            self.named = _named_samples(
-                source, share, part is not None, options["skip_bad_samples"]
-            )
+            self.named = _named_samples(source, share, part is not None, self.skips)
             self.total = len(share)
 
     def read(self, index: int, sample: Any, before: list[Slot]) -> tuple[list[Slot], list[Value]]:
@@ -229,7 +219,7 @@ class _Samples:
                 slots[position] = Slot(name, "image", role="mask" if is_mask else "")
             elif key in self._labels and not (self._classes and slot.classes):
                 slots[position] = replace(slot, classes=self._labels[key])
-            reshapes = self.options["max_side"] or self.options["apply_exif"]
+            reshapes = self.options["max_side"] or self.options["exif"] == "apply"
             if (
                 reshapes
                 and "box" in slot.name.lower()
@@ -257,7 +247,7 @@ def _write_samples(samples: _Samples, path: Path, report: Progress) -> _Summary:
             try:
                 slots, values = samples.read(index, sample, file.slots)
             except (TypeError, ValueError) as error:
-                if not samples.options["skip_bad_samples"]:
+                if not samples.skips:
                     raise
                 first_error = first_error or error
                 file.add(file.slots, (_printable(str(error)), name))
@@ -311,7 +301,7 @@ class _GrowingFile:
     def _start(self, entries: Iterable[_Entry]) -> _core.Writer:
         # The options for storing images apply only to fields without a fixed size.
         fixed = self._options["encoding"] in ("keep", "raw") and not self._options["max_side"]
-        turns = self._options["apply_exif"]
+        turns = self._options["exif"] == "apply"
         schema = [slot.field(fixed and not (turns and slot.role)) for slot in self.slots]
         self._writer = _core.Writer(self._path, schema, self._options)
         for entry in entries:

@@ -21,7 +21,7 @@ namespace headrace {
 namespace {
 
 struct stat status_of(const File& file) {
-  struct stat status{};
+  struct stat status {};
   if (fstat(file.descriptor(), &status) != 0) throw_file_error(file.path(), "read", errno);
   return status;
 }
@@ -66,7 +66,7 @@ File File::create(const std::filesystem::path& path, bool keep_contents) {
   // Some network file systems have no locks; only a lock that is held counts. A writer that held
   // it until just now has renamed the file, which must then be left alone.
   const bool locked = flock(file.descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-  struct stat named{};
+  struct stat named {};
   if (locked || stat(path.c_str(), &named) != 0 || named.st_ino != status_of(file).st_ino) {
     throw FileError(path.string() + ": another writer is making this file; wait for it to end",
                     EBUSY);
@@ -120,7 +120,7 @@ void File::truncate(std::uint64_t size) {
 }
 
 bool File::is_replaced_at(const std::filesystem::path& path) const {
-  struct stat named{};
+  struct stat named {};
   return stat(path.c_str(), &named) == 0 && named.st_ino != status_of(*this).st_ino;
 }
 
@@ -172,6 +172,15 @@ void File::publish(const std::filesystem::path& path, bool overwrite) {
     fsync(folder);
     close(folder);
   }
+}
+
+void check_replaceable(const std::filesystem::path& path, bool overwrite) {
+  std::error_code ignored;
+  if (overwrite || !std::filesystem::exists(path, ignored)) return;
+  throw FileError(
+      path.string() +
+          ": it exists already. Choose another name, or replace it with --force (overwrite).",
+      EEXIST);
 }
 
 Bytes read_file(const std::filesystem::path& path, std::uint64_t max_bytes) {

@@ -67,6 +67,9 @@ class File {
   bool direct_ = false;
 };
 
+// Throws FileError if `path` exists, unless it may be overwritten.
+void check_replaceable(const std::filesystem::path& path, bool overwrite);
+
 Bytes read_file(const std::filesystem::path& path, std::uint64_t max_bytes);
 
 // The folder of the running executable.

@@ -7,6 +7,7 @@ namespace headrace {
 
 // Only ASCII's letters change.
 std::string lower_case(std::string_view text);
+std::string upper_case(std::string_view text);
 
 // Without blanks at either end. The no-break space is one.
 std::string_view trimmed(std::string_view text);

@@ -1,6 +1,6 @@
 headrace_library(formats
   SOURCES dataset.cc encode.cc file_builder.cc journal.cc layout.cc metadata.cc part.cc reader.cc
-    remote_file.cc reshaping.cc schema.cc tally.cc writer.cc
+    remote_file.cc reshaping.cc tally.cc writer.cc
   PUBLIC headrace::base headrace::remote
   PRIVATE headrace::codecs fmt::fmt PkgConfig::LZ4 $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 target_include_directories(headrace_formats SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

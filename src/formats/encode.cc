@@ -11,7 +11,6 @@
 
 #include "base/context.h"
 #include "base/file.h"
-#include "base/names.h"
 #include "base/numbers.h"
 #include "codecs/resize.h"
 #include "formats/reshaping.h"
@@ -144,7 +143,7 @@ Bytes encode_image(const Field& field, const Value& value, const ImageStorage& s
   Reshaping how;
   const auto plan = [&](const auto& image, int orientation) {
     const int side = std::max(image.height, image.width);
-    how = {storage.apply_exif ? orientation : 1, image.height, image.width,
+    how = {storage.exif == Exif::kApply ? orientation : 1, image.height, image.width,
            storage.max_side > 0 ? std::min(1.0, static_cast<double>(storage.max_side) / side) : 1};
     if (!state.reshaping) state.reshaping = how;
     if (is_mask) how = *state.reshaping;
@@ -203,7 +202,7 @@ Bytes encode_image(const Field& field, const Value& value, const ImageStorage& s
 
 ImageStorage storage_for(const Field& field, std::int64_t sample, ImageStorage storage) {
   if (has_fixed_shape(field))
-    return {.encoding = ImageEncoding::kRaw, .seek_index = false, .apply_exif = storage.apply_exif};
+    return {.encoding = ImageEncoding::kRaw, .seek_index = false, .exif = storage.exif};
   // Spread evenly, so that any stretch of the file holds its share.
   const auto raw_before = [&](std::int64_t count) {
     return std::floor(static_cast<double>(count) * storage.raw_share);
@@ -255,11 +254,6 @@ EncodedValue encode_value(const Field& field, Value value, std::int64_t sample,
 }
 
 }  // namespace
-
-ImageEncoding image_encoding_named(std::string_view name) {
-  constexpr std::string_view kNames[] = {"keep", "jpeg", "png", "raw", "lz4"};
-  return enum_named<ImageEncoding>("encoding", name, kNames);
-}
 
 void check_image_storage(const ImageStorage& storage) {
   if (storage.max_side < 0)

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/names.h"
+#include "base/schema_names.h"
 #include "formats/layout.h"
 #include "headrace/error.h"
 
@@ -15,10 +16,6 @@ namespace headrace {
 namespace {
 
 using nlohmann::json;
-
-constexpr std::string_view kTypes[] = {"integer", "float", "array", "bytes", "text", "image"};
-constexpr std::string_view kRoles[] = {"none", "label", "mask", "boxes", "keypoints"};
-constexpr std::string_view kCompressions[] = {"none", "lz4"};
 
 void check_stats(const Field& field, const FieldStats& stats) {
   const std::size_t rank = stats.min_shape.size();
@@ -85,12 +82,6 @@ void merge_metadata(Metadata& whole, std::int64_t samples, const Metadata& more,
   }
 }
 
-std::string_view name_of(FieldType type) { return kTypes[static_cast<int>(type)]; }
-std::string_view name_of(Role role) { return kRoles[static_cast<int>(role)]; }
-std::string_view name_of(Compression compression) {
-  return kCompressions[static_cast<int>(compression)];
-}
-
 std::string to_json(const Metadata& metadata) {
   json fields = json::array();
   for (std::size_t i = 0; i < metadata.schema.size(); ++i) {
@@ -128,10 +119,10 @@ Metadata metadata_from_json(std::string_view text) try {
   for (const json& entry : root.at("fields")) {
     const auto word = [&](const char* key) { return entry.at(key).get<std::string>(); };
     metadata.schema.push_back(
-        {word("name"), enum_named<FieldType>("type", word("type"), kTypes),
+        {word("name"), enum_named<FieldType>("type", word("type"), kTypeNames),
          dtype_named(word("dtype")), entry.at("shape"),
-         enum_named<Role>("role", word("role"), kRoles),
-         enum_named<Compression>("compression", word("compression"), kCompressions),
+         enum_named<Role>("role", word("role"), kRoleNames),
+         enum_named<Compression>("compression", word("compression"), kCompressionNames),
          entry.at("classes")});
     metadata.stats.push_back({entry.at("mean"), entry.at("std"), entry.at("min_shape"),
                               entry.at("max_shape"), entry.at("stored_bytes")});

@@ -15,6 +15,7 @@
 #include "formats/file_builder.h"
 #include "formats/journal.h"
 #include "formats/reader.h"
+#include "formats/writer_access.h"
 #include "headrace/error.h"
 #include "headrace/random.h"
 
@@ -56,7 +57,7 @@ std::uint64_t measure(const Value& value, std::uint64_t& fingerprint) {
     return note(array->as<const std::uint8_t>());
   }
   const fs::path& path = std::get<FileContents>(value).path;
-  struct stat status{};
+  struct stat status {};
   stat(path.c_str(), &status);  // The worker reports a failure.
   note(bytes_of_text(path.native()));
   note(bytes_of(status.st_size));
@@ -88,7 +89,7 @@ void encode_item(Item& item, const Schema& schema, const WriterOptions& options)
   item.encoded =
       encode_sample(schema, std::move(item.sample), item.name, item.position, options.images);
 } catch (const Error& error) {
-  if (!options.skip_bad_samples || !is_the_samples(error)) throw;
+  if (options.on_error == OnError::kStop || !is_the_samples(error)) throw;
   if (!item.fault) item.fault = error.what();
 }
 
@@ -136,12 +137,7 @@ File create_partial(const fs::path& path, const Schema& schema, const WriterOpti
   std::error_code ignored;
   if (!path.has_filename() || fs::is_directory(path, ignored))
     throw_file_error(path, "write", EISDIR);
-  if (!options.overwrite && fs::exists(path, ignored)) {
-    throw FileError(
-        path.string() +
-            ": it exists already. Choose another name, or replace it with --force (overwrite).",
-        EEXIST);
-  }
+  check_replaceable(path, options.overwrite);
   return File::create(path.string() + ".partial", options.resume);
 }
 
@@ -151,7 +147,7 @@ std::uint64_t identity_of(const Schema& schema, const WriterOptions& options) {
   return checksum(bytes_of_text(fmt::format(
       "{} {} {} {} {} {} {} {} {}", kFormatVersion, to_json(schema),
       static_cast<int>(images.encoding), images.max_side, images.quality, images.raw_share,
-      images.seek_index, images.apply_exif, options.skip_bad_samples)));
+      images.seek_index, static_cast<int>(images.exif), static_cast<int>(options.on_error))));
 }
 
 // Removes the file and its journal, unless it has been given its final name or is to be kept.
@@ -384,7 +380,7 @@ void Writer::reject(std::string name, std::string reason) {
   impl_->add({{}, std::move(name), std::move(reason)});
 }
 std::int64_t Writer::finish() { return impl_->finish(nullptr); }
-std::int64_t Writer::finish_as(const fs::path& path) { return impl_->finish(&path); }
+void WriterAccess::finish_as(Writer& writer, const fs::path& path) { writer.impl_->finish(&path); }
 WriteSummary Writer::summary() const { return impl_->summary(); }
 
 }  // namespace headrace

@@ -10,6 +10,7 @@
 #include "base/context.h"
 #include "base/names.h"
 #include "formats/layout.h"
+#include "importers/option_values.h"
 #include "importers/pickle.h"
 #include "importers/source.h"
 
@@ -144,10 +145,9 @@ std::optional<Source> open_cifar(const Place& place, const ImportOptions& option
       .takes = {"split"}};
   std::vector<Labels> wanted{kTen};
   if (version->hundred) {
-    constexpr std::string_view kChoices[] = {"fine", "coarse", "both"};
     const std::vector<Labels> chosen[] = {{kFine}, {kCoarse}, {kFine, kCoarse}};
-    wanted =
-        chosen[index_named("labels", options.labels.empty() ? "fine" : options.labels, kChoices)];
+    wanted = chosen[index_named("labels", options.labels.empty() ? "fine" : options.labels,
+                                kCifarLabelNames)];
     source.takes.emplace_back("labels");
   }
 

@@ -10,6 +10,7 @@
 #include "base/names.h"
 #include "headrace/import.h"
 #include "importers/archive_reader.h"
+#include "importers/option_values.h"
 #include "remote/http.h"
 
 namespace headrace {
@@ -43,9 +44,8 @@ std::vector<Resource> idx_files(const std::array<std::string_view, 4>& sums) {
 }
 
 Known known(std::string_view name) {
-  constexpr std::string_view kNames[] = {"mnist", "fashion-mnist", "cifar10", "cifar100"};
   constexpr std::string_view kToronto = "https://www.cs.toronto.edu/~kriz";
-  switch (index_named("dataset", name, kNames)) {
+  switch (index_named("dataset", name, kDownloadNames)) {
     case 0:
       return {"https://ossci-datasets.s3.amazonaws.com/mnist",
               idx_files({"c3557c10f29b266e19b3eeee1553c85e0ef4a8ea",

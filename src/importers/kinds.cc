@@ -1,11 +1,21 @@
 #include "importers/kinds.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/names.h"
 #include "base/text.h"
 
 namespace headrace {
+namespace {
+
+bool is_of_tokens(std::string_view name) {
+  return std::ranges::any_of(std::array{"attention", "attn", "token", "causal"}, [&](auto word) {
+    return lower_case(name).find(word) != std::string::npos;
+  });
+}
+
+}  // namespace
 
 std::optional<Kind> kind_given(const ImportOptions& options, const std::string& name) {
   constexpr std::string_view kNames[] = {"image", "mask",      "label", "class", "integer",
@@ -35,7 +45,7 @@ std::optional<Kind> kind_suggested(std::string_view name) {
     return Kind::kLabel;
   if (is_one_of({"box", "bbox", "boundingbox"}, {"", "es", "s"})) return Kind::kBoxes;
   if (is_one_of({"keypoint", "landmark"}, {"", "s"})) return Kind::kKeypoints;
-  if (word.find("mask") != std::string::npos ||
+  if ((word.find("mask") != std::string::npos && !is_of_tokens(name)) ||
       is_one_of({"seg", "segmentation", "annotation", "label"}, {"", "s", "map", "path", "file"}))
     return Kind::kMask;
   return std::nullopt;
@@ -45,6 +55,30 @@ Role role_of(std::optional<Kind> kind) {
   if (kind == Kind::kMask) return Role::kMask;
   if (kind == Kind::kBoxes || kind == Kind::kXywh) return Role::kBoxes;
   return kind == Kind::kKeypoints ? Role::kKeypoints : Role::kNone;
+}
+
+bool could_be_mask(std::string_view name, const Shape& shape) {
+  return !is_of_tokens(name) && (shape.size() > 2 || (shape.size() == 2 && shape[0] != 1));
+}
+
+std::optional<Field> field_of(Kind kind, const std::string& name) {
+  switch (kind) {
+    case Kind::kImage:
+      return Field::image(name);
+    case Kind::kLabel:
+      return Field::label(name);
+    case Kind::kInteger:
+      return Field::integer(name);
+    case Kind::kFloat:
+      return Field::floating(name);
+    case Kind::kBytes:
+      return Field::bytes(name);
+    case Kind::kText:
+    case Kind::kSkip:
+      return Field::text(name);
+    default:
+      return std::nullopt;
+  }
 }
 
 std::string extension_of(std::string_view name) {

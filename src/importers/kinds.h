@@ -36,6 +36,12 @@ std::optional<Kind> kind_suggested(std::string_view name);
 
 Role role_of(std::optional<Kind> kind);
 
+// False for a list, and for one row such as a tokenizer's 1×77.
+bool could_be_mask(std::string_view name, const Shape& shape);
+
+// Nothing for the kinds whose field depends on the values, or may be an array.
+std::optional<Field> field_of(Kind kind, const std::string& name);
+
 // In lower case, with its dot.
 std::string extension_of(std::string_view name);
 

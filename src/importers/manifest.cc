@@ -9,6 +9,7 @@
 #include "base/names.h"
 #include "base/text.h"
 #include "importers/manifest_column.h"
+#include "importers/option_values.h"
 #include "importers/source.h"
 #include "importers/text_file.h"
 
@@ -148,9 +149,8 @@ class Manifest {
 
   // What the user says, or else what all columns that prove one agree on.
   [[nodiscard]] char decimal(const ImportOptions& options) const {
-    constexpr std::string_view kMarks[] = {"point", "comma"};
     if (!options.decimal.empty())
-      return index_named("decimal mark", options.decimal, kMarks) == 0 ? '.' : ',';
+      return index_named("decimal mark", options.decimal, kDecimalNames) == 0 ? '.' : ',';
     const auto proven = [&](char mark) {
       return std::ranges::count(columns_, mark, &ManifestColumn::proven_decimal) > 0;
     };

@@ -143,25 +143,8 @@ Kind ManifestColumn::kind_of_values(Context& context) const {
 }
 
 Field ManifestColumn::make_field(Context& context) const {
-  switch (kind_) {
-    case Kind::kImage:
-      return Field::image(name_);
-    case Kind::kLabel:
-      return Field::label(name_);
-    case Kind::kClass:
-      return Field::label(name_, {classes_.begin(), classes_.end()});
-    case Kind::kInteger:
-      return Field::integer(name_);
-    case Kind::kFloat:
-      return Field::floating(name_);
-    case Kind::kBytes:
-      return Field::bytes(name_);
-    case Kind::kText:
-    case Kind::kSkip:
-      return Field::text(name_);
-    default:
-      break;
-  }
+  if (kind_ == Kind::kClass) return Field::label(name_, {classes_.begin(), classes_.end()});
+  if (const auto plain = field_of(kind_, name_)) return *plain;
   if (mostly(files_[1]) && kind_ != Kind::kXywh) {
     std::vector<Array> examples;
     for (const std::string& text : first_) {

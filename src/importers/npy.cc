@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "formats/part.h"
+#include "importers/kinds.h"
 #include "importers/tree.h"
 
 namespace headrace {
@@ -143,14 +144,16 @@ Array npy_array(Bytes file, const std::string& name) try {
 }
 
 Field array_field(const std::string& name, const std::vector<Array>& examples, Role role,
-                  bool loose) {
+                  bool given) {
+  if (role == Role::kMask && !given && !could_be_mask(name, examples[0].shape()))
+    role = Role::kNone;
   Field field{name, FieldType::kArray, examples[0].dtype(), examples[0].shape(), role};
   const bool has_rows = role == Role::kBoxes || role == Role::kKeypoints;
   for (std::size_t axis = 0; axis < field.shape.size(); ++axis) {
     const auto differs = [&](const Array& array) {
       return axis < array.shape().size() && array.shape()[axis] != field.shape[axis];
     };
-    const bool varies = has_rows ? axis + 1 < field.shape.size() : loose || role == Role::kMask;
+    const bool varies = has_rows ? axis + 1 < field.shape.size() : given || role == Role::kMask;
     if (varies || std::ranges::any_of(examples, differs)) field.shape[axis] = kVariable;
   }
   return field;

@@ -51,8 +51,9 @@ class NpyReader {
 // The numbers in one sample's file. Any fault is a BadSample that starts with `name`.
 Array npy_array(Bytes file, const std::string& name);
 
-// A field for arrays like these. An extent is fixed where they agree, unless it is to be `loose`.
+// A field for arrays like these. An extent is fixed where they agree, unless the user has
+// `given` the type.
 Field array_field(const std::string& name, const std::vector<Array>& examples, Role role,
-                  bool loose);
+                  bool given);
 
 }  // namespace headrace

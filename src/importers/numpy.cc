@@ -86,6 +86,8 @@ Kind infer_kind(const Input& input, bool has_image, bool may_be_label) {
   if (!is_floating(type.dtype) && is_label && (shape.empty() || shape == Shape{1}))
     return Kind::kLabel;
   if (shape.empty()) return is_floating(type.dtype) ? Kind::kFloat : Kind::kInteger;
+  const bool like_mask = suggested == Kind::kMask || (!suggested && shape.size() == 2) || is_label;
+  if (like_mask && !could_be_mask(input.stem, shape)) return Kind::kArray;
   if (role_of(suggested) != Role::kNone) return *suggested;
   const bool like_image =
       shape.size() == 2 || (shape.size() == 3 && (is_channels(shape[0]) || is_channels(shape[2])));

@@ -44,7 +44,7 @@ void name_fields(Group& group) {
   const bool lone = std::ranges::count_if(group.parts, is_bare_image) == 1;
   for (Piece& part : group.parts) {
     part.field = lone && is_bare_image(part) ? "image"
-                 : part.suffix == "cls" ? "label"
+                 : part.suffix == "cls"      ? "label"
                                         : as_utf8(part.suffix.substr(0, part.suffix.rfind('.')));
   }
 }
@@ -112,31 +112,17 @@ Kind infer_kind(const Piece& part) {
 
 Field field_for(const std::vector<const Piece*>& examples, std::optional<Kind> given) {
   const std::string& name = examples[0]->field;
-  switch (const Kind kind = given.value_or(infer_kind(*examples[0]))) {
-    case Kind::kImage:
-      return Field::image(name);
-    case Kind::kLabel:
-      return Field::label(name);
-    case Kind::kInteger:
-      return Field::integer(name);
-    case Kind::kFloat:
-      return Field::floating(name);
-    case Kind::kText:
-      return Field::text(name);
-    case Kind::kBytes:
-      return Field::bytes(name);
-    case Kind::kClass:
-    case Kind::kXywh:
-      throw ArgumentError(
-          fmt::format("field '{}': only a manifest's column can have this type", name));
-    default:
-      if (kind == Kind::kMask && kind_of_file("." + examples[0]->suffix) != Kind::kArray)
-        return Field::mask(name);
-      std::vector<Array> arrays;
-      arrays.reserve(examples.size());
-      for (const Piece* part : examples) arrays.push_back(npy_array(part->bytes, part->suffix));
-      return array_field(name, arrays, role_of(kind), given.has_value());
-  }
+  const Kind kind = given.value_or(infer_kind(*examples[0]));
+  if (const auto plain = field_of(kind, name)) return *plain;
+  if (kind == Kind::kClass || kind == Kind::kXywh)
+    throw ArgumentError(
+        fmt::format("field '{}': only a manifest's column can have this type", name));
+  if (kind == Kind::kMask && kind_of_file("." + examples[0]->suffix) != Kind::kArray)
+    return Field::mask(name);
+  std::vector<Array> arrays;
+  arrays.reserve(examples.size());
+  for (const Piece* part : examples) arrays.push_back(npy_array(part->bytes, part->suffix));
+  return array_field(name, arrays, role_of(kind), given.has_value());
 }
 
 Value value_of(Piece& part, const Field& field) {

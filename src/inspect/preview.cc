@@ -113,6 +113,7 @@ void preview(const Dataset& dataset, const std::filesystem::path& path,
   if (dataset.size() == 0 ||
       std::ranges::count(dataset.schema(), FieldType::kImage, &Field::type) == 0)
     throw ArgumentError(dataset.path().string() + ": it has no images to show");
+  check_replaceable(path, options.overwrite);
   // One from each stretch, since files are often sorted by class.
   const std::int64_t count = std::min(options.count, dataset.size());
   std::vector<std::int64_t> indices;
@@ -136,7 +137,7 @@ void preview(const Dataset& dataset, const std::filesystem::path& path,
   });
   File file = File::create(path.string() + ".partial");
   file.write(0, png);
-  file.publish(path, /*overwrite=*/true);
+  file.publish(path, options.overwrite);
 }
 
 }  // namespace headrace

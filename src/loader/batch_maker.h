@@ -11,8 +11,8 @@
 #include "loader/buffer_pool.h"
 #include "loader/meter.h"
 #include "loader/order.h"
+#include "loader/plan.h"
 #include "loader/storage.h"
-#include "transforms/plan.h"
 
 namespace headrace {
 

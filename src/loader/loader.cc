@@ -158,7 +158,7 @@ void Loader::set_epoch(std::int64_t epoch) {
     impl_->move_to({epoch, 0}, Impl::Phase::kReady);
 }
 
-void Loader::set_transforms(const Transforms& transforms) {
+void Loader::set_transform(const Transforms& transforms) {
   impl_->maker =
       std::make_shared<BatchMaker>(impl_->dataset, impl_->options, transforms, impl_->storage);
   impl_->transforms = transforms;

@@ -6,7 +6,7 @@
 
 #include "formats/reader.h"
 #include "loader/meter.h"
-#include "transforms/plan.h"
+#include "loader/plan.h"
 
 namespace headrace {
 

@@ -193,6 +193,7 @@ class Download::Transfer {
     set(CURLOPT_REDIR_PROTOCOLS_STR, request_.url.starts_with("https") ? "https" : "http,https");
     set(CURLOPT_MAXREDIRS, 10L);
     if (request_.put) set(CURLOPT_CUSTOMREQUEST, "PUT");
+    if (!request_.post.empty()) set(CURLOPT_POSTFIELDS, request_.post.c_str());
     if (request_.link_local) set(CURLOPT_PROXY, "");
     const std::string range = position_ < 0 ? fmt::format("{}", position_)
                               : request_.length >= 0
@@ -339,6 +340,7 @@ class Download::Transfer {
 
   void try_again(std::string_view fault, int code, Seconds patience, Seconds least_pause = {}) {
     stop();
+    if (request_.once) fail(fault, code);
     const Seconds left = patience - (Clock::now() - progress_at_);
     if (left <= Seconds(0)) {
       fail(fmt::format(

@@ -53,11 +53,13 @@ struct Request {
   std::function<Signing()> sign;
 
   std::function<void(const Refusal&)> explain;  // May throw a better error than the default.
+  std::string post;                             // A POST of this body.
+  bool once = false;                            // No second try.
   bool put = false;                             // A PUT with no body.
   bool link_local = false;                      // No proxy, and little patience.
 };
 
-// The body of a GET, read as it arrives, by one thread at a time.
+// The body of a reply, read as it arrives, by one thread at a time.
 //
 // Time-outs, lost connections, throttling and server errors are tried again with back-off, from the
 // byte that was reached, until HEADRACE_RETRY_SECONDS pass with no progress. Every failure is a

@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <initializer_list>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "headrace/error.h"
 #include "remote/http.h"
 
@@ -20,28 +20,20 @@ std::string first_set(std::initializer_list<std::string> choices) {
   return found == choices.end() ? "" : *found;
 }
 
-std::string trimmed(std::string_view text, const char* spaces = " \t\r") {
-  text.remove_prefix(std::min(text.find_first_not_of(spaces), text.size()));
-  return std::string(text.substr(0, text.find_last_not_of(spaces) + 1));
-}
-
-std::string recased(std::string text, int (*change)(int)) {
-  for (char& c : text) c = static_cast<char>(change(static_cast<unsigned char>(c)));
-  return text;
-}
-
 // A comment at a line's end needs a space before it, since a secret may hold any character.
-std::string without_comment(std::string_view line) {
+std::string_view without_comment(std::string_view line) {
   for (const char* mark : {" #", " ;", "\t#", "\t;"}) line = line.substr(0, line.find(mark));
   return trimmed(line);
 }
 
 // `[profile "a b"]` gives "profile a b".
 std::string section_named(std::string_view line) {
-  std::string title = trimmed(line.substr(1, line.find(']') - 1));
+  std::string title(trimmed(line.substr(1, line.find(']') - 1)));
   const std::size_t gap = title.find_first_of(" \t");
   if (gap == std::string::npos) return title;
-  return title.substr(0, gap) + ' ' + trimmed(title.substr(gap), " \t\"'");
+  std::erase_if(title, [](char c) { return c == '"' || c == '\''; });
+  return fmt::format("{} {}", title.substr(0, gap),
+                     trimmed(title.substr(std::min(gap, title.size()))));
 }
 
 std::map<std::string, Settings> read_sections(const char* variable, const char* usual) {
@@ -61,13 +53,13 @@ std::map<std::string, Settings> read_sections(const char* variable, const char* 
   while (!rest.empty()) {
     const std::string_view raw = rest.substr(0, rest.find_first_of("\r\n"));
     rest.remove_prefix(std::min(raw.size() + 1, rest.size()));
-    const std::string line = without_comment(raw);
+    const std::string_view line = without_comment(raw);
     if (line.empty() || line[0] == '#' || line[0] == ';') continue;
     if (line[0] == '[' || (raw[0] != ' ' && raw[0] != '\t')) parent.clear();
     if (line[0] == '[') {
       sections.try_emplace(section = section_named(line));
     } else if (const std::size_t sign = line.find_first_of("=:"); sign != std::string::npos) {
-      const std::string key = parent + recased(trimmed(line.substr(0, sign)), tolower);
+      const std::string key = parent + lower_case(trimmed(line.substr(0, sign)));
       const std::string& value = sections[section][key] = trimmed(line.substr(sign + 1));
       if (value.empty() && parent.empty()) parent = key + '.';
     }
@@ -110,7 +102,7 @@ std::string Profile::region() const {
 std::string Profile::endpoint(const std::string& service) const {
   const std::string key = service + ".endpoint_url";
   std::string url =
-      first_set({environment(("AWS_ENDPOINT_URL_" + recased(service, toupper)).c_str()),
+      first_set({environment(("AWS_ENDPOINT_URL_" + upper_case(service)).c_str()),
                  environment("AWS_ENDPOINT_URL"), services_.contains(key) ? services_.at(key) : "",
                  (*this)[key], (*this)["endpoint_url"]});
   if (!url.empty() && !url.starts_with("http://") && !url.starts_with("https://")) {

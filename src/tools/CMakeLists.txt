@@ -1,4 +1,4 @@
-add_library(headrace_cli STATIC cli.cc)
+add_library(headrace_cli STATIC cli.cc completion.cc)
 headrace_configure(headrace_cli)
 target_link_libraries(headrace_cli PUBLIC CLI11::CLI11)
 target_compile_definitions(headrace_cli PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
@@ -8,6 +8,6 @@ headrace_program(headrace
   LINK headrace_bench headrace_cli headrace::headrace fmt::fmt nlohmann_json::nlohmann_json)
 
 # Commands only parse, call and print: their time is the compiler's, spent on CLI11's headers.
-set_target_properties(headrace PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_target_properties(headrace headrace_cli PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(headrace PRIVATE -O1)
 target_compile_options(headrace_cli PRIVATE -O1)

@@ -77,14 +77,15 @@ void print_text(const bench::Comparison& comparison) {
 void add_bench(CLI::App& app) {
   const auto options = std::make_shared<bench::Options>();
   CLI::App& command =
-      *app.add_subcommand("bench", "Measure Headrace beside other loaders and the machine's limit");
-  command.footer("Example: headrace bench train.hr --workload augmented");
+      add_command(app, "bench", "Measure Headrace beside other loaders and the machine's limit",
+                  "train.hr --workload augmented");
   command.add_option("FILE", options->file, "A dataset with an image field")->required();
   command
       .add_option("--workload", options->workloads,
                   "augmented or plain for small images, training or validation for photographs "
                   "(default: all that suit the file)")
-      ->allow_extra_args(false);
+      ->allow_extra_args(false)
+      ->check(CLI::IsMember({"augmented", "plain", "training", "validation"}));
   command.add_option("--batch-size", options->batch_size,
                      "Default: 512 for small images, 50 for photographs");
   command.add_option("--threads", options->threads, "Default: every core");
@@ -106,7 +107,8 @@ void add_bench(CLI::App& app) {
       ->check(CLI::Range(0.0, 60'000.0));
   command.add_option("--trace", options->trace,
                      "Save a Chrome trace of the first workload to this file");
-  const CLI::Option* json = command.add_flag("--json")->description("Print JSON");
+  const auto json = std::make_shared<bool>();
+  add_json_flag(command, *json);
   command.callback([options, json] {
     nlohmann::ordered_json workloads;
     bench::compare(*options, [&](const bench::Comparison& comparison) {

@@ -1,20 +1,35 @@
 #pragma once
 
-// What `headrace` and `headrace-torch` share.
+// What `headrace` and `headrace-torch` share. docs/command.md has the rules that commands follow.
 
 #include <functional>
+#include <span>
 #include <string>
 #include <string_view>
 
 namespace CLI {
 class App;
-}
+class Option;
+}  // namespace CLI
 
 namespace headrace {
 
 // Runs a program whose subcommands `define` adds, and returns its exit code: 0, 1 after a failure,
 // 2 after a mistake in the command line. An error is one line on stderr.
 int run_program(int argc, char** argv, const std::function<void(CLI::App&)>& define);
+
+// The command that a command line names, or whose arguments a shell is completing. May be empty.
+std::string_view command_named(int argc, char** argv);
+
+// `example` is what follows the name in a whole command line.
+CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& purpose,
+                      const std::string& example);
+
+void add_json_flag(CLI::App& command, bool& json);
+void add_force_flag(CLI::App& command, bool& overwrite);
+
+// Allows only these values. Help lists them, and shells complete them.
+void limit_to(CLI::Option* option, std::span<const std::string_view> values);
 
 // `text` with its control characters escaped, so that a name cannot drive the terminal.
 std::string printable(std::string_view text);

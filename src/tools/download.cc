@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "headrace/import.h"
+#include "importers/option_values.h"
 #include "tools/commands.h"
 #include "tools/progress.h"
 
@@ -16,11 +17,9 @@ void add_download(CLI::App& app) {
     std::string mirror;
   };
   const auto arguments = std::make_shared<Arguments>();
-  CLI::App& command =
-      *app.add_subcommand("download", "Fetch a well-known dataset, check it and convert it");
-  command.footer("Example: headrace download cifar10 data");
-  command.add_option("NAME", arguments->name, "mnist, fashion-mnist, cifar10 or cifar100")
-      ->required();
+  CLI::App& command = add_command(
+      app, "download", "Fetch a well-known dataset, check it and convert it", "cifar10 data");
+  limit_to(command.add_option("NAME", arguments->name, "The dataset")->required(), kDownloadNames);
   command.add_option("DIR", arguments->folder, "Where it goes (default: here)");
   command.add_option("--mirror", arguments->mirror, "The URL of a folder that has its files");
   command.callback([arguments] {

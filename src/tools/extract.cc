@@ -9,8 +9,8 @@
 namespace headrace {
 
 void add_extract(CLI::App& app) {
-  CLI::App& command = *app.add_subcommand("extract", "Give the original files and labels back");
-  command.footer("Example: headrace extract train.hr photos");
+  CLI::App& command =
+      add_command(app, "extract", "Give the original files and labels back", "train.hr photos");
   const CLI::Option* file =
       command.add_option("FILE", "The dataset: a file, a folder or a pattern")->required();
   const CLI::Option* folder = command.add_option("DIR", "A new or empty folder")->required();

@@ -48,23 +48,9 @@ void print_balance(const Field& field, Balance balance) {
 }
 
 nlohmann::ordered_json as_json(const Dataset& dataset) {
-  nlohmann::ordered_json fields;
-  for (const Field& field : dataset.schema()) {
-    const FieldStats& stats = dataset.stats(field.name);
-    fields.push_back({{"name", field.name},
-                      {"type", name_of(field.type)},
-                      {"dtype", name_of(field.dtype)},
-                      {"shape", field.shape},
-                      {"role", name_of(field.role)},
-                      {"compression", name_of(field.compression)},
-                      {"bytes", stats.stored_bytes},
-                      {"min_shape", stats.min_shape},
-                      {"max_shape", stats.max_shape},
-                      {"mean", stats.mean},
-                      {"std", stats.std},
-                      {"classes", field.classes},
-                      {"label_counts", balance_of(dataset, field)}});
-  }
+  auto fields = nlohmann::ordered_json::parse(to_json(Reader::of(dataset).metadata()))["fields"];
+  for (std::size_t i = 0; i < fields.size(); ++i)
+    fields[i]["label_counts"] = balance_of(dataset, dataset.schema()[i]);
   return {{"path", dataset.path().string()},
           {"samples", dataset.size()},
           {"bytes", Reader::of(dataset).file_size()},
@@ -107,10 +93,10 @@ void print_text(const Dataset& dataset) {
 }  // namespace
 
 void add_info(CLI::App& app) {
-  CLI::App& command = *app.add_subcommand("info", "Describe a Headrace file");
-  command.footer("Example: headrace info train.hr --json");
+  CLI::App& command = add_command(app, "info", "Describe a Headrace file", "train.hr --json");
   const auto open = add_dataset(command);
-  const CLI::Option* json = command.add_flag("--json")->description("Print JSON");
+  const auto json = std::make_shared<bool>();
+  add_json_flag(command, *json);
   command.callback([open, json] {
     const Dataset dataset = open();
     if (*json) {

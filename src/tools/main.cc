@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "headrace/error.h"
 #include "tools/commands.h"
+#include "tools/completion.h"
 
 namespace headrace {
 namespace {
@@ -59,8 +60,9 @@ int main(int argc, char** argv) {
     headrace::add_preview(app);
     headrace::add_bench(app);
     for (const auto& [name, purpose] : headrace::kTorchCommands) {
-      if (argc > 1 && std::string_view(argv[1]) == name) headrace::hand_over(name, argv);
+      if (headrace::command_named(argc, argv) == name) headrace::hand_over(name, argv);
       app.add_subcommand(name, purpose);
     }
+    headrace::add_completion(app);
   });
 }

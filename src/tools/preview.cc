@@ -48,13 +48,12 @@ std::vector<Op> ops_from(const std::vector<std::string>& words) {
 
 void add_preview(CLI::App& app) {
   const auto arguments = std::make_shared<PreviewArguments>();
-  CLI::App& command =
-      *app.add_subcommand("preview", "Draw some samples, before and after a pipeline");
-  command.footer(
-      "Example: headrace preview train.hr -o sheet.png --transform RandomResizedCrop size=224 "
-      "scale=0.3,1 RandomHorizontalFlip");
+  CLI::App& command = add_command(app, "preview", "Draw some samples, before and after a pipeline",
+                                  "train.hr -o sheet.png --transform RandomResizedCrop size=224 "
+                                  "scale=0.3,1 RandomHorizontalFlip");
   const auto open = add_dataset(command);
   command.add_option("-o,--output", arguments->out, "The PNG to make")->required();
+  add_force_flag(command, arguments->options.overwrite);
   command.add_option("--transform", arguments->words,
                      "Ops: each is its name, and NAME=VALUE for each argument");
   command.add_option("--count", arguments->options.count, "How many samples")
@@ -62,6 +61,7 @@ void add_preview(CLI::App& app) {
   command.add_option("--seed", arguments->options.seed, "Chooses the samples, and the ops' draws");
   command.callback([open, arguments] {
     preview(open(), arguments->out, ops_from(arguments->words), arguments->options);
+    fmt::print("Wrote {}\n", printable(arguments->out));
   });
 }
 

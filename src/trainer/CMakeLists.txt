@@ -3,10 +3,10 @@
 headrace_library(trainer_core
   SOURCES
     chart.cc config.cc files.cc generated.cc pipelines.cc report.cc schedule.cc section.cc setting.cc
-    trackers/configured.cc trackers/http.cc trackers/jsonl.cc trackers/log.cc trackers/mlflow.cc
+    trackers/configured.cc trackers/jsonl.cc trackers/log.cc trackers/mlflow.cc
     trackers/tensorboard.cc
   PUBLIC headrace::loader
-  PRIVATE fmt::fmt nlohmann_json::nlohmann_json CURL::libcurl Threads::Threads
+  PRIVATE fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
     $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
 
 # Files here include single ATen operators: <torch/torch.h> takes ten times as long to compile.

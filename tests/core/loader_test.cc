@@ -138,7 +138,7 @@ TEST(Loader, NewTransformsApplyFromTheNextBatch) {
   const TempDir dir;
   Loader loader(numbered_dataset(dir / "a.hr", 50), {.batch_size = 5});
   loader.begin();
-  loader.set_transforms({Resize({8, 9})});
+  loader.set_transform({Resize({8, 9})});
   const Batch batch = loader.next().value();
   EXPECT_EQ(batch["image"].shape(), (Shape{5, 3, 8, 9}));
   EXPECT_EQ(batch.indices.as<std::int64_t>()[0], 5);

@@ -41,6 +41,14 @@ def fails(*arguments, **limits):
     return line
 
 
+def misused(*arguments):
+    """The same for a mistake in the command line."""
+    done = run(*arguments)
+    assert (done.returncode, done.stdout) == (2, ""), done.stderr
+    (line,) = done.stderr.splitlines()
+    return line
+
+
 def convert(source, out, *options):
     succeeds("write", source, out, "--force", *options)
     return headrace.Dataset(out)

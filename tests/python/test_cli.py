@@ -240,7 +240,7 @@ def test_info_describes_fields_classes_and_balance(folders, tmp_path):
     targets = datasets.ImageFolder(folders).targets
     assert (info["samples"], len(info["classes"])) == (len(targets), 5)
     assert label["label_counts"] == [[i, targets.count(i)] for i in range(5)]
-    assert (image["min_shape"], label["bytes"]) == ([6, 8, 3], 8 * len(targets))
+    assert (image["min_shape"], label["stored_bytes"]) == ([6, 8, 3], 8 * len(targets))
     assert f"{targets.count(1)}  cat\n" in succeeds("info", path)
 
 

@@ -134,6 +134,10 @@ def test_a_preview_shows_each_sample_before_and_after(tmp_path):
         assert np.array_equal(sheet[6:198, 6:198], image)
         assert np.array_equal(sheet[6:198, 204:396], image[:, ::-1])
         assert (sheet[200:] < 100).any()  # The label.
+    stored = path.read_bytes()
+    assert "--force" in fails("preview", path, "-o", path)
+    assert path.read_bytes() == stored
+    succeeds("preview", path, "-o", tmp_path / "a.png", "--force")
     assert "'sise'" in fails(
         "preview", path, "-o", tmp_path / "c.png", "--transform", "CenterCrop", "size=2,3", "sise=2"
     )

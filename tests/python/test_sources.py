@@ -11,7 +11,18 @@ import threading
 import headrace
 import numpy as np
 import pytest
-from cli_support import column, convert, encoded, fails, names_in, noise, pillows, save, succeeds
+from cli_support import (
+    column,
+    convert,
+    encoded,
+    fails,
+    misused,
+    names_in,
+    noise,
+    pillows,
+    save,
+    succeeds,
+)
 from conftest import REAL_DATA
 from PIL import Image
 
@@ -258,7 +269,7 @@ def test_a_download_resumes_and_keeps_nothing_that_fails_its_checksum(mirror, tm
     assert "checksum" in fails("download", "mnist", tmp_path, "--mirror", mirror.url)
     assert mirror.requests == [("cifar-100-binary.tar.gz", 0), (FIRST, 100), (FIRST, 0)]
     assert list((tmp_path / "mnist").iterdir()) == []
-    assert "fashion-mnist" in fails("download", "imagenet", tmp_path, "--mirror", mirror.url)
+    assert "fashion-mnist" in misused("download", "imagenet", tmp_path, "--mirror", mirror.url)
 
 
 @needs_real_data

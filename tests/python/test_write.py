@@ -1,6 +1,7 @@
 import collections
 import io
 import struct
+import tarfile
 
 import headrace
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import torch
 import torchvision
 from headrace import _write
+from headrace import transforms as T
 from PIL import Image
 
 
@@ -142,6 +144,32 @@ def test_names_and_types(pixels, out):
     dataset = written([(pixels[0], 1)], names=["a", "b"], types={"a": "array"}, classes=["n", "y"])
     assert kinds(dataset) == {"a": ("array", "uint8", [20, 24, 3]), "b": ("integer", "int64", [])}
     assert dataset.classes == ["n", "y"]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int64", "bool"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_mask_of_tokens_is_no_image_and_follows_none(pixels, tmp_path, dtype, order):
+    shapes = {"attention_mask": (1, 77), "text_mask": (1, 77), "attn_mask": (5, 77)}
+    shapes |= {"padding_mask": (77,), "token_mask": (1, 1, 77), "mask": (20, 24)}
+    sample = {"image": pixels[0]} | {name: np.ones(shape, dtype) for name, shape in shapes.items()}
+    sample = dict(list(sample.items())[::order])
+    np.savez(tmp_path / "a.npz", **{name: value[None] for name, value in sample.items()})
+    for name, value in sample.items():
+        np.save(tmp_path / f"0.{name}.npy", value)
+    Image.fromarray(pixels[0]).save(tmp_path / "0.png")
+    row = {"image": "0.png"} | {name: f"0.{name}.npy" for name in shapes}
+    (tmp_path / "list.csv").write_text(",".join(row) + "\n" + ",".join(row.values()))
+    with tarfile.open(tmp_path / "shard.tar", "w") as shard:
+        for name in row.values():
+            shard.add(tmp_path / name, name)
+    for source in ([sample], *(tmp_path / name for name in ("a.npz", "list.csv", "shard.tar"))):
+        dataset = headrace.write(source, tmp_path / "a.hr", overwrite=True)
+        (batch,) = headrace.Loader(dataset, transform=[T.CenterCrop(8)], as_dict=True)
+        assert {name: item.shape[1:] for name, item in batch.items()} == {
+            **shapes,
+            "image": (3, 8, 8),
+            "mask": (8, 8),
+        }, source
 
 
 def test_a_palette_mask_keeps_its_indices(pixels, out):

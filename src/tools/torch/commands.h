@@ -17,9 +17,6 @@ struct TorchArguments {
   bool overwrite = false;
 };
 
-// Throws if the output exists, unless it may be overwritten.
-void check_output(const std::string& path, bool overwrite);
-
 // The signal that stopped the run, or 0.
 int train_command(const TorchArguments& arguments);
 

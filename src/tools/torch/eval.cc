@@ -1,6 +1,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "base/file.h"
 #include "tools/cli.h"
 #include "tools/torch/commands.h"
 #include "tools/torch/print.h"
@@ -8,7 +9,7 @@
 namespace headrace {
 
 void eval_command(const TorchArguments& arguments) {
-  if (!arguments.output.empty()) check_output(arguments.output, arguments.overwrite);
+  if (!arguments.output.empty()) check_replaceable(arguments.output, arguments.overwrite);
   const trainer::Trained trained = trainer::find_trained(arguments.source, arguments.rest);
   const trainer::Experiment experiment(trained.config, trainer::Experiment::Purpose::kEvaluate);
   at::Tensor outputs;

@@ -1,7 +1,6 @@
 #include <c10/util/Exception.h>
 
 #include <CLI/CLI.hpp>
-#include <filesystem>
 
 #include "headrace/error.h"
 #include "tools/cli.h"
@@ -21,9 +20,9 @@ void in_one_line(const std::function<void()>& command) {
 }
 
 void define(CLI::App& app, TorchArguments& arguments, int& signal) {
-  const auto add = [&](const char* name, const char* purpose,
+  const auto add = [&](const char* name, const char* purpose, const char* example,
                        const std::function<void(const TorchArguments&)>& command) {
-    return app.add_subcommand(name, purpose)->callback([&arguments, command] {
+    return add_command(app, name, purpose, example).callback([&arguments, command] {
       in_one_line([&] { command(arguments); });
     });
   };
@@ -32,51 +31,49 @@ void define(CLI::App& app, TorchArguments& arguments, int& signal) {
     command->add_option("OVERRIDES", arguments.rest, "Each key=value, in place of the config's");
   };
   const auto take_output = [&](CLI::App* command, const char* what) {
-    command->add_flag("--force", arguments.overwrite, "Replace the output if it exists");
+    add_force_flag(*command, arguments.overwrite);
     return command->add_option("-o,--output", arguments.output, what);
   };
 
   CLI::App* command = add("train", "Train a model from a config, or resume its run",
+                          "configs/regression.yaml run.dir=out train.steps=20",
                           [&](const TorchArguments& given) { signal = train_command(given); });
   take_config(command, "CONFIG", "A YAML file");
   command->add_flag("--validate-only", arguments.validate_only,
                     "Check the config, the data and one step, and write nothing");
-  command->footer("Example: headrace train configs/regression.yaml run.dir=out train.steps=20");
 
-  command = add("eval", "Measure a trained model on the validation data", eval_command);
+  command =
+      add("eval", "Measure a trained model on the validation data", "out --json", eval_command);
   take_config(command, "SOURCE", "A run's folder, a checkpoint, an export or a config");
-  command->add_flag("--json", arguments.json, "Print JSON");
+  add_json_flag(*command, arguments.json);
   take_output(command, "Also save the model's outputs, as safetensors");
 
-  command = add("export", "Write a trained model's weights as safetensors", export_command);
+  command = add("export", "Write a trained model's weights as safetensors",
+                "out -o model.safetensors", export_command);
   command->add_option("SOURCE", arguments.source, "A run's folder or a checkpoint")->required();
   take_output(command, "The file to make")->required();
 
-  command = add("compare", "Train a config with each loader, side by side", compare_command);
+  command = add("compare", "Train a config with each loader, side by side",
+                "configs/regression.yaml train.steps=100", compare_command);
   take_config(command, "CONFIG", "A YAML file");
-  command->add_flag("--json", arguments.json, "Print JSON");
+  add_json_flag(*command, arguments.json);
 
-  command = add("report", "Plot runs in one HTML page", report_command);
+  command =
+      add("report", "Plot runs in one HTML page", "runs/a runs/b -o both.html", report_command);
   command->add_option("RUN", arguments.rest, "Runs' folders, or their metrics.jsonl")->required();
   take_output(command, "The page to make (default: report.html)");
 
-  command =
-      add("demo", "Train with LibTorch's loader and with Headrace, side by side", demo_command);
+  command = add("demo", "Train with LibTorch's loader and with Headrace, side by side",
+                "--data cifar-10-binary.tar.gz", demo_command);
   command->add_option("--data", arguments.source,
                       "CIFAR-10 or MNIST, in place of generated images");
   command->add_option("OVERRIDES", arguments.rest, "Each key=value, in place of the demo's");
 
-  command = add("bench-worker", "", bench_worker_command)->group("");
+  command = add("bench-worker", "", "SPEC", bench_worker_command)->group("");
   command->add_option("SPEC", arguments.source)->required();
 }
 
 }  // namespace
-
-void check_output(const std::string& path, bool overwrite) {
-  if (!overwrite && std::filesystem::exists(path)) {
-    throw ArgumentError(path + " exists; --force replaces it");
-  }
-}
 
 }  // namespace headrace
 

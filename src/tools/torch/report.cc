@@ -2,6 +2,7 @@
 
 #include <iostream>
 
+#include "base/file.h"
 #include "tools/torch/commands.h"
 #include "trainer/files.h"
 
@@ -9,7 +10,7 @@ namespace headrace {
 
 void report_command(const TorchArguments& arguments) {
   const std::string page = arguments.output.empty() ? "report.html" : arguments.output;
-  check_output(page, arguments.overwrite);
+  check_replaceable(page, arguments.overwrite);
   trainer::write_text(page, trainer::html_report({arguments.rest.begin(), arguments.rest.end()}));
   std::cout << "Wrote " << page << '\n';
 }

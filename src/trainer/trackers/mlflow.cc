@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cerrno>
 #include <cmath>
 #include <condition_variable>
 #include <deque>
@@ -9,10 +10,11 @@
 #include <numeric>
 #include <thread>
 
+#include "base/interrupt.h"
 #include "headrace/error.h"
 #include "headrace/trainer/tracker.h"
+#include "remote/http.h"
 #include "trainer/settings.h"
-#include "trainer/trackers/http.h"
 #include "trainer/trackers/support.h"
 
 namespace headrace::trainer {
@@ -22,11 +24,6 @@ using Json = nlohmann::json;
 using namespace std::chrono_literals;
 
 std::int64_t now_ms() { return std::llround(wall_time() * 1000); }
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
 
 // MLflow refuses a whole batch for one name with any other character.
 std::string legal(std::string name) {
@@ -40,27 +37,33 @@ std::string legal(std::string name) {
 // MLflow's REST API, for one run.
 class MlflowRun {
  public:
-  MlflowRun(std::string url, std::string experiment, const std::filesystem::path& dir,
-            std::function<bool()> cancelled)
-      : url_(std::move(url)),
-        experiment_(std::move(experiment)),
-        id_file_(dir / "mlflow-run-id"),
-        http_({variable("MLFLOW_TRACKING_TOKEN"), variable("MLFLOW_TRACKING_USERNAME"),
-               variable("MLFLOW_TRACKING_PASSWORD")},
-              std::move(cancelled)) {
+  MlflowRun(std::string url, std::string experiment, const std::filesystem::path& dir)
+      : url_(std::move(url)), experiment_(std::move(experiment)), id_file_(dir / "mlflow-run-id") {
     while (url_.ends_with('/')) url_.pop_back();
     url_ += "/api/2.0/mlflow/";
+    if (url_.find("://") == std::string::npos) url_.insert(0, "http://");
+    const auto encoded = [](const char* name) {
+      return remote::percent_encoded(remote::environment(name));
+    };
+    const std::string user = encoded("MLFLOW_TRACKING_USERNAME");
+    const std::string token = remote::environment("MLFLOW_TRACKING_TOKEN");
+    if (!user.empty()) {
+      url_ = remote::without_secrets(url_);
+      url_.insert(url_.find("://") + 3, user + ':' + encoded("MLFLOW_TRACKING_PASSWORD") + '@');
+    } else if (!token.empty()) {
+      headers_.push_back("Authorization: Bearer " + token);
+    }
   }
 
   // Continues the run whose id the folder holds, if the server has it. Else makes one.
   void open(const std::string& config, bool resumed) {
     if (resumed && id_.empty() && std::filesystem::exists(id_file_)) {
       const std::string id = read_text(id_file_);
-      if (find("runs/get?run_id=" + http_.escape(id))) id_ = id;
+      if (find("runs/get?run_id=" + remote::percent_encoded(id))) id_ = id;
     }
     if (id_.empty()) {
       const auto found =
-          find("experiments/get-by-name?experiment_name=" + http_.escape(experiment_));
+          find("experiments/get-by-name?experiment_name=" + remote::percent_encoded(experiment_));
       const Json experiment =
           found ? found->at("experiment") : post("experiments/create", {{"name", experiment_}});
       const Json run = post("runs/create", {{"experiment_id", experiment.at("experiment_id")},
@@ -72,7 +75,7 @@ class MlflowRun {
     }
     // A parameter cannot change, so the first start's value stands.
     auto parameters = Setting::parse(config, "the config").flatten();
-    const Json data = parse(http_.send(url_ + "runs/get?run_id=" + http_.escape(id_))).at("run");
+    const Json data = send("runs/get?run_id=" + remote::percent_encoded(id_)).at("run");
     Json fresh = Json::array();
     const Json known = data.value("/data/params"_json_pointer, Json::array());
     for (const auto& [key, value] : parameters) {
@@ -98,35 +101,44 @@ class MlflowRun {
   }
 
  private:
-  static Json parse(const Http::Reply& reply) {
-    Json body = Json::parse(reply.body, nullptr, /*allow_exceptions=*/false);
-    if (reply.status == 200 && body.is_object()) return body;
-    throw Error("HTTP status " + std::to_string(reply.status) +
-                (body.contains("message") ? ", " + body["message"].dump() : ""));
+  // A GET, or a POST if there is a body. The tracker does the trying again.
+  Json send(const std::string& path, std::string body = {}) {
+    const auto explain = [](const remote::Refusal& refusal) {
+      const Json said = Json::parse(refusal.body, nullptr, /*allow_exceptions=*/false);
+      if (refusal.status != 404 && said.contains("message")) throw Error(said["message"].dump());
+    };
+    remote::Download reply({.url = url_ + path,
+                            .headers = headers_,
+                            .explain = explain,
+                            .post = std::move(body),
+                            .once = true});
+    Json parsed = Json::parse(reply.text(1 << 24), nullptr, /*allow_exceptions=*/false);
+    if (!parsed.is_object()) throw Error(remote::without_secrets(url_) + " is no MLflow server");
+    return parsed;
   }
 
   Json post(const std::string& path, const Json& body) {
-    return parse(
-        http_.send(url_ + path, body.dump(-1, ' ', false, Json::error_handler_t::replace)));
+    return send(path, body.dump(-1, ' ', false, Json::error_handler_t::replace));
   }
 
-  std::optional<Json> find(const std::string& query) {
-    const Http::Reply reply = http_.send(url_ + query);
-    if (reply.status == 404) return std::nullopt;
-    return std::make_optional(parse(reply));
+  std::optional<Json> find(const std::string& query) try {
+    return std::make_optional(send(query));
+  } catch (const FileError& error) {
+    if (error.code() != ENOENT) throw;
+    return std::nullopt;
   }
 
   std::string url_;
   std::string experiment_;
   std::filesystem::path id_file_;
-  Http http_;
+  std::vector<std::string> headers_ = {"Content-Type: application/json"};
   std::string id_;
 };
 
 class MlflowTracker : public Tracker {
  public:
   MlflowTracker(std::string url, std::string experiment, const std::filesystem::path& dir)
-      : run_(std::move(url), std::move(experiment), dir, [this] { return abandoned_.load(); }) {}
+      : run_(std::move(url), std::move(experiment), dir) {}
 
   ~MlflowTracker() override { abandon(); }
 
@@ -180,6 +192,9 @@ class MlflowTracker : public Tracker {
   }
 
   void keep_sending(const std::string& config, bool resumed) {
+    const Interruptible interruptible([this] {
+      if (abandoned_) throw CalledOff();
+    });
     bool opened = false;
     bool warned = false;
     std::unique_lock lock(mutex_);

@@ -1,4 +1,4 @@
-#include "transforms/plan.h"
+#include "loader/plan.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

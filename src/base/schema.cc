@@ -2,7 +2,15 @@
 
 #include <utility>
 
+#include "base/schema_names.h"
+
 namespace headrace {
+
+std::string_view name_of(FieldType type) { return kTypeNames[static_cast<int>(type)]; }
+std::string_view name_of(Role role) { return kRoleNames[static_cast<int>(role)]; }
+std::string_view name_of(Compression compression) {
+  return kCompressionNames[static_cast<int>(compression)];
+}
 
 Field Field::integer(std::string name) {
   return {std::move(name), FieldType::kInteger, DType::kInt64};

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string_view>
+
+namespace headrace {
+
+// In the order of their enums. Files hold these words.
+inline constexpr std::string_view kTypeNames[] = {"integer", "float", "array",
+                                                  "bytes",   "text",  "image"};
+inline constexpr std::string_view kRoleNames[] = {"none", "label", "mask", "boxes", "keypoints"};
+inline constexpr std::string_view kCompressionNames[] = {"none", "lz4"};
+
+}  // namespace headrace

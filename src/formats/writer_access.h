@@ -1,0 +1,13 @@
+#pragma once
+
+#include "headrace/writer.h"
+
+namespace headrace {
+
+// What only our own code does with a Writer.
+struct WriterAccess {
+  // As finish(), under another name on the same file system. The first name is left as it was.
+  static void finish_as(Writer& writer, const std::filesystem::path& path);
+};
+
+}  // namespace headrace
