@@ -1,16 +1,24 @@
-// Loads a dataset as tensors.
+// Uses every public name of the LibTorch adapter.
 
 #include <headrace/torch.h>
 
+#include "check.h"
 #include "numbered.h"
 
 int main() {
-  headrace::TorchLoader loader(write_numbered("torch.hr"), {.batch_size = 4, .shuffle = true});
+  namespace hr = headrace;
+  const hr::DeviceOptions device{
+      .device = at::kCPU, .pin_memory = false, .normalize_on_device = true};
+  hr::TorchLoader loader(write_numbered("torch.hr"), {.batch_size = 4, .shuffle = true},
+                         {hr::ToDtype(hr::DType::kFloat32)}, device);
   std::int64_t pixels = 0;
   std::int64_t odd = 0;
-  for (const auto& batch : loader) {
+  for (const hr::TorchBatch& batch : loader) {
     pixels += batch.data.sum().item<std::int64_t>();
     odd += batch.target.sum().item<std::int64_t>();
+    CHECK_THAT(batch.data.scalar_type() == hr::to_torch(hr::DType::kFloat32));
+    CHECK_THAT(batch["label"].is_same(batch.tensors[1]));
+    CHECK_THAT(hr::to_torch(batch.arrays.indices).numel() == batch.size());
   }
-  return pixels / 64 == 45 && odd == 5 ? 0 : 1;
+  CHECK_THAT(pixels / 64 == 45 && odd == 5 && !loader.next());
 }

@@ -4,7 +4,9 @@
 #include <csignal>
 
 #include "codecs/image.h"
+#include "codecs/jpeg/seek_index.h"
 #include "formats/layout.h"
+#include "formats/reader.h"
 #include "support/datasets.h"
 
 namespace headrace {
@@ -87,6 +89,17 @@ TEST(Format, GivesBackEveryKindOfFieldAndTheSameBytesAtAnyThreadCount) {
 
 TEST(Format, Version1StillOpens) { expect_every_kind("tests/golden/dataset-v1.hr", 6); }
 
+// Else libjpeg-turbo would step in, and test_golden.py would see the right pixels all the same.
+TEST(Format, SeekIndexesOfVersion1AreStillUsed) {
+  const Dataset dataset("tests/golden/photos-v1");
+  const Reader& reader = Reader::of(dataset);
+  Scratch scratch;
+  for (std::int64_t i = 0; i < 5; ++i)
+    EXPECT_TRUE(
+        jpeg::SeekIndex::is_known(reader.image(reader.find(i), 0, scratch).encoded.seek_index))
+        << i;
+}
+
 TEST(Format, FindsSamplesAmongGroupsOfAnySize) {
   const TempDir dir;
   const auto blob = [](std::int64_t i) {
@@ -103,9 +116,10 @@ TEST(Format, KnowsEachChannelsMeanAndDeviation) {
   const TempDir dir;
   const std::uint8_t pixels[] = {0, 51, 255, 255, 51, 0};
   const Array image = Array::copy_of(DType::kUInt8, {1, 2, 3}, pixels);
-  const Dataset dataset =
-      write_dataset(dir / "a.hr", {Field::image("raw", 1, 2, 3), Field::image("encoded")}, 3,
-                    [&](auto) { return Sample{image, png_of(image)}; });
+  const Dataset dataset = write_dataset(
+      dir / "a.hr", {Field::image("raw", 1, 2, 3), Field::image("encoded")}, 3, [&](auto) {
+        return Sample{image, png_of(image)};
+      });
   for (const char* field : {"raw", "encoded"}) {
     EXPECT_EQ(dataset.stats(field).mean, (std::vector{0.5, 0.2, 0.5}));
     EXPECT_EQ(dataset.stats(field).std, (std::vector{0.5, 0.0, 0.5}));

@@ -2,6 +2,7 @@
 
 import io
 import resource
+import struct
 import subprocess
 
 import headrace
@@ -77,6 +78,17 @@ def save(folder, files):
 
 def images(*names, kind="PNG", side=6):
     return {name: encoded(noise(side, side + 2, 3, seed=i), kind) for i, name in enumerate(names)}
+
+
+def beton(fields, values, heap, table):
+    """`fields` have a name, a type's number, arguments and a dtype. Offsets count from 4 MiB."""
+    descriptions = b"".join(
+        struct.pack("B16s1024s", kind, name, arguments) for name, kind, arguments, _ in fields
+    )
+    records = np.array(values, np.dtype([("", field[3]) for field in fields], align=True))
+    header = struct.pack("<HHIQQ", 2, len(fields), 1 << 21, len(values), (4 << 20) + len(heap))
+    start = (header + descriptions + records.tobytes()).ljust(4 << 20, b"\0")
+    return start + heap + np.array(table, "<u8").tobytes()
 
 
 def names_in(dataset):

@@ -12,6 +12,7 @@ import headrace
 import numpy as np
 import pytest
 from cli_support import (
+    beton,
     column,
     convert,
     encoded,
@@ -145,17 +146,6 @@ def test_npy_that_cannot_be_read_says_why(tmp_path):
     }.items():
         assert said in fails("write", tmp_path / name, tmp_path / "a.hr")
     assert len(convert(tmp_path / "uneven.npz", tmp_path / "a.hr", "--type", "b=skip")) == 3
-
-
-def beton(fields, values, heap, table):
-    """`fields` have a name, a type's number, arguments and a dtype. Offsets count from 4 MiB."""
-    descriptions = b"".join(
-        struct.pack("B16s1024s", kind, name, arguments) for name, kind, arguments, _ in fields
-    )
-    records = np.array(values, np.dtype([("", field[3]) for field in fields], align=True))
-    header = struct.pack("<HHIQQ", 2, len(fields), 1 << 21, len(values), (4 << 20) + len(heap))
-    start = (header + descriptions + records.tobytes()).ljust(4 << 20, b"\0")
-    return start + heap + np.array(table, "<u8").tobytes()
 
 
 def test_each_kind_of_field_of_ffcv(tmp_path):
