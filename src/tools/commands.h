@@ -15,6 +15,7 @@ void add_verify(CLI::App& app);
 void add_extract(CLI::App& app);
 void add_preview(CLI::App& app);
 void add_bench(CLI::App& app);
+void add_launch(CLI::App& app);
 
 // Adds the argument FILE. The result opens it, once the command line has been parsed.
 std::function<Dataset()> add_dataset(CLI::App& command);

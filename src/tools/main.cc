@@ -59,6 +59,7 @@ int main(int argc, char** argv) {
     headrace::add_extract(app);
     headrace::add_preview(app);
     headrace::add_bench(app);
+    headrace::add_launch(app);
     for (const auto& [name, purpose] : headrace::kTorchCommands) {
       if (headrace::command_named(argc, argv) == name) headrace::hand_over(name, argv);
       app.add_subcommand(name, purpose);

@@ -10,14 +10,30 @@ headrace_library(trainer_core
     $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
 
 # Files here include single ATen operators: <torch/torch.h> takes ten times as long to compile.
+set(distributed flat.cc group.cc meeting.cc parallel.cc replicas.cc sharding.cc watch.cc world.cc)
+list(TRANSFORM distributed PREPEND distributed/)
 headrace_library(trainer
   SOURCES
     baseline.cc models/make_model.cc models/relu_stack.cc precision.cc
     baseline_ops.cc batches.cc checkpoints.cc data.cc evaluate.cc experiment.cc loop.cc model.cc
-    optimizer.cc step.cc step_graph.cc tensors.cc
+    optimizer.cc shard_files.cc step.cc step_graph.cc tensors.cc
+    ${distributed}
   PUBLIC headrace::torch headrace::trainer_core
   PRIVATE nlohmann_json::nlohmann_json)
 target_include_directories(headrace_trainer SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+
+# c10d's headers are slow too, so the files that need them are a second unit.
+set_target_properties(headrace_trainer PROPERTIES UNITY_BUILD_MODE GROUP)
+get_target_property(sources headrace_trainer SOURCES)
+set_source_files_properties(${sources} PROPERTIES UNITY_GROUP loop)
+set_source_files_properties(${distributed} PROPERTIES UNITY_GROUP distributed)
+target_compile_definitions(headrace_trainer PRIVATE USE_DISTRIBUTED USE_C10D_GLOO)
+foreach(header algorithm common/error context rendezvous/store transport/device)
+  file(CONFIGURE OUTPUT stand_ins/gloo/${header}.h
+    CONTENT "#include \"trainer/distributed/gloo_stand_in.h\"\n")
+endforeach()
+target_include_directories(headrace_trainer PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/stand_ins)
+
 if(TARGET torch_cuda)
   set_source_files_properties(step_graph.cc PROPERTIES COMPILE_DEFINITIONS HEADRACE_CUDA)
 endif()

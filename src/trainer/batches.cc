@@ -23,7 +23,8 @@ class LoaderBatches : public Batches {
       batch = loader_.next();
     }
     const at::Tensor input = to_torch((*batch)[input_]);
-    return {channels_last_ ? input.permute({0, 3, 1, 2}) : input, to_torch((*batch)[target_])};
+    return {channels_last_ ? input.permute({0, 3, 1, 2}) : input, to_torch((*batch)[target_]),
+            batch->padding};
   }
 
   [[nodiscard]] Bytes state() const override { return loader_.state(); }

@@ -1,6 +1,7 @@
 #include "trainer/config.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -164,7 +165,7 @@ void read_train(Section train, Config& config) {
 
   train.get("clip_norm", options.step.clip_norm);
   std::string precision;
-  train.get("precision", precision, {"float32", "bfloat16", "float16"});
+  train.get("precision", precision, {"float32", "bfloat16", "float16", "float64"});
   options.step.precision = dtype_named(precision);
   if (options.step.precision == DType::kFloat16) options.step.loss_scale = 65536;
   train.get("loss_scale", options.step.loss_scale, {0, 1e38});
@@ -226,6 +227,66 @@ void read_schedule(std::vector<Section> sections, std::vector<Piece>& schedule) 
   }
 }
 
+void read_dtype(Section section, std::string_view key, std::optional<DType>& dtype) {
+  if (!section.has(key)) return;
+  std::string name;
+  section.get(key, name, {"float32", "bfloat16", "float16"});
+  dtype = dtype_named(name);
+}
+
+void read_fsdp_types(Section fsdp, Config& config) {
+  DistributedOptions& options = config.distributed;
+  read_dtype(
+      fsdp.only_if(config.train.step.precision == DType::kFloat32, "train.precision is float32"),
+      "compute_dtype", options.compute_dtype);
+  fsdp.require(options.compute_dtype != DType::kFloat16 || config.train.step.loss_scale > 0,
+               "compute_dtype", "is float16, which needs loss scaling; set train.loss_scale");
+  Section buffers = fsdp.only_if(config.model.name.starts_with("resnet"), "the model is a ResNet");
+  read_dtype(buffers, "buffer_dtype", options.buffer_dtype);
+  buffers.require(options.buffer_dtype.value_or(DType::kFloat32) == DType::kFloat32 ||
+                      options.buffer_dtype == options.compute_dtype,
+                  "buffer_dtype", "must be float32, or the same as distributed.compute_dtype");
+}
+
+void read_distributed(Section distributed, Config& config) {
+  DistributedOptions& options = config.distributed;
+  const Names names = {"ddp", "zero1", "zero2", "fsdp", "mesh"};
+  options.strategy = distributed.choose<Strategy>("strategy", names);
+  const auto under = [&](const Names& some) {
+    return distributed.only_if(
+        std::ranges::count(some, names[static_cast<std::size_t>(options.strategy)]) > 0,
+        fmt::format("distributed.strategy is {}", fmt::join(some, " or ")));
+  };
+  // Defaults stay out of the resolved config, which can then run under another strategy.
+  const auto read = [](Section section, std::string_view key, auto& value, auto... range) {
+    if (section.has(key)) section.get(key, value, range...);
+  };
+  distributed.get("timeout", config.timeout_seconds, {1, 1e6});
+  distributed.get("sync_at_start", options.sync_at_start);
+  distributed.get("broadcast_buffers", options.broadcast_buffers);
+  read(under({"ddp", "zero1", "zero2"}), "bucket_mb", options.bucket_mb, Range{1e-6, 1e6});
+  read(under({"ddp", "zero1"}), "find_unused", options.find_unused);
+  read(under({"ddp", "zero1"}), "bucket_views", options.bucket_views);
+  read(under({"ddp", "zero1", "mesh"}), "no_sync", options.no_sync);
+  read_dtype(under({"zero1", "zero2"}), "broadcast_dtype", options.broadcast_dtype);
+
+  const Section reducing = under({"zero2", "fsdp", "mesh"});
+  read_dtype(reducing, "reduce_dtype", options.reduce_dtype);
+  read(reducing, "divide_before", options.divide_before, Range{1e-6, 1e9});
+  read(reducing, "divide_after", options.divide_after, Range{1e-6, 1e9});
+
+  Section fsdp = under({"fsdp", "mesh"});
+  read(fsdp, "reshard_after_forward", options.reshard_after_forward);
+  read(fsdp, "offload", options.offload);
+  read_fsdp_types(fsdp, config);
+
+  Section mesh = under({"mesh"});
+  read(mesh, "replicate", options.replicate, kSize);
+  read(mesh, "shard", options.shard, kSize);
+  mesh.require(options.replicate + options.shard > 0, "shard",
+               "is missing; say how many ranks share one copy of the model");
+}
+
 void read_log(Section log, Config& config) {
   log.get("every", config.train.log_every);
   log.get("warmup", config.train.timing_warmup);
@@ -272,6 +333,7 @@ Config::Config(Setting settings) : resolved(std::move(settings)) {
     Section checkpoint = root.section("checkpoint");
     checkpoint.get("every", train.checkpoint_every);
     checkpoint.get("keep", train.keep_checkpoints, {1, 1e9});
+    read_distributed(root.section("distributed"), *this);
     read_log(root.section("log"), *this);
   });
 }
@@ -303,7 +365,7 @@ Config read_config(const std::filesystem::path& file, const std::vector<std::str
   return make_config(std::move(settings), overrides);
 }
 
-void check_resume(const std::string& saved, const Config& config) {
+void check_resume(const std::string& saved, const Config& config, bool report) {
   std::map<std::string, std::pair<std::string, std::string>> values;
   for (auto& [key, text] : Setting::parse(saved, "the checkpoint's config").flatten()) {
     values[key].first = text;
@@ -321,7 +383,17 @@ void check_resume(const std::string& saved, const Config& config) {
         "{} holds another run: {}. Set run.dir to a new folder, or remove this one",
         config.train.dir.string(), change(values.contains("model.name") ? "model.name" : key)));
   }
+  if (!report) return;
   for (const auto& [key, unused] : values) say(change(key));
+}
+
+std::map<std::string, std::string> keys_of_all_ranks(const Config& config) {
+  std::map<std::string, std::string> keys = config.resolved.flatten();
+  for (const char* key : {"run.dir", "run.threads", "data.threads", "data.prefetch", "data.train",
+                          "data.validation", "model.weights", "log.mlflow_url"}) {
+    keys.erase(key);
+  }
+  return keys;
 }
 
 }  // namespace headrace::trainer

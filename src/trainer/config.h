@@ -64,6 +64,9 @@ struct Config {
   bool channels_last = false;
   TrainOptions train;
 
+  DistributedOptions distributed;
+  double timeout_seconds = 300;
+
   std::vector<std::string> trackers = {"log", "jsonl"};
   std::string mlflow_url;
   std::string mlflow_experiment = "headrace";
@@ -77,7 +80,10 @@ struct Config {
                                  const std::vector<std::string>& overrides);
 
 // Throws if a run that was saved under the config `saved` cannot go on under `config`. Reports
-// the changes that it can take.
-void check_resume(const std::string& saved, const Config& config);
+// the changes that it can take, if it is to `report`.
+void check_resume(const std::string& saved, const Config& config, bool report = true);
+
+// The keys that every rank must agree on: all but paths and what suits one machine.
+[[nodiscard]] std::map<std::string, std::string> keys_of_all_ranks(const Config& config);
 
 }  // namespace headrace::trainer

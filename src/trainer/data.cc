@@ -1,5 +1,7 @@
 #include "trainer/data.h"
 
+#include <ATen/ops/arange.h>
+
 #include <algorithm>
 
 #include "base/context.h"
@@ -32,6 +34,32 @@ std::vector<std::string> choose_fields(const Schema& schema, std::string input,
   return {input, target};
 }
 
+// For batches that the loader cannot deal out itself: each rank makes them whole, and keeps the
+// samples that it would have been dealt.
+class DealtBatches : public Batches {
+ public:
+  DealtBatches(std::unique_ptr<Batches> whole, Ranks ranks)
+      : whole_(std::move(whole)), ranks_(ranks) {}
+
+  Example next() override {
+    const Example batch = whole_->next();
+    const std::int64_t size = batch.input.size(0);
+    const std::int64_t each = (size + ranks_.world_size - 1) / ranks_.world_size;
+    const at::Tensor rows = at::arange(each).mul_(ranks_.world_size).add_(ranks_.rank);
+    const bool padded = (each - 1) * ranks_.world_size + ranks_.rank >= size;
+    rows.remainder_(size);
+    return {batch.input.index_select(0, rows), batch.target.index_select(0, rows), padded ? 1 : 0};
+  }
+
+  [[nodiscard]] std::int64_t size() const override { return whole_->size(); }
+  [[nodiscard]] Bytes state() const override { return whole_->state(); }
+  void load_state(const Bytes& state) override { whole_->load_state(state); }
+
+ private:
+  std::unique_ptr<Batches> whole_;
+  Ranks ranks_;
+};
+
 }  // namespace
 
 std::optional<DataSplit> DataSplit::open(const Config& config, bool validation) {
@@ -51,7 +79,8 @@ std::optional<DataSplit> DataSplit::open(const Config& config, bool validation) 
 DataSplit::DataSplit(Dataset dataset, const Config& config, bool validation)
     : dataset_(std::move(dataset)),
       options_(config.data.options),
-      transforms_(validation ? config.data.validation_transforms : config.data.transforms) {
+      transforms_(validation ? config.data.validation_transforms : config.data.transforms),
+      is_validation_(validation) {
   if (dataset_.size() == 0) throw ArgumentError(dataset_.path().string() + " has no samples");
   options_.fields = choose_fields(dataset_.schema(), config.data.input, config.data.target);
   if (auto ops = transforms_.extract("")) transforms_[options_.fields[0]] = ops.mapped();
@@ -59,8 +88,7 @@ DataSplit::DataSplit(Dataset dataset, const Config& config, bool validation)
     options_.shuffle = options_.block_shuffle = options_.drop_last = false;
     options_.proportions.clear();
     options_.samples_per_epoch = 0;
-    const std::int64_t microbatch = config.train.step.microbatch;
-    if (microbatch > 0) options_.batch_size = std::min(options_.batch_size, microbatch);
+    microbatch_limit_ = config.train.step.microbatch;
   }
   // With this one index, nothing else is read ahead.
   sample_ = load({.threads = 1,
@@ -78,9 +106,18 @@ std::unique_ptr<Batches> DataSplit::load(const LoaderOptions& options) const {
                     channels_last);
 }
 
-std::unique_ptr<Batches> DataSplit::batches(LoaderKind loader) const {
+std::unique_ptr<Batches> DataSplit::batches(LoaderKind loader, Ranks ranks) const {
+  const bool divides = is_validation_ || options_.batch_size % ranks.world_size == 0;
+  if (ranks.world_size > 1 && (!divides || loader == LoaderKind::kLibtorch)) {
+    return std::make_unique<DealtBatches>(batches(loader), ranks);
+  }
   if (loader == LoaderKind::kLibtorch) return libtorch_batches(dataset_, options_, transforms_);
-  std::unique_ptr<Batches> ours = load(options_);
+  LoaderOptions options = options_;
+  options.rank = ranks.rank;
+  options.world_size = ranks.world_size;
+  options.batch_size = (options.batch_size + ranks.world_size - 1) / ranks.world_size;
+  if (microbatch_limit_ > 0) options.batch_size = std::min(options.batch_size, microbatch_limit_);
+  std::unique_ptr<Batches> ours = load(options);
   if (loader == LoaderKind::kRepeat) return repeat(ours->next(), ours->size());
   return ours;
 }

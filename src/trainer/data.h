@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/ranks.h"
 #include "headrace/trainer/batches.h"
 #include "trainer/config.h"
 
@@ -16,7 +17,8 @@ class DataSplit {
   // Nothing if the config has no such data. Throws if it cannot be read, or its pipeline not run.
   [[nodiscard]] static std::optional<DataSplit> open(const Config& config, bool validation);
 
-  [[nodiscard]] std::unique_ptr<Batches> batches(LoaderKind loader) const;
+  // This rank's part of each batch.
+  [[nodiscard]] std::unique_ptr<Batches> batches(LoaderKind loader, Ranks ranks = {}) const;
 
   [[nodiscard]] const Dataset& dataset() const { return dataset_; }
 
@@ -34,6 +36,8 @@ class DataSplit {
   LoaderOptions options_;
   Transforms::ByField transforms_;
   Example sample_;
+  bool is_validation_;
+  std::int64_t microbatch_limit_ = 0;  // Validation's batches go through the model whole.
 };
 
 // Throws ArgumentError if a label would mean one class in training and another in validation.

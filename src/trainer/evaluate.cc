@@ -1,8 +1,10 @@
+#include <ATen/ops/tensor.h>
 #include <c10/core/GradMode.h>
 
 #include <cmath>
 #include <numeric>
 
+#include "headrace/trainer/distributed.h"
 #include "headrace/trainer/loop.h"
 
 namespace headrace::trainer {
@@ -27,6 +29,20 @@ void count_hits(const at::Tensor& output, const at::Tensor& target, Evaluation& 
   }
 }
 
+// `totals.loss` is still a sum.
+void add_other_ranks(const World& world, Evaluation& totals) {
+  totals.loss = world.sum(at::tensor({totals.loss}, at::kDouble)).item<double>();
+  std::vector<std::int64_t> counts = {totals.samples, totals.top5_hits};
+  counts.insert(counts.end(), totals.class_samples.begin(), totals.class_samples.end());
+  counts.insert(counts.end(), totals.class_hits.begin(), totals.class_hits.end());
+  const at::Tensor sums = world.sum(at::tensor(counts, at::kLong));
+  const auto* sum = sums.data_ptr<std::int64_t>();
+  totals.samples = *sum++;
+  totals.top5_hits = *sum++;
+  for (std::int64_t& count : totals.class_samples) count = *sum++;
+  for (std::int64_t& count : totals.class_hits) count = *sum++;
+}
+
 }  // namespace
 
 Scalars Evaluation::scalars() const {
@@ -45,17 +61,21 @@ Evaluation evaluate(const Model& model, const Loss& loss, Batches& batches, bool
   const Autocast autocast(device, precision);
   model.set_training(false);
   Evaluation totals;
-  double sum = 0;
+  const World* world = model.parallel != nullptr ? &model.parallel->world() : nullptr;
   for (std::int64_t i = 0; i < batches.size(); ++i) {
     const Example batch = batches.next();
-    const at::Tensor target = batch.target.to(device);
-    const at::Tensor output = model.forward(batch.input.to(device));
-    sum += loss(output, target).item<double>() * static_cast<double>(output.size(0));
-    totals.samples += output.size(0);
+    const std::int64_t real = batch.input.size(0) - batch.padding;
+    const at::Tensor target = batch.target.to(device).narrow(0, 0, real);
+    const at::Tensor output = model.forward(batch.input.to(device)).narrow(0, 0, real);
+    if (real > 0) totals.loss += loss(output, target).item<double>() * static_cast<double>(real);
+    totals.samples += real;
     if (classify) count_hits(output, target, totals);
-    if (observe && !observe(output)) break;
+    if (!observe) continue;
+    const bool stop = !observe(output);
+    if (world != nullptr ? world->any(stop) : stop) break;
   }
-  totals.loss = sum / static_cast<double>(totals.samples);
+  if (world != nullptr) add_other_ranks(*world, totals);
+  totals.loss /= static_cast<double>(totals.samples);
   return totals;
 }
 

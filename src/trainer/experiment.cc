@@ -95,8 +95,12 @@ double rate_of(Batches& batches) {
 
 }  // namespace
 
-Experiment::Experiment(Config config, Purpose purpose)
+Experiment::Experiment(Config config, Purpose purpose, bool join)
     : config_(std::move(config)), device_(choose_device(config_.device)) {
+  const bool shards = purpose == Purpose::kTrain && config_.distributed.strategy != Strategy::kDdp;
+  if (join && (shards || launcher_ranks().value_or(Ranks()).world_size > 1)) {
+    device_ = world_.emplace(WorldOptions{device_.type(), config_.timeout_seconds}).device();
+  }
   choose_threads(config_.threads);
   choose_attention(config_, device_);
   // An evaluation needs no training file, but checks its classes if it is there.
@@ -119,13 +123,33 @@ Experiment::Experiment(Config config, Purpose purpose)
   if (purpose == Purpose::kEvaluate) training_.reset();
   model.input = split().sample().input.sizes().slice(1).vec();
   if (model.input.empty()) model.input = {1};
+  if (world_) check_other_ranks();
 }
+
+void Experiment::check_other_ranks() const {
+  std::map<std::string, std::string> facts = keys_of_all_ranks(config_);
+  facts["run.device"] = c10::DeviceTypeName(device_.type(), /*lower_case=*/true);
+  const auto contents = [](const DataSplit& data) {
+    return c10::str(data.dataset().size(), " samples with the hash ", std::hex,
+                    data.dataset().content_hash());
+  };
+  if (training_) facts["data.train"] = contents(*training_);
+  if (validation_) facts["data.validation"] = contents(*validation_);
+  world_->require_same(facts);
+}
+
+Ranks Experiment::ranks() const { return world_ ? Ranks{world_->rank(), world_->size()} : Ranks(); }
 
 const DataSplit& Experiment::split() const { return training_ ? *training_ : *validation_; }
 
 Model Experiment::model(const std::optional<Tensors>& weights) const {
   at::manual_seed(config_.seed);
   Model model = make_model(config_.model);
+  if (config_.train.step.precision == DType::kFloat64) {
+    for (const auto& [name, tensor] : model.weights()) {
+      if (tensor.is_floating_point()) tensor.set_data(tensor.detach().to(at::kDouble));
+    }
+  }
   try {
     if (weights) {
       load_into(model, *weights, {});
@@ -140,8 +164,13 @@ Model Experiment::model(const std::optional<Tensors>& weights) const {
 }
 
 std::string Experiment::describe(const Model& model) const {
+  const int count = ranks().world_size;
+  const std::string job = world_
+                              ? c10::str(config_.resolved.flatten()["distributed.strategy"], ", ",
+                                         count, count == 1 ? " rank of " : " ranks, each of ")
+                              : "";
   return c10::str(
-      model.summary(), "\n", config_.model.name, " on ", device_, ", ", at::get_num_threads(),
+      model.summary(), "\n", config_.model.name, " on ", device_, ", ", job, at::get_num_threads(),
       at::get_num_threads() == 1 ? " thread, " : " threads, ",
       name_of(config_.train.step.precision), "; ", split().dataset().size(),
       config_.data.source == Source::kFile ? "" : " generated", " samples",
@@ -175,7 +204,7 @@ std::string Experiment::dry_run(const Model& model) const {
 TrainResult Experiment::fit(const Model& model, Batches& batches,
                             const TrainOptions& options) const {
   if (!validation_) return trainer::train(model, loss(true), batches, options);
-  const std::unique_ptr<Batches> validation = validation_->batches(LoaderKind::kHeadrace);
+  const std::unique_ptr<Batches> validation = validation_->batches(LoaderKind::kHeadrace, ranks());
   return trainer::train(model, loss(true), batches, options, [&] {
     return evaluate(model, *validation,
                     [&](const at::Tensor&) { return !options.stop || !options.stop(); })
@@ -186,10 +215,23 @@ TrainResult Experiment::fit(const Model& model, Batches& batches,
 TrainResult Experiment::train(const Model& model, const std::function<bool()>& stop) const {
   TrainOptions options = config_.train;
   options.config = config_.resolved.json();
-  options.trackers = configured_trackers(config_);
-  options.check_resume = [this](const std::string& saved) { check_resume(saved, config_); };
+  if (ranks().rank == 0) options.trackers = configured_trackers(config_);
+  options.check_resume = [this](const std::string& saved) {
+    check_resume(saved, config_, /*report=*/ranks().rank == 0);
+  };
   options.stop = stop;
-  return fit(model, *split().batches(config_.data.loader), options);
+  const std::unique_ptr<Batches> batches = split().batches(config_.data.loader, ranks());
+  if (!world_) return fit(model, *batches, options);
+
+  const Parallel parallel(*world_, model, config_.distributed);
+  Model shared = parallel.model();
+  if (config_
+          .channels_last) {  // Sharded weights are row-major, so the layout comes from the input.
+    shared.forward = [&](const at::Tensor& input) {
+      return parallel.model().forward(input.contiguous(at::MemoryFormat::ChannelsLast));
+    };
+  }
+  return fit(shared, *batches, options);
 }
 
 Evaluation Experiment::evaluate(const Model& model, Batches& batches,
@@ -199,6 +241,11 @@ Evaluation Experiment::evaluate(const Model& model, Batches& batches,
 }
 
 Evaluation Experiment::evaluate(const Model& model, at::Tensor* outputs) const {
+  if (world_) {
+    if (outputs != nullptr) throw ArgumentError("only one process can save the outputs; drop -o");
+    return evaluate(Parallel(*world_, model).model(),
+                    *split().batches(LoaderKind::kHeadrace, ranks()), {});
+  }
   std::vector<at::Tensor> parts;
   Evaluation result =
       evaluate(model, *split().batches(LoaderKind::kHeadrace), [&](const at::Tensor& part) {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "headrace/trainer/distributed.h"
 #include "headrace/trainer/loop.h"
 #include "trainer/data.h"
 
@@ -22,8 +23,10 @@ class Experiment {
  public:
   enum class Purpose : std::uint8_t { kTrain, kEvaluate };
 
-  // Opens and checks the data.
-  Experiment(Config config, Purpose purpose);
+  // Opens and checks the data. With `join`, it first meets the launcher's other ranks.
+  Experiment(Config config, Purpose purpose, bool join = false);
+
+  [[nodiscard]] Ranks ranks() const;
 
   [[nodiscard]] const Config& config() const { return config_; }
   [[nodiscard]] const DataSplit& split() const;
@@ -47,6 +50,7 @@ class Experiment {
       const std::function<void(const std::string&)>& begin) const;
 
  private:
+  void check_other_ranks() const;
   [[nodiscard]] Loss loss(bool training) const;
   [[nodiscard]] TrainResult fit(const Model& model, Batches& batches,
                                 const TrainOptions& options) const;
@@ -55,6 +59,7 @@ class Experiment {
 
   Config config_;
   at::Device device_;
+  std::optional<World> world_;
   std::optional<DataSplit> training_;
   std::optional<DataSplit> validation_;
 };

@@ -5,11 +5,13 @@
 #include <cerrno>
 #include <cstdlib>
 #include <iostream>
+#include <random>
 
 namespace headrace::trainer {
 
 void say(std::string_view line) {
-  std::cerr << (isatty(STDERR_FILENO) != 0 ? "\r\033[K" : "") << line << '\n';
+  // In one write, since ranks may share the stream.
+  std::cerr << (isatty(STDERR_FILENO) != 0 ? "\r\033[K" : "") + std::string(line) + '\n';
 }
 
 std::string read_text(const std::filesystem::path& path) {
@@ -27,6 +29,11 @@ void make_folder(const std::filesystem::path& path) {
   std::error_code error;
   std::filesystem::create_directories(path, error);
   if (error) throw_file_error(path, "create", error.value());
+}
+
+std::int64_t random_number() {
+  std::random_device source;
+  return std::uniform_int_distribution<std::int64_t>()(source);
 }
 
 ScratchFolder::ScratchFolder() {

@@ -19,6 +19,9 @@ void write_text(const std::filesystem::path& path, std::string_view text);
 // Makes the folder and its parents. Throws FileError.
 void make_folder(const std::filesystem::path& path);
 
+// From the system, and never negative.
+[[nodiscard]] std::int64_t random_number();
+
 inline ByteSpan bytes_of(std::string_view text) {
   return {reinterpret_cast<const std::uint8_t*>(text.data()), text.size()};
 }

@@ -1,6 +1,8 @@
 #include "headrace/trainer/loop.h"
 
 #include <ATen/Context.h>
+#include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/stack.h>
 
 #include <cerrno>
 #include <chrono>
@@ -8,7 +10,8 @@
 
 #include "base/context.h"
 #include "headrace/error.h"
-#include "headrace/trainer/checkpoints.h"
+#include "headrace/random.h"
+#include "headrace/trainer/distributed.h"
 #include "trainer/files.h"
 
 namespace headrace::trainer {
@@ -28,6 +31,20 @@ File lock_folder(const std::filesystem::path& dir) {
     if (error.code() != EBUSY) throw;
     throw FileError(
         dir.string() + ": another process is training here; stop it, or use another folder", EBUSY);
+  }
+}
+
+// Else a checkpoint's shards would lie on different disks.
+void check_all_see(const World& world, const std::filesystem::path& dir) {
+  const at::Tensor token = at::scalar_tensor(world.rank() == 0 ? random_number() : 0, at::kLong);
+  const auto mark = dir / c10::str(".mark-", world.sum(token).item<std::int64_t>());
+  if (world.rank() == 0) write_text(mark, "");
+  world.barrier();
+  const bool hidden = world.any(!std::filesystem::exists(mark));
+  if (world.rank() == 0) std::filesystem::remove(mark);
+  if (hidden) {
+    throw ArgumentError(dir.string() +
+                        " is not one folder for all ranks; set run.dir to one that they share");
   }
 }
 
@@ -74,7 +91,9 @@ class Loop {
         batches_(batches),
         options_(options),
         validate_(validate),
-        trackers_(options.trackers),
+        world_(model.parallel != nullptr ? &model.parallel->world() : nullptr),
+        rank_(world_ != nullptr ? world_->rank() : 0),
+        trackers_(rank_ == 0 ? options.trackers : Trackers()),
         update_(model, loss, options.optimizer, options.step),
         epoch_steps_(batches.size()),
         steps_(options.epochs > 0 ? options.epochs * epoch_steps_ : options.steps) {
@@ -85,8 +104,11 @@ class Loop {
   TrainResult run() {
     std::optional<File> lock;
     if (!options_.dir.empty()) {
-      lock.emplace(lock_folder(options_.dir));
+      if (rank_ == 0) lock.emplace(lock_folder(options_.dir));
+      if (world_ != nullptr) check_all_see(*world_, options_.dir);
       resume();
+    } else {
+      set_generators({});
     }
     if (step_ >= steps_) return {.step = step_};
     const auto start = Clock::now();
@@ -124,7 +146,7 @@ class Loop {
         log_histograms();
       }
       if (validate_ && due(options_.validate_every, step_)) log_validation();
-      stopping = stop_requested();
+      stopping = world_ != nullptr ? result.stop : stop_requested();
       if (!options_.dir.empty() && (stopping || due(options_.checkpoint_every, step_))) save();
     }
   }
@@ -133,9 +155,9 @@ class Loop {
     const auto start = Clock::now();
     Example batch = batches_.next();
     double waited = seconds_since(start);
-    const std::int64_t size = batch.input.size(0);
     StepResult result =
-        update_(batch, schedule_factor(options_.schedule, step_, epoch_steps_, steps_), want_norm);
+        update_(batch, schedule_factor(options_.schedule, step_, epoch_steps_, steps_), want_norm,
+                world_ != nullptr && options_.stop && options_.stop());
     const auto release = Clock::now();
     batch = {};  // Handing the memory back is the loader's time too.
     waited += seconds_since(release);
@@ -148,8 +170,8 @@ class Loop {
     ++loss_count_;
     result.times.data += waited;
     if (timed) {
-      recent_.add(result.times, size);
-      whole_.add(result.times, size);
+      recent_.add(result.times, result.samples);
+      whole_.add(result.times, result.samples);
     }
     return result;
   }
@@ -159,7 +181,10 @@ class Loop {
     return step == steps_ || (period > 0 && step % period == 0);
   }
 
-  [[nodiscard]] bool stop_requested() const { return options_.stop && options_.stop(); }
+  [[nodiscard]] bool stop_requested() const {
+    const bool here = options_.stop && options_.stop();
+    return world_ != nullptr ? world_->any(here) : here;
+  }
 
   [[noreturn]] void diverged(std::int64_t step, const std::string& problem) const {
     throw Error(
@@ -197,14 +222,17 @@ class Loop {
 
   void log_histograms() {
     const auto send = [&](const std::string& name, const at::Tensor& tensor) {
-      if (!tensor.defined() || tensor.numel() == 0) return;
+      if (trackers_.empty() || !tensor.defined() || tensor.numel() == 0) return;
       const Histogram histogram = histogram_of(tensor);
       track([&](Tracker& tracker) { tracker.histogram(step_, name, histogram); });
     };
     for (const auto& [name, parameter] : model_.parameters) {
-      send("weights/" + name, parameter);
+      const auto whole = [&, &key = name](const at::Tensor& shard) {
+        return world_ != nullptr ? model_.parallel->whole(key, shard) : shard;
+      };
+      send("weights/" + name, whole(parameter));
       // A replayed graph may keep its gradients elsewhere.
-      if (!options_.step.cuda_graph) send("gradients/" + name, parameter.grad());
+      if (!options_.step.cuda_graph) send("gradients/" + name, whole(parameter.grad()));
     }
   }
 
@@ -221,20 +249,48 @@ class Loop {
   [[nodiscard]] std::map<std::string, at::Generator> generators() const {
     std::map<std::string, at::Generator> all;
     for (const at::Device device : {at::Device(at::kCPU), model_.device()}) {
-      all["random." + c10::DeviceTypeName(device.type(), /*lower_case=*/true)] =
+      all[(rank_ > 0 ? c10::str("rank.", rank_, ".") : "") + "random." +
+          c10::DeviceTypeName(device.type(), /*lower_case=*/true)] =
           at::globalContext().defaultGenerator(device);
     }
     return all;
   }
 
-  void save() {
+  // A rank with no saved state starts a stream of its own, or all would drop the same units.
+  void set_generators(const TensorFile& saved) const {
+    for (auto [name, generator] : generators()) {
+      const Tensors states = saved.under(name);
+      if (!states.empty()) {
+        generator.set_state(states[0].second);
+      } else if (rank_ > 0) {
+        generator.set_current_seed(Random(generator.current_seed()).fork(rank_).fork(step_).bits());
+      }
+    }
+  }
+
+  // A finite loss can still have infinite gradients. Masks among the buffers may be infinite.
+  void check_weights() const {
+    std::vector<at::Tensor> flags;
+    for (const auto& [name, parameter] : model_.parameters) {
+      flags.push_back(parameter.detach().isfinite().all().logical_not().to(at::kCPU, at::kInt));
+    }
+    if (flags.empty()) return;
+    const at::Tensor spoilt =
+        (world_ != nullptr ? world_->sum(at::stack(flags)) : at::stack(flags)).nonzero();
+    if (spoilt.numel() == 0) return;
+    diverged(step_, "'" + model_.parameters[spoilt[0].item<int>()].first + "' is not finite");
+  }
+
+  [[nodiscard]] TensorFile model_and_optimizer() const {
     TensorFile file{.metadata = {{"config", options_.config}}};
     file.add("model.", model_.weights());
-    // A finite loss can still have infinite gradients. Masks among the buffers may be infinite.
-    for (const auto& [name, parameter] : model_.parameters) {
-      if (!parameter.isfinite().all().item<bool>()) diverged(step_, "'" + name + "' is not finite");
-    }
     file.add("optimizer.", update_.optimizer().state());
+    return file;
+  }
+
+  void save() {
+    check_weights();
+    TensorFile file = model_and_optimizer();
     if (const auto& scaler = update_.scaler()) file.add("scaler.", scaler->state());
     for (const auto& [name, generator] : generators()) {
       file.tensors.emplace_back(name, generator.get_state());
@@ -242,13 +298,19 @@ class Loop {
     const Bytes place = batches_.state();
     file.tensors.emplace_back(
         "loader", to_torch(Array::copy_of(DType::kUInt8, {std::ssize(place)}, place.data())));
-    save_checkpoint(options_.dir, step_, file, options_.keep_checkpoints);
+    if (world_ != nullptr) {
+      model_.parallel->save(options_.dir, step_, file, options_.keep_checkpoints);
+    } else {
+      save_checkpoint(options_.dir, step_, file, options_.keep_checkpoints);
+    }
     saved_ = step_;
   }
 
   void resume() {
-    std::optional<Checkpoint> checkpoint = load_checkpoint(options_.dir);
-    if (!checkpoint) return;
+    std::optional<Checkpoint> checkpoint =
+        world_ != nullptr ? model_.parallel->load(options_.dir, model_and_optimizer())
+                          : load_checkpoint(options_.dir);
+    if (!checkpoint) return set_generators({});
     TensorFile& file = checkpoint->file;
     if (options_.check_resume) options_.check_resume(file.metadata["config"]);
     try {
@@ -257,9 +319,6 @@ class Loop {
       const Tensors scaling = file.under("scaler.");
       const auto& scaler = update_.scaler();
       if (scaler && !scaling.empty()) copy_tensors(scaling, scaler->state());
-      for (auto [name, generator] : generators()) {
-        for (const auto& [unused, state] : file.under(name)) generator.set_state(state);
-      }
       for (const auto& [unused, place] : file.under("loader")) {
         const auto* bytes = place.data_ptr<std::uint8_t>();
         batches_.load_state({bytes, bytes + place.numel()});
@@ -267,14 +326,18 @@ class Loop {
     } catch (const Error&) {
       rethrow_at("cannot resume from " + checkpoint->path.string());
     }
+    if (world_ != nullptr) model_.parallel->share_update();
     step_ = saved_ = checkpoint->step;
-    if (step_ < steps_) say("resuming from " + checkpoint->path.string());
+    set_generators(file);
+    if (step_ < steps_ && rank_ == 0) say("resuming from " + checkpoint->path.string());
   }
 
   const Model& model_;
   Batches& batches_;
   const TrainOptions& options_;
   const std::function<Scalars()>& validate_;
+  const World* world_;  // Null for one process.
+  int rank_;
   Trackers trackers_;
   TrainingStep update_;
   std::int64_t epoch_steps_;

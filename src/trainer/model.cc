@@ -8,6 +8,9 @@
 #include <sstream>
 
 #include "headrace/error.h"
+#include "headrace/trainer/distributed.h"
+#include "trainer/block_host.h"
+#include "trainer/patterns.h"
 
 namespace headrace::trainer {
 namespace {
@@ -26,13 +29,6 @@ at::Tensor as_classes(const at::Tensor& target) {
   return target.scalar_type() == at::kLong ? target : target.to(at::kLong);
 }
 
-// "layer1.0.conv1.weight" is in "layer1.0", and "fc.bias" in "fc".
-std::string part_of(const std::string& name) {
-  const std::size_t dot = name.find('.');
-  const bool numbered = dot != std::string::npos && std::isdigit(name[dot + 1]) != 0;
-  return name.substr(0, numbered ? name.find('.', dot + 1) : dot);
-}
-
 std::string with_commas(std::int64_t count) {
   std::string text = std::to_string(count);
   for (auto i = std::ssize(text) - 3; i > 0; i -= 3) text.insert(i, ",");
@@ -48,6 +44,7 @@ Tensors Model::weights() const {
 }
 
 at::Device Model::device() const {
+  if (parallel != nullptr) return parallel->world().device();
   return parameters.empty() ? at::kCPU : parameters.front().second.device();
 }
 
@@ -75,6 +72,14 @@ std::string Model::summary() const {
   print("layer", "parameters");
   for (const auto& [part, count] : rows) print(part, with_commas(count));
   return table.str();
+}
+
+BlockScope::BlockScope(const at::Tensor& parameter) : host_(BlockHost::current) {
+  if (host_ != nullptr && !host_->enter(parameter)) host_ = nullptr;
+}
+
+BlockScope::~BlockScope() {
+  if (host_ != nullptr) host_->leave();
 }
 
 Loss cross_entropy(double label_smoothing) {

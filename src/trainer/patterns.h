@@ -15,4 +15,11 @@ inline bool matches(const std::vector<std::string>& patterns, const std::string&
   });
 }
 
+// "layer1.0.conv1.weight" is in "layer1.0", and "fc.bias" in "fc".
+inline std::string part_of(const std::string& name) {
+  const std::size_t dot = name.find('.');
+  const bool numbered = dot != std::string::npos && std::isdigit(name[dot + 1]) != 0;
+  return name.substr(0, numbered ? name.find('.', dot + 1) : dot);
+}
+
 }  // namespace headrace::trainer

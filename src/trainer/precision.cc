@@ -7,7 +7,7 @@
 namespace headrace::trainer {
 
 Autocast::Autocast(at::Device device, DType precision)
-    : device_(device.type()), active_(precision != DType::kFloat32) {
+    : device_(device.type()), active_(size_of(precision) < 4) {
   if (!active_) return;
   was_enabled_ = at::autocast::is_autocast_enabled(device_);
   previous_type_ = at::autocast::get_autocast_dtype(device_);
@@ -28,9 +28,11 @@ LossScaler::LossScaler(double initial_scale, at::Device device)
     : scale_(at::full({}, initial_scale, at::device(device).dtype(at::kFloat))),
       good_steps_(at::zeros({}, at::device(device).dtype(at::kInt))) {}
 
-at::Tensor LossScaler::unscale(const std::vector<at::Tensor>& gradients) {
+at::Tensor LossScaler::unscale(const std::vector<at::Tensor>& gradients,
+                               const std::function<bool(bool)>& on_any_rank) {
   at::Tensor overflow = at::zeros_like(scale_);
   at::_amp_foreach_non_finite_check_and_unscale_(gradients, overflow, scale_.reciprocal());
+  if (on_any_rank) overflow.fill_(on_any_rank(overflow.item<float>() > 0) ? 1 : 0);
   at::_amp_update_scale_(scale_, good_steps_, overflow, 2, 0.5, 2000);
   return overflow;
 }

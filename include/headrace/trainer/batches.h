@@ -11,6 +11,9 @@ namespace headrace::trainer {
 struct Example {
   at::Tensor input;
   at::Tensor target;
+
+  // How many samples at the end only give this rank as many as the others. They count for nothing.
+  std::int64_t padding = 0;
 };
 
 // An endless run of batches, epoch after epoch.

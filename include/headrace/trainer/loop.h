@@ -23,7 +23,7 @@ struct Evaluation {
 };
 
 // One epoch, without gradients. It leaves the model in evaluation mode. `observe` gets each
-// batch's output, and ends the pass early by returning false.
+// batch's output, and ends the pass early by returning false. The result is of all ranks together.
 Evaluation evaluate(const Model& model, const Loss& loss, Batches& batches, bool classify,
                     DType precision = DType::kFloat32,
                     const std::function<bool(const at::Tensor&)>& observe = {});
@@ -43,7 +43,8 @@ struct TrainResult {
 };
 
 // Trains to the end, from the newest checkpoint in `options.dir` if there is one. Random state is
-// LibTorch's global generator: seed it before making the model.
+// LibTorch's global generator: seed it before making the model. Ranks derive their own from it,
+// and only rank 0 uses the trackers.
 //
 // Throws Error for a loss that is not finite, a folder that another process is using, or a
 // checkpoint of another model. The checkpoints are then as they were.

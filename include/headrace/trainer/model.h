@@ -8,12 +8,21 @@
 
 namespace headrace::trainer {
 
+class BlockHost;
+class Parallel;
+
 // What the trainer needs of a module. Copies share the weights.
 struct Model {
   std::function<at::Tensor(const at::Tensor&)> forward;
   std::function<void(bool)> set_training;
   Tensors parameters;
   Tensors buffers;
+
+  // The names of the submodules that fsdp gathers one at a time, in the order that they run. Each
+  // must run in a BlockScope. All other parameters stay gathered for the whole step.
+  std::vector<std::string> blocks;
+
+  Parallel* parallel = nullptr;  // Only in Parallel::model().
 
   // Parameters and buffers: PyTorch's state_dict.
   [[nodiscard]] Tensors weights() const;
@@ -24,6 +33,19 @@ struct Model {
 
   // A table of the parameter counts.
   [[nodiscard]] std::string summary() const;
+};
+
+// Marks where forward() runs one of Model::blocks, which any of its parameters names. Scopes may
+// not nest, and all ranks must enter the same ones. Without fsdp it does nothing.
+class BlockScope {
+ public:
+  explicit BlockScope(const at::Tensor& parameter);
+  BlockScope(const BlockScope&) = delete;
+  BlockScope& operator=(const BlockScope&) = delete;
+  ~BlockScope();
+
+ private:
+  BlockHost* host_;
 };
 
 // From any torch::nn module holder or shared_ptr whose forward() takes and gives one tensor.

@@ -74,6 +74,43 @@ struct StepOptions {
   bool cuda_graph = false;  // Experimental: it has not run on a GPU.
 };
 
+// Each shards what the one before does, and more: the optimizer's state, the gradients, the
+// parameters. A mesh is several replicas, each under fsdp.
+enum class Strategy : std::uint8_t { kDdp, kZero1, kZero2, kFsdp, kMesh };
+
+struct DistributedOptions {
+  Strategy strategy = Strategy::kDdp;
+  bool sync_at_start = true;
+  bool broadcast_buffers = true;
+
+  // Follow a change of a parameter's requires_grad, which every rank must make. Else it is an
+  // error.
+  bool follow_trainable = true;
+
+  double bucket_mb = 25;                 // ddp, zero1, zero2.
+  bool find_unused = false;              // ddp, zero1. The others always do.
+  bool bucket_views = true;              // ddp, zero1.
+  bool no_sync = true;                   // ddp, zero1, mesh.
+  std::optional<DType> broadcast_dtype;  // zero1, zero2.
+
+  // zero2, fsdp, mesh. A factor of 0 is chosen so that the result is the mean.
+  std::optional<DType> reduce_dtype;
+  double divide_before = 0;
+  double divide_after = 0;
+
+  // fsdp, mesh.
+  bool reshard_after_forward = true;
+  std::optional<DType> compute_dtype;
+  std::optional<DType> buffer_dtype;
+  bool offload = false;  // Experimental: it has not run on a GPU.
+
+  // mesh. A size of 0 follows from the other and the number of ranks.
+  std::int64_t replicate = 0;
+  std::int64_t shard = 0;
+
+  [[nodiscard]] bool shards_parameters() const { return strategy >= Strategy::kFsdp; }
+};
+
 struct TrainOptions {
   // The run ends at whichever comes first. At least one must be above 0.
   std::int64_t steps = 0;
@@ -102,7 +139,7 @@ struct TrainOptions {
   // Given the `config` of the checkpoint that the run is about to continue. Throws to refuse.
   std::function<void(const std::string&)> check_resume;
 
-  // Asked between steps. On true, the run saves and returns.
+  // Asked between steps. On true, in any rank, the run saves and returns.
   std::function<bool()> stop;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "headrace/array.h"
@@ -7,7 +8,7 @@
 
 namespace headrace::trainer {
 
-// torch.autocast for a scope, on this thread. With float32 it changes nothing.
+// torch.autocast for a scope, on this thread. With float32 or float64 it changes nothing.
 class Autocast {
  public:
   Autocast(at::Device device, DType precision);
@@ -31,7 +32,9 @@ class LossScaler {
   [[nodiscard]] const at::Tensor& scale() const { return scale_; }
 
   // Divides the gradients by the scale, then updates it. Gives Optimizer::step its `skip`.
-  [[nodiscard]] at::Tensor unscale(const std::vector<at::Tensor>& gradients);
+  // Where the ranks hold different gradients, pass World::any as `on_any_rank`.
+  [[nodiscard]] at::Tensor unscale(const std::vector<at::Tensor>& gradients,
+                                   const std::function<bool(bool)>& on_any_rank = {});
 
   // The live tensors: copy into them to restore.
   [[nodiscard]] Tensors state() const { return {{"scale", scale_}, {"good_steps", good_steps_}}; }

@@ -20,10 +20,13 @@ struct StepTimes {
   [[nodiscard]] double total() const { return data + forward + backward + optimizer; }
 };
 
+// The loss, the norm and the samples are of all ranks together.
 struct StepResult {
   at::Tensor loss;
   at::Tensor gradient_norm;  // Before clipping. Undefined unless it was needed or asked for.
   StepTimes times;           // `data` is the copy to the device.
+  std::int64_t samples = 0;
+  bool stop = false;  // Whether any rank asked for it.
 };
 
 class StepGraph;
@@ -31,20 +34,22 @@ class StepGraph;
 // One update: microbatches under autocast, loss scaling, clipping and the optimizer.
 class TrainingStep {
  public:
-  // The model must already be on its device.
+  // The model must already be on its device. On many ranks, their batches must be of one size.
   TrainingStep(Model model, Loss loss, const OptimizerOptions& optimizer,
                const StepOptions& options = {});
   ~TrainingStep();
 
   // `factor` is the schedule's. The gradients stay on the parameters until the next call.
-  StepResult operator()(const Example& batch, double factor = 1, bool want_norm = false);
+  StepResult operator()(const Example& batch, double factor = 1, bool want_norm = false,
+                        bool stop = false);
 
   [[nodiscard]] const Optimizer& optimizer() const { return optimizer_; }
   [[nodiscard]] const std::optional<LossScaler>& scaler() const { return scaler_; }
 
  private:
   class Stopwatch;
-  StepResult compute(const Example& batch, bool want_norm, Stopwatch& watch);
+  StepResult compute(const Example& batch, bool want_norm, bool stop, Stopwatch& watch);
+  void update(StepResult& result, bool want_norm);
 
   Model model_;
   Loss loss_;

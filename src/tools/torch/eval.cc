@@ -11,10 +11,12 @@ namespace headrace {
 void eval_command(const TorchArguments& arguments) {
   if (!arguments.output.empty()) check_replaceable(arguments.output, arguments.overwrite);
   const trainer::Trained trained = trainer::find_trained(arguments.source, arguments.rest);
-  const trainer::Experiment experiment(trained.config, trainer::Experiment::Purpose::kEvaluate);
+  const trainer::Experiment experiment(trained.config, trainer::Experiment::Purpose::kEvaluate,
+                                       /*join=*/true);
   at::Tensor outputs;
   const trainer::Evaluation result = experiment.evaluate(
       experiment.model(trained.weights), arguments.output.empty() ? nullptr : &outputs);
+  if (experiment.ranks().rank != 0) return;
   if (outputs.defined()) trainer::TensorFile{{{"outputs", outputs}}}.write(arguments.output);
 
   nlohmann::ordered_json json = {{"weights", trained.origin}, {"samples", result.samples}};

@@ -26,9 +26,11 @@ void catch_signals() {
 
 int train_command(const TorchArguments& arguments) {
   const trainer::Experiment experiment(trainer::read_config(arguments.source, arguments.rest),
-                                       trainer::Experiment::Purpose::kTrain);
+                                       trainer::Experiment::Purpose::kTrain,
+                                       /*join=*/!arguments.validate_only);
+  const bool speaks = experiment.ranks().rank == 0;
   const trainer::Model model = experiment.model();
-  std::cout << experiment.describe(model) << std::flush;
+  if (speaks) std::cout << experiment.describe(model) << std::flush;
   if (arguments.validate_only) {
     std::cout << experiment.dry_run(model) << "The config, the data and one step are valid.\n";
     return 0;
@@ -37,9 +39,13 @@ int train_command(const TorchArguments& arguments) {
   catch_signals();
   const trainer::TrainResult result = experiment.train(model, [] { return received_signal != 0; });
   const std::string dir = experiment.config().train.dir;
-  if (result.outcome == trainer::Outcome::kInterrupted) {
+  const bool interrupted = result.outcome == trainer::Outcome::kInterrupted;
+  // The signal may have gone to another rank alone.
+  const int signal = received_signal != 0 ? received_signal.load() : SIGTERM;
+  if (!speaks) return interrupted ? signal : 0;
+  if (interrupted) {
     std::cerr << "Saved step " << result.step << " in " << dir << ". The same command resumes.\n";
-    return received_signal;
+    return signal;
   }
   if (result.seconds > 0) {
     std::cout << '\n';

@@ -5,6 +5,7 @@
 #include "trainer/models/mlp.h"
 #include "trainer/models/resnet.h"
 #include "trainer/models/vit.h"
+#include "trainer/patterns.h"
 
 namespace headrace::trainer {
 namespace {
@@ -43,6 +44,12 @@ Model make_model(const ModelOptions& options) {
     throw ArgumentError("a model needs the shape of its input and the number of its outputs");
   }
   Model model = make_network(options);
+  for (const auto& [name, unused] : model.parameters) {
+    // "blocks.3", "layer1.0", or an MLP's "6".
+    const std::string part = part_of(name);
+    const bool numbered = options.name == "mlp" || part.find('.') != std::string::npos;
+    if (numbered && std::ranges::count(model.blocks, part) == 0) model.blocks.push_back(part);
+  }
   model.forward = [network = model.forward, first = model.parameters.front().second,
                    log_softmax = options.log_softmax](const at::Tensor& input) {
     const auto type = first.scalar_type();

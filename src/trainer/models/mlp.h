@@ -3,7 +3,8 @@
 #include <c10/util/accumulate.h>
 #include <torch/nn/modules/linear.h>
 
-#include "headrace/trainer/options.h"
+#include "headrace/trainer/model.h"
+#include "trainer/block_host.h"
 #include "trainer/models/relu_stack.h"
 
 namespace headrace::trainer {
@@ -27,13 +28,16 @@ class Mlp : public torch::nn::Module {
     at::Tensor x = input.reshape({input.size(0), -1});
     const bool only_relu = !options_.gelu && (options_.dropout == 0 || !is_training());
     const bool autocast = !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastCPU);
-    if (only_relu && x.is_cpu() && x.scalar_type() == at::kFloat && !autocast) {
+    if (only_relu && x.is_cpu() && x.scalar_type() == at::kFloat && !autocast &&
+        BlockHost::current == nullptr) {
       return relu_stack(x, weights_);
     }
     for (std::size_t i = 0; i + 1 < layers_.size(); ++i) {
+      const BlockScope scope(layers_[i]->weight);
       x = options_.gelu ? at::gelu(layers_[i](x)) : layers_[i](x).relu_();
       if (options_.dropout > 0) x = at::dropout(x, options_.dropout, is_training());
     }
+    const BlockScope scope(layers_.back()->weight);
     return layers_.back()(x);
   }
 

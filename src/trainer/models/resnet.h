@@ -5,6 +5,7 @@
 #include <torch/nn/modules/conv.h>
 #include <torch/nn/modules/linear.h>
 
+#include "headrace/trainer/model.h"
 #include "trainer/models/layers.h"
 
 namespace headrace::trainer {
@@ -37,6 +38,7 @@ class ResNet : public torch::nn::Module {
     at::Tensor x = stem_(input).relu_();
     if (!for_cifar_) x = at::max_pool2d(x, 3, 2, 1);
     for (Block& block : blocks_) {
+      const BlockScope scope(block.path[0].conv->weight);
       at::Tensor y = x;
       for (Layer& layer : block.path) {
         y = layer(y);

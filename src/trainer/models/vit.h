@@ -6,7 +6,7 @@
 
 #include <cmath>
 
-#include "headrace/trainer/options.h"
+#include "headrace/trainer/model.h"
 #include "trainer/models/layers.h"
 
 namespace headrace::trainer {
@@ -48,6 +48,7 @@ class Vit : public torch::nn::Module {
     // Else every residual sum would inherit the transposed layout, and every norm would copy it.
     x = drop(x.contiguous() + positions_);
     for (Block& block : blocks_) {
+      const BlockScope scope(block.qkv->weight);
       x = x + drop(block.projection(attend(block.qkv(block.norm1(x)))));
       x = x + drop(block.fc2(drop(at::gelu(block.fc1(block.norm2(x))))));
     }

@@ -1,0 +1,59 @@
+#include "trainer/distributed/replicas.h"
+
+#include <torch/csrc/distributed/c10d/reducer.hpp>
+
+#include "headrace/error.h"
+
+namespace headrace::trainer {
+
+Replicas::Replicas(const Group& group, const std::vector<at::Tensor>& parameters,
+                   const DistributedOptions& options)
+    : group_(group), can_accumulate_in_buckets_(options.bucket_views && !options.find_unused) {
+  std::vector<at::Tensor> trained = parameters;
+  std::erase_if(trained, [](const at::Tensor& parameter) { return !parameter.requires_grad(); });
+  const auto bytes = static_cast<std::size_t>(options.bucket_mb * (1 << 20));
+  // The bucket that is ready last has no work to hide behind, so it is small.
+  const std::size_t last = std::min<std::size_t>(bytes, c10d::kDefaultFirstBucketBytes);
+  auto buckets = std::get<0>(c10d::compute_bucket_assignment_by_size(trained, {last, bytes}));
+  std::ranges::reverse(buckets);
+  reducer_ = std::make_shared<c10d::Reducer>(
+      trained, buckets, group.handle(), std::vector<bool>(), bytes, options.find_unused,
+      options.bucket_views, std::unordered_map<std::size_t, std::string>(), last,
+      /*skip_all_reduce_unused_params=*/false, /*use_python_reducer=*/false);
+}
+
+Replicas::~Replicas() = default;
+
+void Replicas::backward(const at::Tensor& loss, bool sync) {
+  group_.watch().guard([&] {
+    reducer_->rebuild_buckets();  // Once, in the order in which the first pass made the gradients.
+    if (sync) {
+      reducer_->prepare_for_forward();
+      reducer_->prepare_for_backward({loss});
+    } else if (can_accumulate_in_buckets_) {
+      accumulate_in_buckets();
+    }
+    loss.backward();
+  });
+  try {
+    reducer_->check_finalized();
+  } catch (const c10::Error&) {
+    throw ArgumentError("some parameters got no gradient; set distributed.find_unused to true");
+  }
+}
+
+// Or the sums over microbatches would be a second copy of all the gradients.
+void Replicas::accumulate_in_buckets() const {
+  for (const c10d::GradBucket& bucket : reducer_->get_grad_buckets(/*return_zero_tensors=*/false)) {
+    std::int64_t offset = 0;
+    for (const at::Tensor& parameter : bucket.getParameters()) {
+      if (!parameter.grad().defined() && parameter.is_non_overlapping_and_dense()) {
+        parameter.mutable_grad() =
+            bucket.getBuffer().as_strided(parameter.sizes(), parameter.strides(), offset).zero_();
+      }
+      offset += parameter.numel();
+    }
+  }
+}
+
+}  // namespace headrace::trainer

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "headrace/trainer/options.h"
+#include "trainer/distributed/group.h"
+
+namespace c10d {
+class Reducer;
+}
+
+namespace headrace::trainer {
+
+// Averages whole gradients in buckets, during the backward pass. The work is c10d's Reducer's.
+class Replicas {
+ public:
+  // For those of `parameters` that need a gradient now.
+  Replicas(const Group& group, const std::vector<at::Tensor>& parameters,
+           const DistributedOptions& options);
+  Replicas(const Replicas&) = delete;
+  Replicas& operator=(const Replicas&) = delete;
+  ~Replicas();
+
+  void backward(const at::Tensor& loss, bool sync);
+
+ private:
+  void accumulate_in_buckets() const;
+
+  const Group& group_;
+  bool can_accumulate_in_buckets_;
+  std::shared_ptr<c10d::Reducer> reducer_;
+};
+
+}  // namespace headrace::trainer

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <thread>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "trainer/distributed/meeting.h"
+
+namespace headrace::trainer {
+
+// Finds out which rank is at fault when a collective fails, and ends the job.
+//
+// The rank that sees the failure raises an alarm in the store. A thread in each rank answers it
+// with how many collectives its rank has begun. A rank that gives no answer is dead; else the one
+// that is furthest behind has stalled.
+class Watch {
+ public:
+  explicit Watch(const Meeting& meeting);
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+  ~Watch();
+
+  void count_collectives_of(c10::intrusive_ptr<c10d::Backend> backend);
+
+  // Runs `call`. If it fails in a collective, or the job has failed, throws an Error with the
+  // cause.
+  template <typename Call>
+  auto guard(const Call& call) {
+    check();
+    try {
+      return call();
+    } catch (const std::exception& error) {
+      if (is_from_backend(error)) fail(first_line(error));
+      throw;
+    }
+  }
+
+  [[noreturn]] void fail(const std::string& symptom);
+
+  // Ends the watch, and with `own_error` the other ranks too. Returns whether the job has failed.
+  bool stop(bool own_error);
+
+ private:
+  struct State;
+
+  void check();
+  static bool is_from_backend(const std::exception& error);
+
+  std::shared_ptr<State> state_;  // The thread may be stuck in a frozen store, and outlive this.
+  std::thread thread_;
+};
+
+}  // namespace headrace::trainer
