@@ -231,3 +231,6 @@ def test_the_examples_learn(digits, tmp_path):
     assert last < first
     assert len(losses("own_model", digits, tmp_path)) == 1
     assert losses("own_model", digits, tmp_path) == []  # It is complete.
+    on_two_ranks = losses("headrace", "launch", "-n", "2", "sharded_loop", digits)
+    assert on_two_ranks == pytest.approx(losses("sharded_loop", digits), rel=1e-3)
+    assert on_two_ranks[-1] < on_two_ranks[0]

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import multiprocessing
 import os
 from collections import OrderedDict
 
@@ -112,7 +113,7 @@ MODELS = {
 }
 
 
-def train_here(folder, data, reference, model=MLP, **sections):
+def train_here(folder, data, reference, model=MLP, ranks=1, **sections):
     """Trains from the reference's weights, and returns the run's folder."""
     weights = folder / "start.safetensors"
     save_file({k: v.contiguous() for k, v in reference.state_dict().items()}, weights)
@@ -126,7 +127,8 @@ def train_here(folder, data, reference, model=MLP, **sections):
     }
     length = {"steps": STEPS, "batch_size": BATCH, "validate_every": 0}
     sections["train"] = {**length, **sections.get("train", {})}
-    run("train", write_config(folder, checkpoint={"every": 0}, **sections))
+    config = write_config(folder, checkpoint={"every": 0}, **sections)
+    run(*(["launch", "-n", ranks] if ranks > 1 else []), "train", config)
     return folder / "run"
 
 
@@ -175,6 +177,37 @@ def test_each_model_follows_pytorch_and_its_export_gives_the_same_logits(name, d
     torch.testing.assert_close(load_file(outputs)["outputs"], expected, rtol=1e-5, atol=1e-5)
     for large in tmp_path.rglob("*.safetensors"):
         large.unlink()
+
+
+def train_as_a_rank_of_pytorchs_ddp(rank, model, data, folder):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group("gloo", f"file://{folder}/meet", world_size=2, rank=rank)
+    wrapped = nn.parallel.DistributedDataParallel(model)
+    halves = ((x[rank::2].contiguous(), y[rank::2]) for x, y in batches(data))
+    train_there(wrapped, torch.optim.SGD(model.parameters(), 0.002, fused=True), halves)
+    save_file(model.state_dict(), folder / f"rank-{rank}.safetensors")
+    torch.distributed.barrier()
+
+
+def test_a_resnet_on_two_ranks_follows_pytorchs_ddp(data, tmp_path):
+    model = cifar_resnet(3)
+    fork = multiprocessing.get_context("fork").Process
+    ranks = [
+        fork(target=train_as_a_rank_of_pytorchs_ddp, args=(r, model, data, tmp_path), daemon=True)
+        for r in range(2)
+    ]
+    for process in ranks:
+        process.start()
+    for process in ranks:
+        process.join(120)
+    expected = load_file(tmp_path / "rank-0.safetensors")
+    for strategy in ["ddp", "fsdp"]:
+        (folder := tmp_path / strategy).mkdir()
+        settings = {"optimizer": {"lr": 0.002}, "distributed": {"strategy": strategy}}
+        run_dir = train_here(folder, data, model, {"name": "resnet20"}, ranks=2, **settings)
+        run("export", run_dir, "-o", folder / "model.safetensors")
+        ours = load_file(folder / "model.safetensors")
+        torch.testing.assert_close(ours, expected, rtol=0, atol=1e-5)
 
 
 def test_sgd_with_a_step_schedule_and_smoothing(data, tmp_path):

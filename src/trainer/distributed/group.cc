@@ -7,7 +7,7 @@
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/comm.hpp>
 
-#ifdef USE_C10D_NCCL
+#ifdef HEADRACE_NCCL
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 #endif
 
@@ -34,7 +34,7 @@ Backend make_gloo(const Meeting& meeting, const Store& store, int rank, int size
   return c10::make_intrusive<Gloo>(store, rank, size, options);
 }
 
-#ifdef USE_C10D_NCCL
+#ifdef HEADRACE_NCCL
 Backend make_nccl(const Meeting& meeting, const Store& store, int rank,
                   const std::vector<int>& members) {
   const auto options = c10d::ProcessGroupNCCL::Options::create();

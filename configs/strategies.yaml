@@ -1,0 +1,33 @@
+# One model for every sharding strategy, as in Stoke's extensions: a vision transformer whose 43
+# million parameters outweigh its activations, with gradient accumulation. It needs no data.
+#
+#   headrace launch -n 4 train configs/strategies.yaml distributed.strategy=zero2
+#   python bench/distributed.py strategies   # each strategy's loss, memory and step time
+model:
+  name: vit
+  patch: 8
+  depth: 24
+  heads: 6
+  width: 384
+  mlp: 1536
+  dropout: 0
+data:
+  source: fake
+  samples: 1024
+  image_size: 16
+  transforms: [ToTensor]
+train:
+  steps: 6
+  batch_size: 16
+  microbatch: 2
+  clip_norm: 1
+optimizer:
+  name: adamw
+  lr: 1.0e-4
+distributed:
+  strategy: ddp
+checkpoint:
+  keep: 1
+log:
+  every: 1
+  warmup: 2
