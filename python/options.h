@@ -71,7 +71,7 @@ inline Names names_of(Exif /*any*/) { return kExifNames; }
 inline Names names_of(OnError /*any*/) { return kOnErrorNames; }
 
 template <typename Enum>
-requires std::is_enum_v<Enum>
+  requires std::is_enum_v<Enum>
 void assign(const char* name, nb::handle value, Enum& option) {
   std::string text;
   assign(name, value, text);

@@ -12,6 +12,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 #include <system_error>
 #include <utility>
 
@@ -21,7 +22,7 @@ namespace headrace {
 namespace {
 
 struct stat status_of(const File& file) {
-  struct stat status {};
+  struct stat status{};
   if (fstat(file.descriptor(), &status) != 0) throw_file_error(file.path(), "read", errno);
   return status;
 }
@@ -66,7 +67,7 @@ File File::create(const std::filesystem::path& path, bool keep_contents) {
   // Some network file systems have no locks; only a lock that is held counts. A writer that held
   // it until just now has renamed the file, which must then be left alone.
   const bool locked = flock(file.descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-  struct stat named {};
+  struct stat named{};
   if (locked || stat(path.c_str(), &named) != 0 || named.st_ino != status_of(file).st_ino) {
     throw FileError(path.string() + ": another writer is making this file; wait for it to end",
                     EBUSY);
@@ -120,7 +121,7 @@ void File::truncate(std::uint64_t size) {
 }
 
 bool File::is_replaced_at(const std::filesystem::path& path) const {
-  struct stat named {};
+  struct stat named{};
   return stat(path.c_str(), &named) == 0 && named.st_ino != status_of(*this).st_ino;
 }
 
@@ -172,6 +173,17 @@ void File::publish(const std::filesystem::path& path, bool overwrite) {
     fsync(folder);
     close(folder);
   }
+}
+
+ScratchFolder::ScratchFolder() {
+  std::string name = std::filesystem::temp_directory_path() / "headrace-XXXXXX";
+  if (mkdtemp(name.data()) == nullptr) throw_file_error(name, "create", errno);
+  path_ = name;
+}
+
+ScratchFolder::~ScratchFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
 }
 
 void check_replaceable(const std::filesystem::path& path, bool overwrite) {

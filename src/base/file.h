@@ -12,6 +12,14 @@ namespace headrace {
 
 inline constexpr std::size_t kHugePage = 2 << 20;
 
+inline ByteSpan bytes_of_text(std::string_view text) {
+  return {reinterpret_cast<const std::uint8_t*>(text.data()), text.size()};
+}
+
+inline std::string_view text_of(ByteSpan bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
 // Throws a FileError such as "PATH: cannot open it: No such file or directory".
 [[noreturn]] void throw_file_error(const std::filesystem::path& path, std::string_view action,
                                    int code);
@@ -65,6 +73,20 @@ class File {
   std::filesystem::path path_;
   int descriptor_;
   bool direct_ = false;
+};
+
+// A temporary folder that is removed with all that it holds.
+class ScratchFolder {
+ public:
+  ScratchFolder();
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder();
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
 };
 
 // Throws FileError if `path` exists, unless it may be overwritten.

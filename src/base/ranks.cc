@@ -4,9 +4,8 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
-#include <string_view>
 
+#include "base/environment.h"
 #include "headrace/error.h"
 
 namespace headrace {
@@ -15,26 +14,23 @@ namespace {
 struct Launcher {
   const char* rank;
   const char* world_size;
+  const char* local_rank;
   const char* local_size;
 };
 
 // Slurm's step variables, since sbatch sets SLURM_NTASKS for the one process of its script too.
 constexpr Launcher kLaunchers[] = {
-    {"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
-    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE"},
-    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"},
-    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"},
+    {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
+    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"},
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
+     "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
 };
-
-std::string_view variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
 
 // The number that the variable starts with, or -1. Slurm writes "4(x2)" for four tasks on two
 // nodes.
 int number_from_environment(const char* name) {
-  const std::string_view text = variable(name);
+  const std::string text = environment(name);
   int number = -1;
   std::from_chars(text.data(), text.data() + text.size(), number);
   return number;
@@ -42,7 +38,7 @@ int number_from_environment(const char* name) {
 
 const Launcher* find_launcher() {
   const auto* found = std::ranges::find_if(kLaunchers, [](const Launcher& launcher) {
-    return !variable(launcher.rank).empty() && !variable(launcher.world_size).empty();
+    return !environment(launcher.rank).empty() && !environment(launcher.world_size).empty();
   });
   return found != std::end(kLaunchers) ? found : nullptr;
 }
@@ -56,8 +52,8 @@ std::optional<Ranks> launcher_ranks() {
                     number_from_environment(launcher->world_size)};
   if (ranks.rank < 0 || ranks.rank >= ranks.world_size) {
     throw ArgumentError(fmt::format("{}={} and {}={} name no rank; check how this job was launched",
-                                    launcher->rank, variable(launcher->rank), launcher->world_size,
-                                    variable(launcher->world_size)));
+                                    launcher->rank, environment(launcher->rank),
+                                    launcher->world_size, environment(launcher->world_size)));
   }
   return ranks;
 }
@@ -65,6 +61,11 @@ std::optional<Ranks> launcher_ranks() {
 int ranks_on_this_host() {
   const Launcher* launcher = find_launcher();
   return launcher != nullptr ? std::max(1, number_from_environment(launcher->local_size)) : 1;
+}
+
+int local_rank() {
+  const Launcher* launcher = find_launcher();
+  return launcher != nullptr ? std::max(0, number_from_environment(launcher->local_rank)) : 0;
 }
 
 bool ranks_may_be_bound() { return find_launcher() != &kLaunchers[0]; }

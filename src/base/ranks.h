@@ -17,6 +17,9 @@ std::optional<Ranks> launcher_ranks();
 // At least 1.
 int ranks_on_this_host();
 
+// This rank's place among those.
+int local_rank();
+
 // Slurm and MPI often give each rank its own cores. torchrun does not.
 bool ranks_may_be_bound();
 

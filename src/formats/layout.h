@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/file.h"
 #include "base/pixels.h"
 #include "codecs/image.h"
 #include "headrace/schema.h"
@@ -32,14 +33,6 @@ template <typename T>
 ByteSpan bytes_of(const T& record) {
   static_assert(std::has_unique_object_representations_v<T>, "padding would reach the file");
   return {reinterpret_cast<const std::uint8_t*>(&record), sizeof record};
-}
-
-inline ByteSpan bytes_of_text(std::string_view text) {
-  return {reinterpret_cast<const std::uint8_t*>(text.data()), text.size()};
-}
-
-inline std::string_view text_of(ByteSpan bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
 inline void extend(Bytes& to, ByteSpan bytes) { to.insert(to.end(), bytes.begin(), bytes.end()); }

@@ -57,7 +57,7 @@ std::uint64_t measure(const Value& value, std::uint64_t& fingerprint) {
     return note(array->as<const std::uint8_t>());
   }
   const fs::path& path = std::get<FileContents>(value).path;
-  struct stat status {};
+  struct stat status{};
   stat(path.c_str(), &status);  // The worker reports a failure.
   note(bytes_of_text(path.native()));
   note(bytes_of(status.st_size));

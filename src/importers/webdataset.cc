@@ -44,7 +44,7 @@ void name_fields(Group& group) {
   const bool lone = std::ranges::count_if(group.parts, is_bare_image) == 1;
   for (Piece& part : group.parts) {
     part.field = lone && is_bare_image(part) ? "image"
-                 : part.suffix == "cls"      ? "label"
+                 : part.suffix == "cls" ? "label"
                                         : as_utf8(part.suffix.substr(0, part.suffix.rfind('.')));
   }
 }

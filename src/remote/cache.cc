@@ -13,6 +13,7 @@
 #include <tuple>
 #include <vector>
 
+#include "base/environment.h"
 #include "base/interrupt.h"
 #include "headrace/error.h"
 #include "remote/http.h"

@@ -14,6 +14,7 @@
 #include <mutex>
 #include <nlohmann/json.hpp>
 
+#include "base/environment.h"
 #include "base/file.h"
 #include "headrace/error.h"
 #include "remote/profile.h"

@@ -13,6 +13,7 @@
 #include <random>
 #include <thread>
 
+#include "base/environment.h"
 #include "base/interrupt.h"
 #include "headrace/error.h"
 
@@ -108,11 +109,6 @@ std::string percent_encoded(std::string_view text, bool keep_slashes) {
 }
 
 bool is_plain_word(std::string_view text) { return !text.empty() && percent_encoded(text) == text; }
-
-std::string environment(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
-  return value != nullptr ? value : "";
-}
 
 void throw_changed(std::string_view name) {
   throw FileError(fmt::format("{}: the object changed while it was being read. Start again, and "

@@ -20,9 +20,6 @@ std::string percent_encoded(std::string_view text, bool keep_slashes = false);
 // Whether it has some characters, and none that needs such encoding.
 bool is_plain_word(std::string_view text);
 
-// An environment variable, or nothing but an empty string.
-std::string environment(const char* name);
-
 // Throws the FileError for an object that is no longer the one that was opened.
 [[noreturn]] void throw_changed(std::string_view name);
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <initializer_list>
 
+#include "base/environment.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "headrace/error.h"

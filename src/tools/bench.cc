@@ -116,7 +116,7 @@ void add_bench(CLI::App& app) {
       if (!*json) print_text(comparison);
       std::fflush(stdout);  // The next workload may take minutes.
     });
-    if (*json) print_json({{"file", options->file}, {"workloads", workloads}});
+    if (*json) print_json({{"path", options->file}, {"workloads", workloads}});
   });
 }
 

@@ -5,6 +5,8 @@
 #include <iostream>
 #include <utility>
 
+#include "tools/launcher.h"
+
 namespace headrace {
 namespace {
 
@@ -86,7 +88,8 @@ void print_completions(const CLI::App& app, const std::vector<std::string>& word
   }
   if (awaited == nullptr && (command == &app || command->get_prefix_command())) {
     for (const CLI::App* each : app.get_subcommands({})) {
-      if (!each->get_group().empty()) offer(each->get_name(), each->get_description());
+      if (command == &app ? !each->get_group().empty() : runs_on_ranks(each->get_name()))
+        offer(each->get_name(), each->get_description());
     }
     return;
   }

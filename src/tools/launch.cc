@@ -2,7 +2,6 @@
 #include <cstdlib>
 
 #include "base/file.h"
-#include "headrace/error.h"
 #include "tools/commands.h"
 #include "tools/launcher.h"
 
@@ -21,10 +20,11 @@ void add_launch(CLI::App& app) {
     std::vector<std::string> words = command->remaining();
     if (words.empty()) throw CLI::RequiredError("A command, such as 'train CONFIG',");
     const auto is_named = [&](const CLI::App* other) { return other->get_name() == words[0]; };
-    if (words[0] == "train" || words[0] == "eval") {
+    if (runs_on_ranks(words[0])) {
       words.insert(words.begin(), program_folder() / "headrace");
     } else if (!app.get_subcommands(is_named).empty()) {
-      throw ArgumentError("'" + words[0] + "' is the work of one process; run it without launch");
+      throw CLI::ValidationError("'" + words[0] +
+                                 "' is the work of one process; run it without launch");
     }
     std::exit(launch_ranks(*ranks, words));
   });

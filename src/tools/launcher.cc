@@ -24,25 +24,6 @@ namespace {
 
 constexpr unsigned kSecondsToSayWhy = 8;
 
-// The ranks meet in a file, since c10d's TCP store would listen on every interface.
-class MeetingFolder {
- public:
-  MeetingFolder() : path_(std::filesystem::temp_directory_path() / "headrace-launch-XXXXXX") {
-    if (mkdtemp(path_.data()) == nullptr) throw_file_error(path_, "create", errno);
-  }
-  MeetingFolder(const MeetingFolder&) = delete;
-  MeetingFolder& operator=(const MeetingFolder&) = delete;
-  ~MeetingFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-
-  [[nodiscard]] std::string file() const { return path_ + "/meeting"; }
-
- private:
-  std::string path_;
-};
-
 void set_variable(const char* name, const std::string& value) { setenv(name, value.c_str(), 1); }
 
 void describe_job(int ranks, const std::string& meeting_file) {
@@ -121,8 +102,9 @@ int launch_ranks(int ranks, std::vector<std::string> command) {
   (void)std::signal(SIGCHLD, [](int) {});  // Were it ignored, no exit code could be had.
   sigprocmask(SIG_BLOCK, &handled, &before);
 
-  const MeetingFolder folder;
-  describe_job(ranks, folder.file());
+  // The ranks meet in a file, since c10d's TCP store would listen on every interface.
+  const ScratchFolder folder;
+  describe_job(ranks, folder.path() / "meeting");
   RunningRanks running;
   for (int rank = 0; rank < ranks; ++rank) {
     const pid_t process = start_rank(rank, command, before);

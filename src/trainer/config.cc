@@ -37,9 +37,9 @@ void read_vit(Section vit, Config& config) {
   vit.get("patch", options.patch, kSize);
   vit.get("depth", options.depth, kSize);
   vit.get("heads", options.heads, kSize);
-  vit.get("width", options.hidden, kSize);
-  options.head_size = std::max<std::int64_t>(options.hidden / options.heads, 1);
-  vit.require(vit.has("head_size") || options.hidden % options.heads == 0, "heads",
+  vit.get("width", options.width, kSize);
+  options.head_size = std::max<std::int64_t>(options.width / options.heads, 1);
+  vit.require(vit.has("head_size") || options.width % options.heads == 0, "heads",
               "must divide model.width, unless model.head_size is set");
   vit.get("head_size", options.head_size, kSize);
   vit.get("mlp", options.mlp, kSize);
@@ -261,7 +261,7 @@ void read_distributed(Section distributed, Config& config) {
   const auto read = [](Section section, std::string_view key, auto& value, auto... range) {
     if (section.has(key)) section.get(key, value, range...);
   };
-  distributed.get("timeout", config.timeout_seconds, {1, 1e6});
+  distributed.get("timeout", config.timeout, {1, 1e6});
   distributed.get("sync_at_start", options.sync_at_start);
   distributed.get("broadcast_buffers", options.broadcast_buffers);
   read(under({"ddp", "zero1", "zero2"}), "bucket_mb", options.bucket_mb, Range{1e-6, 1e6});

@@ -65,7 +65,7 @@ struct Config {
   TrainOptions train;
 
   DistributedOptions distributed;
-  double timeout_seconds = 300;
+  double timeout = 300;
 
   std::vector<std::string> trackers = {"log", "jsonl"};
   std::string mlflow_url;

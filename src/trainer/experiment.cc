@@ -99,7 +99,7 @@ Experiment::Experiment(Config config, Purpose purpose, bool join)
     : config_(std::move(config)), device_(choose_device(config_.device)) {
   const bool shards = purpose == Purpose::kTrain && config_.distributed.strategy != Strategy::kDdp;
   if (join && (shards || launcher_ranks().value_or(Ranks()).world_size > 1)) {
-    device_ = world_.emplace(WorldOptions{device_.type(), config_.timeout_seconds}).device();
+    device_ = world_.emplace(WorldOptions{device_.type(), config_.timeout}).device();
   }
   choose_threads(config_.threads);
   choose_attention(config_, device_);

@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <cerrno>
-#include <cstdlib>
 #include <iostream>
 #include <random>
 
@@ -21,7 +19,7 @@ std::string read_text(const std::filesystem::path& path) {
 
 void write_text(const std::filesystem::path& path, std::string_view text) {
   File file = File::create(path.string() + ".partial");
-  file.write(0, bytes_of(text));
+  file.write(0, bytes_of_text(text));
   file.publish(path, /*overwrite=*/true);
 }
 
@@ -34,17 +32,6 @@ void make_folder(const std::filesystem::path& path) {
 std::int64_t random_number() {
   std::random_device source;
   return std::uniform_int_distribution<std::int64_t>()(source);
-}
-
-ScratchFolder::ScratchFolder() {
-  std::string name = std::filesystem::temp_directory_path() / "headrace-XXXXXX";
-  if (mkdtemp(name.data()) == nullptr) throw_file_error(name, "create", errno);
-  path_ = name;
-}
-
-ScratchFolder::~ScratchFolder() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
 }
 
 }  // namespace headrace::trainer

@@ -209,7 +209,7 @@ class Loop {
     logged_loss_ = std::exchange(loss_sum_, 0) / std::exchange(loss_count_, 0);
     Scalars values = {{"epoch", static_cast<double>(step_) / static_cast<double>(epoch_steps_)},
                       {"loss", logged_loss_},
-                      {"grad_norm", result.gradient_norm.item<double>()}};
+                      {"grad_norm", result.grad_norm.item<double>()}};
     for (const auto& [group, rate] : update_.optimizer().learning_rates()) {
       values.emplace_back("lr/" + group, rate);
     }

@@ -144,9 +144,9 @@ void TrainingStep::update(StepResult& result, bool want_norm) {
     overflow = scaler_->unscale(optimizer_.gradients(), on_any_rank);
   }
   if (want_norm || options_.clip_norm > 0) {
-    result.gradient_norm = parallel != nullptr
-                               ? parallel->clip_gradients(options_.clip_norm)
-                               : clip_gradients(optimizer_.gradients(), options_.clip_norm);
+    result.grad_norm = parallel != nullptr
+                           ? parallel->clip_gradients(options_.clip_norm)
+                           : clip_gradients(optimizer_.gradients(), options_.clip_norm);
   }
   optimizer_.step(overflow);
   if (parallel != nullptr) parallel->share_update();

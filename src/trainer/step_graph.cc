@@ -53,7 +53,7 @@ class CudaStepGraph : public StepGraph {
       graph_.capture_end();
     }
     graph_.replay();
-    return {captured_.loss.clone(), captured_.gradient_norm.clone()};
+    return {captured_.loss.clone(), captured_.grad_norm.clone()};
   }
 
   c10::cuda::CUDAStream stream_;

@@ -42,9 +42,10 @@ std::string checksum(const TensorFile& file) {
     return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
   };
   std::uint64_t sum = 0;
-  for (const auto& [key, text] : file.metadata) sum += hash(bytes_of(text), hash(bytes_of(key), 0));
+  for (const auto& [key, text] : file.metadata)
+    sum += hash(bytes_of_text(text), hash(bytes_of_text(key), 0));
   for (const auto& [name, tensor] : file.tensors) {
-    std::uint64_t seed = hash(bytes_of(name), tensor.element_size());
+    std::uint64_t seed = hash(bytes_of_text(name), tensor.element_size());
     for (const std::int64_t size : tensor.sizes()) seed = hash({}, seed + size);
     sum += hash(memory_of(tensor), seed + (tensor.is_floating_point() ? 1 : 0));
   }
@@ -139,7 +140,7 @@ void TensorFile::write(const std::filesystem::path& path) const {
 
   File file = File::create(path.string() + ".partial");
   try {
-    file.write(0, bytes_of(text));
+    file.write(0, bytes_of_text(text));
     offset = text.size();
     for (const auto& [name, tensor] : dense.tensors) {
       file.write(offset, memory_of(tensor));

@@ -116,10 +116,9 @@ TEST(Format, KnowsEachChannelsMeanAndDeviation) {
   const TempDir dir;
   const std::uint8_t pixels[] = {0, 51, 255, 255, 51, 0};
   const Array image = Array::copy_of(DType::kUInt8, {1, 2, 3}, pixels);
-  const Dataset dataset = write_dataset(
-      dir / "a.hr", {Field::image("raw", 1, 2, 3), Field::image("encoded")}, 3, [&](auto) {
-        return Sample{image, png_of(image)};
-      });
+  const Dataset dataset =
+      write_dataset(dir / "a.hr", {Field::image("raw", 1, 2, 3), Field::image("encoded")}, 3,
+                    [&](auto) { return Sample{image, png_of(image)}; });
   for (const char* field : {"raw", "encoded"}) {
     EXPECT_EQ(dataset.stats(field).mean, (std::vector{0.5, 0.2, 0.5}));
     EXPECT_EQ(dataset.stats(field).std, (std::vector{0.5, 0.0, 0.5}));

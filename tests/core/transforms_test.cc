@@ -134,9 +134,8 @@ TEST(Transforms, AnyFusedChainEqualsItsOpsOneByOneOnEverySimdTarget) {
 TEST(Transforms, EverySimdTargetGivesTheSameAugmentedBatches) {
   const TempDir dir;
   const Dataset dataset = write_dataset(
-      dir / "a.hr", {Field::image("image"), Field::label("label")}, 70, [](std::int64_t i) {
-        return Sample{noise({1 + i % 9, 1 + i * i % 300, 3}, i), i};
-      });
+      dir / "a.hr", {Field::image("image"), Field::label("label")}, 70,
+      [](std::int64_t i) { return Sample{noise({1 + i % 9, 1 + i * i % 300, 3}, i), i}; });
   for (const DType dtype : {DType::kFloat32, DType::kFloat16, DType::kBFloat16}) {
     Bytes expected;
     on_every_simd_target([&] {
@@ -192,10 +191,9 @@ TEST(Transforms, AFieldFollowsTheImageByItsRoleAlone) {
   const TempDir dir;
   Field mask = Field::image("mask", 1);
   mask.role = Role::kMask;
-  const Dataset dataset =
-      write_dataset(dir / "a.hr", {mask, Field::image("image", 1)}, 20, [](std::int64_t i) {
-        return Sample{noise({9 + i, 30}, i), noise({9 + i, 30}, i)};
-      });
+  const Dataset dataset = write_dataset(
+      dir / "a.hr", {mask, Field::image("image", 1)}, 20,
+      [](std::int64_t i) { return Sample{noise({9 + i, 30}, i), noise({9 + i, 30}, i)}; });
   Loader loader(dataset, {.batch_size = 20},
                 {RandomAffine(30, {0.2, 0.2}), RandomCrop(12, 4), RandomVerticalFlip()});
   const Batch batch = *loader.next();
@@ -205,10 +203,9 @@ TEST(Transforms, AFieldFollowsTheImageByItsRoleAlone) {
 
 TEST(Transforms, APipelineThatCannotWorkIsRefusedWhenTheLoaderIsBuilt) {
   const TempDir dir;
-  const Dataset dataset = write_dataset(
-      dir / "a.hr", {Field::image("image", 1), Field::label("label")}, 2, [](std::int64_t i) {
-        return Sample{noise({8 + i, 8}, 0), i};
-      });
+  const Dataset dataset =
+      write_dataset(dir / "a.hr", {Field::image("image", 1), Field::label("label")}, 2,
+                    [](std::int64_t i) { return Sample{noise({8 + i, 8}, 0), i}; });
   const std::pair<Transforms, const char*> cases[] = {
       {{}, "differ in size"},
       {{Resize(8)}, "differ in size"},
@@ -226,11 +223,8 @@ TEST(Transforms, APipelineThatCannotWorkIsRefusedWhenTheLoaderIsBuilt) {
   }
   EXPECT_THAT([] { return RandomHorizontalFlip(2); },
               fails_with<ArgumentError>("RandomHorizontalFlip: 'p' is 2"));
-  EXPECT_THAT(
-      [] {
-        return Op::make("ToTensor", {{"x", "y"}});
-      },
-      fails_with<ArgumentError>("unknown argument 'x'"));
+  EXPECT_THAT([] { return Op::make("ToTensor", {{"x", "y"}}); },
+              fails_with<ArgumentError>("unknown argument 'x'"));
 }
 
 }  // namespace

@@ -26,6 +26,7 @@ FLAGS = {
     "bench": """--workload --batch-size --threads --passes --seconds --rival --no-baselines
         --step-ms --trace --json""",
     "completion": "",
+    "launch": "-n --ranks",
 }
 TORCH_FLAGS = {
     "train": "--validate-only",
@@ -115,6 +116,7 @@ def test_a_shell_completes_commands_flags_and_values(shell, tmp_path):
         "write --force --exif ": "apply ignore",
         "download --mirror m cif": "cifar10 cifar100",
         "info --json ": "",
+        "launch -n 2 ": "eval train",
     }
     if HAS_TORCH:
         cases["train a.yaml --val"] = "--validate-only"

@@ -57,7 +57,7 @@ def test_the_cpp_programs_name_all_that_the_public_headers_declare():
     code = "".join(file.read_text() for file in CONSUMER.glob("*.cc"))
     used = set(re.findall(r"\w+", re.sub(r'//.*|"[^"\n]*"', "", code)))
     used |= {"value_type", "difference_type", "std"}  # The standard library uses them.
-    headers = sorted((ROOT / "include" / "headrace").glob("*.h"))
+    headers = sorted((ROOT / "include" / "headrace").rglob("*.h"))
     unused = {header.name: declared_in(header) - used for header in headers}
     assert {name: left for name, left in unused.items() if left} == {}
     assert {"Loader", "batch_size", "kRead", "set_epoch", "weights"} <= declared_in(

@@ -24,7 +24,7 @@ from distributed_support import (
     weights,
 )
 from safetensors.numpy import load_file
-from train_support import REGRESSION, ROOT, records, refusal, run, series, start, wait_until
+from train_support import REGRESSION, ROOT, records, run, series, start, wait_until
 
 ENDLESS = ["train.steps=1000000", "log.every=1", "checkpoint.every=0", "data.samples=1024"]
 
@@ -146,7 +146,7 @@ def test_launch_divides_the_cores_and_its_ranks_end_with_it():
     assert time.monotonic() - began < 290
     assert sorted(line[1] for line in lines) == ["0/2", "1/2"]
     assert all(1 <= int(line[2]) <= max(1, len(os.sched_getaffinity(0)) // 2) for line in lines)
-    assert "run it without launch" in refusal("launch", "-n", 2, "export", "out")
+    assert "run it without launch" in launch(2, "export", "out", code=2).stderr
 
 
 def slurm(rank, **more):

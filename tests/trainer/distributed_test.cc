@@ -237,7 +237,7 @@ TEST(Parallel, RefusesWhatCannotWork) {
 
 TEST(World, NamesARankThatStallsAndEndsItToo) {
   const std::vector<int> codes = run_ranks(3, [] {
-    std::optional<World> world(WorldOptions{.timeout_seconds = 3});
+    std::optional<World> world(WorldOptions{.timeout = 3});
     if (world->rank() == 1) std::this_thread::sleep_for(std::chrono::minutes(5));
     EXPECT_THAT([&] { world->barrier(); }, fails_with<Error>("rank 1 stalled for 3 s"));
   });

@@ -19,8 +19,8 @@ struct WorldOptions {
   // On GPUs each rank takes that of its local rank, and NCCL. That has not run on a GPU.
   at::DeviceType device = at::kCPU;
 
-  // How long a rank waits for the others, at the start and at any later time.
-  double timeout_seconds = 300;
+  // How many seconds a rank waits for the others, at the start and at any later time.
+  double timeout = 300;
 };
 
 // The ranks that a launcher started; without one, this process alone.

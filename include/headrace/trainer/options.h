@@ -1,6 +1,7 @@
 #pragma once
 
 // The settings of the trainer's parts. docs/config.md describes each under its config key.
+// A config derives some defaults from other keys, such as AdamW's decay; those here are as written.
 
 #include <cstdint>
 #include <filesystem>
@@ -33,7 +34,7 @@ struct ModelOptions {
     std::int64_t depth = 24;
     std::int64_t heads = 16;
     std::int64_t head_size = 64;
-    std::int64_t hidden = 1024;
+    std::int64_t width = 1024;
     std::int64_t mlp = 2048;
     double dropout = 0.1;
     double attention_dropout = 0;
@@ -107,8 +108,6 @@ struct DistributedOptions {
   // mesh. A size of 0 follows from the other and the number of ranks.
   std::int64_t replicate = 0;
   std::int64_t shard = 0;
-
-  [[nodiscard]] bool shards_parameters() const { return strategy >= Strategy::kFsdp; }
 };
 
 struct TrainOptions {

@@ -23,8 +23,8 @@ struct StepTimes {
 // The loss, the norm and the samples are of all ranks together.
 struct StepResult {
   at::Tensor loss;
-  at::Tensor gradient_norm;  // Before clipping. Undefined unless it was needed or asked for.
-  StepTimes times;           // `data` is the copy to the device.
+  at::Tensor grad_norm;  // Before clipping. Undefined unless it was needed or asked for.
+  StepTimes times;       // `data` is the copy to the device.
   std::int64_t samples = 0;
   bool stop = false;  // Whether any rank asked for it.
 };

@@ -11,6 +11,7 @@
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 #endif
 
+#include "base/environment.h"
 #include "headrace/error.h"
 
 namespace headrace::trainer {
@@ -22,7 +23,7 @@ using Backend = c10::intrusive_ptr<c10d::Backend>;
 Backend make_gloo(const Meeting& meeting, const Store& store, int rank, int size) {
   using Gloo = c10d::ProcessGroupGloo;
   const auto options = Gloo::Options::create(meeting.timeout);
-  const std::string interface = environment_variable("GLOO_SOCKET_IFNAME");
+  const std::string interface = environment("GLOO_SOCKET_IFNAME");
   try {
     options->devices = {!interface.empty()        ? Gloo::createDeviceForInterface(interface)
                         : meeting.address.empty() ? Gloo::createDefaultDevice()

@@ -14,6 +14,7 @@
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
+#include "base/environment.h"
 #include "headrace/error.h"
 #include "trainer/files.h"
 
@@ -42,7 +43,7 @@ std::string address_toward(const std::string& host) {
 }
 
 std::uint16_t master_port() {
-  const std::string text = environment_variable("MASTER_PORT");
+  const std::string text = environment("MASTER_PORT");
   std::uint16_t port = text.empty() ? c10d::TCPStoreOptions::kDefaultPort : 0;
   if (*std::from_chars(text.c_str(), text.c_str() + text.size(), port).ptr != 0 || port == 0) {
     throw ArgumentError("MASTER_PORT is '" + text + "'; set it to a number from 1 to 65535");
@@ -51,8 +52,8 @@ std::uint16_t master_port() {
 }
 
 void open_store(Meeting& meeting) {
-  const std::filesystem::path file = environment_variable("HEADRACE_MEETING_FILE");
-  const std::string host = environment_variable("MASTER_ADDR");
+  const std::filesystem::path file = environment("HEADRACE_MEETING_FILE");
+  const std::string host = environment("MASTER_ADDR");
   if (file.empty() && host.empty()) {
     throw ArgumentError(
         "the ranks have no meeting point; set MASTER_ADDR to rank 0's machine, or "
@@ -64,7 +65,7 @@ void open_store(Meeting& meeting) {
     meeting.store->setTimeout(meeting.timeout);
     return;
   }
-  meeting.store_is_in_rank_0 = environment_variable("TORCHELASTIC_USE_AGENT_STORE") != "True";
+  meeting.store_is_in_rank_0 = environment("TORCHELASTIC_USE_AGENT_STORE") != "True";
   const c10d::TCPStoreOptions options{
       .port = master_port(),
       .isServer = meeting.store_is_in_rank_0 && meeting.ranks.rank == 0,
@@ -123,7 +124,7 @@ Meeting meet(std::chrono::milliseconds timeout) {
   Meeting meeting{launcher_ranks().value_or(Ranks()), timeout};
   meeting.address = ranks_on_this_host() >= meeting.ranks.world_size
                         ? "127.0.0.1"
-                        : address_toward(environment_variable("MASTER_ADDR"));
+                        : address_toward(environment("MASTER_ADDR"));
   if (meeting.ranks.world_size == 1) {
     meeting.store = c10::make_intrusive<c10d::HashStore>();
     return meeting;
@@ -136,22 +137,6 @@ Meeting meet(std::chrono::milliseconds timeout) {
                          " failed before all ranks had joined: ", first_line(error)));
   }
   return meeting;
-}
-
-int local_rank() {
-  for (const char* name :
-       {"LOCAL_RANK", "SLURM_LOCALID", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"}) {
-    const std::string text = environment_variable(name);
-    int rank = -1;
-    std::from_chars(text.data(), text.data() + text.size(), rank);
-    if (rank >= 0) return rank;
-  }
-  return 0;
-}
-
-std::string environment_variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
 }
 
 std::string name_ranks(const std::vector<int>& ranks) {

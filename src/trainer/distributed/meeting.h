@@ -25,12 +25,6 @@ struct Meeting {
 // As the launcher's variables say. Throws an Error that names the ranks that do not come in time.
 [[nodiscard]] Meeting meet(std::chrono::milliseconds timeout);
 
-// This rank's place among those on its machine.
-[[nodiscard]] int local_rank();
-
-// Empty if it is not set.
-[[nodiscard]] std::string environment_variable(const char* name);
-
 // "rank 2", or "ranks 2, 5".
 [[nodiscard]] std::string name_ranks(const std::vector<int>& ranks);
 

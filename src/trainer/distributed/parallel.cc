@@ -44,7 +44,7 @@ void check_model(const World& world, const Model& model, const DistributedOption
   }
   if (model.parameters.empty()) throw ArgumentError("the model has no parameters to distribute");
   if (!(options.bucket_mb > 0)) throw ArgumentError("distributed.bucket_mb must be above 0");
-  if (options.offload && (world.device().is_cpu() || !options.shards_parameters())) {
+  if (options.offload && (world.device().is_cpu() || !shards_parameters(options.strategy))) {
     throw ArgumentError("distributed.offload is for fsdp or mesh on a GPU; turn it off");
   }
   world.require_same(facts);

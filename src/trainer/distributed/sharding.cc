@@ -50,7 +50,10 @@ std::string module_of(const std::string& name) { return name.substr(0, name.rfin
 
 Sharding::Sharding(const Mesh& mesh, const DistributedOptions& options, const Model& model,
                    std::vector<Share>& shares)
-    : mesh_(mesh), options_(options), shares_(shares), transient_(options.shards_parameters()) {
+    : mesh_(mesh),
+      options_(options),
+      shares_(shares),
+      transient_(shards_parameters(options.strategy)) {
   if (transient_) {
     cut_by_block(model);
   } else {

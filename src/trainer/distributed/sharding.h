@@ -10,6 +10,10 @@
 
 namespace headrace::trainer {
 
+[[nodiscard]] inline bool shards_parameters(Strategy strategy) {
+  return strategy == Strategy::kFsdp || strategy == Strategy::kMesh;
+}
+
 // Cuts a model into Flats, and says when each is gathered, released and reduced. The order of the
 // collectives never depends on which parameters a rank has used.
 class Sharding : private BlockHost {

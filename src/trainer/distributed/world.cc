@@ -20,10 +20,10 @@ at::Device claim_device(at::DeviceType type) {
 }
 
 std::chrono::milliseconds timeout_of(const WorldOptions& options) {
-  if (!(options.timeout_seconds >= 1 && options.timeout_seconds <= 1e6)) {
+  if (!(options.timeout >= 1 && options.timeout <= 1e6)) {
     throw ArgumentError("the ranks' timeout must be from 1 to 1,000,000 seconds");
   }
-  return std::chrono::milliseconds(std::llround(1000 * options.timeout_seconds));
+  return std::chrono::milliseconds(std::llround(1000 * options.timeout));
 }
 
 std::string text_of_rank(const World& world, int rank, const std::string& own) {

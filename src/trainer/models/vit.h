@@ -14,7 +14,7 @@ namespace headrace::trainer {
 class Vit : public torch::nn::Module {
  public:
   explicit Vit(const ModelOptions& model) : options_(model.vit) {
-    const std::int64_t width = options_.hidden;
+    const std::int64_t width = options_.width;
     const std::int64_t attended = options_.heads * options_.head_size;
     std::int64_t tokens = (model.input[1] / options_.patch) * (model.input[2] / options_.patch);
     if (options_.class_token) {
@@ -75,7 +75,7 @@ class Vit : public torch::nn::Module {
 
   torch::nn::LayerNorm add_norm(Module& scope, const std::string& name) const {
     return scope.register_module(
-        name, torch::nn::LayerNorm(torch::nn::LayerNormOptions({options_.hidden}).eps(1e-6)));
+        name, torch::nn::LayerNorm(torch::nn::LayerNormOptions({options_.width}).eps(1e-6)));
   }
 
   [[nodiscard]] at::Tensor drop(const at::Tensor& x) const {

@@ -10,6 +10,7 @@
 #include <numeric>
 #include <thread>
 
+#include "base/environment.h"
 #include "base/interrupt.h"
 #include "headrace/error.h"
 #include "headrace/trainer/tracker.h"
@@ -43,10 +44,10 @@ class MlflowRun {
     url_ += "/api/2.0/mlflow/";
     if (url_.find("://") == std::string::npos) url_.insert(0, "http://");
     const auto encoded = [](const char* name) {
-      return remote::percent_encoded(remote::environment(name));
+      return remote::percent_encoded(environment(name));
     };
     const std::string user = encoded("MLFLOW_TRACKING_USERNAME");
-    const std::string token = remote::environment("MLFLOW_TRACKING_TOKEN");
+    const std::string token = environment("MLFLOW_TRACKING_TOKEN");
     if (!user.empty()) {
       url_ = remote::without_secrets(url_);
       url_.insert(url_.find("://") + 3, user + ':' + encoded("MLFLOW_TRACKING_PASSWORD") + '@');
