@@ -3,10 +3,10 @@
     ./run python bench/distributed.py strategies [-n RANKS] [key=value ...]
     ./run python bench/distributed.py pytorch [-n RANKS] [--rounds N] [CASE ...]
 
-`strategies` trains configs/strategies.yaml under each, and prints the loss, a rank's peak memory and
-the step time. `pytorch` times a step beside PyTorch's DDP and fully_shard, with the runs interleaved.
-Both sides repeat one batch. PyTorch gets fused optimizers, gradients as bucket views, the same
-blocks, and glibc told to keep freed memory.
+`strategies` trains configs/strategies.yaml under each, and prints the loss, a rank's peak memory
+and the step time. `pytorch` times a step beside PyTorch's DDP and fully_shard, with the runs
+interleaved. Both sides repeat one batch. PyTorch gets fused optimizers, gradients as bucket views,
+the same blocks, and glibc told to keep freed memory.
 """
 
 import argparse

@@ -88,12 +88,13 @@ def test_shards_count_only_when_all_are_there_and_a_resume_keeps_every_bit(tmp_p
     assert "step 10" in run("eval", run_dir).stdout
 
 
-def test_a_checkpoint_of_version_1_still_loads_and_resumes(tmp_path):
-    # Step 10 of 20, from: headrace launch -n 2 train CONFIG train.steps=10 distributed.strategy=fsdp
+@pytest.mark.parametrize("writer", ["alone", "fsdp"])
+def test_a_checkpoint_of_version_1_still_loads_and_resumes(writer, tmp_path):
+    """Step 10 of 20, as one process wrote it, and as two ranks did."""
     golden = ROOT / "tests" / "golden" / "run-v1"
-    shutil.copytree(golden, tmp_path / "run")
+    shutil.copytree(golden / writer, tmp_path / "run")
     run("export", tmp_path / "run", "-o", tmp_path / "model.safetensors")
-    assert distance(load_file(tmp_path / "model.safetensors"), weights(golden)) == 0
+    assert distance(load_file(tmp_path / "model.safetensors"), weights(golden / writer)) == 0
 
     resumed = run("train", golden / "config.yaml", f"run.dir={tmp_path / 'run'}")
     assert "resuming from" in resumed.stderr

@@ -1,5 +1,8 @@
 #include "trainer/config.h"
 
+#include <map>
+#include <sstream>
+
 #include "headrace/random.h"
 #include "support/support.h"
 
@@ -55,6 +58,38 @@ TEST(Config, RefusesAKeyThatWouldDoNothing) {
                  "optimizer.momentum applies only");
   EXPECT_NO_THROW(
       config_of("optimizer: {momentum: 0.9}", {"optimizer.name=adamw", "optimizer.momentum=null"}));
+}
+
+// Users' configs depend on these. Add one on purpose, and never take one away.
+TEST(Config, KnowsEveryReleasedKey) {
+  const std::map<std::string, std::string> released = {
+      {"run", "dir seed device threads"},
+      {"model",
+       "name outputs log_softmax weights reinitialize dropout hidden activation patch depth heads "
+       "width mlp head_size attention_dropout pool attention backend"},
+      {"data",
+       "loader shuffle drop_last block_shuffle streams proportions samples_per_epoch threads "
+       "prefetch transforms validation_transforms train validation input target fast_decode "
+       "samples validation_samples image_size channels classes features noise"},
+      {"train",
+       "steps epochs batch_size microbatch loss label_smoothing clip_norm precision loss_scale "
+       "channels_last cuda_graph validate_every"},
+      {"optimizer", "name lr weight_decay momentum nesterov betas eps"},
+      {"optimizer.groups.0", "name match lr weight_decay"},
+      {"schedule.0", "curve length from to every gamma"},
+      {"distributed",
+       "strategy timeout sync_at_start broadcast_buffers bucket_mb find_unused bucket_views "
+       "no_sync broadcast_dtype reduce_dtype divide_before divide_after reshard_after_forward "
+       "compute_dtype buffer_dtype offload replicate shard"},
+      {"checkpoint", "every keep"},
+      {"log", "trackers every warmup histograms mlflow_url mlflow_experiment"}};
+  const std::string lists = "optimizer: {groups: [{vectors: true}]}\nschedule: [{from: 1}]";
+  for (const auto& [section, keys] : released) {
+    std::istringstream words(keys);
+    for (std::string key; words >> key;)
+      EXPECT_NO_THROW(config_of(lists, {section + "." + key + "=null"})) << section << "." << key;
+  }
+  expect_refused(lists, {"run.unreleased=null"}, "unknown key");
 }
 
 TEST(Config, TakesOverridesOfValuesListsAndItems) {
