@@ -18,13 +18,14 @@ struct Launcher {
   const char* local_size;
 };
 
-// Slurm's step variables, since sbatch sets SLURM_NTASKS for the one process of its script too.
+// From the inside out: mpirun's ranks inherit the variables of the Slurm step around them.
 constexpr Launcher kLaunchers[] = {
     {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
-    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"},
     {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
      "OMPI_COMM_WORLD_LOCAL_SIZE"},
     {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
+    // The step's count, since sbatch sets SLURM_NTASKS for the one process of its script too.
+    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"},
 };
 
 // The number that the variable starts with, or -1. Slurm writes "4(x2)" for four tasks on two
@@ -36,11 +37,16 @@ int number_from_environment(const char* name) {
   return number;
 }
 
+// srun may set PMI's pair too, but only its own variables give the local rank.
 const Launcher* find_launcher() {
-  const auto* found = std::ranges::find_if(kLaunchers, [](const Launcher& launcher) {
-    return !environment(launcher.rank).empty() && !environment(launcher.world_size).empty();
-  });
-  return found != std::end(kLaunchers) ? found : nullptr;
+  const Launcher* found = nullptr;
+  for (const Launcher& launcher : kLaunchers) {
+    if (environment(launcher.rank).empty() || environment(launcher.world_size).empty()) continue;
+    found = &launcher;
+    if (launcher.rank != std::string_view("PMI_RANK") || !environment(launcher.local_rank).empty())
+      break;
+  }
+  return found;
 }
 
 }  // namespace

@@ -36,6 +36,13 @@ target_include_directories(headrace_trainer PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/
 
 if(TARGET torch_cuda)
   set_source_files_properties(step_graph.cc PROPERTIES COMPILE_DEFINITIONS HEADRACE_CUDA)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${TORCH_INSTALL_PREFIX}/../nvidia/nccl PATH_SUFFIXES include)
+  if(NCCL_INCLUDE_DIR)
+    target_compile_definitions(headrace_trainer PRIVATE USE_C10D_NCCL)
+    target_include_directories(headrace_trainer SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  else()
+    message(WARNING "No nccl.h, so the trainer will use only one GPU. Set NCCL_INCLUDE_DIR.")
+  endif()
 endif()
 
 # The time goes to LibTorch's kernels, so more would only slow the build.

@@ -98,6 +98,11 @@ double rate_of(Batches& batches) {
 Experiment::Experiment(Config config, Purpose purpose, bool join)
     : config_(std::move(config)), device_(choose_device(config_.device)) {
   const bool shards = purpose == Purpose::kTrain && config_.distributed.strategy != Strategy::kDdp;
+  // Parallel and TrainingStep refuse these too, but --validate-only makes no Parallel.
+  if (shards && config_.distributed.offload && device_.is_cpu())
+    throw ArgumentError("distributed.offload is for fsdp or mesh on a GPU; turn it off");
+  if (shards && config_.train.step.cuda_graph)
+    throw ArgumentError("train.cuda_graph is for one process under ddp; turn it off");
   if (join && (shards || launcher_ranks().value_or(Ranks()).world_size > 1)) {
     device_ = world_.emplace(WorldOptions{device_.type(), config_.timeout}).device();
   }
@@ -257,6 +262,8 @@ Evaluation Experiment::evaluate(const Model& model, at::Tensor* outputs) const {
 }
 
 std::vector<Trial> Experiment::compare(const std::function<void(const std::string&)>& begin) const {
+  if (config_.distributed.strategy != Strategy::kDdp)
+    throw ArgumentError("compare trains one whole model; add distributed=null");
   TrainOptions options = config_.train;
   options.dir.clear();
   options.validate_every = options.histogram_every = {};

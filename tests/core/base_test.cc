@@ -71,12 +71,14 @@ TEST(Ranks, ComeFromTorchrunElseSlurmElseMpiAndOnlyWhenAskedFor) {
     return epoch_of(dataset, {.distributed = distributed});
   };
   EXPECT_EQ(first_of(true), up_to(10));
-  const Variables mpi{{"OMPI_COMM_WORLD_RANK", "4"}, {"OMPI_COMM_WORLD_SIZE", "5"}};
-  EXPECT_EQ(first_of(true), (Indices{4, 9}));
   const Variables batch_script{{"SLURM_PROCID", "2"}, {"SLURM_NTASKS", "4"}};
-  EXPECT_EQ(first_of(true), (Indices{4, 9}));
+  EXPECT_EQ(first_of(true), up_to(10));
   const Variables srun{{"SLURM_STEP_NUM_TASKS", "4"}};
   EXPECT_EQ(first_of(true), (Indices{2, 6}));
+  const Variables mpich{{"PMI_RANK", "3"}, {"PMI_SIZE", "5"}, {"MPI_LOCALRANKID", "0"}};
+  EXPECT_EQ(first_of(true), (Indices{3, 8}));
+  const Variables open_mpi{{"OMPI_COMM_WORLD_RANK", "4"}, {"OMPI_COMM_WORLD_SIZE", "5"}};
+  EXPECT_EQ(first_of(true), (Indices{4, 9}));
   const Variables torchrun{{"RANK", "1"}, {"WORLD_SIZE", "3"}};
   EXPECT_EQ(first_of(true), (Indices{1, 4, 7}));
   EXPECT_EQ(first_of(false), up_to(10));

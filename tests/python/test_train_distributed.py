@@ -24,7 +24,7 @@ from distributed_support import (
     weights,
 )
 from safetensors.numpy import load_file
-from train_support import REGRESSION, ROOT, records, run, series, start, wait_until
+from train_support import REGRESSION, ROOT, records, refusal, run, series, start, wait_until
 
 ENDLESS = ["train.steps=1000000", "log.every=1", "checkpoint.every=0", "data.samples=1024"]
 
@@ -100,6 +100,12 @@ def test_a_checkpoint_of_version_1_still_loads_and_resumes(writer, tmp_path):
     assert "resuming from" in resumed.stderr
     expected = load_file(golden / "step-20.safetensors")
     assert distance(weights(tmp_path / "run"), expected) < 1e-5
+
+
+def test_commands_that_start_no_ranks_do_not_ignore_the_strategy():
+    offload = [*strategy("fsdp"), "distributed.offload=true"]
+    assert "on a GPU" in refusal("train", REGRESSION, "--validate-only", *offload)
+    assert "distributed=null" in refusal("compare", REGRESSION, *strategy("zero1"))
 
 
 def listening_addresses(process):

@@ -150,6 +150,17 @@ TEST(Parallel, FollowsAChangeInWhichParametersTrainOrRefusesIt) {
   });
 }
 
+TEST(Parallel, GivesAFrozenShardNoGradient) {
+  on_ranks(2, [](const World& world) {
+    for (const DistributedOptions& options : every_strategy(2)) {
+      Parallel parallel(world, awkward_model(), options);
+      const at::Tensor frozen = parallel.model().parameters[0].second.set_requires_grad(false);
+      parallel.backward(loss_of(parallel.model(), 0, 0));
+      EXPECT_FALSE(frozen.grad().defined()) << static_cast<int>(options.strategy);
+    }
+  });
+}
+
 TEST(Parallel, HalfPrecisionOnTheWireRoundsButFollows) {
   on_ranks(2, [](const World& world) {
     for (const DType half : {DType::kFloat16, DType::kBFloat16}) {
@@ -226,10 +237,14 @@ TEST(Parallel, RefusesWhatCannotWork) {
     model.blocks.emplace_back("typo");
     refuses(model, {.strategy = kFsdp}, "the block 'typo' has no parameter");
     model.buffers.emplace_back("mask", at::ones({1 + world.rank()}));
-    refuses(model, {}, "mask is float[1], fixed on rank 0 but float[2], fixed on rank 1");
+    refuses(model, {}, "mask is float[1] in place 5, fixed on rank 0 but float[2]");
     refuses(awkward_model(), {}, "set distributed.find_unused");
+    refuses(awkward_model(), {.bucket_mb = 1.0 + world.rank()}, "bucket_mb is 1 on rank 0 but 2");
 
-    const Parallel parallel(world, awkward_model(), {.strategy = kFsdp});
+    Parallel parallel(world, awkward_model(), {.strategy = kFsdp});
+    const at::Tensor earlier = loss_of(parallel.model(), 0, 0);
+    parallel.backward(loss_of(parallel.model(), 1, 0));
+    EXPECT_THAT([&] { parallel.backward(earlier); }, fails_with<ArgumentError>("add their losses"));
     EXPECT_THAT([&] { loss_of(parallel.model(), 0, 0).backward(); },
                 fails_with<std::exception>("use Parallel::backward"));
   });
@@ -242,6 +257,15 @@ TEST(World, NamesARankThatStallsAndEndsItToo) {
     EXPECT_THAT([&] { world->barrier(); }, fails_with<Error>("rank 1 stalled for 3 s"));
   });
   EXPECT_THAT(codes, testing::ElementsAre(0, 1, 0));
+}
+
+TEST(World, FailsWhenARankIsLostAfterTheLastCollective) {
+  const std::vector<int> codes = run_ranks(2, [] {
+    const World world;
+    world.barrier();
+    if (world.rank() == 1) _exit(3);
+  });
+  EXPECT_THAT(codes, testing::ElementsAre(1, 3));
 }
 
 TEST(World, NamesARankThatThrows) {

@@ -83,7 +83,8 @@ class Parallel {
   [[nodiscard]] const Model& model() const;
 
   // In place of loss.backward(): adds the mean over the ranks to the shards' gradients. Pass false
-  // for all but a step's `last` microbatch; the gradients are then not ready yet.
+  // for all but a step's `last` microbatch; the gradients are then not ready yet. Under fsdp and
+  // mesh, it ends all earlier forward passes.
   void backward(const at::Tensor& loss, bool last = true);
 
   // As the function of this name, for the whole model.

@@ -22,7 +22,7 @@ constexpr const char* kAugment = "[{RandomCrop: {size: 32, padding: 4}}, RandomH
 }  // namespace
 
 void demo_command(const TorchArguments& arguments) {
-  const trainer::ScratchFolder folder;
+  const ScratchFolder folder;
   std::vector<std::string> overrides;
   bool augment = true;
   if (arguments.source.empty()) {

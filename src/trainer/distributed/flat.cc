@@ -132,7 +132,7 @@ void Flat::release() {
 void Flat::cut_gradients() const {
   for (const Member& member : members_) {
     const auto& [parameter, shard, extent] = *member.share;
-    if (!parameter.grad().defined() || extent.count == 0) continue;
+    if (!parameter.grad().defined() || !shard.requires_grad() || extent.count == 0) continue;
     shard.mutable_grad() =
         parameter.grad().view({-1}).narrow(0, extent.first, extent.count).view(shard.sizes());
   }

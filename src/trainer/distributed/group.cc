@@ -7,7 +7,7 @@
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/comm.hpp>
 
-#ifdef HEADRACE_NCCL
+#ifdef USE_C10D_NCCL
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 #endif
 
@@ -35,7 +35,7 @@ Backend make_gloo(const Meeting& meeting, const Store& store, int rank, int size
   return c10::make_intrusive<Gloo>(store, rank, size, options);
 }
 
-#ifdef HEADRACE_NCCL
+#ifdef USE_C10D_NCCL
 Backend make_nccl(const Meeting& meeting, const Store& store, int rank,
                   const std::vector<int>& members) {
   const auto options = c10d::ProcessGroupNCCL::Options::create();
@@ -105,6 +105,7 @@ std::pair<at::Tensor, Pending> Group::scatter_sum(at::Tensor whole) const {
 }
 
 void Group::broadcast(const std::vector<at::Tensor>& tensors) const {
+  if (tensors.empty() || size() == 1) return;
   std::vector<at::Tensor> unseen;
   unseen.reserve(tensors.size());
   for (const at::Tensor& tensor : tensors) unseen.push_back(tensor.variable_data());

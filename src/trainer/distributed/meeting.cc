@@ -82,7 +82,7 @@ void open_store(Meeting& meeting) {
 
 // A store may hold the keys of an earlier attempt, and no variable tells attempts apart on every
 // machine. So each rank offers a new token, and rank 0 answers it with the name of this job.
-std::string agree_on_job(const Meeting& meeting) {
+std::string agree_on_job(const Meeting& meeting, std::vector<int>& absent) {
   c10d::Store& store = *meeting.store;
   const int rank = meeting.ranks.rank;
   const int size = meeting.ranks.world_size;
@@ -91,7 +91,6 @@ std::string agree_on_job(const Meeting& meeting) {
   store.set(c10::str("headrace/offer/", rank), token);
 
   std::string job;
-  std::vector<int> absent = {0};
   std::vector<std::string> answered(size);
   const auto deadline = std::chrono::steady_clock::now() + meeting.timeout;
   while (std::chrono::steady_clock::now() < deadline) {
@@ -129,12 +128,15 @@ Meeting meet(std::chrono::milliseconds timeout) {
     meeting.store = c10::make_intrusive<c10d::HashStore>();
     return meeting;
   }
+  std::vector<int> absent = {0};
   try {
     open_store(meeting);
-    meeting.store = c10::make_intrusive<c10d::PrefixStore>(agree_on_job(meeting), meeting.store);
+    meeting.store =
+        c10::make_intrusive<c10d::PrefixStore>(agree_on_job(meeting, absent), meeting.store);
   } catch (const c10::Error& error) {
     throw Error(c10::str("the meeting point", meeting.store_is_in_rank_0 ? " in rank 0" : "",
-                         " failed before all ranks had joined: ", first_line(error)));
+                         " closed before ", name_ranks(absent),
+                         " had joined: ", first_line(error)));
   }
   return meeting;
 }

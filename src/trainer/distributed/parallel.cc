@@ -28,12 +28,19 @@ int count_shards(const DistributedOptions& options, int ranks) {
 }
 
 void check_model(const World& world, const Model& model, const DistributedOptions& options) {
+  const auto type = [](std::optional<DType> dtype) { return dtype ? name_of(*dtype) : "-"; };
   std::map<std::string, std::string> facts = {
-      {"the strategy", std::to_string(static_cast<int>(options.strategy))}};
+      {"the strategy", std::to_string(static_cast<int>(options.strategy))},
+      {"bucket_mb", c10::str(options.bucket_mb)},
+      {"the mesh", c10::str(options.replicate, "×", options.shard)},
+      {"broadcast_dtype", c10::str(type(options.broadcast_dtype))},
+      {"reduce_dtype", c10::str(type(options.reduce_dtype))},
+      {"compute_dtype", c10::str(type(options.compute_dtype))},
+      {"the list of blocks", c10::Join(", ", model.blocks)}};
   std::set<const c10::TensorImpl*> seen;
   for (const auto& [name, tensor] : model.weights()) {
-    facts["the model's " + name] =
-        c10::str(tensor.dtype(), tensor.sizes(), tensor.requires_grad() ? "" : ", fixed");
+    facts["the model's " + name] = c10::str(tensor.dtype(), tensor.sizes(), " in place ",
+                                            seen.size(), tensor.requires_grad() ? "" : ", fixed");
     if (tensor.device() != world.device()) {
       throw ArgumentError(c10::str("'", name, "' is on ", tensor.device(),
                                    "; move the model to this rank's device, ", world.device()));

@@ -120,6 +120,7 @@ void Sharding::cut_by_block(const Model& model) {
 
 at::Tensor Sharding::forward(const Model& model, const at::Tensor& input) {
   if (!transient_) return model.forward(input);
+  freed_ = false;
   for (std::size_t i = 0; i <= first_block_ && i < flats_.size(); ++i) flats_[i].start_gather();
   for (std::size_t i = 0; i < first_block_; ++i) flats_[i].gather();
 
@@ -158,6 +159,11 @@ void Sharding::leave() {
 }
 
 void Sharding::backward(const at::Tensor& loss, bool sync) {
+  if (std::exchange(freed_, transient_)) {
+    throw ArgumentError(
+        "under fsdp one backward pass ends all earlier forward passes; "
+        "add their losses, or follow each with its own backward pass");
+  }
   sync_ = sync;
   current_visit_ = visits_.size();
   unreduced_.clear();

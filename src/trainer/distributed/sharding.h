@@ -60,6 +60,7 @@ class Sharding : private BlockHost {
 
   std::vector<Visit> visits_;  // That no backward pass has gone through yet.
   bool in_block_ = false;
+  bool freed_ = false;  // By a backward pass, with no forward pass since.
 
   // Of the backward pass in hand.
   bool sync_ = true;

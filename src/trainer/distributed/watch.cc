@@ -144,6 +144,11 @@ void Watch::fail(const std::string& symptom) {
   std::abort();
 }
 
+bool Watch::has_failed() const {
+  const std::scoped_lock lock(state_->mutex);
+  return !state_->verdict.empty();
+}
+
 bool Watch::stop(bool own_error) {
   std::unique_lock lock(state_->mutex);
   if (thread_.joinable()) {

@@ -37,6 +37,7 @@ class Watch {
   }
 
   [[noreturn]] void fail(const std::string& symptom);
+  [[nodiscard]] bool has_failed() const;
 
   // Ends the watch, and with `own_error` the other ranks too. Returns whether the job has failed.
   bool stop(bool own_error);

@@ -2,9 +2,11 @@
 
 #include <ATen/DeviceAccelerator.h>
 
+#include <cstdio>
 #include <cstring>
 
 #include "headrace/error.h"
+#include "trainer/files.h"
 
 namespace headrace::trainer {
 namespace {
@@ -56,7 +58,15 @@ const Group& World::Impl::group(int count, int stride) {
 World::World(const WorldOptions& options) : impl_(std::make_unique<Impl>(options)) {}
 
 World::~World() {
-  bool failed = impl_->watch.stop(std::uncaught_exceptions() > impl_->exceptions_at_start);
+  const bool unwinding = std::uncaught_exceptions() > impl_->exceptions_at_start;
+  try {
+    if (!unwinding && !impl_->watch.has_failed()) barrier();
+  } catch (const std::exception& error) {  // A rank was lost after the last collective.
+    say(c10::str("headrace: ", error.what()));
+    (void)std::fflush(nullptr);
+    std::_Exit(1);
+  }
+  bool failed = impl_->watch.stop(unwinding);
   try {
     // So that no rank closes a connection, or the store, that another still uses.
     if (!failed) impl_->all().handle()->getBackend(at::kCPU)->barrier()->wait();
