@@ -2,7 +2,9 @@
 
 #include <c10/core/Event.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <c10/util/ScopeExit.h>
 
+#include <iostream>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/comm.hpp>
@@ -32,6 +34,10 @@ Backend make_gloo(const Meeting& meeting, const Store& store, int rank, int size
     throw ArgumentError("GLOO_SOCKET_IFNAME must name one network interface of this machine: " +
                         first_line(error));
   }
+  // Gloo reports each connection on standard output, which may be a script's JSON.
+  const auto unmute =
+      c10::make_scope_exit([state = std::cout.rdstate()] { std::cout.clear(state); });
+  std::cout.setstate(std::ios::failbit);
   return c10::make_intrusive<Gloo>(store, rank, size, options);
 }
 
