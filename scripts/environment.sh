@@ -93,6 +93,10 @@ activate() {
   if [[ $1 == system || $1 == cuda ]]; then
     CMAKE_PREFIX_PATH+=:$(echo "$prefix"/lib/python3.1?/site-packages/torch)
   fi
+  if [[ $1 == cuda ]]; then  # Else LibTorch's package may take the headers of the system's toolkit.
+    CUDA_INC_PATH=$(echo "$prefix"/targets/*-linux)
+    export CUDA_INC_PATH
+  fi
   if [[ $1 != system ]]; then
     CC=$prefix/bin/$(uname -m)-conda-linux-gnu-gcc
     CXX=$prefix/bin/$(uname -m)-conda-linux-gnu-g++

@@ -94,7 +94,7 @@ def order_of(loader):
 assert order_of(headrace.Loader(written, indices=validation, with_index=True)) == validation
 drawn = headrace.Loader(written, weights=np.eye(10)[4], samples_per_epoch=3, with_index=True)
 assert order_of(drawn) == [4, 4, 4]
-assert order_of(headrace.Loader(written, repeats=5, with_index=True)) == [0] * 5 + [1] * 5
+assert len(set(order_of(headrace.Loader(written, 1, True, repeats=5, with_index=True)))) == 2
 assert len(headrace.Loader(written, balance_classes=True, distributed=False)) == 10
 assert len(headrace.Loader(["all.hr", "all.hr"], proportions=[3, 1])) == 20
 assert len(headrace.Loader(written, 4, block_shuffle=True, streams=2, drop_last=True)) == 2

@@ -84,7 +84,7 @@ hr::Dataset use_writer() {
             0.5,
             hr::Array(hr::DType::kUInt8, {i + 1}),
             hr::FileContents{.path = "blob"},
-            std::to_string(i)};
+            "photo " + std::to_string(i)};
   };
   const hr::ImageStorage images{.encoding = hr::ImageEncoding::kJpeg,
                                 .max_side = 16,

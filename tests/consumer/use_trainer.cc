@@ -36,7 +36,7 @@ Model mlp() {
 
 // As much of a torch::nn module as model_of() needs.
 struct Doubler {
-  static at::Tensor forward(const at::Tensor& input) { return input * 2; }
+  static at::Tensor forward(const at::Tensor& input) { return input.mul(2); }
   void train(bool) {}
   [[nodiscard]] const Doubler& named_parameters() const { return *this; }
   [[nodiscard]] const Doubler& named_buffers() const { return *this; }
@@ -63,7 +63,7 @@ void models(const Example& batch) {
 
   const Model own = model_of(std::make_shared<Doubler>());
   const BlockScope scope(vit.parameters[0].second);
-  CHECK_THAT(mse()(own.forward(batch.input), batch.input * 2).item<float>() == 0);
+  CHECK_THAT(mse()(own.forward(batch.input), batch.input.mul(2)).item<float>() == 0);
 }
 
 void schedules() {
@@ -88,7 +88,7 @@ void one_step(const Example& batch) {
       {.kind = Kind::kAdamw, .beta1 = 0.8, .beta2 = 0.9, .eps = 1e-6, .groups = {biases}});
   LossScaler scaler(8, at::kCPU);
   optimizer.set_factor(0.5);
-  (nll()(model.forward(batch.input), batch.target) * scaler.scale()).backward();
+  nll()(model.forward(batch.input), batch.target).mul(scaler.scale()).backward();
   const at::Tensor skip = scaler.unscale(optimizer.gradients());
   CHECK_THAT(clip_gradients(optimizer.gradients(), 1).item<float>() > 0);
   optimizer.step(skip);

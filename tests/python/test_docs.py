@@ -10,6 +10,7 @@ import subprocess
 from pathlib import Path
 
 import headrace
+import numpy as np
 import pytest
 import torch
 from cli_support import beton, images, noise, save
@@ -41,7 +42,7 @@ def given(tmp_path_factory):
     names = (f"{s}/{c}/{i}.jpg" for s in ("train", "val") for c in ("cat", "dog") for i in range(4))
     save(folder / "photos", images(*names, kind="JPEG", side=40))
     headrace.write(folder / "photos/train", folder / "train.hr")
-    fields = [(b"image", 2, b"", "u1, <u2, <u2, <u8"), (b"label", 1, b"", "<i8")]
+    fields = [(b"image", 2, b"", np.dtype("u1, <u2, <u2, <u8")), (b"label", 1, b"", "<i8")]
     save(
         folder,
         {"train.beton": beton(fields, [((1, 4, 4, 4 << 20), 0)] * 64, noise(48).tobytes(), [])},

@@ -180,6 +180,7 @@ def test_each_model_follows_pytorch_and_its_export_gives_the_same_logits(name, d
 
 
 def train_as_a_rank_of_pytorchs_ddp(rank, model, data, folder):
+    torch.set_num_threads(1)  # LLVM's OpenMP forgets it in a fork.
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.distributed.init_process_group("gloo", f"file://{folder}/meet", world_size=2, rank=rank)
     wrapped = nn.parallel.DistributedDataParallel(model)

@@ -160,11 +160,11 @@ def test_a_mask_of_tokens_is_no_image_and_follows_none(pixels, tmp_path, dtype, 
     row = {"image": "0.png"} | {name: f"0.{name}.npy" for name in shapes}
     (tmp_path / "list.csv").write_text(",".join(row) + "\n" + ",".join(row.values()))
     with tarfile.open(tmp_path / "shard.tar", "w") as shard:
-        for name in row.values():
-            shard.add(tmp_path / name, name)
+        for name in (key + name[1:] for key in "01" for name in row.values()):
+            shard.add(tmp_path / f"0{name[1:]}", name)
     for source in ([sample], *(tmp_path / name for name in ("a.npz", "list.csv", "shard.tar"))):
         dataset = headrace.write(source, tmp_path / "a.hr", overwrite=True)
-        (batch,) = headrace.Loader(dataset, transform=[T.CenterCrop(8)], as_dict=True)
+        batch, *_ = headrace.Loader(dataset, transform=[T.CenterCrop(8)], as_dict=True)
         assert {name: item.shape[1:] for name, item in batch.items()} == {
             **shapes,
             "image": (3, 8, 8),

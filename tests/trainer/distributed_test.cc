@@ -103,6 +103,8 @@ double distance_after_training(const World& world, const DistributedOptions& opt
       }
       parallel.backward(loss_of(parallel.model(), part, world.rank()), /*last=*/part % 2 == 1);
     }
+    for (const at::Tensor& gradient : ours.gradients())
+      gradient.detach_();  // As torch::optim does.
     theirs.step();
     ours.step();
     parallel.share_update();

@@ -33,7 +33,8 @@ at::Tensor Flat::Member::view_of_whole(const at::Tensor& whole) const {
 
 at::Tensor Flat::Member::view_of_shard(const at::Tensor& shard) const {
   const at::Tensor run = shard.narrow(0, in_shard, share->extent.count);
-  return share->extent.shape.size() > 1 ? run.unsqueeze(1) : run;
+  // No view in autograd's eyes, or torch::optim's zero_grad() would refuse it.
+  return (share->extent.shape.size() > 1 ? run.unsqueeze(1) : run).variable_data();
 }
 
 Flat::Flat(const Mesh& mesh, const DistributedOptions& options, const std::vector<Share*>& shares,
@@ -75,7 +76,7 @@ Flat::Flat(const Mesh& mesh, const DistributedOptions& options, const std::vecto
     share.extent.count =
         std::clamp<std::int64_t>(begin + own - member.in_whole, 0, size) - share.extent.first;
     member.in_shard = std::clamp<std::int64_t>(member.in_whole - begin, 0, own);
-    share.shard = member.view_of_shard(shard_).variable_data();
+    share.shard = member.view_of_shard(shard_);
     share.shard.set_requires_grad(share.parameter.requires_grad());
     share.parameter.mutable_grad().reset();
     share.parameter.set_data(member.view_of_whole(whole_));
@@ -133,8 +134,11 @@ void Flat::cut_gradients() const {
   for (const Member& member : members_) {
     const auto& [parameter, shard, extent] = *member.share;
     if (!parameter.grad().defined() || !shard.requires_grad() || extent.count == 0) continue;
-    shard.mutable_grad() =
-        parameter.grad().view({-1}).narrow(0, extent.first, extent.count).view(shard.sizes());
+    shard.mutable_grad() = parameter.grad()
+                               .view({-1})
+                               .narrow(0, extent.first, extent.count)
+                               .view(shard.sizes())
+                               .variable_data();
   }
 }
 

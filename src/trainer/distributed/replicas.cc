@@ -1,5 +1,6 @@
 #include "trainer/distributed/replicas.h"
 
+#include <torch/csrc/distributed/c10d/logger.hpp>
 #include <torch/csrc/distributed/c10d/reducer.hpp>
 
 #include "headrace/error.h"
@@ -8,18 +9,21 @@ namespace headrace::trainer {
 
 Replicas::Replicas(const Group& group, const std::vector<at::Tensor>& parameters,
                    const DistributedOptions& options)
-    : group_(group), can_accumulate_in_buckets_(options.bucket_views && !options.find_unused) {
-  std::vector<at::Tensor> trained = parameters;
-  std::erase_if(trained, [](const at::Tensor& parameter) { return !parameter.requires_grad(); });
+    : group_(group),
+      trained_(parameters),
+      can_accumulate_in_buckets_(options.bucket_views && !options.find_unused) {
+  std::erase_if(trained_, [](const at::Tensor& parameter) { return !parameter.requires_grad(); });
   const auto bytes = static_cast<std::size_t>(options.bucket_mb * (1 << 20));
   // The bucket that is ready last has no work to hide behind, so it is small.
   const std::size_t last = std::min<std::size_t>(bytes, c10d::kDefaultFirstBucketBytes);
-  auto buckets = std::get<0>(c10d::compute_bucket_assignment_by_size(trained, {last, bytes}));
+  auto buckets = std::get<0>(c10d::compute_bucket_assignment_by_size(trained_, {last, bytes}));
   std::ranges::reverse(buckets);
   reducer_ = std::make_shared<c10d::Reducer>(
-      trained, buckets, group.handle(), std::vector<bool>(), bytes, options.find_unused,
+      trained_, buckets, group.handle(), std::vector<bool>(), bytes, options.find_unused,
       options.bucket_views, std::unordered_map<std::size_t, std::string>(), last,
       /*skip_all_reduce_unused_params=*/false, /*use_python_reducer=*/false);
+  logger_ = std::make_shared<c10d::Logger>(reducer_);
+  reducer_->set_logger(logger_);
 }
 
 Replicas::~Replicas() = default;
@@ -39,6 +43,11 @@ void Replicas::backward(const at::Tensor& loss, bool sync) {
     reducer_->check_finalized();
   } catch (const c10::Error&) {
     throw ArgumentError("some parameters got no gradient; set distributed.find_unused to true");
+  }
+  // torch::optim's zero_grad() refuses what autograd knows to be a view.
+  for (const at::Tensor& parameter : trained_) {
+    at::Tensor& gradient = parameter.mutable_grad();
+    if (gradient.defined() && gradient.is_view()) gradient = gradient.variable_data();
   }
 }
 

@@ -7,8 +7,9 @@
 #include "trainer/distributed/group.h"
 
 namespace c10d {
+class Logger;
 class Reducer;
-}
+}  // namespace c10d
 
 namespace headrace::trainer {
 
@@ -28,8 +29,10 @@ class Replicas {
   void accumulate_in_buckets() const;
 
   const Group& group_;
+  std::vector<at::Tensor> trained_;
   bool can_accumulate_in_buckets_;
   std::shared_ptr<c10d::Reducer> reducer_;
+  std::shared_ptr<c10d::Logger> logger_;  // The Reducer calls one when it finds unused parameters.
 };
 
 }  // namespace headrace::trainer
