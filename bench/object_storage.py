@@ -184,7 +184,7 @@ class Bench:
 
         import headrace
 
-        steps = len(headrace.Loader(self.local, self.options.batch_size, output="numpy"))
+        steps = -(-len(headrace.Dataset(self.local)) // self.options.batch_size)
         self.run(URL, skip=steps // 2)
         print(
             f"resumed with {1 - steps // 2 / steps:.1%} left: {self.proxy.sent / size:.1%} fetched"

@@ -64,10 +64,13 @@ def test_twenty_steps_end_with_the_weights_of_one_process(ranks, name, alone, tm
     assert_same_run(tmp_path, expected)
 
 
-def test_the_regression_reaches_its_noise_on_a_mesh(tmp_path):
-    launch(4, "train", REGRESSION, f"run.dir={tmp_path}", *strategy("mesh"))
-    print("validation loss", series(tmp_path, "validation/loss")[256])
-    assert 0.009 < series(tmp_path, "validation/loss")[256] < 0.018
+def test_the_regression_ends_on_a_mesh_as_on_one_process(tmp_path):
+    mesh, alone = tmp_path / "mesh", tmp_path / "alone"
+    launch(4, "train", REGRESSION, f"run.dir={mesh}", *strategy("mesh"))
+    run("train", REGRESSION, f"run.dir={alone}")
+    ours, theirs = (series(folder, "validation/loss")[256] for folder in (mesh, alone))
+    print("validation loss", ours, "and", theirs)
+    assert ours == pytest.approx(theirs, rel=1e-3)
 
 
 def torchrun(ranks, *options):
