@@ -96,7 +96,14 @@ Pending Group::sum(const at::Tensor& values) const {
 }
 
 Pending Group::gather(at::Tensor whole, at::Tensor part) const {
-  return start(whole, [&](c10d::Backend& backend) { return backend._allgather_base(whole, part); });
+  // Gloo's all-gather makes a copy of the whole in each of its threads' own heaps, where nothing
+  // else can use that memory again.
+  if (whole.is_cpu()) part = part.repeat({size()});
+  std::vector<std::int64_t> even;
+  return start(whole, [&](c10d::Backend& backend) {
+    return whole.is_cpu() ? backend.alltoall_base(whole, part, even, even)
+                          : backend._allgather_base(whole, part);
+  });
 }
 
 std::pair<at::Tensor, Pending> Group::scatter_sum(at::Tensor whole) const {
