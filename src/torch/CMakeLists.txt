@@ -1,3 +1,9 @@
 headrace_library(torch
   SOURCES accelerator.cc feed.cc torch_loader.cc
   PUBLIC headrace::loader torch)
+
+# PyPI's libtorch.so exports parts of std::filesystem, and its remove_all() crashes. The real ones win
+# if their library comes first.
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  target_link_options(headrace_torch INTERFACE "LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state")
+endif()
