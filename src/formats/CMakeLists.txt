@@ -1,6 +1,7 @@
 headrace_library(formats
-  SOURCES dataset.cc encode.cc file_builder.cc journal.cc layout.cc metadata.cc part.cc reader.cc
+  SOURCES dataset.cc encode.cc file_builder.cc journal.cc metadata.cc part.cc reader.cc
     remote_file.cc reshaping.cc tally.cc writer.cc
+  ALONE layout.cc  # The fuzzer replaces its checksum, which the linker can do only between units.
   PUBLIC headrace::base headrace::remote
   PRIVATE headrace::codecs fmt::fmt PkgConfig::LZ4 $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 target_include_directories(headrace_formats SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
