@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the core's tests under sanitizers: scripts/sanitize.sh asan|tsan
+# Runs the core's tests under sanitizers: scripts/sanitize.sh asan|tsan [--build-only]
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
@@ -8,9 +8,10 @@ export TSAN_OPTIONS="halt_on_error=1 die_after_fork=0 suppressions=$PWD/tests/su
 tests=(core_test)
 [[ $1 == asan ]] && tests+=(codecs_test) # The codecs start no threads.
 
-# The build folder is known only inside ./run. GCC's runtimes fail under wide address randomization.
-# shellcheck disable=SC2016
-./run bash -ec 'ninja -C "$HEADRACE_BUILD_DIR" -j "$(nproc)" --quiet "$@"
-  fixed=(setarch --addr-no-randomize)
-  "${fixed[@]}" true 2>/dev/null || fixed=()
-  for test; do "${fixed[@]}" "$HEADRACE_BUILD_DIR/tests/$test" --gtest_brief=1; done' - "${tests[@]}"
+build=$(./run printenv HEADRACE_BUILD_DIR)
+./run ninja -C "$build" -j "$(nproc)" --quiet "${tests[@]}"
+[[ ${2:-} == --build-only ]] && exit
+
+fixed=(setarch --addr-no-randomize)  # GCC's runtimes fail under wide address randomization.
+"${fixed[@]}" true 2>/dev/null || fixed=()
+for test in "${tests[@]}"; do ./run "${fixed[@]}" "$build/tests/$test" --gtest_brief=1; done

@@ -33,6 +33,7 @@ def tidy(entry: dict[str, str]) -> bool:
     # GCC's precompiled header is of no use to Clang.
     flags = re.sub(r"-include\0\S*?cmake_pch\.hxx\0", "", "\0".join(flags)).split("\0")
     flags = [flag for flag in flags[: flags.index("-o")] if not flag.startswith(("-f", "-W"))]
+    flags.append("-fdelayed-template-parsing")  # Most of LibTorch's templates are never used.
     command = ["clang-tidy", "--quiet", f"--config-file={ROOT}/.clang-tidy", entry["file"]]
     if "/Unity/" in entry["file"]:
         command.append("--checks=-bugprone-suspicious-include")

@@ -1,5 +1,7 @@
 #include "trainer/config.h"
 
+#include <fmt/format.h>
+
 #include <map>
 #include <sstream>
 
@@ -87,7 +89,7 @@ TEST(Config, KnowsEveryReleasedKey) {
   for (const auto& [section, keys] : released) {
     std::istringstream words(keys);
     for (std::string key; words >> key;)
-      EXPECT_NO_THROW(config_of(lists, {section + "." + key + "=null"})) << section << "." << key;
+      EXPECT_NO_THROW(config_of(lists, {fmt::format("{}.{}=null", section, key)})) << key;
   }
   expect_refused(lists, {"run.unreleased=null"}, "unknown key");
 }

@@ -190,7 +190,7 @@ void Sharding::backward(const at::Tensor& loss, bool sync) {
     })));
   }
   // Autograd runs its nodes from the newest to the oldest, and so the visits in reverse.
-  for (Node* node : graph) {
+  for (Node* node : graph) {  // NOLINT(bugprone-nondeterministic-pointer-iteration-order)
     const auto visit = std::ranges::upper_bound(visits_, node->sequence_nr(), {}, &Visit::end_node);
     if (visit == visits_.end() || node->sequence_nr() < visit->first_node) continue;
     node->add_pre_hook(
