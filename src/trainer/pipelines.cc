@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <utility>
 
 #include "headrace/error.h"
 
@@ -105,6 +107,19 @@ std::vector<Op> flattened(const std::vector<Op>& ops) {
   return all;
 }
 
+// What validation does in place of `op`. A random crop also sets the size, so it needs a stand-in.
+std::vector<Op> settled(const Op& op) {
+  if (!op.is_random()) return {op};
+  if (op.name() != "RandomCrop" && op.name() != "RandomResizedCrop") return {};
+  const auto size = std::get<std::vector<double>>(op.arguments().at("size"));
+  const Op crop = Op::make("CenterCrop", {{"size", size}});
+  if (op.name() == "RandomCrop") return {crop};
+  const double side = std::round(std::ranges::max(size) * 256 / 224);  // As for ImageNet.
+  return {Op::make("Resize", {{"size", std::vector{side}},
+                              {"interpolation", op.arguments().at("interpolation")}}),
+          crop};
+}
+
 }  // namespace
 
 Transforms::ByField read_pipelines(Setting& setting) {
@@ -120,8 +135,10 @@ Transforms::ByField read_pipelines(Setting& setting) {
 }
 
 Transforms::ByField without_augmentation(Transforms::ByField pipelines) {
-  for (auto& [field, ops] : pipelines)
-    std::erase_if(ops, [](const Op& op) { return op.is_random(); });
+  for (auto& [field, ops] : pipelines) {
+    for (const Op& op : std::exchange(ops, {}))
+      std::ranges::copy(settled(op), std::back_inserter(ops));
+  }
   return pipelines;
 }
 

@@ -10,7 +10,7 @@ namespace headrace::trainer {
 // Compose.
 [[nodiscard]] Transforms::ByField read_pipelines(Setting& setting);
 
-// Only the ops that are known to draw nothing at random.
+// The ops that are known to draw nothing at random, with a centre crop for each random one.
 [[nodiscard]] Transforms::ByField without_augmentation(Transforms::ByField pipelines);
 
 }  // namespace headrace::trainer

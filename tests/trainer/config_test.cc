@@ -158,6 +158,20 @@ TEST(Config, ValidatesWithoutTheAugmentation) {
               testing::ElementsAre(testing::Property(&Op::name, "ToTensor")));
 }
 
+TEST(Config, ValidatesAtTheSizeOfARandomCrop) {
+  const auto ops = [](const std::string& key, const std::string& list) {
+    std::string text;
+    const Config config = config_of("", {"data." + key + "=" + list});
+    for (const Op& op : config.data.validation_transforms.at("")) text += op.describe();
+    return text;
+  };
+  EXPECT_EQ(ops("transforms", "[RandomResizedCrop: {size: 224, interpolation: bicubic}]"),
+            ops("validation_transforms",
+                "[Resize: {size: 256, interpolation: bicubic}, CenterCrop: {size: 224}]"));
+  EXPECT_EQ(ops("transforms", "[RandomCrop: {size: [8, 6], padding: 4}]"),
+            ops("validation_transforms", "[CenterCrop: {size: [8, 6]}]"));
+}
+
 TEST(Config, ReadsOpsInsideContainers) {
   const Config config =
       config_of("", {"data.transforms=[RandomApply: {p: 0.2, transforms: [RandomInvert]}, "

@@ -7,17 +7,20 @@
 namespace headrace {
 
 void print_table(const Table& rows) {
-  std::vector<int> widths;
+  const auto letters = [](const std::string& text) {  // Not UTF-8's further bytes.
+    return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
+  };
+  std::vector<std::ptrdiff_t> widths;
   for (const auto& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
     for (std::size_t i = 0; i < row.size(); ++i) {
-      widths[i] = std::max(widths[i], static_cast<int>(row[i].size()));
+      widths[i] = std::max(widths[i], letters(row[i]));
     }
   }
   for (const auto& row : rows) {
     for (std::size_t i = 0; i < row.size(); ++i) {
-      std::cout << (i == 0 ? std::left : std::right) << std::setw(widths[i] + (i == 0 ? 0 : 3))
-                << row[i];
+      const std::string gap(widths[i] - letters(row[i]), ' ');
+      std::cout << (i == 0 ? row[i] + gap : "   " + gap + row[i]);
     }
     std::cout << '\n';
   }
