@@ -189,7 +189,8 @@ void use_orders(const hr::Dataset& ten) {
       Indices(3, 4));
   CHECK_THAT(epoch_of({ten, {.balance_classes = true}}).size() == 10);
   CHECK_THAT(epoch_of({std::vector{ten.path(), ten.path()}, {.proportions = {3, 1}}}).size() == 20);
-  CHECK_THAT(epoch_of({ten, {.repeats = 5}})[9] == 1);
+  const Indices repeated = epoch_of({ten, {.shuffle = true, .repeats = 5}});
+  CHECK_THAT(std::ranges::count(repeated, repeated[0]) == 5);
   CHECK_THAT(
       epoch_of({ten, {.rank = 2, .world_size = 3, .distributed = false, .padding_label = -100}}) ==
       Indices({2, 5, 8}));
@@ -243,7 +244,7 @@ void use_batches(const hr::Dataset& dataset) {
              allocations > 0);
   CHECK_THAT(conversion.offset[0] == 0 && conversion.scale[0] == 1.0F / 255);
   CHECK_THAT(batch.column("tokens").shapes.as<std::int64_t>()[2] == 3 &&
-             batch.column("caption").text(2) == "2");
+             batch.column("caption").text(2) == "photo 2");
 }
 
 void use_ops(const hr::Dataset& dataset) {
