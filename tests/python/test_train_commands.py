@@ -58,7 +58,7 @@ def test_a_short_run_of_each_config(name, overrides, least_accuracy, digits, tmp
 def test_the_regression_reaches_its_noise_and_the_seed_fixes_it(tmp_path):
     for name, seed in [("a", 1), ("b", 1), ("c", 2)]:
         run("train", REGRESSION, f"run.dir={tmp_path / name}", f"run.seed={seed}")
-    # The noise is 0.01. The recipe in plain PyTorch ends at 0.014 to 0.017, by the seed.
+    # The noise is 0.01. The recipe in plain PyTorch ends at 0.015 to 0.018, by the seed.
     assert 0.009 < series(tmp_path / "a", "validation/loss")[256] < 0.018
     assert series(tmp_path / "a", "loss") == series(tmp_path / "b", "loss")
     assert series(tmp_path / "a", "loss") != series(tmp_path / "c", "loss")
