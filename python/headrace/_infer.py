@@ -230,7 +230,9 @@ def _names_a_role(name: str) -> bool:
 
 def _is_row(item: Any) -> bool:
     """Such as 1×77, as a tokenizer gives for one text."""
-    shape = np.shape(item) if isinstance(item, list) else getattr(item, "shape", ())
+    shape: tuple[int, ...] = (
+        np.shape(item) if isinstance(item, list) else getattr(item, "shape", ())
+    )
     return len(shape) == 2 and shape[0] == 1
 
 
