@@ -22,7 +22,7 @@ def endless(loader: Batches) -> Iterator[tuple[Any, Any]]:
         yield from loader
 
 
-def run(batches: Iterator[tuple[Any, Any]], ahead: int, seconds: float, step: float) -> Any:
+def run(batches: Iterator[tuple[Any, Any]], ahead: int, seconds: float, step: float = 0) -> Any:
     drained = sum(next(batches)[0].shape[0] for _ in range(ahead))
     samples = count = 0
     start = time.perf_counter()
