@@ -17,11 +17,10 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from step_time import TUNED, VIT, Case, pytorch_model
+from step_time import TUNED, VIT, Case, headrace_config, mean_step_ms, pytorch_model
 
 STRATEGIES = Path(__file__).parents[1] / "configs" / "strategies.yaml"
 LARGE_VIT = {**VIT, "patch": 8, "depth": 8, "heads": 6, "width": 384, "mlp": 1536}
@@ -87,21 +86,7 @@ def warm_up_steps(case: Case) -> int:
 
 
 def headrace_step_ms(case: Case, strategy: str, ranks: int) -> float:
-    images = {"image_size": case.side, "channels": case.channels, "transforms": ["ToTensor"]}
-    config = {
-        "run": {"device": "cpu"},
-        "model": case.model,
-        "data": {"source": "fake", "samples": case.batch, "loader": "repeat", **images},
-        "train": {
-            "steps": warm_up_steps(case) + case.steps,
-            "batch_size": case.batch,
-            "channels_last": case.model["name"] == "resnet20" or None,
-        },
-        "optimizer": {"name": "adamw"} if case.model["name"] == "vit" else {"momentum": 0.9},
-        "distributed": {"strategy": strategy},
-        "checkpoint": {"every": 0},
-        "log": {"warmup": warm_up_steps(case)},
-    }
+    config = headrace_config(case, warm_up_steps(case)) | {"distributed": {"strategy": strategy}}
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
         print(json.dumps(config), file=file, flush=True)
         return train(ranks, Path(file.name)).step_ms
@@ -131,15 +116,7 @@ def pytorch_step_ms(case: Case, strategy: str) -> float:
         if case.model["name"] == "vit"
         else torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9, fused=strategy == "ddp")
     )
-    times = []
-    for _ in range(warm_up_steps(case) + case.steps):
-        start = time.perf_counter()
-        optimizer.zero_grad()
-        loss: Any = torch.nn.functional.cross_entropy(model(images), labels)
-        loss.backward()
-        optimizer.step()
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.mean(times[-case.steps :])
+    return mean_step_ms(case, warm_up_steps(case), model, optimizer, images, labels)
 
 
 def serve() -> None:

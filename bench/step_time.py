@@ -87,9 +87,17 @@ def pytorch_step_ms(case: Case, threads: int) -> float:
         if case.model["name"] == "vit"
         else torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9, fused=True)
     )
+    return mean_step_ms(case, case.steps // 5, model, optimizer, images, labels)
+
+
+def mean_step_ms(
+    case: Case, warm_up: int, model: Any, optimizer: Any, images: Any, labels: Any
+) -> float:
+    import torch
+
     autocast = torch.autocast("cpu") if case.precision == "bfloat16" else contextlib.nullcontext()
     times = []
-    for _ in range(case.steps + case.steps // 5):
+    for _ in range(warm_up + case.steps):
         start = time.perf_counter()
         optimizer.zero_grad()
         with autocast:
@@ -100,29 +108,34 @@ def pytorch_step_ms(case: Case, threads: int) -> float:
     return 1000 * statistics.mean(times[-case.steps :])
 
 
+def headrace_config(case: Case, warm_up: int) -> dict[str, Any]:
+    return {
+        "run": {"device": "cpu"},
+        "model": case.model,
+        "data": {
+            "source": "fake",
+            "samples": case.batch,
+            "image_size": case.side,
+            "channels": case.channels,
+            "loader": "repeat",
+            "transforms": ["ToTensor"],
+        },
+        "train": {
+            "steps": warm_up + case.steps,
+            "batch_size": case.batch,
+            "precision": case.precision,
+            "channels_last": case.model["name"] == "resnet20" or None,
+        },
+        "optimizer": {"name": "adamw"} if case.model["name"] == "vit" else {"momentum": 0.9},
+        "checkpoint": {"every": 0},
+        "log": {"warmup": warm_up, "trackers": "jsonl"},
+    }
+
+
 def headrace_step_ms(case: Case, threads: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        train = {"steps": case.steps + case.steps // 5, "batch_size": case.batch}
-        config = {
-            "run": {"dir": folder, "threads": threads, "device": "cpu"},
-            "model": case.model,
-            "data": {
-                "source": "fake",
-                "samples": case.batch,
-                "image_size": case.side,
-                "channels": case.channels,
-                "loader": "repeat",
-                "transforms": ["ToTensor"],
-            },
-            "train": {
-                **train,
-                "precision": case.precision,
-                "channels_last": case.model["name"] == "resnet20" or None,
-            },
-            "optimizer": {"name": "adamw"} if case.model["name"] == "vit" else {"momentum": 0.9},
-            "checkpoint": {"every": 0},
-            "log": {"warmup": case.steps // 5, "trackers": "jsonl"},
-        }
+        config = headrace_config(case, case.steps // 5)
+        config["run"] |= {"dir": folder, "threads": threads}
         path = Path(folder) / "case.yaml"
         path.write_text(json.dumps(config))
         subprocess.run(["headrace", "train", path], check=True, stdout=subprocess.DEVNULL)

@@ -7,8 +7,7 @@ cd "$root"
 # shellcheck source=scripts/environment.sh
 source scripts/environment.sh
 
-mapfile -t packages < <(conda_packages cuda)
-CONDA_OVERRIDE_CUDA=${CONDA_OVERRIDE_CUDA:-12.8} once "$root/.env/cuda" conda_install "${packages[@]}"
+set_up cuda
 activate cuda
 
 gpus=$(python -c 'import torch; print(torch.cuda.device_count())')

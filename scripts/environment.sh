@@ -81,8 +81,6 @@ set_up() {
     [[ $1 == cuda ]] && export CONDA_OVERRIDE_CUDA=${CONDA_OVERRIDE_CUDA:-12.8}  # For login nodes.
     once "$root/.env/$1" conda_install "${packages[@]}"
   fi
-  # Only on a change, since another ./run may be reading it.
-  [[ $(cat "$root/.env/flavor" 2>/dev/null) == "$1" ]] || echo "$1" >"$root/.env/flavor"
 }
 
 activate() {
