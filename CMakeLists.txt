@@ -15,8 +15,9 @@ if(HEADRACE_MISSING)
   message(FATAL_ERROR "${HEADRACE_MISSING}")
 endif()
 
-foreach(folder base remote codecs formats importers transforms loader inspect)
-  add_subdirectory(src/${folder})
+foreach(folder base formats/remote formats/codecs formats/file formats/importers transforms loader
+    tools/inspect)
+  add_subdirectory(${folder})
 endforeach()
 add_library(headrace_headrace INTERFACE)
 add_library(headrace::headrace ALIAS headrace_headrace)
@@ -24,15 +25,15 @@ set_target_properties(headrace_headrace PROPERTIES EXPORT_NAME headrace)
 target_link_libraries(headrace_headrace INTERFACE headrace::importers headrace::inspect headrace::loader)
 
 if(HEADRACE_TORCH)
-  add_subdirectory(src/torch)
-  add_subdirectory(src/trainer)
+  add_subdirectory(loader/torch)
+  add_subdirectory(trainer)
 endif()
 
 if(HEADRACE_TOOLS)
   add_subdirectory(bench/harness)
-  add_subdirectory(src/tools)
+  add_subdirectory(tools/cli)
   if(HEADRACE_TORCH)
-    add_subdirectory(src/tools/torch)
+    add_subdirectory(tools/cli/torch)
   endif()
 endif()
 
@@ -45,8 +46,8 @@ if(HEADRACE_INSTALL)
 endif()
 
 if(HEADRACE_TESTS)
-  file(GLOB_RECURSE layered CONFIGURE_DEPENDS include/*.h src/*.cc src/*.h python/*.cc python/*.h
-    bench/harness/*.cc bench/harness/*.h)
+  include(cmake/LayeredFiles.cmake)
+  file(GLOB_RECURSE layered CONFIGURE_DEPENDS ${layered_patterns})
   add_custom_command(OUTPUT layers-checked DEPENDS ${layered} cmake/CheckLayers.cmake
     COMMAND ${CMAKE_COMMAND} -P ${PROJECT_SOURCE_DIR}/cmake/CheckLayers.cmake
     COMMAND ${CMAKE_COMMAND} -E touch layers-checked)
@@ -54,5 +55,4 @@ if(HEADRACE_TESTS)
 
   enable_testing()
   add_subdirectory(tests)
-  add_subdirectory(fuzz)
 endif()

@@ -18,8 +18,8 @@
 
 #include "../tests/codecs/reference_jpeg.h"
 #include "base/file.h"
-#include "codecs/image.h"
-#include "codecs/resize.h"
+#include "formats/codecs/image.h"
+#include "formats/codecs/resize.h"
 #include "headrace/error.h"
 
 namespace headrace {

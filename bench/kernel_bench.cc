@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/simd.h"
-#include "transforms/emit.h"
+#include "transforms/kernels/emit.h"
 // After base/simd.h, which picks the targets.
 #include <hwy/targets.h>
 

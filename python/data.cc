@@ -2,7 +2,7 @@
 
 #include "base/schema_names.h"
 #include "bindings.h"
-#include "formats/writer_access.h"
+#include "formats/file/writer_access.h"
 #include "gil.h"
 #include "headrace/dataset.h"
 #include "headrace/import.h"

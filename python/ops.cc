@@ -1,7 +1,7 @@
 #include "bindings.h"
 #include "headrace/op.h"
 #include "options.h"
-#include "transforms/table.h"
+#include "transforms/ops/table.h"
 
 namespace headrace::python {
 namespace {

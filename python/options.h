@@ -14,7 +14,7 @@
 #include <string>
 
 #include "base/names.h"
-#include "formats/option_names.h"
+#include "formats/file/option_names.h"
 #include "headrace/error.h"
 #include "headrace/import.h"
 #include "headrace/loader.h"

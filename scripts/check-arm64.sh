@@ -33,7 +33,7 @@ cmake -S "$root" -B "$root/build/arm64" --preset core --log-level=WARNING \
   -DCMAKE_FIND_ROOT_PATH_MODE_PROGRAM=NEVER -DCMAKE_EXE_LINKER_FLAGS="-Wl,-rpath-link,$libraries" \
   -DCMAKE_CROSSCOMPILING_EMULATOR=qemu-aarch64
 
-(($#)) || set -- codecs_test core_test
+(($#)) || set -- base_test codecs_test formats_test loader_test transforms_test
 cmake --build "$root/build/arm64" -j "${CMAKE_BUILD_PARALLEL_LEVEL:-2}" --target "$@"
 # That test starts its own program again, which qemu-user cannot do.
 export GTEST_FILTER=-Storage.TheHostsOwnBusErrorReachesItsHandler

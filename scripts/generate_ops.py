@@ -12,7 +12,7 @@ from pathlib import Path
 from headrace import _core
 
 ROOT = Path(__file__).parents[1]
-NOTE = "scripts/generate_ops.py writes this file from the table of ops in src/transforms."
+NOTE = "scripts/generate_ops.py writes this file from the table of ops in transforms/ops."
 OWN = ["BatchLambda", "Lambda", "SampleLambda"]
 TABLE = _core.op_table()
 
@@ -162,7 +162,7 @@ def manual() -> str:
 
 FILES = {
     "include/headrace/transforms.h": cpp_header,
-    "src/transforms/transforms.cc": cpp_source,
+    "transforms/ops/transforms.cc": cpp_source,
     "python/headrace/transforms.py": python_module,
     "docs/transforms.md": manual,
 }

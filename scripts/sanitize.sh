@@ -5,8 +5,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 export HEADRACE_PRESET=${1:?give asan or tsan}
 export TSAN_OPTIONS="halt_on_error=1 die_after_fork=0 suppressions=$PWD/tests/support/tsan.supp"
-tests=(core_test)
-[[ $1 == asan ]] && tests+=(codecs_test) # The codecs start no threads.
+tests=(base_test formats_test loader_test)
+[[ $1 == asan ]] && tests+=(codecs_test transforms_test) # These test nothing about threads.
 
 build=$(./run printenv HEADRACE_BUILD_DIR)
 ./run ninja -C "$build" -j "$(nproc)" --quiet "${tests[@]}"

@@ -2,7 +2,6 @@ add_library(headrace_bench STATIC compare.cc gather_limit.cc headrace.cc rival.c
 headrace_configure(headrace_bench)
 set_target_properties(headrace_bench PROPERTIES UNITY_BUILD ON)
 set_property(SOURCE gather_limit.cc PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
-target_include_directories(headrace_bench PUBLIC ..)
 target_link_libraries(headrace_bench PRIVATE headrace::loader fmt::fmt hwy::hwy nlohmann_json::nlohmann_json)
 
 if(HEADRACE_TESTS)

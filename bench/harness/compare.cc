@@ -1,4 +1,4 @@
-#include "harness/compare.h"
+#include "bench/harness/compare.h"
 
 #include <unistd.h>
 
@@ -9,8 +9,8 @@
 #include "base/context.h"
 #include "base/file.h"
 #include "base/workers.h"
-#include "harness/contender.h"
-#include "harness/usage.h"
+#include "bench/harness/contender.h"
+#include "bench/harness/usage.h"
 #include "headrace/error.h"
 
 namespace headrace::bench {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "harness/workload.h"
+#include "bench/harness/workload.h"
 #include "headrace/loader.h"
 
 namespace headrace::bench {

@@ -8,14 +8,14 @@
 #include <future>
 #include <numeric>
 
-#include "formats/reader.h"
-#include "harness/contender.h"
+#include "bench/harness/contender.h"
+#include "formats/file/reader.h"
 #include "headrace/error.h"
-#include "loader/buffer_pool.h"
-#include "loader/permutation.h"
+#include "loader/order/permutation.h"
+#include "loader/schedule/buffer_pool.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "harness/gather_limit.cc"
+#define HWY_TARGET_INCLUDE "bench/harness/gather_limit.cc"
 #include "base/simd.h"
 // foreach_target.h comes before highway.h.
 #include <hwy/foreach_target.h>

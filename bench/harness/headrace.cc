@@ -1,7 +1,7 @@
 #include <fstream>
 #include <thread>
 
-#include "harness/contender.h"
+#include "bench/harness/contender.h"
 #include "headrace/error.h"
 #include "headrace/loader.h"
 

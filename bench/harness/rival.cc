@@ -9,7 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/file.h"
-#include "harness/contender.h"
+#include "bench/harness/contender.h"
 #include "headrace/error.h"
 
 extern char** environ;  // NOLINT(readability-redundant-declaration): macOS does not declare it.

@@ -1,4 +1,4 @@
-#include "harness/usage.h"
+#include "bench/harness/usage.h"
 
 #include <fmt/format.h>
 

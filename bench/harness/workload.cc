@@ -1,4 +1,4 @@
-#include "harness/workload.h"
+#include "bench/harness/workload.h"
 
 #include <fmt/format.h>
 

@@ -3,7 +3,7 @@
 // The ops, with torchvision's names, defaults and distributions. docs/transforms.md describes
 // each. All throw ArgumentError for a value that is out of range.
 //
-// scripts/generate_ops.py writes this file from the table of ops in src/transforms.
+// scripts/generate_ops.py writes this file from the table of ops in transforms/ops.
 
 #include <string>
 #include <vector>

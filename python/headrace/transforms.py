@@ -4,7 +4,7 @@ Each function checks its arguments and returns a description. Without ToTensor o
 stay uint8. A Loader also takes torchvision's own ops of these names, v1 or v2.
 """
 
-# scripts/generate_ops.py writes this file from the table of ops in src/transforms.
+# scripts/generate_ops.py writes this file from the table of ops in transforms/ops.
 # mypy: disable-error-code="empty-body"
 
 from collections.abc import Iterable, Sequence

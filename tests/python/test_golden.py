@@ -1,6 +1,6 @@
 """Stored data keeps its meaning. Never write these files again: a new version gets new ones.
 
-tests/core has more: every type of field, and each order across ranks.
+The C++ tests have more: every type of field, and each order across ranks.
 """
 
 import io

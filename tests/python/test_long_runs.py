@@ -1,4 +1,4 @@
-"""Order, ranks, state and stats through Python. tests/core has the exhaustive versions."""
+"""Order, ranks, state and stats through Python. tests/loader has the exhaustive versions."""
 
 import io
 import json

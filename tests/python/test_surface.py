@@ -69,14 +69,14 @@ def test_the_cpp_programs_name_all_that_the_public_headers_declare():
 def test_the_build_refuses_an_include_that_points_upward(tmp_path):
     shutil.copytree(ROOT / "include", tmp_path / "include")
     faults = {
-        "src/base/a.h": '"codecs/b.h"',
-        "src/codecs/b.h": '"headrace/dataset.h"',
-        "src/loader/c.cc": "<ATen/core/Tensor.h>",
-        "src/transforms/d.cc": '"../formats/e.h"',
-        "src/new/f.cc": "<string>",
+        "base/a.h": '"formats/codecs/b.h"',
+        "formats/codecs/b.h": '"headrace/dataset.h"',
+        "loader/c.cc": "<ATen/core/Tensor.h>",
+        "transforms/d.cc": '"../formats/file/e.h"',
+        "formats/new/f.cc": "<string>",
         "include/headrace/import.h": '"base/a.h"',
     }
-    for name, header in {**faults, "src/formats/e.h": '"base/a.h"'}.items():
+    for name, header in {**faults, "formats/file/e.h": '"base/a.h"'}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"#include {header}\n")
     command = ["cmake", f"-DROOT={tmp_path}", "-P", ROOT / "cmake/CheckLayers.cmake"]

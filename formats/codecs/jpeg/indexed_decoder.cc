@@ -1,0 +1,372 @@
+#include "formats/codecs/jpeg/indexed_decoder.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "formats/codecs/checks.h"
+#include "formats/codecs/jpeg/kernels.h"
+#include "formats/codecs/jpeg/seek_index.h"
+#include "headrace/error.h"
+
+// The region is decoded in bands of MCU rows that fit the second-level cache. Within a band each
+// lane takes a row, a chunk at a time, and the IDCT fills a ring of YCbCr rows. After the band,
+// the rows whose neighbours are known become RGB.
+
+namespace headrace::jpeg {
+namespace {
+
+constexpr std::ptrdiff_t kBandBytes = 384 << 10;
+
+// A lane is checked only between chunks, and a coefficient may take 31 bits.
+constexpr std::size_t kMostChunkBytes = std::size_t{4} * kChunkValues;
+
+[[noreturn]] void fail() { throw FormatError("the JPEG or its seek index is damaged"); }
+
+// An odd number of cache lines, so that successive rows fall into different sets.
+std::ptrdiff_t padded_stride(std::ptrdiff_t width) { return ((width + 63) / 64 | 1) * 64; }
+
+// One component's samples, from the first MCU column that is decoded.
+struct Plane {
+  int size = 0;        // Samples to a block's side.
+  int block_rows = 1;  // In an MCU.
+  int block_columns = 1;
+  int first_group = 0;  // In a chunk.
+  Group quantizers{};
+
+  std::uint8_t* ring = nullptr;
+  int ring_rows = 0;
+  std::ptrdiff_t stride = 0;
+  Scratch memory;
+
+  [[nodiscard]] int mcu_height() const { return size * block_rows; }
+  [[nodiscard]] int mcu_width() const { return size * block_columns; }
+  [[nodiscard]] std::uint8_t* row(int y) const { return ring + y % ring_rows * stride; }
+};
+
+// An MCU row, and how far its lane has come.
+struct Row {
+  int index = 0;
+  int column = 0;        // The next MCU.
+  int chunk_column = 0;  // The first MCU of the chunk.
+  int run_end = 0;       // The lane's limit as a column.
+  std::array<int, 3> predictors{};
+  std::size_t first_bit = 0;  // These four refer to the band's unstuffed stream.
+  std::size_t end_byte = 0;
+  std::size_t next_restart = 0;
+  std::size_t end_restart = 0;
+};
+
+}  // namespace
+
+class IndexedDecoder::Impl {
+ public:
+  Pixels decode(const EncodedImage& image, const Rect& region, int shrink) {
+    const std::optional<Header> header = parse_header(image.bytes);
+    if (!header || !state_.huffman.build(*header)) fail();
+    header_ = *header;
+    const SeekIndex index(image.seek_index, header_);
+    height_ = divide_up(header_.height, shrink);
+    width_ = divide_up(header_.width, shrink);
+    check_region(region, height_, width_);
+    kernels_ = kernels();
+    lay_out_chunk(8 / shrink);
+
+    // Upsampling reads one chroma sample further.
+    const Plane& luma = planes_[0];
+    const int reach_down = blend_down_ ? 1 : 0, reach_across = blend_across_ ? 1 : 0;
+    const int bottom = region.top + region.height, right = region.left + region.width;
+    const int first_row = std::max(region.top - reach_down, 0) / luma.mcu_height();
+    const int end_row = divide_up(std::min(bottom + reach_down, height_), luma.mcu_height());
+    wanted_column_ = std::max(region.left - reach_across, 0) / luma.mcu_width();
+    first_column_ = wanted_column_ / index.spacing() * index.spacing();
+    end_column_ = divide_up(std::min(right + reach_across, width_), luma.mcu_width());
+
+    const int band = reserve_rings(end_row - first_row);
+    const std::ptrdiff_t stride = padded_stride(region.width), plane = stride * region.height;
+    const MutablePixels out{out_.reserve(plane * header_.channels),
+                            header_.channels,
+                            region.height,
+                            region.width,
+                            stride,
+                            plane};
+    for (int row = first_row, y = region.top; row < end_row;) {
+      const int band_end = std::min(row + band, end_row);
+      unstuff_band(index, row, band_end);
+      decode_band();
+      row = band_end;
+      for (const int ready = row == end_row ? bottom : row * luma.mcu_height() - reach_down;
+           y < ready; ++y) {
+        convert_row(y, region.left, out.crop({y - region.top, 0, 1, region.width}));
+      }
+    }
+    return out;
+  }
+
+ private:
+  void lay_out_chunk(int size) {
+    chunk_mcus_ = kChunkBlocks / header_.mcu_blocks() / kGroupBlocks * kGroupBlocks;
+    // When it shrinks 4:2:0, libjpeg-turbo shrinks chroma less instead of upsampling it.
+    const int chroma_size = size < 8 && header_.mcu_blocks() == 6 ? 2 * size : size;
+    for (int c = 0, group = 0; c < header_.channels; ++c) {
+      Plane& plane = planes_[c];
+      plane.size = c == 0 ? size : chroma_size;
+      plane.block_rows = c == 0 ? header_.luma_rows : 1;
+      plane.block_columns = c == 0 ? header_.luma_columns : 1;
+      plane.first_group = group;
+      group += plane.block_rows * plane.block_columns * chunk_mcus_ / kGroupBlocks;
+      for (int k = 0; k < 64; ++k) {
+        const auto quantizer = static_cast<std::int16_t>(header_.components[c].quantizer(k));
+        const int place = place_in_group(0, kZigzag[k]);
+        for (int i = 0; i < kGroupBlocks; ++i) plane.quantizers.values[place + 8 * i] = quantizer;
+      }
+    }
+    halved_down_ = planes_[0].mcu_height() > chroma_size;
+    halved_across_ = planes_[0].mcu_width() > chroma_size;
+    // It only repeats samples for the smallest blocks and the narrowest images.
+    const bool blend = size > 1 && (!halved_across_ || width_ > 4);
+    blend_down_ = halved_down_ && blend;
+    blend_across_ = halved_across_ && blend;
+
+    const Layout layout{header_.channels, header_.luma_rows, header_.luma_columns,
+                        state_.huffman.dc_of};
+    if (layout != layout_) fill_slots();
+    layout_ = layout;
+    for (Lane& lane : state_.lanes) lane.coefficients.fill(0);  // An error may have left some.
+  }
+
+  void fill_slots() {
+    const int blocks = header_.mcu_blocks();
+    Slot* slot = state_.slots.data();
+    for (int i = 0; i < chunk_mcus_ * blocks; ++i) {
+      const int c = header_.channel_of(i % blocks), within = c == 0 ? i % blocks : 0;
+      const Plane& plane = planes_[c];
+      const int block =
+          (within / plane.block_columns * chunk_mcus_ + i / blocks) * plane.block_columns +
+          within % plane.block_columns;
+      const int group = plane.first_group + block / kGroupBlocks;
+      for (int k = 0; k < 64; ++k) {
+        const std::size_t table = state_.huffman.dc_of[c] + (k == 0 ? 0 : 1);
+        slot->table = table * sizeof(HuffmanTable) / sizeof(Symbol);
+        ++slot;
+        slot->place = group * kGroupValues + place_in_group(block % kGroupBlocks, kZigzag[k]);
+      }
+    }
+  }
+
+  // Returns the number of MCU rows in a band. A ring also keeps the last of the band before.
+  int reserve_rings(int rows) {
+    const int mcus = divide_up(end_column_ - first_column_, chunk_mcus_) * chunk_mcus_;
+    const std::ptrdiff_t row_bytes = std::ptrdiff_t{64} * mcus * header_.mcu_blocks();
+    const int band =
+        std::min(rows, std::max(static_cast<int>(kBandBytes / row_bytes / kLanes), 1) * kLanes);
+    for (int c = 0; c < header_.channels; ++c) {
+      Plane& plane = planes_[c];
+      plane.ring_rows = (band + 1) * plane.mcu_height();
+      // Upsampling needs a spare sample at either end of each row.
+      plane.stride = padded_stride(std::ptrdiff_t{mcus} * plane.mcu_width() + 2);
+      plane.ring = plane.memory.reserve(plane.stride * plane.ring_rows + 128) + 64;
+    }
+    upsampled_stride_ = planes_[0].stride + 128;
+    upsampled_ = upsampled_memory_.reserve(2 * upsampled_stride_);
+    return band;
+  }
+
+  void unstuff_band(const SeekIndex& index, int first_row, int end_row) {
+    const int first_entry = first_column_ / index.spacing();
+    const int end_entry = divide_up(end_column_, index.spacing());
+    std::size_t earliest = index.entry(first_row, first_entry).bit;
+    const std::size_t latest = index.entry(end_row - 1, end_entry).bit;
+    if (earliest > latest || latest > header_.scan.size() * 8) fail();
+    // Neighbouring rows may share a byte.
+    stream_.reset(stream_memory_, (latest - earliest) / 8 + std::size_t{2} * (end_row - first_row) +
+                                      kMostChunkBytes);
+    rows_.clear();
+    for (int row = first_row; row < end_row; ++row) {
+      const SeekEntry entry = index.entry(row, first_entry);
+      const std::size_t end = index.entry(row, end_entry).bit;
+      if (entry.bit < earliest || end <= entry.bit || end > latest) fail();
+      earliest = end;
+      const std::size_t first_bit = stream_.size * 8 + entry.bit % 8;
+      const std::size_t first_restart = stream_.restarts.size();
+      stream_.append(header_.scan.first((end + 7) / 8).subspan(entry.bit / 8));
+      rows_.push_back({row, first_column_, first_column_, 0, entry.predictors, first_bit,
+                       stream_.size, first_restart, stream_.restarts.size()});
+    }
+  }
+
+  void decode_band() {
+    std::array<Row*, kLanes> rows{};
+    std::size_t started = 0;
+    const auto start_row = [&](int i) {
+      rows[i] = &rows_[started++];
+      state_.lanes[i].reader = BitReader::starting_at(stream_.data, rows[i]->first_bit);
+      start_run(state_.lanes[i], *rows[i]);
+    };
+    int lanes = 0;
+    while (lanes < kLanes && started < rows_.size()) start_row(lanes++);
+    while (lanes > 0) {
+      const int i = kernels_->decode_symbols(state_, lanes);
+      finish_run(state_.lanes[i], *rows[i]);
+      if (rows[i]->column < end_column_) {
+        start_run(state_.lanes[i], *rows[i]);
+      } else if (started < rows_.size()) {
+        start_row(i);
+      } else if (i != --lanes) {
+        std::swap(state_.lanes[i], state_.lanes[lanes]);
+        rows[i] = rows[lanes];
+      }
+    }
+  }
+
+  [[nodiscard]] int mcus_since_restart(const Row& row) const {
+    return (row.index * header_.mcu_columns() + row.column) % header_.restart_interval;
+  }
+
+  // A run ends with the chunk, the row or the restart interval.
+  void start_run(Lane& lane, Row& row) const {
+    row.run_end = std::min(row.chunk_column + chunk_mcus_, end_column_);
+    if (header_.restart_interval != 0) {
+      const int since = mcus_since_restart(row);
+      if (since == 0 && row.column != first_column_) restart(lane, row);
+      row.run_end = std::min(row.run_end, row.column + header_.restart_interval - since);
+    }
+    const int mcu_values = 64 * header_.mcu_blocks();
+    lane.k = (row.column - row.chunk_column) * mcu_values;
+    lane.limit = (row.run_end - row.chunk_column) * mcu_values;
+  }
+
+  void restart(Lane& lane, Row& row) const {
+    const std::size_t byte = (lane.reader.bits_since(stream_.data) + 7) / 8;
+    if (row.next_restart == row.end_restart || stream_.restarts[row.next_restart] != byte) fail();
+    ++row.next_restart;
+    lane.reader = {stream_.data + byte};
+    row.predictors = {};
+  }
+
+  void finish_run(Lane& lane, Row& row) const {
+    if (lane.k != lane.limit || lane.reader.bits_since(stream_.data) > row.end_byte * 8) fail();
+    predict_dc(lane, row);
+    row.column = row.run_end;
+    if (row.column == row.chunk_column + chunk_mcus_ || row.column == end_column_) {
+      transform_chunk(lane, row);
+      row.chunk_column = row.column;
+    }
+  }
+
+  // The stream holds each DC coefficient as the difference from the one before.
+  void predict_dc(Lane& lane, Row& row) const {
+    const Slot* slot =
+        &state_.slots[(row.column - row.chunk_column) * 64 * header_.mcu_blocks() + 1];
+    const auto predict = [&](int& predictor) {
+      std::int16_t& dc = lane.coefficients[slot->place];
+      predictor = dc = static_cast<std::int16_t>(dc + predictor);
+      slot += 64;
+    };
+    auto [luma, blue, red] = row.predictors;
+    const int luma_blocks = header_.luma_rows * header_.luma_columns;
+    for (int column = row.column; column < row.run_end; ++column) {
+      for (int i = 0; i < luma_blocks; ++i) predict(luma);
+      if (header_.channels == 1) continue;
+      predict(blue);
+      predict(red);
+    }
+    row.predictors = {luma, blue, red};
+  }
+
+  void transform_chunk(Lane& lane, const Row& row) const {
+    for (int c = 0; c < header_.channels; ++c) {
+      const Plane& plane = planes_[c];
+      const int wanted = (wanted_column_ - row.chunk_column) * plane.block_columns;
+      const int decoded = (row.column - row.chunk_column) * plane.block_columns;
+      std::uint8_t* to = plane.row(row.index * plane.mcu_height()) +
+                         std::ptrdiff_t{row.chunk_column - first_column_} * plane.mcu_width();
+      for (int y = 0; y < plane.block_rows; ++y, to += plane.size * plane.stride) {
+        const int first_block =
+            plane.first_group * kGroupBlocks + y * chunk_mcus_ * plane.block_columns;
+        for (std::ptrdiff_t x = 0; x < decoded; x += kGroupBlocks) {
+          std::int16_t* group = &lane.coefficients[(first_block + x) * 64];
+          if (x + kGroupBlocks <= wanted) {
+            std::fill_n(group, kGroupValues, 0);
+          } else {
+            kernels_->inverse_dct(group, plane.quantizers, plane.size, to + x * plane.size,
+                                  plane.stride);
+          }
+        }
+      }
+    }
+  }
+
+  void convert_row(int y, int left, const MutablePixels& out) const {
+    const int x = left - first_column_ * planes_[0].mcu_width();
+    const std::uint8_t* luma = planes_[0].row(y) + x;
+    if (header_.channels == 1) {
+      std::copy_n(luma, out.width, out.data);
+    } else {
+      kernels_->to_rgb(luma, chroma_row(1, y, x, out.width), chroma_row(2, y, x, out.width),
+                       out.width, out.data, out.plane_stride);
+    }
+  }
+
+  // `count` samples of a chroma component at full resolution.
+  [[nodiscard]] const std::uint8_t* chroma_row(int c, int y, int x, int count) const {
+    const Plane& plane = planes_[c];
+    const int near_y = halved_down_ ? y / 2 : y;
+    std::uint8_t* near = plane.row(near_y);
+    if (!halved_across_ && !blend_down_) return near + x;
+
+    std::uint8_t* far = near;
+    if (blend_down_) far = plane.row(std::clamp(near_y + y % 2 * 2 - 1, 0, (height_ - 1) / 2));
+    std::uint8_t* to = upsampled_ + (c - 1) * upsampled_stride_;
+    if (!halved_across_) {
+      kernels_->upsample_down({near + x, far + x, 0, y % 2 == 0 ? 4 : 8, 0}, count, to);
+      return to;
+    }
+    // The image's edges repeat outwards.
+    const int end = (width_ + 1) / 2 - first_column_ * plane.mcu_width();
+    for (std::uint8_t* row : {near, far}) {
+      if (x == 0) row[-1] = row[0];
+      if ((x + count + 1) / 2 == end) row[end] = row[end - 1];
+    }
+    const Upsampling from{near + x / 2, far + x / 2, blend_across_ ? 1 : 0, blend_down_ ? 8 : 4,
+                          blend_down_ ? 7 : 8};
+    kernels_->upsample_across(from, (x % 2 + count + 1) / 2, to);
+    return to + x % 2;
+  }
+
+  EntropyState state_{};
+  using Layout = std::tuple<int, int, int, std::array<int, 3>>;
+  Layout layout_;  // What `state_.slots` was made for.
+  const Kernels* kernels_ = nullptr;
+
+  Header header_;
+  int height_ = 0;  // After shrinking.
+  int width_ = 0;
+  bool halved_down_ = false;  // Of chroma.
+  bool halved_across_ = false;
+  bool blend_down_ = false;
+  bool blend_across_ = false;
+  int chunk_mcus_ = 0;
+  int first_column_ = 0;   // In MCUs: where rows are entered,
+  int wanted_column_ = 0;  // where samples are first needed,
+  int end_column_ = 0;     // and where rows are left.
+
+  std::array<Plane, 3> planes_;
+  std::vector<Row> rows_;
+  Unstuffed stream_;
+  std::uint8_t* upsampled_ = nullptr;
+  std::ptrdiff_t upsampled_stride_ = 0;
+  Scratch stream_memory_, upsampled_memory_, out_;
+};
+
+IndexedDecoder::IndexedDecoder() : impl_(std::make_unique<Impl>()) {}
+IndexedDecoder::~IndexedDecoder() = default;
+
+bool IndexedDecoder::covers(const EncodedImage& image) {
+  return SeekIndex::is_known(image.seek_index) && kernels() != nullptr;
+}
+
+Pixels IndexedDecoder::decode(const EncodedImage& image, const Rect& region, int shrink) {
+  return impl_->decode(image, region, shrink);
+}
+
+}  // namespace headrace::jpeg

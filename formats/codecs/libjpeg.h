@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+
+#include "formats/codecs/image.h"
+
+namespace headrace {
+
+// Any JPEG that Pillow reads, through libjpeg-turbo.
+class LibjpegDecoder {
+ public:
+  LibjpegDecoder();
+  ~LibjpegDecoder();
+
+  // Decodes all of the entropy stream, and as little else as it can.
+  ImageInfo verify(ByteSpan jpeg);
+
+  // One plane for a grey image, else three. Valid until the next call.
+  Pixels decode(ByteSpan jpeg, const Rect& region, int shrink);
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace headrace

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+
+#include "formats/file/layout.h"
+#include "formats/file/tally.h"
+#include "headrace/schema.h"
+#include "headrace/writer.h"
+
+namespace headrace {
+
+// A value as the file holds it. `size` is greater than that of `bytes` if they are compressed.
+struct EncodedValue {
+  Bytes bytes;
+  std::uint64_t size = 0;
+};
+
+// Throws ArgumentError for a setting that is out of range.
+void check_image_storage(const ImageStorage& storage);
+
+struct EncodedSample {
+  std::vector<EncodedValue> values;
+  std::vector<Tally> tallies;  // Of this sample alone.
+  int oriented = 0;            // Its images that have an EXIF orientation.
+};
+
+// Such as "sample 7 (cat/1.jpg)".
+std::string describe_sample(std::int64_t position, std::string_view name);
+
+// Checks that the values suit their fields, and encodes them, with the name last. Any thread may
+// call it. An error names the sample and the field.
+EncodedSample encode_sample(const Schema& schema, Sample sample, std::string_view name,
+                            std::int64_t position, const ImageStorage& storage);
+
+}  // namespace headrace

@@ -1,0 +1,81 @@
+#include "formats/file/tally.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace headrace {
+
+void Tally::add_shape(const Shape& shape) {
+  if (stats_.min_shape.empty()) stats_.min_shape = stats_.max_shape = shape;
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    stats_.min_shape[i] = std::min(stats_.min_shape[i], shape[i]);
+    stats_.max_shape[i] = std::max(stats_.max_shape[i], shape[i]);
+  }
+}
+
+void Tally::add_pixels(const Pixels& pixels) {
+  constexpr int kRun = 1 << 16;  // The most squares that 32 bits hold.
+  for (int c = 0; c < pixels.channels; ++c) {
+    for (int y = 0; y < pixels.height; ++y) {
+      for (int x = 0; x < pixels.width; x += kRun) {
+        const ByteSpan run(pixels.row(c, y) + x, std::min(kRun, pixels.width - x));
+        std::uint32_t values = 0;
+        std::uint32_t squares = 0;
+        for (const std::uint32_t value : run) {
+          values += value;
+          squares += value * value;
+        }
+        channels_[c].count += run.size();
+        channels_[c].values += values;
+        channels_[c].squares += squares;
+      }
+    }
+  }
+}
+
+void Tally::merge(const Tally& other) {
+  add_shape(other.stats_.min_shape);
+  add_shape(other.stats_.max_shape);
+  add_bytes(other.stats_.stored_bytes);
+  has_encoded_images_ |= other.has_encoded_images_;
+  for (std::size_t c = 0; c < channels_.size(); ++c) {
+    channels_[c].count += other.channels_[c].count;
+    channels_[c].values += other.channels_[c].values;
+    channels_[c].squares += other.channels_[c].squares;
+  }
+}
+
+void Tally::save(Bytes& to) const {
+  extend(to, {reinterpret_cast<const std::uint8_t*>(&channels_), sizeof channels_});
+  extend(to, bytes_of(stats_.stored_bytes));
+  to.push_back(has_encoded_images_ ? 1 : 0);
+  for (const Shape* shape : {&stats_.min_shape, &stats_.max_shape}) {
+    to.push_back(shape->size());
+    for (const std::int64_t extent : *shape) extend(to, bytes_of(extent));
+  }
+}
+
+void Tally::restore(ByteCursor& from) {
+  channels_ = from.take<decltype(channels_)>();
+  stats_.stored_bytes = from.take<std::uint64_t>();
+  has_encoded_images_ = from.take<std::uint8_t>() != 0;
+  for (Shape* shape : {&stats_.min_shape, &stats_.max_shape}) {
+    shape->resize(from.take<std::uint8_t>());
+    for (std::int64_t& extent : *shape) extent = from.take<std::int64_t>();
+  }
+}
+
+FieldStats Tally::result() const {
+  FieldStats stats = stats_;
+  for (const Sums& sums : channels_) {
+    if (sums.count == 0) break;
+    const auto count = static_cast<double>(sums.count);
+    const double mean = static_cast<double>(sums.values) / count;
+    const double variance = static_cast<double>(sums.squares) / count - mean * mean;
+    stats.mean.push_back(mean / 255);
+    stats.std.push_back(std::sqrt(std::max(variance, 0.0)) / 255);
+  }
+  return stats;
+}
+
+}  // namespace headrace

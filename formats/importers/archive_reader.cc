@@ -1,0 +1,177 @@
+#include "formats/importers/archive_reader.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <clocale>
+#include <cstdio>
+#include <limits>
+#include <utility>
+#ifdef __APPLE__
+#include <xlocale.h>
+#endif
+
+#include "formats/file/layout.h"
+#include "headrace/error.h"
+
+namespace headrace {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Deflate reaches 1,030 on nothing but zeros. Images and tables stay under 100.
+constexpr std::uint64_t kMaxExpansion = 1000;
+constexpr std::uint64_t kHarmlessBytes = 256 << 20;
+constexpr std::size_t kMaxNameBytes = 4096;
+
+// libarchive converts names to the thread's locale, and by default that knows only ASCII.
+class Utf8Names {
+ public:
+  Utf8Names() {
+    static const locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+    outer_ = uselocale(utf8);
+  }
+  Utf8Names(const Utf8Names&) = delete;
+  Utf8Names& operator=(const Utf8Names&) = delete;
+  ~Utf8Names() { uselocale(outer_); }
+
+ private:
+  locale_t outer_;
+};
+
+std::string normal_name(const fs::path& name) {
+  return name.lexically_normal().relative_path().string();
+}
+
+}  // namespace
+
+ArchiveReader::ArchiveReader(std::unique_ptr<ByteStream> stream, std::string name)
+    : name_(std::move(name)),
+      packed_size_(stream->size()),
+      stream_(gunzipped(std::move(stream), name_)),
+      seekable_(stream_->seek(0)),
+      buffer_(1 << 16),
+      archive_(archive_read_new(), archive_read_free) {}
+
+std::unique_ptr<ArchiveReader> ArchiveReader::open(std::unique_ptr<ByteStream> stream,
+                                                   std::string name) {
+  std::unique_ptr<ArchiveReader> reader(new ArchiveReader(std::move(stream), std::move(name)));
+  return reader->start() ? std::move(reader) : nullptr;
+}
+
+bool ArchiveReader::start() {
+  archive* handle = archive_.get();
+  archive_read_support_filter_bzip2(handle);
+  archive_read_support_filter_xz(handle);
+  archive_read_support_filter_zstd(handle);
+  archive_read_support_format_tar(handle);
+  archive_read_support_format_zip_seekable(handle);
+  archive_read_set_callback_data(handle, this);
+  const auto read = [](archive*, void* data, const void** bytes) -> la_ssize_t {
+    auto& self = *static_cast<ArchiveReader*>(data);
+    try {
+      *bytes = self.buffer_.data();
+      const std::size_t count = self.stream_->read(self.buffer_);
+      self.position_ += count;
+      return static_cast<la_ssize_t>(count);
+    } catch (...) {
+      self.thrown_ = std::current_exception();
+      return ARCHIVE_FATAL;
+    }
+  };
+  archive_read_set_read_callback(handle, read);
+  const auto seek = [](archive*, void* data, la_int64_t offset, int whence) -> la_int64_t {
+    auto& self = *static_cast<ArchiveReader*>(data);
+    const std::uint64_t size = self.stream_->size();
+    const std::uint64_t from = whence == SEEK_SET ? 0 : whence == SEEK_CUR ? self.position_ : size;
+    self.stream_->seek(self.position_ = std::min(from + offset, size));
+    return static_cast<la_int64_t>(self.position_);
+  };
+  if (seekable_) archive_read_set_seek_callback(handle, seek);
+  if (archive_read_open1(handle) == ARCHIVE_OK) return true;
+  if (thrown_) std::rethrow_exception(thrown_);
+  if (seekable_ && stream_->seek(0) && stream_->read_up_to(4) == Bytes{'P', 'K', 3, 4})
+    fail("it has no directory");
+  return false;
+}
+
+bool ArchiveReader::is_zip() const {
+  return (archive_format(archive_.get()) & ARCHIVE_FORMAT_BASE_MASK) == ARCHIVE_FORMAT_ZIP;
+}
+
+std::optional<ArchiveReader::Member> ArchiveReader::next() {
+  const Utf8Names utf8;
+  archive_entry* entry = nullptr;
+  const int status = archive_read_next_header(archive_.get(), &entry);
+  if (status == ARCHIVE_EOF) {
+    finish();
+    return std::nullopt;
+  }
+  if (status != ARCHIVE_OK && status != ARCHIVE_WARN) fail();
+  const char* stored = archive_entry_pathname(entry);
+  if (stored == nullptr || std::strlen(stored) > kMaxNameBytes) fail("a name cannot be read");
+  Member member{normal_name(stored)};
+  member_name_ = member.name;
+  if (archive_entry_is_encrypted(entry) != 0)
+    throw FormatError(name_ + ": the archive is encrypted. Unpack it first.");
+  if (archive_entry_filetype(entry) == AE_IFDIR && !member.name.ends_with('/')) member.name += '/';
+  if (const char* link = archive_entry_hardlink(entry)) member.target = normal_name(link);
+  if (const char* link = archive_entry_symlink(entry))
+    member.target = normal_name(fs::path(member.name).parent_path() / link);
+  member.size = member_size_ = std::clamp<la_int64_t>(archive_entry_size(entry), 0, 1LL << 56);
+  if (seekable_ && !is_zip() && archive_filter_count(archive_.get()) == 1 &&
+      archive_entry_sparse_count(entry) == 0) {
+    member.offset = archive_filter_bytes(archive_.get(), 0);
+  }
+
+  expanded_ += member.size + 512;
+  const std::uint64_t packed = packed_size_ > 0 ? packed_size_ : position_ + (4 << 20);
+  if (expanded_ > std::max(kHarmlessBytes, kMaxExpansion * packed)) {
+    throw FormatError(fmt::format(
+        "{}: with {} it expands to over {} times its size. If that is right, unpack it first.",
+        name_, member.name, kMaxExpansion));
+  }
+  return member;
+}
+
+// libarchive takes a tar that is cut between two members for a whole one.
+void ArchiveReader::finish() {
+  if (is_zip()) return;
+  if (archive_filter_bytes(archive_.get(), 0) == archive_read_header_position(archive_.get()))
+    fail("it has no end mark");
+  if (!seekable_) stream_->skip(kHarmlessBytes);  // On to gzip's checksum.
+}
+
+std::size_t ArchiveReader::read(std::span<std::uint8_t> to) {
+  std::size_t done = 0;
+  while (done < to.size()) {
+    const la_ssize_t count = archive_read_data(archive_.get(), &to[done], to.size() - done);
+    if (count < 0) fail();
+    if (count == 0) break;
+    done += count;
+  }
+  return done;
+}
+
+Bytes ArchiveReader::contents() {
+  if (member_size_ > kMaxValueBytes) {
+    throw FormatError(fmt::format("{}: {} has {} bytes, and the limit is {}", name_, member_name_,
+                                  member_size_, kMaxValueBytes));
+  }
+  Bytes bytes = read_up_to(member_size_ + 1);  // Past its end, so that its checksum is compared.
+  if (bytes.size() != member_size_) fail("a member has another size than it claims");
+  return bytes;
+}
+
+void ArchiveReader::fail(const char* reason) {
+  if (thrown_) std::rethrow_exception(thrown_);
+  if (reason == nullptr) reason = archive_error_string(archive_.get());
+  std::string_view said = reason != nullptr ? reason : "it cannot be read";
+  throw FormatError(fmt::format(
+      "{}: the archive is cut short or damaged{} ({}). Download or copy it again.", name_,
+      member_name_.empty() ? "" : " at " + member_name_, said.substr(0, said.find('\n'))));
+}
+
+}  // namespace headrace

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "formats/importers/byte_stream.h"
+
+struct archive;
+
+namespace headrace {
+
+// The members of a tar or zip archive, in order. A tar may be compressed by gzip, bzip2, xz or
+// zstd. Every error names the archive.
+class ArchiveReader : public ByteStream {
+ public:
+  struct Member {
+    std::string name;    // With no "./" in front. A folder's ends in a slash.
+    std::string target;  // For a link, the name of the member that it stands for.
+    std::uint64_t size = 0;
+    std::uint64_t offset = 0;  // Of its bytes, if they lie plainly in the stream; else 0.
+  };
+
+  // Null if the stream is no archive.
+  static std::unique_ptr<ArchiveReader> open(std::unique_ptr<ByteStream> stream, std::string name);
+
+  // Nothing at the end, once the archive has proved to be whole.
+  std::optional<Member> next();
+
+  [[nodiscard]] bool is_zip() const;
+
+  // These three refer to the present member.
+  std::size_t read(std::span<std::uint8_t> to) override;
+  [[nodiscard]] std::uint64_t size() const override { return member_size_; }
+  Bytes contents();
+
+ private:
+  ArchiveReader(std::unique_ptr<ByteStream> stream, std::string name);
+  bool start();
+  void finish();
+  [[noreturn]] void fail(const char* reason = nullptr);
+
+  std::string name_;
+  std::uint64_t packed_size_;
+  std::unique_ptr<ByteStream> stream_;
+  bool seekable_;
+  Bytes buffer_;
+  std::uint64_t position_ = 0;
+  std::exception_ptr thrown_;  // By the stream, since nothing may unwind through libarchive.
+  std::unique_ptr<archive, int (*)(archive*)> archive_;
+  std::string member_name_;
+  std::uint64_t member_size_ = 0;
+  std::uint64_t expanded_ = 0;
+};
+
+}  // namespace headrace

@@ -1,0 +1,200 @@
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <optional>
+
+#include "formats/file/layout.h"
+#include "formats/importers/archive_reader.h"
+#include "formats/importers/tree.h"
+
+namespace headrace {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kMaxLinks = 40;
+
+class ArchiveTree : public Tree {
+ public:
+  ArchiveTree(const fs::path& path, ArchiveReader& reader, fs::path spool_folder)
+      : Tree(path),
+        file_(std::make_shared<File>(File::open(path))),
+        spool_folder_(std::move(spool_folder)) {
+    index(reader, "", 0);
+    for (std::size_t i = 0; i < members_.size(); ++i) by_name_.push_back(i);
+    // Of two members with one name the later counts, as when it is unpacked.
+    std::ranges::sort(by_name_, [&](std::size_t a, std::size_t b) {
+      const int order = members_[a].name.compare(members_[b].name);
+      return order != 0 ? order < 0 : a > b;
+    });
+    enter_wrappers();
+  }
+
+  [[nodiscard]] Listing list(const std::string& folder) const override {
+    const std::string prefix = wrapper_ + folder;
+    Listing listing;
+    for (auto at = first_from(prefix); at != by_name_.end();) {
+      if (!members_[*at].name.starts_with(prefix)) break;
+      const std::string rest = members_[*at].name.substr(prefix.size());
+      const std::string name = rest.substr(0, rest.find('/'));
+      const bool is_folder = name.size() < rest.size();
+      if (!name.empty() && !is_litter(name))
+        (is_folder ? listing.folders : listing.files).push_back(name);
+      at = first_from(prefix + name + (is_folder ? static_cast<char>('/' + 1) : '\0'));
+    }
+    std::ranges::sort(listing.folders);
+    return listing;
+  }
+
+  [[nodiscard]] bool has(const std::string& file) const override { return find(file).has_value(); }
+
+  void want(const std::string& file) override {
+    if (const auto number = find(file)) ++members_[*number].wanted;
+  }
+
+  Value value(const std::string& file) override { return read(file); }
+
+  Bytes read(const std::string& file) override {
+    const std::size_t number = require(file);
+    Member& member = members_[number];
+    if (member.size > kMaxValueBytes) {
+      throw BadSample(fmt::format("{}: it has {} bytes, and the limit is {}", shown(file),
+                                  member.size, kMaxValueBytes));
+    }
+    member.wanted = std::max(member.wanted - 1, 0);
+    if (member.offset == 0 && !member.spooled_at) return read_in_order(number);
+    Bytes bytes(member.size);
+    member.offset != 0 ? file_->read(member.offset, bytes)
+                       : spool_->read(*member.spooled_at, bytes);
+    return bytes;
+  }
+
+  [[nodiscard]] std::unique_ptr<ByteStream> open(const std::string& file) const override {
+    const Member& member = members_[require(file)];
+    if (member.offset != 0) return open_range(file_, member.offset, member.size);
+    auto reader = reopen();
+    for (std::size_t passed = 0; passed <= member.ordinal; ++passed) reader->next();
+    return reader;
+  }
+
+ private:
+  struct Member : ArchiveReader::Member {
+    std::size_t ordinal = 0;
+    int wanted = 0;
+    std::optional<std::uint64_t> spooled_at;
+  };
+
+  // A plain tar in a plain tar counts as a folder. ImageNet comes that way.
+  void index(ArchiveReader& reader, const std::string& folder, std::uint64_t start) {
+    for (std::size_t ordinal = 0; auto member = reader.next(); ++ordinal) {
+      member->name = folder + member->name;
+      if (!member->target.empty()) member->target = folder + member->target;
+      if (start != 0 && member->offset == 0) {
+        throw FormatError(shown(member->name) +
+                          ": it is compressed within an archive. Unpack the outer one.");
+      }
+      member->offset += start;
+      if (start == 0 && member->offset != 0 && member->name.ends_with(".tar") &&
+          !is_litter(member->name)) {
+        if (const auto inner = ArchiveReader::open(open_range(file_, member->offset, member->size),
+                                                   shown(member->name))) {
+          index(*inner, member->name.substr(0, member->name.size() - 4) + '/', member->offset);
+          continue;
+        }
+      }
+      members_.push_back({std::move(*member), ordinal});
+    }
+  }
+
+  // An archive of a folder stands for that folder.
+  void enter_wrappers() {
+    for (Listing top = list(""); top.folders.size() == 1 && top.files.empty();) {
+      Listing inner = list(top.folders[0] + '/');
+      if (!wrapper_.empty() && inner.folders.empty()) return;  // It is a class.
+      wrapper_ += top.folders[0] + '/';
+      top = std::move(inner);
+    }
+  }
+
+  [[nodiscard]] std::vector<std::size_t>::const_iterator first_from(const std::string& name) const {
+    return std::ranges::partition_point(by_name_,
+                                        [&](std::size_t i) { return members_[i].name < name; });
+  }
+
+  [[nodiscard]] std::optional<std::size_t> find(const std::string& file) const {
+    for (std::string name : {wrapper_ + file, file}) {
+      for (int links = 0; links < kMaxLinks; ++links) {
+        const auto at = first_from(name);
+        if (at == by_name_.end() || members_[*at].name != name) break;
+        if (members_[*at].target.empty()) return *at;
+        name = members_[*at].target;
+      }
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] std::size_t require(const std::string& file) const {
+    if (const auto number = find(file)) return *number;
+    throw BadSample(fmt::format("{}: the archive has no file {}", path().string(), file));
+  }
+
+  [[nodiscard]] std::unique_ptr<ArchiveReader> reopen() const {
+    auto reader = ArchiveReader::open(open_range(file_, 0, file_->size()), path());
+    if (!reader) throw FileError(path().string() + ": the file changed while in use", ESTALE);
+    return reader;
+  }
+
+  Bytes read_in_order(std::size_t number) {
+    if (!reader_ || next_ > number) {
+      reader_ = reopen();
+      next_ = passed_ = 0;
+    }
+    for (;;) {
+      Member& member = members_[next_++];
+      const bool keeps = member.wanted > 0 && member.offset == 0 && !member.spooled_at &&
+                         member.size <= kMaxValueBytes;
+      if (!keeps && next_ <= number) continue;
+      for (; passed_ <= member.ordinal; ++passed_) reader_->next();
+      Bytes bytes = reader_->contents();
+      if (keeps) member.spooled_at = set_aside(bytes);
+      if (next_ > number) return bytes;
+    }
+  }
+
+  std::uint64_t set_aside(ByteSpan bytes) {
+    if (!spool_) {
+      std::string name = spool_folder_ / ".headrace-XXXXXX";
+      const int descriptor = mkstemp(name.data());
+      if (descriptor < 0) throw_file_error(name, "create", errno);
+      close(descriptor);
+      spool_.emplace(File::create(name));
+      unlink(name.c_str());
+    }
+    const std::uint64_t offset = spool_->size();
+    spool_->write(offset, bytes);
+    return offset;
+  }
+
+  std::shared_ptr<const File> file_;
+  std::vector<Member> members_;
+  std::vector<std::size_t> by_name_;
+  std::string wrapper_;
+
+  std::unique_ptr<ArchiveReader> reader_;
+  std::size_t next_ = 0;    // In `members_`.
+  std::size_t passed_ = 0;  // By `reader_`.
+  fs::path spool_folder_;
+  std::optional<File> spool_;
+};
+
+}  // namespace
+
+std::shared_ptr<Tree> archive_tree(const fs::path& file, const fs::path& spool_folder) {
+  const auto reader = ArchiveReader::open(open_stream(file), file);
+  return reader ? std::make_shared<ArchiveTree>(file, *reader, spool_folder) : nullptr;
+}
+
+}  // namespace headrace

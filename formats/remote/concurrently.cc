@@ -1,0 +1,62 @@
+#include "formats/remote/concurrently.h"
+
+#include <algorithm>
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "base/interrupt.h"
+
+namespace headrace::remote {
+
+void concurrently(std::size_t count, const std::function<void(std::size_t)>& task) {
+  if (count == 1) return task(0);
+  std::atomic<std::size_t> next = 0;
+  std::atomic<std::size_t> end = count;  // Falls to the number that failed.
+  std::mutex mutex;
+  std::condition_variable finished;
+  std::size_t idle = 0;
+  std::exception_ptr error;
+  const auto fail = [&](std::size_t number) {
+    const std::scoped_lock lock(mutex);
+    if (number >= end) return;
+    end = number;
+    error = std::current_exception();
+  };
+  const auto work = [&] {
+    for (std::size_t number = next++; number < end; number = next++) {
+      try {
+        const Interruptible interruptible([&] {
+          if (number >= end) throw CalledOff();
+        });
+        task(number);
+      } catch (...) {
+        fail(number);
+      }
+    }
+    const std::scoped_lock lock(mutex);
+    ++idle;
+    finished.notify_one();
+  };
+
+  std::vector<std::thread> threads;
+  try {
+    while (threads.size() < std::min<std::size_t>(count, kConnections)) threads.emplace_back(work);
+    for (bool done = false; !done;) {
+      Interruptible::check();
+      std::unique_lock lock(mutex);
+      done =
+          finished.wait_for(lock, Interruptible::kPeriod, [&] { return idle == threads.size(); });
+    }
+  } catch (...) {
+    const std::scoped_lock lock(mutex);
+    end = 0;
+    error = std::current_exception();
+  }
+  for (std::thread& thread : threads) thread.join();
+  if (error) std::rethrow_exception(error);
+}
+
+}  // namespace headrace::remote

@@ -1,0 +1,207 @@
+#include "headrace/loader.h"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "base/ranks.h"
+#include "base/workers.h"
+#include "formats/file/remote_file.h"
+#include "headrace/error.h"
+#include "loader/order/state.h"
+#include "loader/schedule/scheduler.h"
+
+namespace headrace {
+namespace {
+
+constexpr std::int64_t kMaxCount = std::int64_t{1} << 60;
+
+void check_range(const char* name, std::int64_t value, std::int64_t least, std::int64_t most) {
+  if (value < least || value > most)
+    throw ArgumentError(fmt::format("{} is {}; give {} to {}", name, value, least, most));
+}
+
+LoaderOptions resolve(LoaderOptions options, const Dataset& dataset) {
+  Workers::refuse_after_fork();
+  if (options.distributed) {
+    const Ranks ranks = launcher_ranks().value_or(Ranks{options.rank, options.world_size});
+    if (options.world_size != 1 &&
+        (ranks.rank != options.rank || ranks.world_size != options.world_size)) {
+      throw ArgumentError(
+          "the launcher's rank and world_size differ from those given; give them, or distributed");
+    }
+    options.rank = ranks.rank;
+    options.world_size = ranks.world_size;
+  }
+  check_range("batch_size", options.batch_size, 1, std::int64_t{1} << 31);
+  check_range("prefetch", options.prefetch, 0, 4096);
+  check_range("world_size", options.world_size, 1, 1 << 20);
+  check_range("rank", options.rank, 0, options.world_size - 1);
+  check_range("streams", options.streams, 1, 1 << 20);
+  check_range("repeats", options.repeats, 1, 1 << 20);
+  check_range("samples_per_epoch", options.samples_per_epoch, 0, kMaxCount);
+  check_range("memory_budget", options.memory_budget, 0, kMaxCount);
+  options.threads = resolve_threads(options.threads);
+  if (options.fields.empty()) {
+    for (const Field& field : dataset.schema()) options.fields.push_back(field.name);
+  }
+  return options;
+}
+
+}  // namespace
+
+class Loader::Impl {
+ public:
+  enum class Phase : std::uint8_t { kReady, kRestored, kMidLoop, kEpochEnded };
+
+  Impl(Dataset source, const LoaderOptions& given, Transforms ops)
+      : dataset(std::move(source)),
+        transforms(std::move(ops)),
+        weighted(!given.weights.empty()),
+        options(resolve(given, dataset)),
+        order(std::make_shared<Order>(dataset, options)),
+        storage(std::make_shared<Storage>(dataset, order, options)),
+        maker(std::make_shared<BatchMaker>(dataset, options, transforms, storage)),
+        scheduler(std::make_shared<Scheduler>(options.threads)) {
+    options.prefetch = maker->prefetch();
+  }
+  ~Impl() { scheduler->stop(); }
+
+  // Work starts with the first loop, so that setting the epoch or the state before it wastes none.
+  void move_to(const Cursor& to, Phase then) {
+    phase = then;
+    if (to == cursor) return;
+    cursor = to;
+    if (started) restart();
+  }
+
+  void restart() {
+    Workers::refuse_after_fork();
+    started = true;
+    if (order->steps() > 0) scheduler->restart(maker, cursor);
+  }
+
+  // A batch that could not be fetched is not lost: the next call tries it again.
+  void throw_if_unfetched(const std::exception_ptr& error) {
+    try {
+      std::rethrow_exception(error);
+    } catch (const FileError&) {
+      scheduler->stop();
+      started = false;
+      throw;
+    } catch (...) {
+      return;
+    }
+  }
+
+  [[nodiscard]] OrderIdentity identity() const {
+    return {dataset.content_hash(), order->fingerprint(), options.seed};
+  }
+
+  Dataset dataset;
+  Transforms transforms;
+  bool weighted;
+  LoaderOptions options;
+  std::shared_ptr<const Order> order;
+  std::shared_ptr<Storage> storage;
+  std::shared_ptr<const BatchMaker> maker;
+  std::shared_ptr<Scheduler> scheduler;
+
+  Cursor cursor;  // Of the next batch to hand over.
+  Phase phase = Phase::kReady;
+  bool started = false;
+};
+
+Loader::Loader(Dataset dataset, const LoaderOptions& options, const Transforms& transforms)
+    : impl_(std::make_unique<Impl>(std::move(dataset), options, transforms)) {}
+Loader::Loader(Loader&&) noexcept = default;
+Loader& Loader::operator=(Loader&&) noexcept = default;
+
+Loader::~Loader() {
+  // After a fork its threads are gone, and its locks may be held for ever.
+  if (Workers::lost_in_fork())
+    std::ignore = impl_.release();  // NOLINT(bugprone-unused-return-value)
+}
+
+std::int64_t Loader::size() const { return impl_->order->steps(); }
+std::int64_t Loader::epoch() const { return impl_->cursor.epoch; }
+const Dataset& Loader::dataset() const { return impl_->dataset; }
+const LoaderOptions& Loader::options() const { return impl_->options; }
+std::string Loader::describe() const {
+  return impl_->maker->describe() + "\n" + impl_->storage->describe();
+}
+
+void Loader::begin_epoch() {
+  impl_->move_to(impl_->phase == Impl::Phase::kMidLoop ? Cursor{epoch() + 1, 0} : impl_->cursor,
+                 Impl::Phase::kReady);
+  if (!impl_->started) impl_->restart();
+}
+
+std::optional<Batch> Loader::next(const std::function<void()>& poll) {
+  Workers::refuse_after_fork();
+  if (impl_->phase == Impl::Phase::kEpochEnded || size() == 0) return std::nullopt;
+  if (!impl_->started) impl_->restart();
+  Meter& meter = impl_->scheduler->meter();
+  meter.begin_wait();
+  auto [batch, skipped, error] = impl_->scheduler->take(poll);
+  if (error && impl_->storage->is_remote()) impl_->throw_if_unfetched(error);
+  meter.add_batch(error ? 0 : batch.size() - batch.padding, skipped);
+  impl_->cursor = impl_->order->after(impl_->cursor);
+  impl_->phase = impl_->cursor.position == 0 ? Impl::Phase::kEpochEnded : Impl::Phase::kMidLoop;
+  if (error) std::rethrow_exception(error);
+  return std::move(batch);
+}
+
+void Loader::set_epoch(std::int64_t epoch) {
+  check_range("epoch", epoch, 0, kMaxCount);
+  if (impl_->phase != Impl::Phase::kRestored || epoch != this->epoch())
+    impl_->move_to({epoch, 0}, Impl::Phase::kReady);
+}
+
+void Loader::set_transform(const Transforms& transforms) {
+  impl_->maker =
+      std::make_shared<BatchMaker>(impl_->dataset, impl_->options, transforms, impl_->storage);
+  impl_->transforms = transforms;
+  if (impl_->started) impl_->restart();
+}
+
+void Loader::set_indices(std::vector<std::int64_t> indices) {
+  Workers::refuse_after_fork();
+  if (impl_->weighted)
+    throw ArgumentError("the weights belong to the first indices; for others, make a new loader");
+  LoaderOptions options = impl_->options;
+  options.indices = std::move(indices);
+  auto order = std::make_shared<const Order>(impl_->dataset, options);
+  auto storage = std::make_shared<Storage>(impl_->dataset, order, options);
+  auto maker = std::make_shared<BatchMaker>(impl_->dataset, options, impl_->transforms, storage);
+  impl_->scheduler->stop();
+  impl_->started = false;
+  impl_->order = std::move(order);
+  impl_->storage = std::move(storage);
+  impl_->maker = std::move(maker);
+  impl_->move_to({epoch() + (impl_->phase == Impl::Phase::kMidLoop ? 1 : 0), 0},
+                 Impl::Phase::kReady);
+}
+
+Bytes Loader::state() const { return encode_state(impl_->identity(), impl_->cursor); }
+
+void Loader::load_state(const Bytes& state) {
+  impl_->move_to(impl_->order->settled(decode_state(impl_->identity(), state)),
+                 Impl::Phase::kRestored);
+}
+
+LoaderStats Loader::stats() const {
+  LoaderStats stats =
+      impl_->scheduler->meter().stats(impl_->options, impl_->storage->reads_groups());
+  if (const RemoteStore* store = Reader::of(dataset()).remote())
+    stats.fetched_bytes = static_cast<std::int64_t>(store->fetched_bytes);
+  return stats;
+}
+void Loader::start_trace() { impl_->scheduler->meter().start_trace(); }
+
+std::string Loader::stop_trace() {
+  Workers::refuse_after_fork();
+  return impl_->scheduler->meter().stop_trace();
+}
+
+}  // namespace headrace

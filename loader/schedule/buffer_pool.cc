@@ -1,0 +1,55 @@
+#include "loader/schedule/buffer_pool.h"
+
+#include <fmt/format.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/file.h"
+#include "base/workers.h"
+#include "headrace/error.h"
+
+namespace headrace {
+
+void* allocate_buffer(std::size_t bytes) {
+  const std::size_t alignment = bytes >= kHugePage / 2 ? kHugePage : 64;
+  void* memory = nullptr;
+  if (posix_memalign(&memory, alignment, std::max<std::size_t>(bytes, 1)) != 0)
+    throw Error(fmt::format("there is no memory for a batch of {} bytes; lower batch_size", bytes));
+#ifdef MADV_HUGEPAGE
+  if (alignment == kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
+#endif
+  return memory;
+}
+
+BufferPool::~BufferPool() {
+  for (const Buffer& buffer : idle_) std::free(buffer.memory);
+}
+
+std::shared_ptr<void> BufferPool::take(std::size_t bytes) {
+  Buffer buffer;
+  if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
+    buffer = idle_.back();
+    idle_.pop_back();
+  }
+  if (buffer.memory == nullptr || buffer.bytes < bytes) {
+    // Where sizes vary, round up so that the pool soon stops growing.
+    const std::size_t size = buffer.memory == nullptr ? bytes : bytes + bytes / 16;
+    std::free(buffer.memory);
+    buffer = {allocate_buffer(size), size};
+  }
+  return {buffer.memory, [home = weak_from_this(), buffer](void*) {
+            const auto pool = Workers::lost_in_fork() ? nullptr : home.lock();
+            if (!pool || !pool->put_back(buffer)) std::free(buffer.memory);
+          }};
+}
+
+bool BufferPool::put_back(Buffer buffer) {
+  const std::scoped_lock lock(mutex_);
+  if (idle_.size() == keep_) return false;
+  idle_.push_back(buffer);
+  return true;
+}
+
+}  // namespace headrace

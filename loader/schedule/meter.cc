@@ -1,0 +1,110 @@
+#include "loader/schedule/meter.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace headrace {
+namespace {
+
+constexpr std::size_t kMaxSpans = 1'000'000;
+constexpr std::size_t kMaxErrors = 100;
+constexpr double kHarmlessWait = 0.05;
+
+double seconds(std::chrono::nanoseconds time) {
+  return std::chrono::duration<double>(time).count();
+}
+
+std::pair<std::string, std::string> diagnose(const LoaderStats& stats, const LoaderOptions& options,
+                                             bool large_reads) {
+  if (stats.wait_seconds < kHarmlessWait * stats.elapsed_seconds)
+    return {"model", "A faster loader would gain little."};
+  if (stats.lambda_seconds >
+      std::max({stats.read_seconds, stats.decode_seconds, stats.transform_seconds}))
+    return {"lambdas", "Try native ops for some of their work, or a BatchLambda."};
+  if (stats.read_seconds >= std::max(stats.decode_seconds, stats.transform_seconds)) {
+    return {
+        "storage",
+        large_reads
+            ? "Try a faster disk, a larger memory_budget, or a smaller file (--max-side)."
+            : "Try a local disk, or block_shuffle with streams that the number of ranks divides."};
+  }
+  if (stats.decode_seconds >= stats.transform_seconds) {
+    return {"decoding", fmt::format("Try more cores, {}or writing with --max-side or --raw-share.",
+                                    options.fast_decode ? "" : "fast_decode, ")};
+  }
+  return {"transforms",
+          "Try more cores, a 16-bit output, or uint8 that is normalized on the device."};
+}
+
+}  // namespace
+
+void Meter::add_run(int seat, Time start, Time end, std::int64_t samples, const StageTimes& times) {
+  read_.fetch_add(times.read.count(), std::memory_order_relaxed);
+  decode_.fetch_add(times.decode.count(), std::memory_order_relaxed);
+  if (times.lambdas.count() > 0)
+    lambdas_.fetch_add(times.lambdas.count(), std::memory_order_relaxed);
+  all_.fetch_add(std::chrono::nanoseconds(end - start).count(), std::memory_order_relaxed);
+  trace({seat, start, end, samples, times});
+}
+
+void Meter::add_batch(std::int64_t samples, const std::vector<std::string>& skipped) {
+  const Time given = Time::clock::now();
+  Time asked = std::exchange(asked_, std::nullopt).value_or(given);
+  LoaderStats& stats = handed_over_;
+  if (stats.batches++ == 0) asked = first_batch_ = given;
+  stats.samples += samples;
+  stats.wait_seconds += seconds(given - asked);
+  stats.elapsed_seconds = seconds(given - first_batch_);
+  stats.skipped += std::ssize(skipped);
+  for (const std::string& error : skipped) {
+    if (stats.skipped_errors.size() < kMaxErrors) stats.skipped_errors.push_back(error);
+  }
+  trace({-1, asked, given, samples});
+}
+
+LoaderStats Meter::stats(const LoaderOptions& options, bool large_reads) const {
+  LoaderStats stats = handed_over_;
+  stats.read_seconds = static_cast<double>(read_) / 1e9;
+  stats.decode_seconds = static_cast<double>(decode_) / 1e9;
+  stats.lambda_seconds = static_cast<double>(lambdas_) / 1e9;
+  stats.transform_seconds = std::max(0.0, static_cast<double>(all_) / 1e9 - stats.read_seconds -
+                                              stats.decode_seconds - stats.lambda_seconds);
+  stats.verdict = "There have been too few batches to tell.";
+  if (stats.elapsed_seconds == 0) return stats;
+  const auto [bottleneck, advice] = diagnose(stats, options, large_reads);
+  stats.bottleneck = bottleneck;
+  stats.verdict = fmt::format("Bottleneck: {}. The loop waited for data {:.1f}% of the time. {}",
+                              bottleneck, 100 * stats.wait_seconds / stats.elapsed_seconds, advice);
+  return stats;
+}
+
+void Meter::trace(const Span& span) {
+  if (!tracing_.load(std::memory_order_relaxed)) return;
+  const std::scoped_lock lock(mutex_);
+  if (tracing_ && spans_.size() < kMaxSpans) spans_.push_back(span);
+}
+
+void Meter::start_trace() { tracing_ = true; }
+
+std::string Meter::stop_trace() {
+  std::vector<Span> spans;
+  {
+    const std::scoped_lock lock(mutex_);
+    tracing_ = false;
+    spans.swap(spans_);
+  }
+  std::string json =
+      R"({"traceEvents":[{"name":"thread_name","ph":"M","pid":0,"tid":0,"args":{"name":"caller"}})";
+  for (const auto& [seat, start, end, samples, times] : spans) {
+    json += fmt::format(
+        R"(,{{"name":"{}","ph":"X","pid":0,"tid":{},"ts":{:.3f},"dur":{:.3f},"args":{{"samples":{},"read_us":{:.3f},"decode_us":{:.3f}}}}})",
+        seat < 0 ? "wait" : "load", seat + 1, 1e6 * seconds(start.time_since_epoch()),
+        1e6 * seconds(end - start), samples, 1e6 * seconds(times.read),
+        1e6 * seconds(times.decode));
+  }
+  return json + "]}\n";
+}
+
+}  // namespace headrace

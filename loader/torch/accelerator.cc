@@ -1,0 +1,58 @@
+#include "loader/torch/accelerator.h"
+
+#include <ATen/Context.h>
+#include <ATen/ops/empty.h>
+#include <c10/core/DeviceGuard.h>
+#include <c10/core/Event.h>
+#include <c10/core/StreamGuard.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include "headrace/error.h"
+
+namespace headrace {
+namespace {
+
+// It goes through c10's interface for any device, so one build serves a CPU and a CUDA LibTorch.
+class Cuda : public Accelerator {
+ public:
+  explicit Cuda(at::Device device)
+      : sends_(device.is_cuda()),
+        device_(sends_ && device.has_index() ? device : runtime_.getDevice()),
+        side_(runtime_.getStreamFromGlobalPool(device_)) {}
+
+  at::Tensor pinned(std::int64_t bytes) override {
+    const c10::DeviceGuard guard(device_);  // Or a worker would open a context on the first GPU.
+    return at::empty({bytes}, at::TensorOptions(at::kByte).pinned_memory(true));
+  }
+
+  at::Tensor send(const at::Tensor& host) override {
+    if (!sends_) return host;
+    const c10::Stream current = runtime_.getStream(device_);
+    const c10::StreamGuard guard(side_);
+    at::Tensor sent = host.to(device_, /*non_blocking=*/true);
+    c10::Event copied(at::kCUDA);
+    copied.record(side_);
+    copied.block(current);
+    sent.record_stream(current);
+    return sent;
+  }
+
+ private:
+  c10::impl::VirtualGuardImpl runtime_{at::kCUDA};
+  bool sends_;
+  at::Device device_;
+  c10::Stream side_;
+};
+
+}  // namespace
+
+std::unique_ptr<Accelerator> find_accelerator(at::Device device) {
+  if (!at::hasCUDA()) return nullptr;
+  at::globalContext().lazyInitDevice(at::kCUDA);
+  if (device.is_cuda() && device.index() >= at::detail::getCUDAHooks().deviceCount()) {
+    throw ArgumentError("device is " + device.str() + ", but this process sees no such GPU");
+  }
+  return std::make_unique<Cuda>(device);
+}
+
+}  // namespace headrace

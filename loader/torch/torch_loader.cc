@@ -1,0 +1,78 @@
+#include <ATen/ops/from_blob.h>
+
+#include <algorithm>
+#include <array>
+
+#include "headrace/error.h"
+#include "headrace/torch.h"
+#include "loader/torch/feed.h"
+
+namespace headrace {
+namespace {
+
+std::shared_ptr<Feed> feed_for(const DeviceOptions& options) {
+  const bool sends = !options.device.is_cpu();
+  auto accelerator = sends || options.pin_memory ? find_accelerator(options.device) : nullptr;
+  if (sends && (!accelerator || !options.device.is_cuda())) {
+    throw ArgumentError("device is " + options.device.str() +
+                        ", but LibTorch finds no such CUDA device; give at::kCPU");
+  }
+  if (options.pin_memory && !accelerator) {
+    TORCH_WARN("pin_memory has no effect, since LibTorch finds no GPU");
+  }
+  return std::make_shared<Feed>(std::move(accelerator));
+}
+
+LoaderOptions deferring(LoaderOptions options, const DeviceOptions& device) {
+  options.defer_conversion |= device.normalize_on_device;
+  return options;
+}
+
+}  // namespace
+
+at::ScalarType to_torch(DType dtype) {
+  constexpr std::array kTypes = {at::kBool,     at::kByte,  at::kChar,   at::kUInt16, at::kShort,
+                                 at::kUInt32,   at::kInt,   at::kUInt64, at::kLong,   at::kHalf,
+                                 at::kBFloat16, at::kFloat, at::kDouble};
+  return kTypes.at(static_cast<std::size_t>(dtype));
+}
+
+at::Tensor to_torch(const Array& array) {
+  // Naming the device spares LibTorch a look-up of the pointer.
+  return at::from_blob(
+      array.data(), array.shape(), [array](void*) {}, at::TensorOptions(to_torch(array.dtype())),
+      at::Device(at::kCPU));
+}
+
+TorchLoader::TorchLoader(Dataset dataset, const LoaderOptions& options,
+                         const Transforms& transforms, const DeviceOptions& device)
+    : TorchLoader(feed_for(device), std::move(dataset), deferring(options, device), transforms) {}
+
+TorchLoader::TorchLoader(std::shared_ptr<Feed> feed, Dataset dataset, const LoaderOptions& options,
+                         const Transforms& transforms)
+    : Loader(std::move(dataset), feed->supplying(options), transforms), feed_(std::move(feed)) {}
+
+std::optional<TorchBatch> TorchLoader::next(const std::function<void()>& poll) {
+  std::optional<Batch> arrays = Loader::next(poll);
+  if (!arrays) return std::nullopt;
+  TorchBatch batch{.arrays = std::move(*arrays)};
+  const std::vector<Column>& columns = batch.arrays.columns;
+  if (columns.empty()) return batch;
+  for (const Column& column : columns) batch.tensors.push_back(feed_->tensor_of(column));
+
+  auto data = std::ranges::find(columns, FieldType::kImage, &Column::type);
+  if (data == columns.end()) data = columns.begin();
+  const Column* target = nullptr;
+  for (const Column& column : columns) {
+    if (&column == &*data) continue;
+    const auto field = std::ranges::find(dataset().schema(), column.name, &Field::name);
+    const bool is_label = field != dataset().schema().end() && field->role == Role::kLabel;
+    if (target == nullptr || is_label) target = &column;
+    if (is_label) break;
+  }
+  batch.data = batch[data->name];
+  if (target != nullptr) batch.target = batch[target->name];
+  return batch;
+}
+
+}  // namespace headrace

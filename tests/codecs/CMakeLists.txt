@@ -1,3 +1,0 @@
-headrace_test(codecs_test
-  SOURCES image_test.cc jpeg_test.cc resize_test.cc
-  LINK headrace::codecs hwy::hwy JPEG::JPEG)

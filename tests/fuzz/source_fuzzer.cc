@@ -1,0 +1,49 @@
+// Any bytes convert or give an Error, and each sample has a value for each field. It is built once
+// for each kind of source, so that each has its own time and corpus.
+
+#include "formats/file/layout.h"
+#include "formats/importers/source.h"
+#include "input_folder.h"
+
+namespace headrace {
+namespace {
+
+std::optional<Source> open_as(std::string_view kind, ByteSpan bytes) {
+  const auto tree = folder_tree(input_folder());
+  if (kind == "cifar") {
+    save_input("test_batch", bytes);
+    save_input("batches.meta", bytes);
+    return open_cifar({tree}, {.split = "test"});
+  }
+  if (kind == "idx") {  // Two labels and their header come first.
+    save_input("labels", bytes.first(std::min<std::size_t>(bytes.size(), 10)));
+    save_input("images", bytes.subspan(std::min<std::size_t>(bytes.size(), 10)));
+    return open_idx({tree}, {});
+  }
+  const std::filesystem::path path = save_input("input", bytes);
+  if (kind == "manifest") return open_manifest({tree, "input"}, tree, {});
+  if (kind == "numpy") return open_numpy({tree, "input"}, {});
+  if (kind == "beton") return open_beton({tree, "input"}, {});
+  return open_source(path, {}, input_folder());
+}
+
+}  // namespace
+}  // namespace headrace
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) try {
+  using namespace headrace;
+  const auto source = open_as(HEADRACE_FUZZ_KIND, {data, size});
+  if (!source) return 0;
+  check_schema(source->schema);
+  source->read(0, std::min<std::int64_t>(source->units, 100),
+               [&](const std::string&, const auto& make) {
+                 try {
+                   if (make().size() != source->schema.size()) std::abort();
+                 } catch (const BadSample&) {
+                   return;
+                 }
+               });
+  return 0;
+} catch (const headrace::Error&) {
+  return 0;
+}

@@ -1,0 +1,160 @@
+#include "headrace/torch.h"
+
+#include <ATen/Context.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
+
+#include <deque>
+#include <mutex>
+
+#include "loader/torch/feed.h"
+#include "support/datasets.h"
+
+namespace headrace {
+namespace {
+
+Transforms augmenting(DType dtype = DType::kFloat32, bool channels_last = false) {
+  std::vector ops = {RandomCrop({4, 20}, 2), ToTensor(),
+                     Normalize({0.4, 0.5, 0.6}, {0.2, 0.3, 0.25}), ToDtype(dtype)};
+  if (channels_last) ops.push_back(ChannelsLast());
+  return ops;
+}
+
+std::vector<at::Tensor> images_of(TorchLoader loader) {
+  std::vector<at::Tensor> all;
+  for (const TorchBatch& batch : loader) all.push_back(batch.data);
+  return all;
+}
+
+void expect_same(const std::vector<at::Tensor>& found, const std::vector<at::Tensor>& wanted) {
+  ASSERT_EQ(found.size(), wanted.size());
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    EXPECT_EQ(found[i].scalar_type(), wanted[i].scalar_type());
+    EXPECT_TRUE(found[i].cpu().equal(wanted[i])) << "batch " << i;
+  }
+}
+
+// Keeps LibTorch's rule: a buffer is given out again once no tensor uses its storage and no copy
+// from that storage is under way. Its copies hold no reference, and read their source late.
+class SlowGpu : public Accelerator {
+ public:
+  at::Tensor pinned(std::int64_t bytes) override {
+    const std::scoped_lock lock(mutex_);
+    for (const at::Tensor& buffer : buffers_) {
+      const bool is_free =
+          buffer.storage().use_count() == 1 &&
+          std::ranges::count(copies_, buffer.storage().unsafeGetStorageImpl(), &Copy::storage) == 0;
+      if (is_free && buffer.numel() == bytes) return buffer.fill_(0xee).alias();
+    }
+    return buffers_.emplace_back(at::empty({bytes}, at::kByte)).alias();
+  }
+
+  at::Tensor send(const at::Tensor& host) override { return sends ? start_copy(host) : host; }
+
+  at::Tensor start_copy(const at::Tensor& host) {
+    finish_all_but(20);
+    const std::scoped_lock lock(mutex_);
+    return copies_
+        .emplace_back(
+            Copy{host.storage().unsafeGetStorageImpl(), host.data_ptr(), at::empty_like(host)})
+        .to;
+  }
+
+  void finish_all_but(std::size_t count) {
+    const std::scoped_lock lock(mutex_);
+    for (; copies_.size() > count; copies_.pop_front()) {
+      std::memcpy(copies_.front().to.data_ptr(), copies_.front().from, copies_.front().to.nbytes());
+    }
+  }
+
+  std::size_t buffers() {
+    const std::scoped_lock lock(mutex_);
+    return buffers_.size();
+  }
+
+  bool sends = false;
+
+ private:
+  struct Copy {
+    const void* storage;
+    const void* from;
+    at::Tensor to;
+  };
+  std::mutex mutex_;
+  std::vector<at::Tensor> buffers_;
+  std::deque<Copy> copies_;
+};
+
+TEST(Torch, TensorsShareTheBatchAndOutliveTheLoader) {
+  const TempDir dir;
+  std::optional<TorchBatch> batch =
+      TorchLoader(numbered_dataset(dir / "a.hr", 5), {.batch_size = 4}).next();
+  EXPECT_EQ(batch->data.data_ptr(), batch->arrays["image"].data());
+  const at::Tensor labels = batch->target;
+  batch.reset();
+  EXPECT_EQ(labels.sum().item<int>(), 0 + 1 + 2 + 3);
+}
+
+TEST(Torch, NoBufferIsWrittenWhileACopyFromItIsUnderWay) {
+  const TempDir dir;
+  const Dataset dataset = numbered_dataset(dir / "a.hr", 803);
+  const LoaderOptions options{.batch_size = 4, .shuffle = true, .prefetch = 2};
+  for (const bool users_copy : {false, true}) {
+    auto owned = std::make_unique<SlowGpu>();
+    SlowGpu& gpu = *owned;
+    gpu.sends = !users_copy;
+    const auto feed = std::make_shared<Feed>(std::move(owned));
+    Loader loader(dataset, feed->supplying(options), augmenting());
+    std::vector<at::Tensor> sent;
+    std::vector<at::Tensor> wanted = images_of({dataset, options, augmenting()});
+    for (const Batch& batch : loader) {
+      const at::Tensor images = feed->tensor_of(batch.columns[0]);
+      sent.push_back(users_copy ? gpu.start_copy(images.slice(0, 1)) : images);
+      if (users_copy) wanted[sent.size() - 1] = wanted[sent.size() - 1].slice(0, 1);
+    }
+    gpu.finish_all_but(0);
+    expect_same(sent, wanted);
+    EXPECT_GT(gpu.buffers(), 20U);
+    EXPECT_LT(gpu.buffers(), 40U);
+  }
+}
+
+TEST(Torch, NormalizingLaterGivesTheSameBits) {
+  const TempDir dir;
+  const Dataset dataset = numbered_dataset(dir / "a.hr", 9);
+  for (const DType dtype : {DType::kFloat32, DType::kFloat16, DType::kBFloat16}) {
+    const Transforms ops = augmenting(dtype, dtype == DType::kFloat16);
+    EXPECT_EQ(TorchLoader(dataset, {}, ops, {.normalize_on_device = true})
+                  .next()
+                  ->arrays["image"]
+                  .dtype(),
+              DType::kUInt8);
+    expect_same(images_of({dataset, {.batch_size = 4}, ops, {.normalize_on_device = true}}),
+                images_of({dataset, {.batch_size = 4}, ops}));
+  }
+}
+
+TEST(Torch, RefusesADeviceThatIsNotThere) {
+  const TempDir dir;
+  const Dataset dataset = numbered_dataset(dir / "a.hr", 1);
+  EXPECT_THAT([&] { TorchLoader(dataset, {}, {}, {.device = at::Device("cuda:99")}); },
+              fails_with<ArgumentError>("cuda:99"));
+}
+
+TEST(Torch, AGpuGetsTheSameBatches) {
+  if (!at::hasCUDA()) GTEST_SKIP() << "there is no GPU";
+  const TempDir dir;
+  const Dataset dataset = numbered_dataset(dir / "a.hr", 803);
+  EXPECT_TRUE(TorchLoader(dataset, {}, {}, {.pin_memory = true}).next()->data.is_pinned());
+  for (const bool later : {false, true}) {
+    const auto sent = images_of({dataset,
+                                 {.batch_size = 4},
+                                 augmenting(),
+                                 {.device = at::kCUDA, .normalize_on_device = later}});
+    EXPECT_TRUE(sent[0].is_cuda());
+    expect_same(sent, images_of({dataset, {.batch_size = 4}, augmenting()}));
+  }
+}
+
+}  // namespace
+}  // namespace headrace

@@ -1,0 +1,9 @@
+headrace_test(transforms_test
+  SOURCES transforms_test.cc
+  LINK headrace::loader headrace::codecs hwy::hwy)
+
+find_package(benchmark REQUIRED)
+headrace_program(kernel_bench SOURCES ${PROJECT_SOURCE_DIR}/bench/kernel_bench.cc
+  LINK headrace::transforms hwy::hwy benchmark::benchmark)
+set_target_properties(kernel_bench PROPERTIES EXCLUDE_FROM_ALL ON)
+add_dependencies(tests kernel_bench)

@@ -1,0 +1,32 @@
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <memory>
+
+#include "formats/importers/option_values.h"
+#include "headrace/import.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/progress.h"
+
+namespace headrace {
+
+void add_download(CLI::App& app) {
+  struct Arguments {
+    std::string name;
+    std::string folder = ".";
+    std::string mirror;
+  };
+  const auto arguments = std::make_shared<Arguments>();
+  CLI::App& command = add_command(
+      app, "download", "Fetch a well-known dataset, check it and convert it", "cifar10 data");
+  limit_to(command.add_option("NAME", arguments->name, "The dataset")->required(), kDownloadNames);
+  command.add_option("DIR", arguments->folder, "Where it goes (default: here)");
+  command.add_option("--mirror", arguments->mirror, "The URL of a folder that has its files");
+  command.callback([arguments] {
+    const auto files = download(arguments->name, arguments->folder,
+                                {arguments->mirror, Progress("bytes").callback()});
+    for (const auto& file : files) fmt::print("{}\n", printable(file.string()));
+  });
+}
+
+}  // namespace headrace

@@ -1,0 +1,110 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "formats/file/reader.h"
+#include "headrace/inspect.h"
+#include "tools/cli/commands.h"
+
+namespace headrace {
+namespace {
+
+using Balance = std::vector<std::pair<std::int64_t, std::int64_t>>;
+
+// Each label with its number of samples, a class with none included. Labels lie all through a file,
+// so those of a remote one are not counted.
+Balance balance_of(const Dataset& dataset, const Field& field) {
+  if (field.role != Role::kLabel || field.type != FieldType::kInteger ||
+      Reader::of(dataset).remote() != nullptr)
+    return {};
+  auto counts = count_labels(dataset, field.name);
+  for (std::int64_t label = 0; label < std::ssize(field.classes); ++label)
+    counts.try_emplace(label);
+  return {counts.begin(), counts.end()};
+}
+
+void print_balance(const Field& field, Balance balance) {
+  constexpr std::size_t kShown = 20;
+  if (balance.empty()) {
+    if (!field.classes.empty()) fmt::print("    {} classes\n", field.classes.size());
+    return;
+  }
+  const bool all = balance.size() <= kShown;
+  fmt::print("    {} classes{}:\n", balance.size(), all ? "" : ", the largest and the smallest");
+  if (!all) std::ranges::stable_sort(balance, std::greater(), &Balance::value_type::second);
+  for (std::size_t i = 0; i < balance.size(); ++i) {
+    if (!all && i == kShown / 4) {
+      fmt::print("    {:>10}\n", "...");
+      i = balance.size() - kShown / 4;
+    }
+    const auto [label, count] = balance[i];
+    const bool named = label >= 0 && label < std::ssize(field.classes);
+    fmt::print("    {:>10}  {}\n", count,
+               named ? printable(field.classes[label]) : std::to_string(label));
+  }
+}
+
+nlohmann::ordered_json as_json(const Dataset& dataset) {
+  auto fields = nlohmann::ordered_json::parse(to_json(Reader::of(dataset).metadata()))["fields"];
+  for (std::size_t i = 0; i < fields.size(); ++i)
+    fields[i]["label_counts"] = balance_of(dataset, dataset.schema()[i]);
+  return {{"path", dataset.path().string()},
+          {"samples", dataset.size()},
+          {"bytes", Reader::of(dataset).file_size()},
+          {"content_hash", fmt::format("{:016x}", dataset.content_hash())},
+          {"fields", fields},
+          {"classes", dataset.classes()}};
+}
+
+std::string shape_text(const Field& field, const FieldStats& stats) {
+  std::vector<std::string> extents;
+  for (std::size_t i = 0; i < field.shape.size(); ++i) {
+    if (stats.min_shape.empty()) {
+      extents.push_back(field.shape[i] == kVariable ? "any" : std::to_string(field.shape[i]));
+    } else {
+      extents.push_back(std::to_string(stats.min_shape[i]));
+      if (stats.max_shape[i] != stats.min_shape[i])
+        extents.back() += fmt::format("..{}", stats.max_shape[i]);
+    }
+  }
+  return extents.empty() ? "" : fmt::format(" [{}]", fmt::join(extents, ", "));
+}
+
+void print_text(const Dataset& dataset) {
+  fmt::print("{}: {} samples, {:.1f} MB, content hash {:016x}\n",
+             printable(dataset.path().string()), dataset.size(),
+             static_cast<double>(Reader::of(dataset).file_size()) / 1e6, dataset.content_hash());
+  for (const Field& field : dataset.schema()) {
+    const FieldStats& stats = dataset.stats(field.name);
+    fmt::print("  {}: {}, {}{}{}, {:.1f} MB\n", printable(field.name), name_of(field.type),
+               name_of(field.dtype), shape_text(field, stats),
+               field.compression == Compression::kLz4 ? ", lz4" : "",
+               static_cast<double>(stats.stored_bytes) / 1e6);
+    if (!stats.mean.empty())
+      fmt::print("    mean {:.4f}; std {:.4f}\n", fmt::join(stats.mean, ", "),
+                 fmt::join(stats.std, ", "));
+    print_balance(field, balance_of(dataset, field));
+  }
+}
+
+}  // namespace
+
+void add_info(CLI::App& app) {
+  CLI::App& command = add_command(app, "info", "Describe a Headrace file", "train.hr --json");
+  const auto open = add_dataset(command);
+  const auto json = std::make_shared<bool>();
+  add_json_flag(command, *json);
+  command.callback([open, json] {
+    const Dataset dataset = open();
+    if (*json) {
+      print_json(as_json(dataset));
+    } else {
+      print_text(dataset);
+    }
+  });
+}
+
+}  // namespace headrace

@@ -1,0 +1,33 @@
+#include <CLI/CLI.hpp>
+#include <cstdlib>
+
+#include "base/file.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/launcher.h"
+
+namespace headrace {
+
+void add_launch(CLI::App& app) {
+  CLI::App* command =
+      app.add_subcommand("launch", "Run train, eval or your program as many ranks on this machine");
+  const auto ranks = std::make_shared<int>();
+  command->add_option("-n,--ranks", *ranks, "How many")->required()->check(CLI::Range(1, 1024));
+  command->prefix_command();
+  command->footer(
+      "The command follows the options.\n"
+      "Example: headrace launch -n 2 train configs/regression.yaml distributed.strategy=fsdp");
+  command->callback([command, ranks, &app] {
+    std::vector<std::string> words = command->remaining();
+    if (words.empty()) throw CLI::RequiredError("A command, such as 'train CONFIG',");
+    const auto is_named = [&](const CLI::App* other) { return other->get_name() == words[0]; };
+    if (runs_on_ranks(words[0])) {
+      words.insert(words.begin(), program_folder() / "headrace");
+    } else if (!app.get_subcommands(is_named).empty()) {
+      throw CLI::ValidationError("'" + words[0] +
+                                 "' is the work of one process; run it without launch");
+    }
+    std::exit(launch_ranks(*ranks, words));
+  });
+}
+
+}  // namespace headrace

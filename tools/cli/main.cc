@@ -1,0 +1,69 @@
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <cerrno>
+#include <csignal>
+#include <nlohmann/json.hpp>
+
+#include "base/file.h"
+#include "headrace/error.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/completion.h"
+
+namespace headrace {
+namespace {
+
+// They live in a second program, so that the others start without loading LibTorch.
+constexpr std::pair<const char*, const char*> kTorchCommands[] = {
+    {"train", "Train a model from a config, or resume its run"},
+    {"eval", "Measure a trained model on the validation data"},
+    {"export", "Write a trained model's weights as safetensors"},
+    {"compare", "Train a config with each loader, side by side"},
+    {"report", "Plot runs in one HTML page"},
+    {"demo", "Train with LibTorch's loader and with Headrace, side by side"},
+};
+
+void hand_over(const char* name, char** argv) {
+  const auto program = program_folder() / "headrace-torch";
+  execv(program.c_str(), argv);
+  if (errno != ENOENT) throw_file_error(program, "run", errno);
+  throw Error(
+      fmt::format("'{0}' needs LibTorch, which this build leaves out. In a checkout of Headrace, "
+                  "run: ./run headrace {0}",
+                  name));
+}
+
+}  // namespace
+
+std::function<Dataset()> add_dataset(CLI::App& command) {
+  const auto files = std::make_shared<std::vector<std::string>>();
+  command.add_option("FILE", *files, "The dataset: files, their folder or a pattern")->required();
+  return
+      [files] { return Dataset(std::vector<std::filesystem::path>(files->begin(), files->end())); };
+}
+
+void print_json(const nlohmann::ordered_json& value) {
+  fmt::print("{}\n", value.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+}
+
+}  // namespace headrace
+
+int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // So that a limit on file sizes is an error like a full disk.
+  return headrace::run_program(argc, argv, [&](CLI::App& app) {
+    headrace::add_write(app);
+    headrace::add_download(app);
+    headrace::add_info(app);
+    headrace::add_verify(app);
+    headrace::add_extract(app);
+    headrace::add_preview(app);
+    headrace::add_bench(app);
+    headrace::add_launch(app);
+    for (const auto& [name, purpose] : headrace::kTorchCommands) {
+      if (headrace::command_named(argc, argv) == name) headrace::hand_over(name, argv);
+      app.add_subcommand(name, purpose);
+    }
+    headrace::add_completion(app);
+  });
+}

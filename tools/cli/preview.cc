@@ -1,0 +1,68 @@
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <memory>
+#include <sstream>
+
+#include "headrace/error.h"
+#include "headrace/inspect.h"
+#include "tools/cli/commands.h"
+
+namespace headrace {
+namespace {
+
+struct PreviewArguments {
+  std::string out;
+  std::vector<std::string> words;
+  PreviewOptions options;
+};
+
+Op::Argument argument_from(std::string text) {
+  if (text == "true" || text == "false") return std::vector{text == "true" ? 1.0 : 0.0};
+  std::ranges::replace(text, ',', ' ');
+  std::istringstream stream(text);
+  std::vector<double> numbers;
+  for (double number = 0; stream >> number;) numbers.push_back(number);
+  return stream.eof() && !numbers.empty() ? Op::Argument(numbers) : Op::Argument(text);
+}
+
+// Each op is its name, and then a word NAME=VALUE for each argument.
+std::vector<Op> ops_from(const std::vector<std::string>& words) {
+  std::vector<Op> ops;
+  for (auto word = words.begin(); word != words.end();) {
+    const std::string& name = *word++;
+    if (name.find_first_of("=( ") != std::string::npos)
+      throw ArgumentError(fmt::format(
+          "'{}': write ops as separate words, as in: RandomCrop size=32 padding=4 ToTensor", name));
+    Op::Arguments arguments;
+    for (; word != words.end() && word->find('=') != std::string::npos; ++word)
+      arguments[word->substr(0, word->find('='))] =
+          argument_from(word->substr(word->find('=') + 1));
+    ops.push_back(Op::make(name, arguments));
+  }
+  return ops;
+}
+
+}  // namespace
+
+void add_preview(CLI::App& app) {
+  const auto arguments = std::make_shared<PreviewArguments>();
+  CLI::App& command = add_command(app, "preview", "Draw some samples, before and after a pipeline",
+                                  "train.hr -o sheet.png --transform RandomResizedCrop size=224 "
+                                  "scale=0.3,1 RandomHorizontalFlip");
+  const auto open = add_dataset(command);
+  command.add_option("-o,--output", arguments->out, "The PNG to make")->required();
+  add_force_flag(command, arguments->options.overwrite);
+  command.add_option("--transform", arguments->words,
+                     "Ops: each is its name, and NAME=VALUE for each argument");
+  command.add_option("--count", arguments->options.count, "How many samples")
+      ->capture_default_str();
+  command.add_option("--seed", arguments->options.seed, "Chooses the samples, and the ops' draws");
+  command.callback([open, arguments] {
+    preview(open(), arguments->out, ops_from(arguments->words), arguments->options);
+    fmt::print("Wrote {}\n", printable(arguments->out));
+  });
+}
+
+}  // namespace headrace

@@ -1,0 +1,87 @@
+#include <c10/util/Exception.h>
+
+#include <CLI/CLI.hpp>
+
+#include "headrace/error.h"
+#include "tools/cli/cli.h"
+#include "tools/cli/torch/commands.h"
+
+namespace headrace {
+namespace {
+
+// LibTorch's own errors carry a stack trace.
+void in_one_line(const std::function<void()>& command) {
+  try {
+    command();
+  } catch (const c10::Error& error) {
+    const std::string& message = error.msg();
+    throw Error("LibTorch: " + message.substr(0, message.find('\n')));
+  }
+}
+
+void define(CLI::App& app, TorchArguments& arguments, int& signal) {
+  const auto add = [&](const char* name, const char* purpose, const char* example,
+                       const std::function<void(const TorchArguments&)>& command) {
+    return add_command(app, name, purpose, example).callback([&arguments, command] {
+      in_one_line([&] { command(arguments); });
+    });
+  };
+  const auto take_config = [&](CLI::App* command, const char* name, const char* what) {
+    command->add_option(name, arguments.source, what)->required();
+    command->add_option("OVERRIDES", arguments.rest, "Each key=value, in place of the config's");
+  };
+  const auto take_output = [&](CLI::App* command, const char* what) {
+    add_force_flag(*command, arguments.overwrite);
+    return command->add_option("-o,--output", arguments.output, what);
+  };
+
+  CLI::App* command = add("train", "Train a model from a config, or resume its run",
+                          "configs/regression.yaml run.dir=out train.steps=20",
+                          [&](const TorchArguments& given) { signal = train_command(given); });
+  take_config(command, "CONFIG", "A YAML file");
+  command->add_flag("--validate-only", arguments.validate_only,
+                    "Check the config, the data and one step, and write nothing");
+
+  command =
+      add("eval", "Measure a trained model on the validation data", "out --json", eval_command);
+  take_config(command, "SOURCE", "A run's folder, a checkpoint, an export or a config");
+  add_json_flag(*command, arguments.json);
+  take_output(command, "Also save the model's outputs, as safetensors");
+
+  command = add("export", "Write a trained model's weights as safetensors",
+                "out -o model.safetensors", export_command);
+  command->add_option("SOURCE", arguments.source, "A run's folder or a checkpoint")->required();
+  take_output(command, "The file to make")->required();
+
+  command = add("compare", "Train a config with each loader, side by side",
+                "configs/regression.yaml train.steps=100", compare_command);
+  take_config(command, "CONFIG", "A YAML file");
+  add_json_flag(*command, arguments.json);
+
+  command =
+      add("report", "Plot runs in one HTML page", "runs/a runs/b -o both.html", report_command);
+  command->add_option("RUN", arguments.rest, "Runs' folders, or their metrics.jsonl")->required();
+  take_output(command, "The page to make (default: report.html)");
+
+  command = add("demo", "Train with LibTorch's loader and with Headrace, side by side",
+                "--data cifar-10-binary.tar.gz", demo_command);
+  command->add_option("--data", arguments.source,
+                      "CIFAR-10 or MNIST, in place of generated images");
+  command->add_option("OVERRIDES", arguments.rest, "Each key=value, in place of the demo's");
+
+  command = add("bench-worker", "", "SPEC", bench_worker_command)->group("");
+  command->add_option("SPEC", arguments.source)->required();
+}
+
+}  // namespace
+
+}  // namespace headrace
+
+int main(int argc, char** argv) {
+  headrace::reuse_memory();
+  headrace::TorchArguments arguments;
+  int signal = 0;
+  const int code = headrace::run_program(
+      argc, argv, [&](CLI::App& app) { headrace::define(app, arguments, signal); });
+  return signal != 0 ? 128 + signal : code;
+}

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "trainer/config/experiment.h"
+
+namespace headrace {
+
+using Table = std::vector<std::vector<std::string>>;
+
+// The first column to the left, and the others to the right.
+void print_table(const Table& rows);
+
+// `value` with so many decimals, and its unit.
+[[nodiscard]] std::string fixed(double value, int decimals, const std::string& unit = "");
+
+// Rows such as {"top-1 accuracy", "97.50%"}.
+[[nodiscard]] Table evaluation_rows(const trainer::Scalars& values, const std::string& prefix = "");
+
+// The time, its split and the validation, with a column for each result.
+[[nodiscard]] Table result_rows(const std::vector<trainer::TrainResult>& results);
+
+// Trains with each loader, and prints them side by side.
+void print_comparison(const trainer::Experiment& experiment, bool json);
+
+}  // namespace headrace

@@ -1,0 +1,155 @@
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "base/names.h"
+#include "formats/file/option_names.h"
+#include "formats/importers/option_values.h"
+#include "headrace/import.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/progress.h"
+
+namespace headrace {
+namespace {
+
+struct WriteArguments {
+  std::string source;
+  std::string out;
+  std::string encoding = "keep";
+  std::string exif = "ignore";
+  std::string on_error = "stop";
+  std::string part;
+  std::vector<std::string> types;
+  ImportOptions options;
+  bool json = false;
+};
+
+ImportOptions options_of(const WriteArguments& arguments) {
+  ImportOptions options = arguments.options;
+  WriterOptions& writer = options.writer;
+  writer.images.encoding =
+      enum_named<ImageEncoding>("encoding", arguments.encoding, kEncodingNames);
+  writer.images.exif = enum_named<Exif>("exif", arguments.exif, kExifNames);
+  writer.on_error = enum_named<OnError>("on_error", arguments.on_error, kOnErrorNames);
+  std::istringstream part(arguments.part);
+  if (char slash = 0; !arguments.part.empty() && (!(part >> writer.part >> slash >> writer.parts) ||
+                                                  slash != '/' || !part.eof() || writer.parts < 1))
+    throw CLI::ValidationError(
+        fmt::format("--part is '{}'; give I/N, such as 0/8", arguments.part));
+  for (const std::string& type : arguments.types) {
+    const std::size_t equals = type.rfind('=');
+    if (equals == std::string::npos)
+      throw CLI::ValidationError(
+          fmt::format("--type is '{}'; give NAME=TYPE, such as breed=class", type));
+    options.types[type.substr(0, equals)] = type.substr(equals + 1);
+  }
+  return options;
+}
+
+void write(const WriteArguments& arguments) {
+  ImportOptions options = options_of(arguments);
+  ImportSummary summary;
+  double seconds = 0;
+  try {
+    Progress progress;
+    options.progress = progress.callback();
+    summary = import_dataset(arguments.source, arguments.out, options);
+    seconds = progress.seconds();
+  } catch (const Error& error) {
+    const std::string_view message = error.what();
+    if (options.writer.on_error == OnError::kSkip || !message.starts_with("sample ")) throw;
+    throw Error(fmt::format("{}{} --on-error skip goes on without such samples.", message,
+                            message.ends_with('.') ? "" : "."));
+  }
+  const std::uintmax_t bytes = std::filesystem::file_size(summary.path);
+  if (arguments.json) {
+    return print_json({{"path", summary.path.string()},
+                       {"source", summary.source},
+                       {"samples", summary.samples},
+                       {"bytes", bytes},
+                       {"seconds", seconds},
+                       {"resumed", summary.resumed},
+                       {"rejected", summary.rejected},
+                       {"oriented", summary.oriented},
+                       {"notes", summary.notes}});
+  }
+  const std::string path = printable(summary.path.string());
+  fmt::print("{}: {} samples ({}), {:.1f} MB in {:.1f} s\n", path, summary.samples,
+             printable(summary.source), static_cast<double>(bytes) / 1e6, seconds);
+  if (summary.resumed > 0) fmt::print("  resumed after {} samples\n", summary.resumed);
+  if (summary.rejected > 0)
+    fmt::print("  rejected: {}, listed in {}.rejects.csv\n", summary.rejected, path);
+  if (summary.oriented > 0) {
+    fmt::print("  images with an EXIF orientation: {}, {}\n", summary.oriented,
+               options.writer.images.exif == Exif::kApply
+                   ? "turned upright"
+                   : "ignored as by Pillow; --exif apply turns them");
+  }
+  for (const std::string& note : summary.notes) fmt::print("  {}\n", printable(note));
+}
+
+}  // namespace
+
+void add_write(CLI::App& app) {
+  const auto arguments = std::make_shared<WriteArguments>();
+  ImportOptions& options = arguments->options;
+  ImageStorage& images = options.writer.images;
+  CLI::App& command = add_command(app, "write", "Convert a dataset into a Headrace file",
+                                  "cifar-10-binary.tar.gz train.hr --split train");
+  command
+      .add_option("SOURCE", arguments->source,
+                  "A folder or archive of images, a manifest, WebDataset shards, NumPy or FFCV "
+                  "files, MNIST or CIFAR")
+      ->required();
+  command.add_option("OUT", arguments->out, "The file to make")->required();
+  command.add_option("--split", options.split,
+                     "Such as train or test, where the source has several (default: train)");
+  limit_to(command.add_option("--labels", options.labels, "For CIFAR-100 (default: fine)"),
+           kCifarLabelNames);
+  command.add_option("--classes-from", options.classes_from,
+                     "A dataset, or a text file of names, whose classes the labels follow");
+  command.add_option("--root", options.root,
+                     "The folder or archive in which a manifest's paths lie");
+  command
+      .add_option("--type", arguments->types,
+                  "NAME=TYPE, where a column is not what it seems: image, mask, label, class, "
+                  "integer, float, text, bytes, array, boxes, xywh, keypoints or skip")
+      ->allow_extra_args(false);
+  limit_to(
+      command.add_option("--decimal", options.decimal, "The mark, where a manifest leaves it open"),
+      kDecimalNames);
+  limit_to(command.add_option(
+               "--on-error", arguments->on_error,
+               "At a bad sample: stop (the default), or skip it and list it in OUT.rejects.csv"),
+           kOnErrorNames);
+  limit_to(command.add_option("--exif", arguments->exif,
+                              "What to do with an EXIF orientation (default: ignore)"),
+           kExifNames);
+  command.add_option(
+      "--part", arguments->part,
+      "I/N: convert only share I, from 0, of N. OUT is then a folder, unless it ends in .hr");
+  add_force_flag(command, options.writer.overwrite);
+  command.add_option("--threads", options.writer.threads, "Default: every core");
+  command
+      .add_option("--compress", options.compress, "Compress this field with LZ4; may be repeated")
+      ->allow_extra_args(false);
+  limit_to(
+      command.add_option("--encoding", arguments->encoding, "How to store images (default: keep)"),
+      kEncodingNames);
+  command.add_option("--max-side", images.max_side,
+                     "Shrink images whose longer side is above this");
+  command.add_option("--quality", images.quality, "Of the JPEGs that are encoded here, 1 to 100")
+      ->capture_default_str();
+  command.add_option("--raw-share", images.raw_share,
+                     "The share of images to store as pixels, 0 to 1");
+  command.add_flag_callback(
+      "--no-seek-index", [&images] { images.seek_index = false; }, "Leave out the JPEG seek index");
+  add_json_flag(command, arguments->json);
+  command.callback([arguments] { write(*arguments); });
+}
+
+}  // namespace headrace

@@ -1,0 +1,169 @@
+#include <fmt/format.h>
+
+#include <deque>
+#include <future>
+
+#include "base/numbers.h"
+#include "base/workers.h"
+#include "formats/file/reader.h"
+#include "formats/remote/concurrently.h"
+#include "headrace/error.h"
+#include "headrace/inspect.h"
+
+namespace headrace {
+namespace {
+
+using Faults = std::vector<std::string>;
+
+void check_value(const Reader& reader, const Row& row, std::size_t column, Scratch& scratch) {
+  const Field& field = reader.metadata().schema[column];
+  if (field.type != FieldType::kImage) {
+    std::ignore = reader.array(row, column, scratch);
+    return;
+  }
+  thread_local ImageDecoder decoder;
+  const StoredImage image = reader.image(row, column, scratch);
+  if (image.info.format == ImageFormat::kRaw) return;
+  decoder.decode(image.encoded, {0, 0, image.info.height, image.info.width},
+                 static_cast<int>(field.shape[2]));
+}
+
+// A group's bytes, as its file has them.
+struct Contents {
+  Bytes room;
+  std::optional<Part::Checked> checked;
+
+  void read(const Part& part, const GroupEntry& group) {
+    if (!checked) checked = part.read_checked(group.offset, group.size, group.contents, room);
+  }
+};
+
+// `first` is the dataset's index of the part's first sample.
+Faults check_group(const Reader& reader, const Part& part, std::int64_t first,
+                   const GroupEntry& group, Contents& contents) {
+  const Schema& schema = reader.metadata().schema;
+  Faults faults;
+  Scratch scratch;
+  Row row = part.find(static_cast<std::int64_t>(group.first), reader.layout());
+  contents.read(part, group);
+  row.group = contents.checked->bytes.data();
+  for (; row.row < row.rows; ++row.row, ++row.index) {
+    std::size_t column = 0;
+    try {
+      for (; column < schema.size(); ++column) check_value(reader, row, column, scratch);
+      std::ignore = reader.value(row, column, scratch);
+    } catch (const FormatError& error) {
+      faults.push_back(
+          fmt::format("{}, {}: {}", reader.place_of(first + row.index),
+                      column < schema.size() ? "field '" + schema[column].name + "'" : "its name",
+                      error.what()));
+    }
+  }
+  if (!contents.checked->is_sound && faults.empty()) {
+    faults.push_back(fmt::format(
+        "{}: samples {} to {} fail the checksum that they share. Copy or write the file again.",
+        part.path().string(), group.first, group.first + group.rows - 1));
+  }
+  part.check_mapping();
+  return faults;
+}
+
+// Checks groups in the background, and gathers their faults in order.
+class Checks {
+ public:
+  Checks(const Reader& reader, const ProgressCallback& progress)
+      : reader_(reader), progress_(progress) {}
+  Checks(const Checks&) = delete;
+  Checks& operator=(const Checks&) = delete;
+  ~Checks() {
+    for (const auto& [result, rows] : running_) result.wait();
+  }
+
+  void add(const Part& part, std::int64_t first) {
+    std::vector<GroupEntry> groups;
+    try {
+      groups = part.check_directory(reader_.layout());
+    } catch (const FormatError& error) {
+      faults_.push_back(fmt::format("{}: {}", part.path().string(), error.what()));
+    }
+    for (std::span<const GroupEntry> rest = groups; !rest.empty();) {
+      std::vector<Contents> contents(std::min<std::size_t>(rest.size(), remote::kConnections));
+      if (part.remote() != nullptr)
+        remote::concurrently(contents.size(),
+                             [&](std::size_t i) { contents[i].read(part, rest[i]); });
+      for (std::size_t i = 0; i < contents.size(); ++i)
+        start(part, first, rest[i], std::move(contents[i]));
+      rest = rest.subspan(contents.size());
+    }
+  }
+
+  Faults finish() {
+    while (!running_.empty()) collect();
+    return std::move(faults_);
+  }
+
+ private:
+  void start(const Part& part, std::int64_t first, const GroupEntry& group, Contents contents) {
+    const auto task = std::make_shared<std::packaged_task<Faults()>>(
+        [this, &part, first, group, own = std::move(contents)]() mutable {
+          return check_group(reader_, part, first, group, own);
+        });
+    running_.emplace_back(task->get_future(), group.rows);
+    workers_.spawn([task] { (*task)(); });
+    if (std::ssize(running_) > 2 * std::int64_t{threads_}) collect();
+  }
+
+  void collect() {
+    auto [result, rows] = std::move(running_.front());
+    running_.pop_front();
+    for (std::string& fault : result.get()) faults_.push_back(std::move(fault));
+    done_ += rows;
+    if (progress_) progress_(done_, reader_.size());
+  }
+
+  const Reader& reader_;
+  const ProgressCallback& progress_;
+  int threads_ = available_cores();
+  Workers workers_{threads_};
+  std::deque<std::pair<std::future<Faults>, std::int64_t>> running_;
+  Faults faults_;
+  std::int64_t done_ = 0;
+};
+
+}  // namespace
+
+std::vector<std::string> verify(const Dataset& dataset, const ProgressCallback& progress) {
+  const Reader& reader = Reader::of(dataset);
+  Checks checks(reader, progress);
+  std::int64_t first = 0;
+  for (const auto& part : reader.parts()) {
+    checks.add(*part, first);
+    first += part->size();
+  }
+  return checks.finish();
+}
+
+std::map<std::int64_t, std::int64_t> count_labels(const Dataset& dataset, std::string_view field) {
+  const std::size_t column = dataset.field_index(field);
+  if (dataset.schema()[column].type != FieldType::kInteger)
+    throw ArgumentError(fmt::format("field '{}' holds no integers to count", field));
+  const Reader& reader = Reader::of(dataset);
+  std::map<std::int64_t, std::int64_t> counts;
+  constexpr std::int64_t kAtOnce = 1 << 20;
+  for (std::int64_t first = 0; first < reader.size(); first += kAtOnce) {
+    std::vector<std::int64_t> labels(std::min(kAtOnce, reader.size() - first));
+    reader.each_row(
+        std::ssize(labels), [&](std::int64_t i) { return first + i; }, column,
+        [&](std::int64_t i, const Row& row) {
+          Scratch scratch;
+          convert_numbers(dataset.schema()[column].dtype,
+                          reader.elements(row, column, scratch).data(), DType::kInt64, &labels[i],
+                          1);
+        });
+    for (const std::int64_t label : labels) ++counts[label];
+  }
+  for (const auto& part : reader.parts()) part->check_mapping();
+  return counts;
+}
+
+}  // namespace headrace

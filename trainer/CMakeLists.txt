@@ -1,0 +1,55 @@
+# All of the trainer that needs no LibTorch. It is apart because pip's LibTorch ships its own fmt
+# headers, which must not meet the library that is linked here.
+headrace_library(trainer_core
+  SOURCES
+    chart.cc config/config.cc checkpoint/files.cc config/generated.cc config/pipelines.cc report.cc
+    loop/schedule.cc config/section.cc config/setting.cc
+    trackers/configured.cc trackers/jsonl.cc trackers/log.cc trackers/mlflow.cc
+    trackers/tensorboard.cc
+  PUBLIC headrace::loader
+  PRIVATE fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
+    $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+
+# Files here include single ATen operators: <torch/torch.h> takes ten times as long to compile.
+set(distributed flat.cc group.cc meeting.cc parallel.cc replicas.cc sharding.cc watch.cc world.cc)
+list(TRANSFORM distributed PREPEND distributed/)
+headrace_library(trainer
+  SOURCES
+    baseline.cc models/make_model.cc models/relu_stack.cc loop/precision.cc
+    baseline_ops.cc loop/batches.cc checkpoint/checkpoints.cc config/data.cc loop/evaluate.cc
+    config/experiment.cc loop/loop.cc models/model.cc
+    loop/optimizer.cc checkpoint/shard_files.cc loop/step.cc loop/step_graph.cc
+    checkpoint/tensors.cc
+    ${distributed}
+  PUBLIC headrace::torch headrace::trainer_core
+  PRIVATE nlohmann_json::nlohmann_json)
+target_include_directories(headrace_trainer SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+
+# c10d's headers are slow too, so the files that need them are a second unit.
+set_target_properties(headrace_trainer PROPERTIES UNITY_BUILD_MODE GROUP)
+get_target_property(sources headrace_trainer SOURCES)
+set_source_files_properties(${sources} PROPERTIES UNITY_GROUP loop)
+set_source_files_properties(${distributed} PROPERTIES UNITY_GROUP distributed)
+target_compile_definitions(headrace_trainer PRIVATE USE_DISTRIBUTED USE_C10D_GLOO)
+foreach(header algorithm common/error context rendezvous/store transport/device)
+  file(CONFIGURE OUTPUT stand_ins/gloo/${header}.h
+    CONTENT "#include \"trainer/distributed/gloo_stand_in.h\"\n")
+endforeach()
+target_include_directories(headrace_trainer PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/stand_ins)
+
+if(TARGET torch_cuda)
+  set_source_files_properties(loop/step_graph.cc PROPERTIES COMPILE_DEFINITIONS HEADRACE_CUDA)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${TORCH_INSTALL_PREFIX}/../nvidia/nccl PATH_SUFFIXES include)
+  if(NCCL_INCLUDE_DIR)
+    target_compile_definitions(headrace_trainer PRIVATE USE_C10D_NCCL)
+    target_include_directories(headrace_trainer SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+  else()
+    message(WARNING "No nccl.h, so the trainer will use only one GPU. Set NCCL_INCLUDE_DIR.")
+  endif()
+endif()
+
+# The time goes to LibTorch's kernels, so more would only slow the build.
+target_compile_options(headrace_trainer_core PRIVATE $<$<CONFIG:Release>:-O1>)
+target_compile_options(headrace_trainer PRIVATE $<$<CONFIG:Release>:-O1>)
+set_source_files_properties(baseline.cc baseline_ops.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+set_source_files_properties(models/relu_stack.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

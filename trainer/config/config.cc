@@ -1,0 +1,399 @@
+#include "trainer/config/config.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/paths.h"
+#include "formats/remote/client.h"
+#include "headrace/error.h"
+#include "trainer/checkpoint/files.h"
+#include "trainer/config/pipelines.h"
+
+namespace headrace::trainer {
+namespace {
+
+using Names = std::vector<std::string>;
+
+constexpr Range kSize{1, 1 << 24};
+constexpr Range kShare{0, 1};
+constexpr Range kBelowOne{0, 0.999999};
+constexpr Range kThreads{0, 4096};
+
+void read_run(Section run, Config& config) {
+  std::string dir = "runs/run";
+  run.get("dir", dir);
+  run.require(!dir.empty(), "dir", "must name a folder");
+  config.train.dir = dir;
+  run.get("seed", config.seed, {0, 0x1p63});
+  run.get("device", config.device, {"auto", "cpu", "cuda"});
+  run.get("threads", config.threads, kThreads);
+}
+
+void read_vit(Section vit, Config& config) {
+  ModelOptions::Vit& options = config.model.vit;
+  vit.get("patch", options.patch, kSize);
+  vit.get("depth", options.depth, kSize);
+  vit.get("heads", options.heads, kSize);
+  vit.get("width", options.width, kSize);
+  options.head_size = std::max<std::int64_t>(options.width / options.heads, 1);
+  vit.require(vit.has("head_size") || options.width % options.heads == 0, "heads",
+              "must divide model.width, unless model.head_size is set");
+  vit.get("head_size", options.head_size, kSize);
+  vit.get("mlp", options.mlp, kSize);
+  vit.get("attention_dropout", options.attention_dropout, kBelowOne);
+  options.class_token = vit.choose<bool>("pool", {"average", "token"});
+  options.sdpa = !vit.choose<bool>("attention", {"sdpa", "plain"});
+  vit.only_if(options.sdpa, "model.attention is sdpa")
+      .get("backend", config.attention_backend, {"all", "flash", "efficient", "math", "cudnn"});
+}
+
+void read_model(Section model, Config& config) {
+  ModelOptions& options = config.model;
+  model.get("name", options.name,
+            {"mlp", "resnet20", "resnet32", "resnet56", "resnet18", "resnet34", "resnet50", "vit"});
+  if (model.has("outputs")) model.get("outputs", options.outputs, kSize);
+  model.get("log_softmax", options.log_softmax);
+  model.get("weights", config.weights);
+  model.only_if(!config.weights.empty(), "model.weights is set")
+      .get("reinitialize", config.reinitialize);
+
+  const bool is_mlp = options.name == "mlp";
+  const bool is_vit = options.name == "vit";
+  Section mlp = model.only_if(is_mlp, "model.name is mlp");
+  mlp.get("hidden", options.mlp.hidden, kSize);
+  options.mlp.gelu = mlp.choose<bool>("activation", {"relu", "gelu"});
+  model.only_if(is_mlp || is_vit, "model.name is mlp or vit")
+      .get("dropout", is_mlp ? options.mlp.dropout : options.vit.dropout, kBelowOne);
+  read_vit(model.only_if(is_vit, "model.name is vit"), config);
+}
+
+// In the resolved config one path stays one, and a URL loses its secrets.
+std::vector<std::filesystem::path> read_paths(Section& section, std::string_view key) {
+  Names paths(1);
+  if (section.has(key) && section.raw(key).kind == Setting::Kind::kList) {
+    section.get(key, paths);
+  } else {
+    section.get(key, paths[0]);
+  }
+  if (section.has(key)) {
+    Setting& given = section.raw(key);
+    given.text = remote::shown(given.text);
+    for (Setting& item : given.children) item.text = remote::shown(item.text);
+  }
+  std::erase(paths, "");
+  return {paths.begin(), paths.end()};
+}
+
+void read_order(Section data, LoaderOptions& options) {
+  if (data.has("block_shuffle")) data.get("block_shuffle", options.block_shuffle);
+  std::int64_t streams = options.streams;
+  data.only_if(options.block_shuffle, "data.block_shuffle is true")
+      .get("streams", streams, {1, 1 << 20});
+  options.streams = static_cast<int>(streams);
+  if (data.has("proportions")) data.get("proportions", options.proportions);
+  data.only_if(!options.proportions.empty(), "data.proportions is set")
+      .get("samples_per_epoch", options.samples_per_epoch);
+}
+
+void read_data(Section data, Config& config) {
+  DataConfig& options = config.data;
+  options.source = data.choose<Source>("source", {"file", "fake", "regression"});
+
+  Section file = data.only_if(options.source == Source::kFile, "data.source is file");
+  options.train = read_paths(file, "train");
+  options.validation = read_paths(file, "validation");
+  file.require(!options.train.empty() || !options.validation.empty(), "train",
+               "is missing; name a file that 'headrace write' made");
+  file.get("input", options.input);
+  file.get("target", options.target);
+  file.get("fast_decode", options.options.fast_decode);
+
+  Section generated = data.only_if(options.source != Source::kFile, "data.source is not file");
+  generated.get("samples", options.samples, {1, 1e9});
+  generated.get("validation_samples", options.validation_samples, {0, 1e9});
+  Section fake = data.only_if(options.source == Source::kFake, "data.source is fake");
+  fake.get("image_size", options.image_size, {1, 4096});
+  fake.get("channels", options.channels, {1, 3});
+  fake.require(options.channels != 2, "channels", "must be 1 or 3");
+  fake.get("classes", options.classes, {1, 1e6});
+  Section regression =
+      data.only_if(options.source == Source::kRegression, "data.source is regression");
+  regression.get("features", options.features, kSize);
+  regression.get("noise", options.noise);
+
+  options.loader = data.choose<LoaderKind>("loader", {"headrace", "libtorch", "repeat"});
+  options.options.seed = config.seed;
+  options.options.shuffle = true;
+  data.get("shuffle", options.options.shuffle);
+  read_order(data.only_if(options.options.shuffle && options.loader != LoaderKind::kLibtorch,
+                          "data.shuffle is true and data.loader is not libtorch"),
+             options.options);
+  data.get("drop_last", options.options.drop_last);
+  for (const auto& [key, value] : {std::pair("threads", &options.options.threads),
+                                   std::pair("prefetch", &options.options.prefetch)}) {
+    std::int64_t count = 0;
+    data.get(key, count, kThreads);
+    *value = static_cast<int>(count);
+  }
+
+  options.transforms = read_pipelines(data.raw("transforms"));
+  Setting& validation = data.raw("validation_transforms");
+  options.validation_transforms =
+      validation.is_set() ? read_pipelines(validation) : without_augmentation(options.transforms);
+}
+
+void read_train(Section train, Config& config) {
+  TrainOptions& options = config.train;
+  if (train.has("steps")) train.get("steps", options.steps, {1, 1e12});
+  if (train.has("epochs") || options.steps == 0) {
+    options.epochs = 1;
+    train.get("epochs", options.epochs, {1, 1e9});
+  }
+  config.data.options.batch_size = 128;
+  train.get("batch_size", config.data.options.batch_size, kSize);
+  train.get("microbatch", options.step.microbatch);
+
+  std::string loss = config.data.source == Source::kRegression ? "mse" : "cross_entropy";
+  config.loss = static_cast<LossKind>(train.get("loss", loss, {"cross_entropy", "nll", "mse"}));
+  train.require(config.loss != LossKind::kNll || config.model.log_softmax, "loss",
+                "is nll, which takes log-probabilities; set model.log_softmax to true");
+  train.only_if(config.loss == LossKind::kCrossEntropy, "train.loss is cross_entropy")
+      .get("label_smoothing", config.label_smoothing, kShare);
+
+  train.get("clip_norm", options.step.clip_norm);
+  std::string precision;
+  train.get("precision", precision, {"float32", "bfloat16", "float16", "float64"});
+  options.step.precision = dtype_named(precision);
+  if (options.step.precision == DType::kFloat16) options.step.loss_scale = 65536;
+  train.get("loss_scale", options.step.loss_scale, {0, 1e38});
+  train.only_if(config.model.name != "mlp", "model.name is not mlp")
+      .get("channels_last", config.channels_last);
+  train.get("cuda_graph", options.step.cuda_graph);
+  train.get("validate_every", options.validate_every);
+}
+
+void read_optimizer(Section optimizer, OptimizerOptions& options) {
+  options.kind = optimizer.choose<OptimizerOptions::Kind>("name", {"sgd", "sgdw", "adamw"});
+  const bool is_adamw = options.kind == OptimizerOptions::Kind::kAdamw;
+  optimizer.get("lr", options.lr);
+  if (is_adamw) options.weight_decay = 0.01;
+  optimizer.get("weight_decay", options.weight_decay);
+
+  Section sgd = optimizer.only_if(!is_adamw, "optimizer.name is sgd or sgdw");
+  sgd.get("momentum", options.momentum, kBelowOne);
+  sgd.get("nesterov", options.nesterov);
+  sgd.require(!options.nesterov || options.momentum > 0, "nesterov", "needs a momentum above 0");
+
+  Section adamw = optimizer.only_if(is_adamw, "optimizer.name is adamw");
+  std::vector<double> betas = {options.beta1, options.beta2};
+  adamw.get("betas", betas, kBelowOne);
+  if (betas.size() != 2) adamw.fail("betas", "must be two numbers, such as [0.9, 0.999]");
+  options.beta1 = betas[0];
+  options.beta2 = betas[1];
+  adamw.get("eps", options.eps);
+
+  std::set<std::string> names = {"default"};
+  for (Section section : optimizer.list("groups")) {
+    ParameterGroup group{.name = fmt::format("group{}", names.size())};
+    section.get("name", group.name);
+    section.require(names.insert(group.name).second, "name", "is taken; choose another");
+    section.get("match", group.match);
+    section.get("vectors", group.vectors);
+    section.get("lr", group.lr);
+    section.get("weight_decay", group.weight_decay);
+    options.groups.push_back(group);
+  }
+}
+
+void read_schedule(std::vector<Section> sections, std::vector<Piece>& schedule) {
+  using enum Piece::Curve;
+  for (Section& section : sections) {
+    Piece& piece = schedule.emplace_back();
+    piece.curve = section.choose<Piece::Curve>("curve", {"constant", "linear", "cosine", "step"});
+    section.get("length", piece.length);
+    section.require(piece.length || &section == &sections.back(), "length",
+                    "is missing; only the last piece may run to the end");
+    section.get("from", piece.from);
+    section.only_if(piece.curve == kLinear || piece.curve == kCosine, "curve is linear or cosine")
+        .get("to", piece.to);
+    Section step = section.only_if(piece.curve == kStep, "curve is step");
+    step.require(step.has("every"), "every", "is missing; say how often the rate drops");
+    step.get("every", piece.every);
+    step.require(piece.every.amount > 0, "every", "must be above 0");
+    step.get("gamma", piece.gamma);
+  }
+}
+
+void read_dtype(Section section, std::string_view key, std::optional<DType>& dtype) {
+  if (!section.has(key)) return;
+  std::string name;
+  section.get(key, name, {"float32", "bfloat16", "float16"});
+  dtype = dtype_named(name);
+}
+
+void read_fsdp_types(Section fsdp, Config& config) {
+  DistributedOptions& options = config.distributed;
+  read_dtype(
+      fsdp.only_if(config.train.step.precision == DType::kFloat32, "train.precision is float32"),
+      "compute_dtype", options.compute_dtype);
+  fsdp.require(options.compute_dtype != DType::kFloat16 || config.train.step.loss_scale > 0,
+               "compute_dtype", "is float16, which needs loss scaling; set train.loss_scale");
+  Section buffers = fsdp.only_if(config.model.name.starts_with("resnet"), "the model is a ResNet");
+  read_dtype(buffers, "buffer_dtype", options.buffer_dtype);
+  buffers.require(options.buffer_dtype.value_or(DType::kFloat32) == DType::kFloat32 ||
+                      options.buffer_dtype == options.compute_dtype,
+                  "buffer_dtype", "must be float32, or the same as distributed.compute_dtype");
+}
+
+void read_distributed(Section distributed, Config& config) {
+  DistributedOptions& options = config.distributed;
+  const Names names = {"ddp", "zero1", "zero2", "fsdp", "mesh"};
+  options.strategy = distributed.choose<Strategy>("strategy", names);
+  const auto under = [&](const Names& some) {
+    return distributed.only_if(
+        std::ranges::count(some, names[static_cast<std::size_t>(options.strategy)]) > 0,
+        fmt::format("distributed.strategy is {}", fmt::join(some, " or ")));
+  };
+  // Defaults stay out of the resolved config, which can then run under another strategy.
+  const auto read = [](Section section, std::string_view key, auto& value, auto... range) {
+    if (section.has(key)) section.get(key, value, range...);
+  };
+  distributed.get("timeout", config.timeout, {1, 1e6});
+  distributed.get("sync_at_start", options.sync_at_start);
+  distributed.get("broadcast_buffers", options.broadcast_buffers);
+  read(under({"ddp", "zero1", "zero2"}), "bucket_mb", options.bucket_mb, Range{1e-6, 1e6});
+  read(under({"ddp", "zero1"}), "find_unused", options.find_unused);
+  read(under({"ddp", "zero1"}), "bucket_views", options.bucket_views);
+  read(under({"ddp", "zero1", "mesh"}), "no_sync", options.no_sync);
+  read_dtype(under({"zero1", "zero2"}), "broadcast_dtype", options.broadcast_dtype);
+
+  const Section reducing = under({"zero2", "fsdp", "mesh"});
+  read_dtype(reducing, "reduce_dtype", options.reduce_dtype);
+  read(reducing, "divide_before", options.divide_before, Range{1e-6, 1e9});
+  read(reducing, "divide_after", options.divide_after, Range{1e-6, 1e9});
+
+  Section fsdp = under({"fsdp", "mesh"});
+  read(fsdp, "reshard_after_forward", options.reshard_after_forward);
+  read(fsdp, "offload", options.offload);
+  read_fsdp_types(fsdp, config);
+
+  Section mesh = under({"mesh"});
+  read(mesh, "replicate", options.replicate, kSize);
+  read(mesh, "shard", options.shard, kSize);
+  mesh.require(options.replicate + options.shard > 0, "shard",
+               "is missing; say how many ranks share one copy of the model");
+}
+
+void read_log(Section log, Config& config) {
+  log.get("every", config.train.log_every);
+  log.get("warmup", config.train.timing_warmup);
+  log.get("histograms", config.train.histogram_every);
+  log.get("trackers", config.trackers, Names{"none", "log", "jsonl", "tensorboard", "mlflow"});
+
+  Section mlflow =
+      log.only_if(std::ranges::count(config.trackers, "mlflow") > 0, "log.trackers has mlflow");
+  mlflow.get("mlflow_url", config.mlflow_url);
+  // Kept out of the resolved config, since it may hold a password.
+  const char* url = std::getenv("MLFLOW_TRACKING_URI");
+  if (config.mlflow_url.empty() && url != nullptr) config.mlflow_url = url;
+  mlflow.require(
+      config.mlflow_url.starts_with("http://") || config.mlflow_url.starts_with("https://"),
+      "mlflow_url", "or MLFLOW_TRACKING_URI must be the server's http:// or https:// address");
+  mlflow.get("mlflow_experiment", config.mlflow_experiment);
+}
+
+// The keys that give a checkpoint's tensors and counters their meaning.
+bool is_fixed_for_a_run(const std::string& key) {
+  const Names free = {"model.weights", "model.reinitialize", "model.attention", "model.backend"};
+  const Names fixed = {"optimizer.name", "run.seed",       "train.batch_size",
+                       "data.loader",    "data.drop_last", "data.shuffle"};
+  return key.starts_with("model.") ? std::ranges::count(free, key) == 0
+                                   : std::ranges::count(fixed, key) > 0;
+}
+
+}  // namespace
+
+bool DataConfig::training_files_exist() const try {
+  return !train.empty() && std::filesystem::exists(expand_pattern(train[0])[0]);
+} catch (const FileError&) {
+  return false;
+}
+
+Config::Config(Setting settings) : resolved(std::move(settings)) {
+  Section::read_all(resolved, [this](Section root) {
+    read_run(root.section("run"), *this);
+    read_model(root.section("model"), *this);
+    read_data(root.section("data"), *this);
+    read_train(root.section("train"), *this);
+    read_optimizer(root.section("optimizer"), train.optimizer);
+    read_schedule(root.list("schedule"), train.schedule);
+    Section checkpoint = root.section("checkpoint");
+    checkpoint.get("every", train.checkpoint_every);
+    checkpoint.get("keep", train.keep_checkpoints, {1, 1e9});
+    read_distributed(root.section("distributed"), *this);
+    read_log(root.section("log"), *this);
+  });
+}
+
+Config make_config(Setting settings, const std::vector<std::string>& overrides) {
+  // A length on the command line replaces the file's, in either unit.
+  if (std::ranges::any_of(overrides, [](const std::string& text) {
+        return (text.starts_with("train.steps=") || text.starts_with("train.epochs=")) &&
+               !text.ends_with("=null");
+      })) {
+    settings.assign("train.steps=null");
+    settings.assign("train.epochs=null");
+  }
+  for (const std::string& assignment : overrides) settings.assign(assignment);
+  return Config(std::move(settings));
+}
+
+Config read_config(const std::filesystem::path& file, const std::vector<std::string>& overrides) {
+  std::error_code unknown_size;
+  if (std::filesystem::file_size(file, unknown_size) > (1 << 20) && !unknown_size) {
+    throw ArgumentError(file.string() + ": too large for a config; name a YAML file");
+  }
+  Setting settings = Setting::parse(read_text(file), file.string());
+  Setting& run = settings["run"];
+  if (!run.is_set() || (run.kind == Setting::Kind::kMap && !run["dir"].is_set())) {
+    run.kind = Setting::Kind::kMap;
+    run["dir"] = {.kind = Setting::Kind::kText, .key = "dir", .text = "runs" / file.stem()};
+  }
+  return make_config(std::move(settings), overrides);
+}
+
+void check_resume(const std::string& saved, const Config& config, bool report) {
+  std::map<std::string, std::pair<std::string, std::string>> values;
+  for (auto& [key, text] : Setting::parse(saved, "the checkpoint's config").flatten()) {
+    values[key].first = text;
+  }
+  for (auto& [key, text] : config.resolved.flatten()) values[key].second = text;
+  const auto change = [&](const std::string& key) {
+    const auto& [before, now] = values[key];
+    return fmt::format("{} was {} and is now {}", key, before.empty() ? "unset" : before,
+                       now.empty() ? "unset" : now);
+  };
+  std::erase_if(values, [](const auto& item) { return item.second.first == item.second.second; });
+  for (const auto& [key, unused] : values) {
+    if (!is_fixed_for_a_run(key)) continue;
+    throw ArgumentError(fmt::format(
+        "{} holds another run: {}. Set run.dir to a new folder, or remove this one",
+        config.train.dir.string(), change(values.contains("model.name") ? "model.name" : key)));
+  }
+  if (!report) return;
+  for (const auto& [key, unused] : values) say(change(key));
+}
+
+std::map<std::string, std::string> keys_of_all_ranks(const Config& config) {
+  std::map<std::string, std::string> keys = config.resolved.flatten();
+  for (const char* key : {"run.dir", "run.threads", "data.threads", "data.prefetch", "data.train",
+                          "data.validation", "model.weights", "log.mlflow_url"}) {
+    keys.erase(key);
+  }
+  return keys;
+}
+
+}  // namespace headrace::trainer

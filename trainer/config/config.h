@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "headrace/loader.h"
+#include "headrace/trainer/options.h"
+#include "trainer/config/settings.h"
+
+namespace headrace::trainer {
+
+enum class Source : std::uint8_t { kFile, kFake, kRegression };
+enum class LoaderKind : std::uint8_t { kHeadrace, kLibtorch, kRepeat };
+enum class LossKind : std::uint8_t { kCrossEntropy, kNll, kMse };
+
+struct DataConfig {
+  Source source = Source::kFile;
+  std::vector<std::filesystem::path> train;  // Files, folders or patterns.
+  std::vector<std::filesystem::path> validation;
+  std::string input;
+  std::string target;
+
+  LoaderKind loader = LoaderKind::kHeadrace;
+  LoaderOptions options;
+
+  // The key "" stands for the input's field.
+  Transforms::ByField transforms;
+  Transforms::ByField validation_transforms;
+
+  // For generated data.
+  std::int64_t samples = 4096;
+  std::int64_t validation_samples = 0;
+  std::int64_t image_size = 32;
+  std::int64_t channels = 3;
+  std::int64_t classes = 10;
+  std::int64_t features = 16;
+  double noise = 0.1;
+
+  [[nodiscard]] bool training_files_exist() const;
+};
+
+// A checked config. docs/config.md has the keys.
+struct Config {
+  // Throws ArgumentError for an unknown key, or a value of the wrong type or range.
+  explicit Config(Setting settings);
+
+  Setting resolved;  // With every default.
+
+  std::int64_t seed = 0;
+  std::string device;
+  std::int64_t threads = 0;
+
+  ModelOptions model;
+  std::string weights;
+  std::vector<std::string> reinitialize;
+  std::string attention_backend;
+
+  DataConfig data;
+
+  LossKind loss = LossKind::kCrossEntropy;
+  double label_smoothing = 0;
+  bool channels_last = false;
+  TrainOptions train;
+
+  DistributedOptions distributed;
+  double timeout = 300;
+
+  std::vector<std::string> trackers = {"log", "jsonl"};
+  std::string mlflow_url;
+  std::string mlflow_experiment = "headrace";
+};
+
+// Applies `overrides`, each "key=value".
+[[nodiscard]] Config make_config(Setting settings, const std::vector<std::string>& overrides);
+
+// run.dir defaults to runs/ and the file's name.
+[[nodiscard]] Config read_config(const std::filesystem::path& file,
+                                 const std::vector<std::string>& overrides);
+
+// Throws if a run that was saved under the config `saved` cannot go on under `config`. Reports
+// the changes that it can take, if it is to `report`.
+void check_resume(const std::string& saved, const Config& config, bool report = true);
+
+// The keys that every rank must agree on: all but paths and what suits one machine.
+[[nodiscard]] std::map<std::string, std::string> keys_of_all_ranks(const Config& config);
+
+}  // namespace headrace::trainer

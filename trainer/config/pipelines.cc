@@ -1,0 +1,145 @@
+#include "trainer/config/pipelines.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <utility>
+
+#include "headrace/error.h"
+
+namespace headrace::trainer {
+namespace {
+
+using Kind = Setting::Kind;
+
+// Also settles the value's type in the tree.
+std::optional<double> number(Setting& value) {
+  if (value.kind != Kind::kPlain) return std::nullopt;
+  if (value.text == "True") value.text = "true";
+  if (value.text == "False") value.text = "false";
+  if (value.text == "true" || value.text == "false") return value.text == "true";
+  double parsed = 0;
+  const char* end = value.text.data() + value.text.size();
+  const auto result = std::from_chars(value.text.data(), end, parsed);
+  if (result.ec != std::errc() || result.ptr != end || !std::isfinite(parsed)) {
+    value.kind = Kind::kText;
+    return std::nullopt;
+  }
+  value.text = fmt::to_string(parsed);
+  return parsed;
+}
+
+Op::Argument read_argument(Setting& value) {
+  if (const auto single = number(value)) return std::vector{*single};
+  if (value.is_scalar()) return value.text;
+  std::vector<double> numbers;
+  for (Setting& item : value.children) {
+    if (const auto next = number(item)) numbers.push_back(*next);
+  }
+  if (value.kind != Kind::kList || numbers.size() != value.children.size()) {
+    throw ArgumentError(fmt::format("'{}' must be a number, a list of them or text", value.key));
+  }
+  return numbers;
+}
+
+// Marks an error that names its line already.
+struct PlacedError : ArgumentError {
+  using ArgumentError::ArgumentError;
+};
+
+std::vector<Op> read_ops(Setting& list);
+
+Op read_op(Setting& item) {
+  if (item.is_scalar()) {
+    item.kind = Kind::kText;
+    return Op::make(item.text);
+  }
+  if (item.kind == Kind::kList) return Op::make("Compose", {}, read_ops(item));
+  if (item.kind == Kind::kMap && item.children.size() == 1) {
+    Setting& op = item.children.front();
+    if (!op.is_set()) op.kind = Kind::kMap;
+    // A list is the ops of a container, unless it is an argument without its name.
+    if (op.kind == Kind::kList && (op.children.empty() || !number(op.children.front())))
+      return Op::make(op.key, {}, read_ops(op));
+    if (op.kind == Kind::kMap) {
+      Op::Arguments arguments;
+      std::vector<Op> held;
+      for (Setting& value : op.children) {
+        if (value.key == "transforms") {
+          held = read_ops(value);
+        } else if (value.is_set()) {
+          arguments[value.key] = read_argument(value);
+        }
+      }
+      return Op::make(op.key, arguments, held);
+    }
+  }
+  throw ArgumentError("write an op as 'ToTensor', or as 'RandomCrop: {size: 32, padding: 4}'");
+}
+
+std::vector<Op> read_ops(Setting& list) {
+  if (list.kind != Kind::kList) {
+    throw PlacedError(
+        fmt::format("{}: '{}' must be a list of ops, such as [ToTensor]", list.where, list.key));
+  }
+  std::vector<Op> ops;
+  for (Setting& item : list.children) {
+    try {
+      ops.push_back(read_op(item));
+    } catch (const PlacedError&) {
+      throw;
+    } catch (const ArgumentError& error) {
+      throw PlacedError(fmt::format("{}: {}", item.where, error.what()));
+    }
+  }
+  return ops;
+}
+
+// Without Compose, so that the trainer sees each op.
+std::vector<Op> flattened(const std::vector<Op>& ops) {
+  std::vector<Op> all;
+  for (const Op& op : ops) {
+    for (const Op& part : op.name() == "Compose" ? flattened(op.transforms()) : std::vector{op})
+      all.push_back(part);
+  }
+  return all;
+}
+
+// What validation does in place of `op`. A random crop also sets the size, so it needs a stand-in.
+std::vector<Op> settled(const Op& op) {
+  if (!op.is_random()) return {op};
+  if (op.name() != "RandomCrop" && op.name() != "RandomResizedCrop") return {};
+  const auto size = std::get<std::vector<double>>(op.arguments().at("size"));
+  const Op crop = Op::make("CenterCrop", {{"size", size}});
+  if (op.name() == "RandomCrop") return {crop};
+  const double side = std::round(std::ranges::max(size) * 256 / 224);  // As for ImageNet.
+  return {Op::make("Resize", {{"size", std::vector{side}},
+                              {"interpolation", op.arguments().at("interpolation")}}),
+          crop};
+}
+
+}  // namespace
+
+Transforms::ByField read_pipelines(Setting& setting) {
+  Transforms::ByField pipelines;
+  if (setting.kind == Kind::kMap) {
+    for (Setting& field : setting.children) {
+      if (field.is_set()) pipelines[field.key] = flattened(read_ops(field));
+    }
+  } else if (setting.is_set()) {
+    pipelines[""] = flattened(read_ops(setting));
+  }
+  return pipelines;
+}
+
+Transforms::ByField without_augmentation(Transforms::ByField pipelines) {
+  for (auto& [field, ops] : pipelines) {
+    for (const Op& op : std::exchange(ops, {}))
+      std::ranges::copy(settled(op), std::back_inserter(ops));
+  }
+  return pipelines;
+}
+
+}  // namespace headrace::trainer

@@ -1,0 +1,229 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "headrace/error.h"
+#include "trainer/config/settings.h"
+
+namespace headrace::trainer {
+namespace {
+
+using Kind = Setting::Kind;
+
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 1; j <= b.size(); ++j) {
+      const std::size_t replace = diagonal + (letter != b[j - 1] ? 1 : 0);
+      diagonal = std::exchange(row[j], std::min({replace, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+// The right name in the wrong section counts as nearly right.
+const std::string& nearest(const std::string& key, const std::set<std::string>& known) {
+  const auto last = [](std::string_view path) { return path.substr(path.rfind('.') + 1); };
+  return *std::ranges::min_element(known, {}, [&](const std::string& other) {
+    const std::size_t whole = edit_distance(key, other);
+    return std::pair(std::min(whole, 2 * edit_distance(last(key), last(other)) + 1), whole);
+  });
+}
+
+template <typename Number>
+bool parse_number(std::string_view text, Number& value) {
+  if (text.starts_with('+')) text.remove_prefix(1);
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && end == text.data() + text.size() && std::isfinite(value);
+}
+
+std::string text_of(const Duration& duration) {
+  if (duration.unit == Duration::Unit::kFraction) return fmt::format("{}%", duration.amount * 100);
+  if (duration.unit == Duration::Unit::kSteps) return fmt::format("{}", duration.amount);
+  return fmt::format("{} epoch{}", duration.amount, duration.amount == 1 ? "" : "s");
+}
+
+}  // namespace
+
+Section::Section(Setting& node, std::string path, Progress& progress)
+    : node_(&node), path_(std::move(path)), progress_(&progress) {}
+
+void Section::read_all(Setting& root, const std::function<void(Section)>& read) {
+  Progress progress;
+  const Section top(root, "", progress);
+  read(top);
+  top.refuse_unknown();
+  if (!progress.unmet.empty()) throw ArgumentError(progress.unmet);
+}
+
+void Section::refuse_unknown() const {
+  for (Setting& child : node_->children) {
+    const std::string key = path_ + child.key;
+    if (child.key.find('.') != std::string::npos) {
+      fail(child.key, "has a dot in its name; in a file, nest it under its section");
+    }
+    if (!progress_->known.contains(key)) {
+      throw ArgumentError(fmt::format("{}: unknown key '{}'; did you mean '{}'?", child.where, key,
+                                      nearest(key, progress_->known)));
+    }
+    if (!progress_->raw.contains(&child)) Section(child, key + ".", *progress_).refuse_unknown();
+  }
+}
+
+std::string Section::message(std::string_view key, const std::string& problem) const {
+  const std::string& where = (*node_)[key].where;
+  return fmt::format("{}: {}{} {}", where.empty() ? node_->where : where, path_, key, problem);
+}
+
+void Section::fail(std::string_view key, const std::string& problem) const {
+  throw ArgumentError(message(key, problem));
+}
+
+void Section::require(bool holds, std::string_view key, const std::string& problem) {
+  if (applies_ && !holds && progress_->unmet.empty()) progress_->unmet = message(key, problem);
+}
+
+bool Section::has(std::string_view key) {
+  progress_->known.insert(path_ + std::string(key));
+  const Setting& node = (*node_)[key];
+  if (node_->kind == Kind::kList && !node.is_set() && !node.where.empty()) fail(key, "is empty");
+  if (node.is_set() && !applies_) {
+    progress_->raw.insert(&node);
+    Section(*node_, path_, *progress_)
+        .require(false, key, "applies only where " + condition_ + "; remove it or set it to null");
+  }
+  return node.is_set() && applies_;
+}
+
+Setting& Section::raw(std::string_view key) {
+  (void)has(key);
+  progress_->raw.insert(&(*node_)[key]);
+  return (*node_)[key];
+}
+
+Section Section::only_if(bool applies, const std::string& condition) const {
+  Section limited = *this;
+  if (applies_) limited.condition_ = condition;
+  limited.applies_ = applies_ && applies;
+  return limited;
+}
+
+Section Section::section(std::string_view key) {
+  Setting& node = (*node_)[key];
+  if (has(key) && node.kind != Kind::kMap) fail(key, "must hold 'key: value' pairs");
+  node.kind = Kind::kMap;
+  if (node.where.empty()) node.where = node_->where;
+  return {node, fmt::format("{}{}.", path_, key), *progress_};
+}
+
+Section Section::as_list(std::string_view key) {
+  Setting& node = (*node_)[key];
+  if (has(key) && node.kind != Kind::kList) {
+    Setting item = node;
+    item.key = "0";
+    node.children = {item};
+  }
+  node.kind = Kind::kList;
+  return {node, fmt::format("{}{}.", path_, key), *progress_};
+}
+
+std::vector<Section> Section::list(std::string_view key) {
+  Section items = as_list(key);
+  std::vector<Section> sections;
+  for (const Setting& item : items.node_->children) sections.push_back(items.section(item.key));
+  return sections;
+}
+
+Setting* Section::scalar(std::string_view key, std::string fallback, std::string_view type) {
+  Setting& node = (*node_)[key];
+  if (has(key)) {
+    if (!node.is_scalar()) fail(key, fmt::format("must be {}, not a list or a section", type));
+  } else if (applies_ && !fallback.empty()) {
+    node.text = std::move(fallback);
+  } else {
+    return nullptr;
+  }
+  node.kind = Kind::kPlain;
+  return &node;
+}
+
+void Section::check_range(std::string_view key, double value, Range range) const {
+  if (value < range.low) fail(key, fmt::format("must be at least {}, not {}", range.low, value));
+  if (value > range.high) fail(key, fmt::format("must be at most {}, not {}", range.high, value));
+}
+
+void Section::get(std::string_view key, bool& value) {
+  if (Setting* node = scalar(key, fmt::to_string(value), "true or false")) {
+    std::string word = node->text;
+    std::ranges::transform(word, word.begin(), [](unsigned char c) { return std::tolower(c); });
+    value = word == "true" || word == "yes" || word == "on";
+    if (!value && word != "false" && word != "no" && word != "off") {
+      fail(key, fmt::format("must be true or false, not '{}'", node->text));
+    }
+    node->text = fmt::to_string(value);
+  }
+}
+
+void Section::get(std::string_view key, std::string& value) {
+  if (Setting* node = scalar(key, value, "text")) {
+    node->kind = Kind::kText;
+    value = node->text;
+  }
+}
+
+std::size_t Section::get(std::string_view key, std::string& value,
+                         const std::vector<std::string>& choices) {
+  if (value.empty()) value = choices[0];
+  get(key, value);
+  const auto found = std::ranges::find(choices, value);
+  if (found == choices.end()) {
+    fail(key, fmt::format("must be one of {}; not '{}'", fmt::join(choices, ", "), value));
+  }
+  return found - choices.begin();
+}
+
+void Section::get(std::string_view key, Duration& value) {
+  if (Setting* node = scalar(key, text_of(value), "a duration")) {
+    const auto parsed = Duration::parse(node->text);
+    if (!parsed) {
+      fail(key, fmt::format("must be steps (100), epochs (2 epochs) or a part of the run (10%), "
+                            "not '{}'",
+                            node->text));
+    }
+    value = *parsed;
+    node->kind = Kind::kText;
+    if (value.unit == Duration::Unit::kSteps) {
+      node->kind = Kind::kPlain;
+      node->text = text_of(value);
+    }
+  }
+}
+
+void Section::get(std::string_view key, double& value, Range range) {
+  if (Setting* node = scalar(key, fmt::to_string(value), "a number")) {
+    if (!parse_number(node->text, value)) {
+      fail(key, fmt::format("must be a number, not '{}'", node->text));
+    }
+    check_range(key, value, range);
+    node->text = fmt::to_string(value);
+  }
+}
+
+void Section::get(std::string_view key, std::int64_t& value, Range range) {
+  if (Setting* node = scalar(key, fmt::to_string(value), "a whole number")) {
+    if (!parse_number(node->text, value)) {
+      fail(key, fmt::format("must be a whole number, not '{}'", node->text));
+    }
+    check_range(key, static_cast<double>(value), range);
+    node->text = fmt::to_string(value);
+  }
+}
+
+}  // namespace headrace::trainer

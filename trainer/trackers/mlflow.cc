@@ -1,0 +1,258 @@
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <cmath>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <nlohmann/json.hpp>
+#include <numeric>
+#include <thread>
+
+#include "base/environment.h"
+#include "base/interrupt.h"
+#include "formats/remote/http.h"
+#include "headrace/error.h"
+#include "headrace/trainer/tracker.h"
+#include "trainer/config/settings.h"
+#include "trainer/trackers/support.h"
+
+namespace headrace::trainer {
+namespace {
+
+using Json = nlohmann::json;
+using namespace std::chrono_literals;
+
+std::int64_t now_ms() { return std::llround(wall_time() * 1000); }
+
+// MLflow refuses a whole batch for one name with any other character.
+std::string legal(std::string name) {
+  std::ranges::replace_if(
+      name,
+      [](unsigned char c) { return std::isalnum(c) == 0 && c != '.' && c != '/' && c != '-'; },
+      '_');
+  return name;
+}
+
+// MLflow's REST API, for one run.
+class MlflowRun {
+ public:
+  MlflowRun(std::string url, std::string experiment, const std::filesystem::path& dir)
+      : url_(std::move(url)), experiment_(std::move(experiment)), id_file_(dir / "mlflow-run-id") {
+    while (url_.ends_with('/')) url_.pop_back();
+    url_ += "/api/2.0/mlflow/";
+    if (url_.find("://") == std::string::npos) url_.insert(0, "http://");
+    const auto encoded = [](const char* name) {
+      return remote::percent_encoded(environment(name));
+    };
+    const std::string user = encoded("MLFLOW_TRACKING_USERNAME");
+    const std::string token = environment("MLFLOW_TRACKING_TOKEN");
+    if (!user.empty()) {
+      url_ = remote::without_secrets(url_);
+      url_.insert(url_.find("://") + 3, user + ':' + encoded("MLFLOW_TRACKING_PASSWORD") + '@');
+    } else if (!token.empty()) {
+      headers_.push_back("Authorization: Bearer " + token);
+    }
+  }
+
+  // Continues the run whose id the folder holds, if the server has it. Else makes one.
+  void open(const std::string& config, bool resumed) {
+    if (resumed && id_.empty() && std::filesystem::exists(id_file_)) {
+      const std::string id = read_text(id_file_);
+      if (find("runs/get?run_id=" + remote::percent_encoded(id))) id_ = id;
+    }
+    if (id_.empty()) {
+      const auto found =
+          find("experiments/get-by-name?experiment_name=" + remote::percent_encoded(experiment_));
+      const Json experiment =
+          found ? found->at("experiment") : post("experiments/create", {{"name", experiment_}});
+      const Json run = post("runs/create", {{"experiment_id", experiment.at("experiment_id")},
+                                            {"run_name", id_file_.parent_path().string()},
+                                            {"start_time", now_ms()}});
+      id_ = run.at("run").at("info").at("run_id");
+      make_folder(id_file_.parent_path());
+      write_text(id_file_, id_);
+    }
+    // A parameter cannot change, so the first start's value stands.
+    auto parameters = Setting::parse(config, "the config").flatten();
+    const Json data = send("runs/get?run_id=" + remote::percent_encoded(id_)).at("run");
+    Json fresh = Json::array();
+    const Json known = data.value("/data/params"_json_pointer, Json::array());
+    for (const auto& [key, value] : parameters) {
+      if (std::ranges::any_of(known,
+                              [name = legal(key)](const Json& p) { return p.at("key") == name; }))
+        continue;
+      fresh.push_back({{"key", legal(key)}, {"value", value.substr(0, 500)}});
+      if (fresh.size() == 100) log("params", std::exchange(fresh, Json::array()));
+    }
+    log("params", fresh);
+    post("runs/update", {{"run_id", id_}, {"status", "RUNNING"}});
+  }
+
+  void log(const char* kind, const Json& items) {
+    if (!items.empty()) post("runs/log-batch", {{"run_id", id_}, {kind, items}});
+  }
+
+  void close(Outcome outcome) {
+    constexpr std::array kStatus = {"FINISHED", "KILLED", "FAILED"};
+    post("runs/update", {{"run_id", id_},
+                         {"status", kStatus.at(static_cast<std::size_t>(outcome))},
+                         {"end_time", now_ms()}});
+  }
+
+ private:
+  // A GET, or a POST if there is a body. The tracker does the trying again.
+  Json send(const std::string& path, std::string body = {}) {
+    const auto explain = [](const remote::Refusal& refusal) {
+      const Json said = Json::parse(refusal.body, nullptr, /*allow_exceptions=*/false);
+      if (refusal.status != 404 && said.contains("message")) throw Error(said["message"].dump());
+    };
+    remote::Download reply({.url = url_ + path,
+                            .headers = headers_,
+                            .explain = explain,
+                            .post = std::move(body),
+                            .once = true});
+    Json parsed = Json::parse(reply.text(1 << 24), nullptr, /*allow_exceptions=*/false);
+    if (!parsed.is_object()) throw Error(remote::without_secrets(url_) + " is no MLflow server");
+    return parsed;
+  }
+
+  Json post(const std::string& path, const Json& body) {
+    return send(path, body.dump(-1, ' ', false, Json::error_handler_t::replace));
+  }
+
+  std::optional<Json> find(const std::string& query) try {
+    return std::make_optional(send(query));
+  } catch (const FileError& error) {
+    if (error.code() != ENOENT) throw;
+    return std::nullopt;
+  }
+
+  std::string url_;
+  std::string experiment_;
+  std::filesystem::path id_file_;
+  std::vector<std::string> headers_ = {"Content-Type: application/json"};
+  std::string id_;
+};
+
+class MlflowTracker : public Tracker {
+ public:
+  MlflowTracker(std::string url, std::string experiment, const std::filesystem::path& dir)
+      : run_(std::move(url), std::move(experiment), dir) {}
+
+  ~MlflowTracker() override { abandon(); }
+
+  void start(const std::string& config, std::int64_t step, std::int64_t /*steps*/) override {
+    sender_ = std::thread([this, config, step] { keep_sending(config, step > 0); });
+  }
+
+  void scalars(std::int64_t step, const Scalars& values) override {
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [name, value] : values) {
+      if (!std::isfinite(value) || queue_.size() >= kMaxQueued) continue;
+      queue_.push_back({legal(name), value, step, now_ms()});
+    }
+  }
+
+  // MLflow has no histograms.
+  void histogram(std::int64_t step, const std::string& name, const Histogram& bins) override {
+    const double count = std::accumulate(bins.counts.begin(), bins.counts.end(), 0.0);
+    scalars(step, {{name + "/mean", bins.sum / count},
+                   {name + "/rms", std::sqrt(bins.sum_squares / count)}});
+  }
+
+  void finish(std::int64_t /*step*/, Outcome outcome, const Scalars& /*summary*/) override {
+    std::unique_lock lock(mutex_);
+    outcome_ = outcome;
+    changed_.notify_all();
+    changed_.wait_for(lock, 10s, [this] { return done_; });
+    lock.unlock();
+    abandon();
+    if (!queue_.empty())
+      say("MLflow did not get the last " + std::to_string(queue_.size()) + " values");
+  }
+
+ private:
+  struct Metric {
+    std::string key;
+    double value;
+    std::int64_t step;
+    std::int64_t time;
+  };
+  static constexpr std::size_t kMaxQueued = 1'000'000;
+  static constexpr std::size_t kMaxBatch = 1000;
+
+  void abandon() {
+    {
+      const std::scoped_lock lock(mutex_);
+      abandoned_ = true;
+    }
+    changed_.notify_all();
+    if (sender_.joinable()) sender_.join();
+  }
+
+  void keep_sending(const std::string& config, bool resumed) {
+    const Interruptible interruptible([this] {
+      if (abandoned_) throw CalledOff();
+    });
+    bool opened = false;
+    bool warned = false;
+    std::unique_lock lock(mutex_);
+    while (!done_ && !abandoned_) {
+      const std::optional<Outcome> outcome = outcome_;
+      lock.unlock();
+      try {
+        if (!opened) run_.open(config, resumed);
+        opened = true;
+        while (send_some()) {
+        }
+        if (outcome) run_.close(*outcome);
+      } catch (const std::exception& error) {
+        if (!std::exchange(warned, true) && !abandoned_) {
+          say(std::string("MLflow: ") + error.what() +
+              ". Training goes on, and it is tried again.");
+        }
+      }
+      lock.lock();
+      done_ = outcome.has_value();
+      changed_.wait_for(lock, 2s, [this] { return outcome_ || abandoned_; });
+    }
+    changed_.notify_all();
+  }
+
+  // True if more is waiting. Values leave the queue only once the server has them.
+  bool send_some() {
+    std::unique_lock lock(mutex_);
+    const auto count = static_cast<std::ptrdiff_t>(std::min(queue_.size(), kMaxBatch));
+    const std::vector<Metric> some(queue_.begin(), queue_.begin() + count);
+    lock.unlock();
+    Json metrics = Json::array();
+    for (const Metric& m : some) {
+      metrics.push_back(
+          {{"key", m.key}, {"value", m.value}, {"step", m.step}, {"timestamp", m.time}});
+    }
+    run_.log("metrics", metrics);
+    lock.lock();
+    queue_.erase(queue_.begin(), queue_.begin() + count);
+    return some.size() == kMaxBatch;
+  }
+
+  std::atomic<bool> abandoned_ = false;
+  MlflowRun run_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Metric> queue_;
+  std::optional<Outcome> outcome_;
+  bool done_ = false;
+  std::thread sender_;
+};
+
+}  // namespace
+
+std::shared_ptr<Tracker> mlflow_tracker(std::string url, std::string experiment,
+                                        const std::filesystem::path& run_dir) {
+  return std::make_shared<MlflowTracker>(std::move(url), std::move(experiment), run_dir);
+}
+
+}  // namespace headrace::trainer
