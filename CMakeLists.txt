@@ -6,6 +6,7 @@ option(HEADRACE_TOOLS "Build the headrace command" ${PROJECT_IS_TOP_LEVEL})
 option(HEADRACE_PYTHON "Build the Python package" ${PROJECT_IS_TOP_LEVEL})
 option(HEADRACE_TESTS "Offer the target 'tests': tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(HEADRACE_INSTALL "Offer the package to cmake --install" ${PROJECT_IS_TOP_LEVEL})
+option(HEADRACE_UNITY "Compile the files of a target as one unit, which is quicker from cold" ON)
 set(HEADRACE_SANITIZE "" CACHE STRING "A value for -fsanitize=")
 
 include(cmake/Targets.cmake)

@@ -36,7 +36,7 @@ function(headrace_library name)
   set_property(SOURCE ${arg_ALONE} PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
   add_library(headrace::${name} ALIAS headrace_${name})
   set_target_properties(headrace_${name} PROPERTIES
-    EXPORT_NAME ${name} UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+    EXPORT_NAME ${name} UNITY_BUILD ${HEADRACE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
   headrace_configure(headrace_${name})
   target_include_directories(headrace_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   # It is only headers, so users of the installed package need not have it.

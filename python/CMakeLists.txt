@@ -11,7 +11,7 @@ endif()
 # from those of other modules that use nanobind.
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN headrace
   module.cc callables.cc data.cc inspect.cc loader.cc ops.cc)
-set_target_properties(_core PROPERTIES UNITY_BUILD ON)
+set_target_properties(_core PROPERTIES UNITY_BUILD ${HEADRACE_UNITY})
 headrace_configure(_core)
 target_compile_definitions(_core PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(_core PRIVATE headrace::headrace fmt::fmt)

@@ -5,7 +5,7 @@ add_custom_target(tests)
 function(headrace_test name)
   headrace_program(${name} ${ARGN} GTest::gmock GTest::gtest_main fmt::fmt)
   set_target_properties(${name} PROPERTIES
-    UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
+    UNITY_BUILD ${HEADRACE_UNITY} UNITY_BUILD_BATCH_SIZE 0
     EXCLUDE_FROM_ALL ON RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   # Tests spend longer compiling than running.

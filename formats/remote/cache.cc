@@ -63,7 +63,7 @@ bool try_lock(const File& file) {
   return flock(file.descriptor(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
 
-bool lock(const File& file, Clock::time_point deadline) {
+bool lock_until(const File& file, Clock::time_point deadline) {
   for (int attempt = 1; !try_lock(file); ++attempt) {
     if (Clock::now() > deadline) return false;
     Interruptible::check();
@@ -160,7 +160,7 @@ bool Cache::add_empty(const Block& block) const {
   if (size + kLedgerBytes > limit_) return false;
   fs::create_directories(folder_);  // Users may delete it at any time.
   std::optional<File> ledger = File::edit(folder_ / "headrace-ledger", /*create=*/true);
-  if (!lock(*ledger, Clock::now() + kLongestWait)) return false;
+  if (!lock_until(*ledger, Clock::now() + kLongestWait)) return false;
   const Unlock unlock{ledger};
   if (fs::exists(path_of(block))) return true;
 
@@ -181,7 +181,7 @@ bool Cache::add_empty(const Block& block) const {
 std::optional<File> Cache::claim(const Block& block) const try {
   for (const auto deadline = Clock::now() + kLongestWait; limit_ > 0 && Clock::now() < deadline;) {
     std::optional<File> file = File::edit(path_of(block));
-    if (file ? !lock(*file, deadline) : !add_empty(block)) break;
+    if (file ? !lock_until(*file, deadline) : !add_empty(block)) break;
     if (file && stamp_of(*file) != 0) return file;
   }
   return std::nullopt;

@@ -9,6 +9,6 @@ headrace_program(headrace
   LINK headrace_bench headrace_cli headrace::headrace fmt::fmt nlohmann_json::nlohmann_json)
 
 # Commands only parse, call and print: their time is the compiler's, spent on CLI11's headers.
-set_target_properties(headrace headrace_cli PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_target_properties(headrace headrace_cli PROPERTIES UNITY_BUILD ${HEADRACE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(headrace PRIVATE -O1)
 target_compile_options(headrace_cli PRIVATE -O1)
