@@ -12,7 +12,7 @@
 namespace headrace {
 
 // What a check throws to end work that nobody wants any more. It is no Error, and never shown.
-struct CalledOff : std::exception {};
+struct Cancelled : std::exception {};
 
 // While it lives, this thread's waits on the network call `check` several times a second. To end
 // the wait, `check` throws. The innermost one applies.

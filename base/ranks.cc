@@ -1,6 +1,7 @@
 #include "base/ranks.h"
 
 #include <fmt/format.h>
+#include <glob.h>
 
 #include <algorithm>
 #include <charconv>
@@ -16,6 +17,8 @@ struct Launcher {
   const char* world_size;
   const char* local_rank;
   const char* local_size;
+  // srun may set PMI's rank and size too, but only its own variables give the local rank.
+  bool yields_without_local_rank = false;
 };
 
 // From the inside out: mpirun's ranks inherit the variables of the Slurm step around them.
@@ -23,7 +26,7 @@ constexpr Launcher kLaunchers[] = {
     {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
     {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
      "OMPI_COMM_WORLD_LOCAL_SIZE"},
-    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
+    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", true},
     // The step's count, since sbatch sets SLURM_NTASKS for the one process of its script too.
     {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"},
 };
@@ -37,14 +40,12 @@ int number_from_environment(const char* name) {
   return number;
 }
 
-// srun may set PMI's pair too, but only its own variables give the local rank.
 const Launcher* find_launcher() {
   const Launcher* found = nullptr;
   for (const Launcher& launcher : kLaunchers) {
     if (environment(launcher.rank).empty() || environment(launcher.world_size).empty()) continue;
     found = &launcher;
-    if (launcher.rank != std::string_view("PMI_RANK") || !environment(launcher.local_rank).empty())
-      break;
+    if (!launcher.yields_without_local_rank || !environment(launcher.local_rank).empty()) break;
   }
   return found;
 }
@@ -69,11 +70,33 @@ int ranks_on_this_host() {
   return launcher != nullptr ? std::max(1, number_from_environment(launcher->local_size)) : 1;
 }
 
+int likely_ranks_on_this_host(int world_size, int gpus) {
+  const Launcher* launcher = find_launcher();
+  const int stated = launcher != nullptr ? number_from_environment(launcher->local_size) : -1;
+  if (stated > 0) return stated;
+
+  const char* variable = launcher != nullptr ? launcher->world_size : "WORLD_SIZE";
+  const int ranks = std::max({1, world_size, number_from_environment(variable)});
+  const std::string master = environment("MASTER_ADDR");
+  const bool is_one_host = master == "localhost" || master == "::1" || master.starts_with("127.");
+  if (is_one_host) return ranks;
+  if (gpus > 0) return std::min(ranks, gpus);
+  // Kubernetes' operators start one rank in each pod, and give it no local rank.
+  const bool has_own_host = !master.empty() && environment("LOCAL_RANK").empty();
+  return has_own_host ? 1 : ranks;
+}
+
+int gpus_on_this_host() {
+  glob_t devices{};
+  glob("/dev/nvidia[0-9]*", GLOB_NOSORT, nullptr, &devices);
+  const auto count = static_cast<int>(devices.gl_pathc);
+  globfree(&devices);
+  return count;
+}
+
 int local_rank() {
   const Launcher* launcher = find_launcher();
   return launcher != nullptr ? std::max(0, number_from_environment(launcher->local_rank)) : 0;
 }
-
-bool ranks_may_be_bound() { return find_launcher() != &kLaunchers[0]; }
 
 }  // namespace headrace

@@ -14,13 +14,17 @@ struct Ranks {
 // Nothing if no launcher started this process. Throws ArgumentError if its variables make no sense.
 std::optional<Ranks> launcher_ranks();
 
-// At least 1.
+// As the launcher states it, or 1 if it does not.
 int ranks_on_this_host();
 
-// This rank's place among those.
-int local_rank();
+// As the launcher states it. Lightning's and mp.spawn do not, so there it is estimated from the
+// number of ranks in all (WORLD_SIZE, or `world_size` if that is larger) and the host's `gpus`.
+int likely_ranks_on_this_host(int world_size, int gpus);
 
-// Slurm and MPI often give each rank its own cores. torchrun does not.
-bool ranks_may_be_bound();
+// The NVIDIA GPUs of this machine or container, whichever of them this process is told to use.
+int gpus_on_this_host();
+
+// This rank's place among the ranks on this host.
+int local_rank();
 
 }  // namespace headrace

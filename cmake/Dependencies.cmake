@@ -22,7 +22,6 @@ endmacro()
 
 find_package(Threads REQUIRED)
 headrace_find(fmt 9 libfmt-dev fmt)
-headrace_find(TBB 2021.8 libtbb-dev tbb-devel)
 headrace_find(hwy 1.0.3 libhwy-dev libhwy)
 headrace_find(JPEG 62 libjpeg-dev libjpeg-turbo)
 headrace_find(LibArchive 3.6 libarchive-dev libarchive)

@@ -1,7 +1,12 @@
 headrace_library(loader
-  SOURCES schedule/batch_maker.cc schedule/buffer_pool.cc collate.cc source/fetcher.cc loader.cc
-    schedule/meter.cc source/mixture.cc
-    order/order.cc plan.cc sample_maker.cc order/sampling.cc schedule/scheduler.cc order/state.cc
-    source/storage.cc
+  SOURCES
+    collate.cc loader.cc plan.cc sample_maker.cc
+
+    order/mixture.cc order/order.cc order/sampling.cc order/state.cc
+
+    schedule/batch_maker.cc schedule/batch_queue.cc schedule/buffer_pool.cc schedule/lender.cc
+    schedule/meter.cc schedule/prefetch_depth.cc schedule/scheduler.cc
+
+    source/fetcher.cc source/storage.cc
   PUBLIC headrace::formats headrace::transforms
   PRIVATE headrace::codecs fmt::fmt)

@@ -5,10 +5,14 @@
 #include <utility>
 
 #include "base/ranks.h"
-#include "base/workers.h"
+#include "base/resources.h"
+#include "base/threads.h"
 #include "formats/file/remote_file.h"
 #include "headrace/error.h"
+#include "loader/loader_access.h"
 #include "loader/order/state.h"
+#include "loader/schedule/batch_maker.h"
+#include "loader/schedule/prefetch_depth.h"
 #include "loader/schedule/scheduler.h"
 
 namespace headrace {
@@ -16,13 +20,12 @@ namespace {
 
 constexpr std::int64_t kMaxCount = std::int64_t{1} << 60;
 
-void check_range(const char* name, std::int64_t value, std::int64_t least, std::int64_t most) {
-  if (value < least || value > most)
-    throw ArgumentError(fmt::format("{} is {}; give {} to {}", name, value, least, most));
+void check_range(const char* name, std::int64_t value, std::int64_t min, std::int64_t max) {
+  if (value < min || value > max)
+    throw ArgumentError(fmt::format("{} is {}; give {} to {}", name, value, min, max));
 }
 
 LoaderOptions resolve(LoaderOptions options, const Dataset& dataset) {
-  Workers::refuse_after_fork();
   if (options.distributed) {
     const Ranks ranks = launcher_ranks().value_or(Ranks{options.rank, options.world_size});
     if (options.world_size != 1 &&
@@ -34,14 +37,14 @@ LoaderOptions resolve(LoaderOptions options, const Dataset& dataset) {
     options.world_size = ranks.world_size;
   }
   check_range("batch_size", options.batch_size, 1, std::int64_t{1} << 31);
-  check_range("prefetch", options.prefetch, 0, 4096);
+  check_range("prefetch", options.prefetch, 0, PrefetchDepth::kMax);
   check_range("world_size", options.world_size, 1, 1 << 20);
   check_range("rank", options.rank, 0, options.world_size - 1);
   check_range("streams", options.streams, 1, 1 << 20);
   check_range("repeats", options.repeats, 1, 1 << 20);
   check_range("samples_per_epoch", options.samples_per_epoch, 0, kMaxCount);
   check_range("memory_budget", options.memory_budget, 0, kMaxCount);
-  options.threads = resolve_threads(options.threads);
+  options.threads = resolve_threads(options.threads, options.world_size);
   if (options.fields.empty()) {
     for (const Field& field : dataset.schema()) options.fields.push_back(field.name);
   }
@@ -61,11 +64,23 @@ class Loader::Impl {
         options(resolve(given, dataset)),
         order(std::make_shared<Order>(dataset, options)),
         storage(std::make_shared<Storage>(dataset, order, options)),
-        maker(std::make_shared<BatchMaker>(dataset, options, transforms, storage)),
-        scheduler(std::make_shared<Scheduler>(options.threads)) {
-    options.prefetch = maker->prefetch();
+        given_prefetch(given.prefetch),
+        scheduler(options.threads) {
+    use(make_maker(options, transforms, storage));
   }
-  ~Impl() { scheduler->stop(); }
+
+  [[nodiscard]] std::shared_ptr<BatchMaker> make_maker(LoaderOptions with, const Transforms& ops,
+                                                       std::shared_ptr<Storage> from) const {
+    with.prefetch = given_prefetch;
+    return std::make_shared<BatchMaker>(dataset, std::move(with), ops, std::move(from));
+  }
+
+  void use(std::shared_ptr<BatchMaker> new_maker) {
+    maker = std::move(new_maker);
+    options.prefetch = PrefetchDepth(maker->traits(), options.threads).current();
+  }
+
+  void refuse_after_fork() const { home.refuse_if_inherited("loader"); }
 
   // Work starts with the first loop, so that setting the epoch or the state before it wastes none.
   void move_to(const Cursor& to, Phase then) {
@@ -76,9 +91,19 @@ class Loader::Impl {
   }
 
   void restart() {
-    Workers::refuse_after_fork();
+    refuse_after_fork();
+    started = false;
+    scheduler.cancel();
+    if (order->steps() > 0) {
+      storage->restart(cursor, options.prefetch);
+      scheduler.start(maker->batches_from(cursor));
+    }
     started = true;
-    if (order->steps() > 0) scheduler->restart(maker, cursor);
+  }
+
+  void stop() {
+    started = false;
+    scheduler.stop();
   }
 
   // A batch that could not be fetched is not lost: the next call tries it again.
@@ -86,8 +111,7 @@ class Loader::Impl {
     try {
       std::rethrow_exception(error);
     } catch (const FileError&) {
-      scheduler->stop();
-      started = false;
+      stop();
       throw;
     } catch (...) {
       return;
@@ -98,14 +122,16 @@ class Loader::Impl {
     return {dataset.content_hash(), order->fingerprint(), options.seed};
   }
 
+  HomeProcess home;
   Dataset dataset;
   Transforms transforms;
   bool weighted;
   LoaderOptions options;
   std::shared_ptr<const Order> order;
   std::shared_ptr<Storage> storage;
-  std::shared_ptr<const BatchMaker> maker;
-  std::shared_ptr<Scheduler> scheduler;
+  int given_prefetch;  // `options` has the depth that is in use.
+  std::shared_ptr<BatchMaker> maker;
+  Scheduler scheduler;
 
   Cursor cursor;  // Of the next batch to hand over.
   Phase phase = Phase::kReady;
@@ -115,11 +141,16 @@ class Loader::Impl {
 Loader::Loader(Dataset dataset, const LoaderOptions& options, const Transforms& transforms)
     : impl_(std::make_unique<Impl>(std::move(dataset), options, transforms)) {}
 Loader::Loader(Loader&&) noexcept = default;
-Loader& Loader::operator=(Loader&&) noexcept = default;
+
+Loader& Loader::operator=(Loader&& other) noexcept {
+  const Loader replaced(std::move(*this));
+  impl_ = std::move(other.impl_);
+  return *this;
+}
 
 Loader::~Loader() {
   // After a fork its threads are gone, and its locks may be held for ever.
-  if (Workers::lost_in_fork())
+  if (impl_ && impl_->home.is_inherited())
     std::ignore = impl_.release();  // NOLINT(bugprone-unused-return-value)
 }
 
@@ -138,18 +169,25 @@ void Loader::begin_epoch() {
 }
 
 std::optional<Batch> Loader::next(const std::function<void()>& poll) {
-  Workers::refuse_after_fork();
+  impl_->refuse_after_fork();
   if (impl_->phase == Impl::Phase::kEpochEnded || size() == 0) return std::nullopt;
   if (!impl_->started) impl_->restart();
-  Meter& meter = impl_->scheduler->meter();
+  Meter& meter = impl_->scheduler.meter();
   meter.begin_wait();
-  auto [batch, skipped, error] = impl_->scheduler->take(poll);
+  auto [finished, error] = impl_->scheduler.take(poll);
+  Batch& batch = finished.batch;
+  impl_->options.prefetch = impl_->scheduler.prefetch();
   if (error && impl_->storage->is_remote()) impl_->throw_if_unfetched(error);
-  meter.add_batch(error ? 0 : batch.size() - batch.padding, skipped);
+  meter.add_batch(error ? 0 : batch.size() - batch.padding, finished.skipped);
   impl_->cursor = impl_->order->after(impl_->cursor);
   impl_->phase = impl_->cursor.position == 0 ? Impl::Phase::kEpochEnded : Impl::Phase::kMidLoop;
   if (error) std::rethrow_exception(error);
   return std::move(batch);
+}
+
+std::optional<Batch> LoaderAccess::peek(Loader& loader) {
+  loader.impl_->refuse_after_fork();
+  return loader.impl_->scheduler.peek();
 }
 
 void Loader::set_epoch(std::int64_t epoch) {
@@ -159,26 +197,25 @@ void Loader::set_epoch(std::int64_t epoch) {
 }
 
 void Loader::set_transform(const Transforms& transforms) {
-  impl_->maker =
-      std::make_shared<BatchMaker>(impl_->dataset, impl_->options, transforms, impl_->storage);
+  impl_->refuse_after_fork();
+  impl_->use(impl_->make_maker(impl_->options, transforms, impl_->storage));
   impl_->transforms = transforms;
   if (impl_->started) impl_->restart();
 }
 
 void Loader::set_indices(std::vector<std::int64_t> indices) {
-  Workers::refuse_after_fork();
+  impl_->refuse_after_fork();
   if (impl_->weighted)
     throw ArgumentError("the weights belong to the first indices; for others, make a new loader");
   LoaderOptions options = impl_->options;
   options.indices = std::move(indices);
   auto order = std::make_shared<const Order>(impl_->dataset, options);
   auto storage = std::make_shared<Storage>(impl_->dataset, order, options);
-  auto maker = std::make_shared<BatchMaker>(impl_->dataset, options, impl_->transforms, storage);
-  impl_->scheduler->stop();
-  impl_->started = false;
+  auto maker = impl_->make_maker(options, impl_->transforms, storage);
+  impl_->stop();
   impl_->order = std::move(order);
   impl_->storage = std::move(storage);
-  impl_->maker = std::move(maker);
+  impl_->use(std::move(maker));
   impl_->move_to({epoch() + (impl_->phase == Impl::Phase::kMidLoop ? 1 : 0), 0},
                  Impl::Phase::kReady);
 }
@@ -192,16 +229,16 @@ void Loader::load_state(const Bytes& state) {
 
 LoaderStats Loader::stats() const {
   LoaderStats stats =
-      impl_->scheduler->meter().stats(impl_->options, impl_->storage->reads_groups());
+      impl_->scheduler.meter().stats(impl_->options, impl_->storage->reads_groups());
   if (const RemoteStore* store = Reader::of(dataset()).remote())
     stats.fetched_bytes = static_cast<std::int64_t>(store->fetched_bytes);
   return stats;
 }
-void Loader::start_trace() { impl_->scheduler->meter().start_trace(); }
+void Loader::start_trace() { impl_->scheduler.meter().start_trace(); }
 
 std::string Loader::stop_trace() {
-  Workers::refuse_after_fork();
-  return impl_->scheduler->meter().stop_trace();
+  impl_->refuse_after_fork();
+  return impl_->scheduler.meter().stop_trace();
 }
 
 }  // namespace headrace

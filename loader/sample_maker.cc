@@ -40,12 +40,10 @@ void in_field(const ColumnPlan& column, const std::function<void()>& work) {
 Array SampleMaker::stored(const Task& task, const ColumnPlan& column) {
   const Field& field = *column.field;
   if (field.type != FieldType::kImage) {
-    if (task.reader.layout().is_dense(column.source))
-      return Array::copy_of(field.dtype, field.shape, task.reader.entry(task.row, column.source));
-    const auto [shape, elements] = task.reader.array(task.row, column.source, other_scratch_);
+    const auto [shape, elements] = task.stored.array(task.sample, column.source, other_scratch_);
     return Array::copy_of(field.dtype, shape, elements.data());
   }
-  const StoredImage image = task.reader.image(task.row, column.source, other_scratch_);
+  const StoredImage image = task.stored.image(task.sample, column.source, other_scratch_);
   other_canvas_.start(image, channels_of(column), false);
   if (column.pipeline.spec().is_image) return other_canvas_.to_array();
   Shape shape = {image.info.height, image.info.width};
@@ -126,7 +124,7 @@ void SampleMaker::make_column(const Task& task, std::size_t number, Scene& scene
   } else {
     if (column.view == 0) {
       canvas_.unshare();
-      image_ = task.reader.image(task.row, column.source, scratch_);
+      image_ = task.stored.image(task.sample, column.source, scratch_);
       if (column.views > 0) prepare_views(task, number, scene);
     }
     const int channels = column.before_views ? image_.pixels.channels : channels_of(column);

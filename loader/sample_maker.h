@@ -4,9 +4,9 @@
 #include <span>
 #include <string>
 
-#include "formats/file/reader.h"
 #include "loader/plan.h"
 #include "loader/schedule/meter.h"
+#include "transforms/run/stored_samples.h"
 
 namespace headrace {
 
@@ -22,8 +22,8 @@ class SampleMaker {
 
   struct Task {
     const Plan& plan;
-    const Reader& reader;
-    const Row& row;
+    const StoredSamples& stored;
+    std::size_t sample;  // Its place in `stored`.
     Random draws;
     bool fast_decode;
     bool may_stream;

@@ -9,7 +9,9 @@
 #include <utility>
 
 #include "base/interrupt.h"
+#include "base/threads.h"
 #include "headrace/error.h"
+#include "interpreter.h"
 
 namespace headrace::python {
 
@@ -39,22 +41,17 @@ class WithoutGil {
   }
 
  private:
-  // An interpreter that is exiting ends its daemon threads here, by unwinding their stacks. That
-  // would abort the process at the first noexcept frame, so the thread sleeps instead.
   void take() {
     try {
       PyEval_RestoreThread(state_);
     } catch (...) {
-      for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+      sleep_until_exit();
     }
   }
 
   PyThreadState* state_;
   Interruptible interruptible_{[this] { with_gil(check_signals); }};
 };
-
-// Whether this thread is a worker that is running a user's callable.
-inline thread_local bool in_callable = false;
 
 // Lets any Python thread use an object that is for one thread at a time. All that touches the
 // object, its making and its end included, runs without the GIL.
@@ -71,8 +68,8 @@ class Guarded {
   Guarded& operator=(const Guarded&) = delete;
   ~Guarded() {
     // The garbage collector may run in a callable, and a loader's end waits for its workers.
-    if (in_callable) {
-      std::thread([object = std::move(object_)] {}).detach();
+    if (WorkerGil::is_held_here()) {
+      end_on_another_thread();
     } else {
       end();
     }
@@ -95,14 +92,32 @@ class Guarded {
  private:
   // Its owner may be waiting for this very thread.
   static void refuse_in_callable() {
-    if (in_callable)
+    if (WorkerGil::is_held_here())
       throw Error("a Lambda cannot use a Loader or a writer; pass it the values that it needs");
   }
 
   void end() {
-    const WithoutGil unlocked;
-    const std::scoped_lock lock(mutex_);
-    object_.reset();
+    {
+      const WithoutGil unlocked;
+      const std::scoped_lock lock(mutex_);
+      const auto deadline = std::chrono::steady_clock::now() + kMaxWaitForCallable;
+      const Interruptible give_up([deadline] {
+        if (workers_are_shut_out() || std::chrono::steady_clock::now() > deadline) {
+          throw Cancelled();
+        }
+      });
+      object_.reset();
+    }
+    release_dropped_objects();
+  }
+
+  void end_on_another_thread() {
+    T* const object = object_.release();
+    try {
+      start_thread([object] { delete object; }).detach();
+    } catch (const Error&) {
+      return;  // With no thread to be had, a leak is better than a deadlock.
+    }
   }
 
   std::mutex mutex_;

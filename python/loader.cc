@@ -2,12 +2,15 @@
 
 #include <nanobind/stl/pair.h>
 
+#include <bit>
 #include <functional>
 
+#include "base/resources.h"
 #include "bindings.h"
 #include "callables.h"
 #include "gil.h"
-#include "lender.h"
+#include "loader/loader_access.h"
+#include "loader/schedule/lender.h"
 #include "options.h"
 
 namespace headrace::python {
@@ -76,6 +79,14 @@ nb::tuple to_tuple(const Column& column, std::int64_t samples) {
                         padded ? nb::cast(column.shapes) : nb::none(), column.pending);
 }
 
+// (columns, indices, padding), or None.
+nb::object to_tuple(const std::optional<Batch>& batch) {
+  if (!batch) return nb::none();
+  nb::list columns;
+  for (const Column& column : batch->columns) columns.append(to_tuple(column, batch->size()));
+  return nb::make_tuple(columns, batch->indices, batch->padding);
+}
+
 nb::dict describe_stats(const LoaderStats& stats) {
   nb::list errors;
   for (const std::string& error : stats.skipped_errors) errors.append(to_str(error));
@@ -118,9 +129,23 @@ void bind_loader(nb::module_& module) {
   };
   nb::class_<Handle>(module, "Lender")
       .def(nb::init<>())
-      .def("lend", [](Handle& self, std::uintptr_t address,
-                      std::size_t size) { self.lender->lend(address, size); })
-      .def("settle", [](Handle& self) { return self.lender->settle(); });
+      .def("lend",
+           [](Handle& self, std::uintptr_t address, std::size_t size) {
+             // Python keeps the buffer alive, since freeing it takes the GIL.
+             self.lender->lend({std::bit_cast<void*>(address), [](void*) {}}, size);
+           })
+      .def("claim",
+           [](Handle& self, const Array& array) {
+             return self.lender->claim(array.data(), array.size_bytes()) != nullptr;
+           })
+      .def("settle", [](Handle& self) {
+        const auto [wanted, unwanted] = self.lender->settle();
+        nb::list addresses;
+        for (const auto& buffer : unwanted) {
+          addresses.append(std::bit_cast<std::uintptr_t>(buffer.get()));
+        }
+        return std::pair(wanted, addresses);
+      });
 
   module.def(
       "split",
@@ -137,24 +162,25 @@ void bind_loader(nb::module_& module) {
       .def(
           "__init__",
           [](Self* self, const Dataset& dataset, const nb::dict& given,
-             const Transforms::ByField& ops, const Handle* lender, nb::handle /*lent*/) {
+             const Transforms::ByField& ops, const Handle* lender, nb::handle lent, bool has_device,
+             int process_group_size) {
             auto options = options_from<LoaderOptions>(given);
-            if (lender != nullptr)
-              options.allocate = std::bind_front(&Lender::take, lender->lender);
+            if (lender != nullptr) {
+              // A worker that outlives its loader may still write to the buffers in `lent`.
+              options.allocate = [from = lender->lender, buffers = share(lent)](std::size_t bytes) {
+                return from->take(bytes);
+              };
+            }
+            if (options.threads == 0) {
+              const int ranks = std::max(options.world_size, process_group_size);
+              options.threads =
+                  has_device ? threads_beside_a_device(ranks) : available_cores(ranks);
+            }
             new (self) Self(dataset, options, Transforms(ops));
           },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
-          nb::keep_alive<1, 6>())
-      .def("next",
-           [](Self& self) -> nb::object {
-             const std::optional<Batch> batch = wait_for_batch(self);
-             if (!batch) return nb::none();
-             nb::list columns;
-             for (const Column& column : batch->columns) {
-               columns.append(to_tuple(column, batch->size()));
-             }
-             return nb::make_tuple(columns, batch->indices, batch->padding);
-           })
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg())
+      .def("next", [](Self& self) { return to_tuple(wait_for_batch(self)); })
+      .def("peek", [](Self& self) { return to_tuple(self.use(LoaderAccess::peek)); })
       .def("__len__", [](Self& self) { return self.use(std::mem_fn(&Loader::size)); })
       .def("begin_epoch", [](Self& self) { self.use(std::mem_fn(&Loader::begin_epoch)); })
       .def("epoch", [](Self& self) { return self.use(std::mem_fn(&Loader::epoch)); })

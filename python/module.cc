@@ -43,6 +43,9 @@ void bind_array(nb::module_& module) {
              new (self) Array(Array::copy_of(dtype_named(dtype), shape, data.data()));
            })
       .def_prop_ro("dtype", [](const Array& array) { return name_of(array.dtype()); })
+      .def_prop_ro(
+          "address",
+          [](const Array& array) { return reinterpret_cast<std::uintptr_t>(array.data()); })
       .def("capsule", &to_capsule)
       .def("numpy", &to_numpy);
 }

@@ -33,6 +33,12 @@ struct StoredImage {
   EncodedImage encoded;  // If not.
 };
 
+// A view of an array. Like a StoredImage, it lasts as long as the file and the scratch memory.
+struct StoredArray {
+  Shape shape;
+  ByteSpan elements;
+};
+
 // Decodes to the pixels of Pillow's convert("RGB") for 3 channels, and convert("L") for 1.
 // Only 16-bit grey differs: it is scaled, where Pillow clips it.
 // It keeps its state and memory from image to image, so give each thread its own.

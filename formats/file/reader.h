@@ -18,12 +18,6 @@ namespace headrace {
 
 struct RemoteStore;
 
-// A view of an array. Like a StoredImage, it lasts as long as the file and the scratch memory.
-struct StoredArray {
-  Shape shape;
-  ByteSpan elements;
-};
-
 // Finds values in the files of a dataset, and checks each offset before it uses it. Threads may
 // share one. Once it is open, its errors name neither file nor sample: callers add place_of().
 class Reader {

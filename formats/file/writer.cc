@@ -156,9 +156,10 @@ struct PartialFile {
   fs::path name = file.path();
   fs::path journal = name.string() + ".journal";
   bool keep = false;
+  HomeProcess home;
 
   ~PartialFile() {
-    if (keep || file.path() != name || Workers::lost_in_fork()) return;
+    if (keep || file.path() != name || home.is_inherited()) return;
     unlink(journal.c_str());
     unlink(name.c_str());
   }
@@ -185,7 +186,7 @@ class Writer::Impl {
   }
 
   ~Impl() {
-    if (Workers::lost_in_fork()) return;
+    if (workers_.home().is_inherited()) return;
     for (const Queued& queued : queue_) queued.result.wait();
     partial_.keep = journal_ && !journal_->empty();
   }
@@ -263,7 +264,7 @@ class Writer::Impl {
   // After any failure a sample may be missing, so the file must never be finished.
   template <typename Action>
   void guarded(const Action& action) {
-    Workers::refuse_after_fork();
+    workers_.home().refuse_if_inherited("writer");
     if (failure_) std::rethrow_exception(failure_);
     try {
       action();

@@ -29,7 +29,7 @@ void concurrently(std::size_t count, const std::function<void(std::size_t)>& tas
     for (std::size_t number = next++; number < end; number = next++) {
       try {
         const Interruptible interruptible([&] {
-          if (number >= end) throw CalledOff();
+          if (number >= end) throw Cancelled();
         });
         task(number);
       } catch (...) {

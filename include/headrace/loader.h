@@ -35,7 +35,7 @@ struct LoaderOptions {
   // Leave out an epoch's last batch if it is short.
   bool drop_last = false;
 
-  // 0: the cores that this process may use.
+  // 0: this rank's share of the cores that the job may use.
   int threads = 0;
 
   // How many batches are made ahead. 0 chooses by their size.
@@ -222,6 +222,7 @@ class Loader {
   [[nodiscard]] std::string describe() const;
 
  private:
+  friend struct LoaderAccess;
   class Impl;
   std::unique_ptr<Impl> impl_;
 };

@@ -20,7 +20,8 @@ namespace headrace {
 
 // This has not run on a GPU; docs/loader.md says what is tested.
 struct DeviceOptions {
-  // A CUDA device gets each batch from pinned memory, on a side stream. Text stays on the host.
+  // A CUDA device gets each batch from pinned memory, on a side stream and one batch ahead of the
+  // loop. Text stays on the host. By default the loader then leaves one core to the loop.
   at::Device device = at::kCPU;
 
   // Make the batches in pinned memory, for your own non-blocking copies.

@@ -9,8 +9,8 @@
 
 #include "headrace/loader.h"
 #include "headrace/random.h"
+#include "loader/order/mixture.h"
 #include "loader/order/permutation.h"
-#include "loader/source/mixture.h"
 
 namespace headrace {
 

@@ -13,11 +13,11 @@
 #include "headrace/error.h"
 #include "loader/collate.h"
 #include "loader/sample_maker.h"
+#include "loader/schedule/prefetch_depth.h"
+#include "loader/schedule/scheduler.h"
 
 namespace headrace {
 namespace {
-
-constexpr std::int64_t kPrefetchBytes = 16 << 20;
 
 // Far enough ahead to hide the memory's latency, and near enough to stay in the first-level cache.
 constexpr std::size_t kLookAheadBytes = 3072;
@@ -34,31 +34,69 @@ Shape batched(std::int64_t size, Shape shape) {
 }  // namespace
 
 struct BatchMaker::Workspace {
+  std::unique_ptr<SampleReader> reader;
   Canvas canvas;
   Scratch scratch;
-  std::array<Row, kLongestRun> rows;
+  SampleMaker sample_maker;
+  std::array<const std::uint8_t*, PendingBatch::kMaxRunLength> addresses{};
   std::chrono::nanoseconds read_time{};
+};
+
+class BatchMaker::Pending final : public PendingBatch {
+ public:
+  Pending(std::shared_ptr<BatchMaker> maker, Draft draft)
+      : maker_(std::move(maker)), draft_(std::move(draft)) {}
+
+  [[nodiscard]] std::int64_t sample_count() const override { return draft_.slice.size; }
+
+  bool work_on(Run run, int worker, StageTimes& times) override {
+    return maker_->work_on(draft_, run, worker, times);
+  }
+
+  std::int64_t end_phase(int /*worker*/, StageTimes& times) override {
+    maker_->finish(draft_, times);
+    return 0;
+  }
+
+  FinishedBatch& result() override { return draft_.result; }
+
+ private:
+  std::shared_ptr<BatchMaker> maker_;
+  Draft draft_;
+};
+
+class BatchMaker::Sequence final : public BatchSequence {
+ public:
+  Sequence(std::shared_ptr<BatchMaker> maker, const Cursor& cursor)
+      : maker_(std::move(maker)), cursor_(cursor) {}
+
+  [[nodiscard]] Traits traits() const override { return maker_->traits(); }
+
+  std::unique_ptr<PendingBatch> open_next(bool streaming_stores) override {
+    Storage& storage = *maker_->storage_;
+    const Cursor opened = std::exchange(cursor_, storage.order().after(cursor_));
+    storage.step(cursor_);
+    Draft draft = maker_->start(storage.order().slice(opened));
+    draft.may_stream = streaming_stores;
+    return std::make_unique<Pending>(maker_, std::move(draft));
+  }
+
+ private:
+  std::shared_ptr<BatchMaker> maker_;
+  Cursor cursor_;
 };
 
 BatchMaker::BatchMaker(Dataset dataset, LoaderOptions given, const Transforms& transforms,
                        std::shared_ptr<Storage> storage)
     : dataset_(std::move(dataset)),
-      reader_(Reader::of(dataset_)),
       options_(std::move(given)),
       storage_(std::move(storage)),
       full_batch_(storage_->order().longest_batch()),
       plan_(dataset_, options_.fields, transforms,
-            {(full_batch_ + options_.threads - 1) / options_.threads, options_.defer_conversion}) {
-  double batch_bytes = 1;
+            {(full_batch_ + options_.threads - 1) / options_.threads, options_.defer_conversion}),
+      workspaces_(Scheduler::worker_count(options_.threads)) {
   bool has_label = false;
   for (const ColumnPlan& plan : plan_.columns) {
-    const double mean_stored = static_cast<double>(dataset_.stats(plan.field->name).stored_bytes) /
-                               std::max(1.0, static_cast<double>(dataset_.size()));
-    // Images whose size is up to a user's function count as large.
-    const double unknown =
-        plan.pipeline.is_open() && plan.pipeline.spec().is_image ? kPrefetchBytes : 0;
-    batch_bytes += unknown + static_cast<double>(full_batch_) *
-                                 std::max(static_cast<double>(plan.bytes), mean_stored);
     if (!options_.padding_label || plan.field->role != Role::kLabel) continue;
     has_label = true;
     try {  // Fails now, not at the epoch's end.
@@ -73,13 +111,27 @@ BatchMaker::BatchMaker(Dataset dataset, LoaderOptions given, const Transforms& t
     throw ArgumentError(
         "padding_label needs a label among the fields; use each batch's count of padding instead");
   }
-  prefetch_ = options_.prefetch > 0
-                  ? options_.prefetch
-                  : static_cast<int>(std::clamp(kPrefetchBytes / batch_bytes, 3.0, 64.0));
-  const auto new_pool = [&] { return std::make_shared<BufferPool>(prefetch_ + 4); };
+  const int max_batches = PrefetchDepth(traits(), options_.threads).max() + 4;
+  const auto new_pool = [&] { return std::make_shared<BufferPool>(max_batches); };
   pools_.resize(plan_.columns.size());
   std::ranges::generate(pools_, new_pool);
   index_pool_ = new_pool();
+}
+
+BatchMaker::~BatchMaker() = default;
+
+BatchSequence::Traits BatchMaker::traits() const {
+  std::size_t sample_bytes = sizeof(std::int64_t);
+  for (const ColumnPlan& column : plan_.columns) sample_bytes += column.bytes;
+  const bool size_is_known = std::ranges::none_of(plan_.columns, &ColumnPlan::gathered);
+  return {.batch_size = std::max<std::int64_t>(full_batch_, 1),
+          .batch_bytes = size_is_known ? sample_bytes * full_batch_ : 0,
+          .prefetch = options_.prefetch,
+          .may_block = storage_->is_remote() || plan_.calls_user};
+}
+
+std::shared_ptr<BatchSequence> BatchMaker::batches_from(const Cursor& cursor) {
+  return std::make_shared<Sequence>(shared_from_this(), cursor);
 }
 
 std::shared_ptr<void> BatchMaker::allocate(BufferPool& pool, std::size_t bytes) const {
@@ -96,164 +148,177 @@ Draft BatchMaker::start(Slice slice) const {
                  allocate(pool, bytes_in(dtype, batched(full_batch_, shape))));
   };
   Draft draft{std::move(slice)};
-  draft.batch.indices = take(*index_pool_, DType::kInt64, {});
-  draft.batch.padding = draft.slice.padding;
-  draft.skipped.resize(options_.skip_bad_samples ? size : 0);
-  draft.batch.columns.reserve(plan_.columns.size());
+  draft.result.batch.indices = take(*index_pool_, DType::kInt64, {});
+  draft.result.batch.padding = draft.slice.padding;
+  draft.result.skipped.resize(options_.skip_bad_samples ? size : 0);
+  draft.result.batch.columns.reserve(plan_.columns.size());
   draft.gathered.reserve(plan_.columns.size());
   for (const ColumnPlan& plan : plan_.columns) {
     const FieldSpec& spec = plan.pipeline.spec();
     BufferPool& pool = *pools_[draft.gathered.size()];
-    draft.batch.columns.push_back({plan.name,
-                                   spec.following ? FieldType::kArray : plan.field->type,
-                                   plan.gathered ? Array() : take(pool, spec.dtype, plan.shape),
-                                   {},
-                                   plan.pending});
+    draft.result.batch.columns.push_back(
+        {plan.name,
+         spec.following ? FieldType::kArray : plan.field->type,
+         plan.gathered ? Array() : take(pool, spec.dtype, plan.shape),
+         {},
+         plan.pending});
     draft.gathered.emplace_back(plan.gathered ? size : 0);
   }
   return draft;
 }
 
-void BatchMaker::load_arrays(const ColumnPlan& plan, std::span<const Row> rows, Array* out,
-                             Workspace& workspace) const {
+void BatchMaker::load_arrays(const ColumnPlan& plan, Run run, Array* out, Workspace& workspace) {
   const DType stored = plan.field->dtype;
-  for (const Row& row : rows) {
-    const auto [shape, elements] = reader_.array(row, plan.source, workspace.scratch);
-    const Array& array = *out++ = Array(plan.pipeline.spec().dtype, shape);
-    convert_numbers(stored, elements.data(), array.dtype(), array.data(),
+  for (std::int64_t i = 0; i < run.count; ++i) {
+    const auto [shape, elements] = workspace.reader->array(i, plan.source, workspace.scratch);
+    out[i] = Array(plan.pipeline.spec().dtype, shape);
+    convert_numbers(stored, elements.data(), out[i].dtype(), out[i].data(),
                     elements.size() / size_of(stored));
   }
 }
 
-void BatchMaker::load_numbers(const ColumnPlan& plan, std::span<const Row> rows, std::uint8_t* out,
-                              Workspace& workspace) const {
+void BatchMaker::load_numbers(const ColumnPlan& plan, Run run, std::uint8_t* out,
+                              Workspace& workspace) {
   const DType stored = plan.field->dtype;
   const DType dtype = plan.pipeline.spec().dtype;
   const std::size_t count = plan.bytes / size_of(dtype);
-  for (const Row& row : rows) {
-    const ByteSpan elements = reader_.elements(row, plan.source, workspace.scratch);
+  const std::span addresses(workspace.addresses.data(), run.count);
+  const bool is_dense = workspace.reader->dense_values(plan.source, addresses) > 0;
+  for (std::int64_t i = 0; i < run.count; ++i, out += plan.bytes) {
+    const std::uint8_t* elements =
+        is_dense ? addresses[i]
+                 : workspace.reader->array(i, plan.source, workspace.scratch).elements.data();
     if (dtype == stored && plan.bytes == 8) {
-      std::memcpy(out, elements.data(), 8);  // A label: too small for a call.
+      std::memcpy(out, elements, 8);  // A label: too small for a call.
     } else {
-      convert_numbers(stored, elements.data(), dtype, out, count);
+      convert_numbers(stored, elements, dtype, out, count);
     }
-    out += plan.bytes;
   }
 }
 
-void BatchMaker::load_images(const ColumnPlan& plan, std::span<const Row> rows, std::uint8_t* out,
-                             const Draft& draft, std::int64_t first, Workspace& workspace) const {
-  const GroupLayout& layout = reader_.layout();
-  const std::size_t dense_bytes = layout.is_dense(plan.source) ? layout.stride(plan.source) : 0;
+void BatchMaker::load_images(const ColumnPlan& plan, Run run, std::uint8_t* out, const Draft& draft,
+                             Workspace& workspace) const {
+  const std::span addresses(workspace.addresses.data(), run.count);
+  const std::size_t dense_bytes = workspace.reader->dense_values(plan.source, addresses);
   const std::size_t ahead = 1 + kLookAheadBytes / (dense_bytes + 1);
   const auto channels = static_cast<int>(plan.field->shape[2]);
   StoredImage image;
-  for (std::size_t i = 0; i < rows.size(); ++i, out += plan.bytes) {
+  for (std::size_t i = 0; i < addresses.size(); ++i, out += plan.bytes) {
     if (dense_bytes > 0 && i > 0) {  // Dense images differ only in their place.
-      image.pixels.data = reader_.entry(rows[i], plan.source);
+      image.pixels.data = addresses[i];
     } else {
       const Timed reading(workspace.read_time);
-      image = reader_.image(rows[i], plan.source, workspace.scratch);
+      image = workspace.reader->image(i, plan.source, workspace.scratch);
     }
     workspace.canvas.start(image, channels, options_.fast_decode);
     if (plan.pipeline.changes_canvas()) {
-      Random draws = draft.slice.draws(first + std::int64_t(i)).fork(plan.source);
+      Random draws = draft.slice.draws(run.first + std::int64_t(i)).fork(plan.source);
       plan.pipeline.apply(workspace.canvas, draws);
     }
-    plan.pipeline.write(
-        workspace.canvas, out,
-        {reader_.entry(rows[std::min(i + ahead, rows.size() - 1)], plan.source), dense_bytes},
-        draft.may_stream);
+    plan.pipeline.write(workspace.canvas, out,
+                        {addresses[std::min(i + ahead, addresses.size() - 1)], dense_bytes},
+                        draft.may_stream);
   }
 }
 
-void BatchMaker::load_samples(Draft& draft, std::int64_t first, std::span<const Row> rows,
+void BatchMaker::load_samples(Draft& draft, Run run, Workspace& workspace,
                               StageTimes& times) const {
-  thread_local const auto kMaker = std::make_unique<SampleMaker>();
   std::vector<SampleMaker::Target> targets(plan_.columns.size());
-  for (std::int64_t slot = first; const Row& row : rows) {
+  for (std::int64_t i = 0; i < run.count; ++i) {
+    const std::int64_t slot = run.first + i;
     for (std::size_t number = 0; number < targets.size(); ++number) {
       if (plan_.columns[number].gathered) {
         targets[number].array = &draft.gathered[number][slot];
       } else {
-        targets[number].bytes = draft.batch.columns[number].values.as<std::uint8_t>().data() +
-                                slot * plan_.columns[number].bytes;
+        targets[number].bytes =
+            draft.result.batch.columns[number].values.as<std::uint8_t>().data() +
+            slot * plan_.columns[number].bytes;
       }
     }
-    kMaker->make({plan_, reader_, row, draft.slice.draws(slot++), options_.fast_decode,
-                  draft.may_stream, targets},
-                 times);
+    workspace.sample_maker.make(
+        {plan_, *workspace.reader, static_cast<std::size_t>(i), draft.slice.draws(slot),
+         options_.fast_decode, draft.may_stream, targets},
+        times);
   }
 }
 
-void BatchMaker::load(Draft& draft, std::int64_t first, std::span<const std::int64_t> indices,
-                      StageTimes& times) const {
-  thread_local const auto kOwned = std::make_unique<Workspace>();
-  Workspace& workspace = *kOwned;
-  const std::span rows(workspace.rows.data(), indices.size());
-  const Storage::Held held = storage_->fetch(indices, rows, times.read);
+// Requires that the workspace's reader has opened the run.
+void BatchMaker::load(Draft& draft, Run run, Workspace& workspace, StageTimes& times) const {
   for (std::size_t number = 0; number < plan_.columns.size(); ++number) {
     const ColumnPlan& plan = plan_.columns[number];
     if (!plan.plain) continue;
-    // In one burst, so that the misses in the address translation cache overlap.
-    for (const Row& row : rows) __builtin_prefetch(reader_.entry(row, plan.source));
     if (plan.gathered) {
-      load_arrays(plan, rows, &draft.gathered[number][first], workspace);
+      load_arrays(plan, run, &draft.gathered[number][run.first], workspace);
       continue;
     }
-    auto* out =
-        static_cast<std::uint8_t*>(draft.batch.columns[number].values.data()) + first * plan.bytes;
+    auto* out = static_cast<std::uint8_t*>(draft.result.batch.columns[number].values.data()) +
+                run.first * plan.bytes;
     if (plan.field->type == FieldType::kImage) {
-      load_images(plan, rows, out, draft, first, workspace);
+      load_images(plan, run, out, draft, workspace);
     } else {
-      load_numbers(plan, rows, out, workspace);
+      load_numbers(plan, run, out, workspace);
     }
   }
-  if (!plan_.all_plain) load_samples(draft, first, rows, times);
+  if (!plan_.all_plain) load_samples(draft, run, workspace, times);
   flush_streams();
   times.read += std::exchange(workspace.read_time, {});
   times.decode += workspace.canvas.take_decode_time();
 }
 
-void BatchMaker::fill(Draft& draft, std::int64_t first, std::int64_t last,
-                      StageTimes& times) const {
-  // After an error a run is made again, and a user's function must not be.
-  if (plan_.calls_user && !plan_.all_plain && last - first > 1) {
-    for (std::int64_t i = first; i < last; ++i) fill(draft, i, i + 1, times);
-    return;
+bool BatchMaker::work_on(Draft& draft, Run run, int worker, StageTimes& times) {
+  if (!workspaces_[worker]) {
+    workspaces_[worker] = std::make_unique<Workspace>();
+    workspaces_[worker]->reader = storage_->make_reader();
   }
-  const auto indices = draft.batch.indices.as<std::int64_t>().subspan(first, last - first);
-  draft.slice.samples(first, indices);
+  Workspace& workspace = *workspaces_[worker];
+  const auto indices = draft.result.batch.indices.as<std::int64_t>().subspan(run.first, run.count);
+  draft.slice.samples(run.first, indices);
+  // After an error a run is made again, and a user's function must not be.
+  bool one_by_one = run.count == 1 || (plan_.calls_user && !plan_.all_plain);
   try {
-    load(draft, first, indices, times);
-  } catch (const Error& error) {
-    reader_.check_unchanged(indices);
-    if (indices.size() > 1) {
-      for (std::int64_t i = first; i < last; ++i)
-        fill(draft, i, i + 1, times);  // To find which it was.
-    } else if (options_.skip_bad_samples && dynamic_cast<const FormatError*>(&error) != nullptr) {
-      draft.skipped[first] = reader_.place_of(indices[0]) + ": " + error.what();
-      replace(draft, first, times);
-    } else {
-      rethrow_at(reader_.place_of(indices[0]));
+    if (!workspace.reader->try_open(indices, times.read)) return false;
+    if (!one_by_one) load(draft, run, workspace, times);
+  } catch (const Error&) {
+    one_by_one = true;  // To find which sample it was.
+  }
+  if (one_by_one) fill_one_by_one(draft, run, workspace, times);
+  workspace.reader->close();
+  return true;
+}
+
+void BatchMaker::fill_one_by_one(Draft& draft, Run run, Workspace& workspace,
+                                 StageTimes& times) const {
+  for (std::int64_t slot = run.first; slot < run.first + run.count; ++slot) {
+    const auto index = draft.result.batch.indices.as<std::int64_t>().subspan(slot, 1);
+    try {
+      workspace.reader->open(index, times.read);
+      load(draft, {slot, 1}, workspace, times);
+    } catch (const Error& error) {
+      storage_->check_unchanged(index);
+      const bool is_bad_sample = dynamic_cast<const FormatError*>(&error) != nullptr;
+      if (!options_.skip_bad_samples || !is_bad_sample) rethrow_at(storage_->place_of(index[0]));
+      draft.result.skipped[slot] = storage_->place_of(index[0]) + ": " + error.what();
+      replace(draft, slot, workspace, times);
     }
   }
 }
 
-void BatchMaker::replace(Draft& draft, std::int64_t slot, StageTimes& times) const {
+void BatchMaker::replace(Draft& draft, std::int64_t slot, Workspace& workspace,
+                         StageTimes& times) const {
   constexpr int kAttempts = 100;
-  const auto index = draft.batch.indices.as<std::int64_t>().subspan(slot, 1);
+  const auto index = draft.result.batch.indices.as<std::int64_t>().subspan(slot, 1);
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     index[0] = draft.slice.replacement(slot, attempt);
     try {
-      load(draft, slot, index, times);
+      workspace.reader->open(index, times.read);
+      load(draft, {slot, 1}, workspace, times);
       return;
     } catch (const FormatError&) {
       continue;
     }
   }
   throw FormatError(fmt::format("{} So are {} others that were tried in its place.",
-                                draft.skipped[slot], kAttempts));
+                                draft.result.skipped[slot], kAttempts));
 }
 
 void BatchMaker::mark_padding(const Slice& slice, const Array& labels) const {
@@ -265,29 +330,30 @@ void BatchMaker::mark_padding(const Slice& slice, const Array& labels) const {
 }
 
 void BatchMaker::change_batch(Draft& draft, StageTimes& times) const {
-  const std::int64_t first = draft.batch.indices.as<std::int64_t>()[0];
-  BatchScene scene{draft.batch, times.lambdas, options_.padding_label ? draft.slice.padding : 0};
+  const std::int64_t first = draft.result.batch.indices.as<std::int64_t>()[0];
+  BatchScene scene{draft.result.batch, times.lambdas,
+                   options_.padding_label ? draft.slice.padding : 0};
   try {
     for (const ColumnPlan& plan : plan_.columns) {
       // Each view has the same ops on the batch. Their stream is apart from every sample's.
       if (plan.view == 0) plan.pipeline.finish(scene, draft.slice.draws(0).fork(~plan.source));
     }
   } catch (const Error&) {
-    rethrow_at(reader_.place_of(first) + ", or another in its batch");
+    rethrow_at(storage_->place_of(first) + ", or another in its batch");
   }
 }
 
 void BatchMaker::finish(Draft& draft, StageTimes& times) const {
-  const auto indices = draft.batch.indices.as<std::int64_t>();
-  reader_.check_unchanged(indices);
+  const auto indices = draft.result.batch.indices.as<std::int64_t>();
+  storage_->check_unchanged(indices);
   for (std::size_t number = 0; number < plan_.columns.size(); ++number) {
     const ColumnPlan& plan = plan_.columns[number];
-    Column& column = draft.batch.columns[number];
+    Column& column = draft.result.batch.columns[number];
     if (plan.gathered) {
       collate(
           std::exchange(draft.gathered[number], {}), plan.padded, column,
           [&](std::size_t bytes) { return allocate(*pools_[number], bytes); },
-          [&](std::size_t sample) { return reader_.place_of(indices[sample]); });
+          [&](std::size_t sample) { return storage_->place_of(indices[sample]); });
       // A user's function may have made numbers of text, or an array of a number.
       const std::size_t axes = column.values.shape().size();
       const bool same =
@@ -298,7 +364,7 @@ void BatchMaker::finish(Draft& draft, StageTimes& times) const {
       mark_padding(draft.slice, column.values);
   }
   if (plan_.changes_batches) change_batch(draft, times);
-  std::erase(draft.skipped, "");
+  std::erase(draft.result.skipped, "");
 }
 
 }  // namespace headrace

@@ -6,12 +6,12 @@
 #include <string>
 #include <vector>
 
-#include "formats/file/reader.h"
 #include "headrace/loader.h"
 #include "loader/order/order.h"
 #include "loader/plan.h"
 #include "loader/schedule/buffer_pool.h"
 #include "loader/schedule/meter.h"
+#include "loader/schedule/pending_batch.h"
 #include "loader/source/storage.h"
 
 namespace headrace {
@@ -19,69 +19,58 @@ namespace headrace {
 // A batch in the making.
 struct Draft {
   Slice slice;
-  Batch batch;
+  FinishedBatch result;
   bool may_stream = false;  // See StoreTrial.
 
   // For each gathered column, its samples until they are all known.
   std::vector<std::vector<Array>> gathered;
-
-  // Under skip_bad_samples: for each sample, the error of the one that it replaces, if any.
-  std::vector<std::string> skipped;
 };
 
-// Turns positions into batches. Threads may share one, and fill different parts of one draft.
-class BatchMaker {
+// Turns positions into batches. Workers may share one, and fill different parts of one draft.
+class BatchMaker : public std::enable_shared_from_this<BatchMaker> {
  public:
-  static constexpr std::int64_t kLongestRun = 256;
-
   // Throws ArgumentError if a field is unknown or its pipeline cannot work.
   BatchMaker(Dataset dataset, LoaderOptions given, const Transforms& transforms,
              std::shared_ptr<Storage> storage);
+  ~BatchMaker();
 
-  [[nodiscard]] Storage& storage() const { return *storage_; }
+  [[nodiscard]] BatchSequence::Traits traits() const;
 
-  // How many batches to make ahead: the option, or a choice by their size.
-  [[nodiscard]] int prefetch() const { return prefetch_; }
-  [[nodiscard]] std::int64_t full_batch() const { return full_batch_; }
-
-  [[nodiscard]] const Plan& plan() const { return plan_; }
-
-  [[nodiscard]] Draft start(Slice slice) const;
-
-  // Loads at most kLongestRun samples, from `first` up to `last`. An error names the sample.
-  void fill(Draft& draft, std::int64_t first, std::int64_t last, StageTimes& times) const;
-
-  void finish(Draft& draft, StageTimes& times) const;
+  // The batches from `cursor` on, through all later epochs.
+  [[nodiscard]] std::shared_ptr<BatchSequence> batches_from(const Cursor& cursor);
 
   [[nodiscard]] std::string describe() const { return plan_.describe(); }
 
  private:
   struct Workspace;
+  class Pending;
+  class Sequence;
+
+  [[nodiscard]] Draft start(Slice slice) const;
+  [[nodiscard]] bool work_on(Draft& draft, Run run, int worker, StageTimes& times);
+  void fill_one_by_one(Draft& draft, Run run, Workspace& workspace, StageTimes& times) const;
+  void finish(Draft& draft, StageTimes& times) const;
 
   [[nodiscard]] std::shared_ptr<void> allocate(BufferPool& pool, std::size_t bytes) const;
-  void replace(Draft& draft, std::int64_t slot, StageTimes& times) const;
+  void replace(Draft& draft, std::int64_t slot, Workspace& workspace, StageTimes& times) const;
   void mark_padding(const Slice& slice, const Array& labels) const;
   void change_batch(Draft& draft, StageTimes& times) const;
-  void load_samples(Draft& draft, std::int64_t first, std::span<const Row> rows,
-                    StageTimes& times) const;
-  void load(Draft& draft, std::int64_t first, std::span<const std::int64_t> indices,
-            StageTimes& times) const;
-  void load_arrays(const ColumnPlan& plan, std::span<const Row> rows, Array* out,
+  void load_samples(Draft& draft, Run run, Workspace& workspace, StageTimes& times) const;
+  void load(Draft& draft, Run run, Workspace& workspace, StageTimes& times) const;
+  static void load_arrays(const ColumnPlan& plan, Run run, Array* out, Workspace& workspace);
+  static void load_numbers(const ColumnPlan& plan, Run run, std::uint8_t* out,
+                           Workspace& workspace);
+  void load_images(const ColumnPlan& plan, Run run, std::uint8_t* out, const Draft& draft,
                    Workspace& workspace) const;
-  void load_numbers(const ColumnPlan& plan, std::span<const Row> rows, std::uint8_t* out,
-                    Workspace& workspace) const;
-  void load_images(const ColumnPlan& plan, std::span<const Row> rows, std::uint8_t* out,
-                   const Draft& draft, std::int64_t first, Workspace& workspace) const;
 
   Dataset dataset_;
-  const Reader& reader_;
   LoaderOptions options_;
   std::shared_ptr<Storage> storage_;
   std::int64_t full_batch_;
   Plan plan_;
-  int prefetch_;
   std::vector<std::shared_ptr<BufferPool>> pools_;  // For each column.
   std::shared_ptr<BufferPool> index_pool_;
+  std::vector<std::unique_ptr<Workspace>> workspaces_;  // Each is made by its worker, when needed.
 };
 
 }  // namespace headrace

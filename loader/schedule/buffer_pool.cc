@@ -7,7 +7,6 @@
 #include <cstdlib>
 
 #include "base/file.h"
-#include "base/workers.h"
 #include "headrace/error.h"
 
 namespace headrace {
@@ -39,8 +38,8 @@ std::shared_ptr<void> BufferPool::take(std::size_t bytes) {
     std::free(buffer.memory);
     buffer = {allocate_buffer(size), size};
   }
-  return {buffer.memory, [home = weak_from_this(), buffer](void*) {
-            const auto pool = Workers::lost_in_fork() ? nullptr : home.lock();
+  return {buffer.memory, [weak_pool = weak_from_this(), home = home_, buffer](void*) {
+            const auto pool = home.is_inherited() ? nullptr : weak_pool.lock();
             if (!pool || !pool->put_back(buffer)) std::free(buffer.memory);
           }};
 }

@@ -5,6 +5,8 @@
 #include <mutex>
 #include <vector>
 
+#include "base/threads.h"
+
 namespace headrace {
 
 // Uninitialized, aligned memory, on huge pages where it is large. Free it with std::free.
@@ -27,6 +29,7 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
   };
   bool put_back(Buffer buffer);
 
+  HomeProcess home_;
   std::size_t keep_;
   std::mutex mutex_;
   std::vector<Buffer> idle_;  // The last is the warmest.

@@ -12,6 +12,9 @@ constexpr std::size_t kMaxSpans = 1'000'000;
 constexpr std::size_t kMaxErrors = 100;
 constexpr double kHarmlessWait = 0.05;
 
+// Every batch ends with some serial work. The trace shows it only where it could matter.
+constexpr std::chrono::microseconds kMinSerialSpan{100};
+
 double seconds(std::chrono::nanoseconds time) {
   return std::chrono::duration<double>(time).count();
 }
@@ -40,13 +43,33 @@ std::pair<std::string, std::string> diagnose(const LoaderStats& stats, const Loa
 
 }  // namespace
 
-void Meter::add_run(int seat, Time start, Time end, std::int64_t samples, const StageTimes& times) {
-  read_.fetch_add(times.read.count(), std::memory_order_relaxed);
-  decode_.fetch_add(times.decode.count(), std::memory_order_relaxed);
-  if (times.lambdas.count() > 0)
-    lambdas_.fetch_add(times.lambdas.count(), std::memory_order_relaxed);
-  all_.fetch_add(std::chrono::nanoseconds(end - start).count(), std::memory_order_relaxed);
-  trace({seat, start, end, samples, times});
+void Meter::add_times(int worker, std::chrono::nanoseconds all, const StageTimes& times) {
+  // Only this worker writes its totals, so the sum need not be one atomic step.
+  const auto add = [](std::atomic<std::int64_t>& total, std::chrono::nanoseconds time) {
+    total.store(total.load(std::memory_order_relaxed) + time.count(), std::memory_order_relaxed);
+  };
+  Totals& totals = totals_[worker];
+  add(totals.read, times.read);
+  add(totals.decode, times.decode);
+  add(totals.lambdas, times.lambdas);
+  add(totals.all, all);
+}
+
+double Meter::total_seconds(std::atomic<std::int64_t> Totals::* stage) const {
+  std::chrono::nanoseconds sum{};
+  for (const Totals& totals : totals_) sum += std::chrono::nanoseconds((totals.*stage).load());
+  return seconds(sum);
+}
+
+void Meter::add_run(int worker, Time start, Time end, std::int64_t samples,
+                    const StageTimes& times) {
+  add_times(worker, end - start, times);
+  trace({worker, start, end, samples, times});
+}
+
+void Meter::add_serial_work(int worker, Time start, Time end, const StageTimes& times) {
+  add_times(worker, end - start, times);
+  if (end - start >= kMinSerialSpan) trace({worker, start, end, 0, times});
 }
 
 void Meter::add_batch(std::int64_t samples, const std::vector<std::string>& skipped) {
@@ -66,11 +89,11 @@ void Meter::add_batch(std::int64_t samples, const std::vector<std::string>& skip
 
 LoaderStats Meter::stats(const LoaderOptions& options, bool large_reads) const {
   LoaderStats stats = handed_over_;
-  stats.read_seconds = static_cast<double>(read_) / 1e9;
-  stats.decode_seconds = static_cast<double>(decode_) / 1e9;
-  stats.lambda_seconds = static_cast<double>(lambdas_) / 1e9;
-  stats.transform_seconds = std::max(0.0, static_cast<double>(all_) / 1e9 - stats.read_seconds -
-                                              stats.decode_seconds - stats.lambda_seconds);
+  stats.read_seconds = total_seconds(&Totals::read);
+  stats.decode_seconds = total_seconds(&Totals::decode);
+  stats.lambda_seconds = total_seconds(&Totals::lambdas);
+  const double named_seconds = stats.read_seconds + stats.decode_seconds + stats.lambda_seconds;
+  stats.transform_seconds = std::max(0.0, total_seconds(&Totals::all) - named_seconds);
   stats.verdict = "There have been too few batches to tell.";
   if (stats.elapsed_seconds == 0) return stats;
   const auto [bottleneck, advice] = diagnose(stats, options, large_reads);
@@ -97,10 +120,10 @@ std::string Meter::stop_trace() {
   }
   std::string json =
       R"({"traceEvents":[{"name":"thread_name","ph":"M","pid":0,"tid":0,"args":{"name":"caller"}})";
-  for (const auto& [seat, start, end, samples, times] : spans) {
+  for (const auto& [worker, start, end, samples, times] : spans) {
     json += fmt::format(
         R"(,{{"name":"{}","ph":"X","pid":0,"tid":{},"ts":{:.3f},"dur":{:.3f},"args":{{"samples":{},"read_us":{:.3f},"decode_us":{:.3f}}}}})",
-        seat < 0 ? "wait" : "load", seat + 1, 1e6 * seconds(start.time_since_epoch()),
+        worker < 0 ? "wait" : "load", worker + 1, 1e6 * seconds(start.time_since_epoch()),
         1e6 * seconds(end - start), samples, 1e6 * seconds(times.read),
         1e6 * seconds(times.decode));
   }

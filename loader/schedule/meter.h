@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,12 +18,18 @@ struct StageTimes {
   std::chrono::nanoseconds lambdas{};
 };
 
-// Where a loader's time goes. Any thread may add a run; all else is for the loader's caller.
+// Where a loader's time goes. Workers add their work; all else is for the loader's caller.
 class Meter {
  public:
   using Time = std::chrono::steady_clock::time_point;
 
-  void add_run(int seat, Time start, Time end, std::int64_t samples, const StageTimes& times);
+  explicit Meter(int workers) : totals_(workers) {}
+
+  // `samples` is 0 for a share of an op on the whole batch.
+  void add_run(int worker, Time start, Time end, std::int64_t samples, const StageTimes& times);
+
+  // Work on a whole batch that one thread does alone.
+  void add_serial_work(int worker, Time start, Time end, const StageTimes& times);
 
   // A wait that was interrupted goes on until its batch comes.
   void begin_wait() { asked_ = asked_.value_or(Time::clock::now()); }
@@ -36,7 +43,7 @@ class Meter {
 
  private:
   struct Span {
-    int seat;  // -1 for the caller's wait.
+    int worker;  // -1 for the caller's wait.
     Time start;
     Time end;
     std::int64_t samples;
@@ -44,10 +51,17 @@ class Meter {
   };
   void trace(const Span& span);
 
-  std::atomic<std::int64_t> read_ = 0;
-  std::atomic<std::int64_t> decode_ = 0;
-  std::atomic<std::int64_t> lambdas_ = 0;
-  std::atomic<std::int64_t> all_ = 0;
+  // Nanoseconds. Each worker has a cache line of its own.
+  struct alignas(64) Totals {
+    std::atomic<std::int64_t> read = 0;
+    std::atomic<std::int64_t> decode = 0;
+    std::atomic<std::int64_t> lambdas = 0;
+    std::atomic<std::int64_t> all = 0;
+  };
+  void add_times(int worker, std::chrono::nanoseconds all, const StageTimes& times);
+  [[nodiscard]] double total_seconds(std::atomic<std::int64_t> Totals::* stage) const;
+
+  std::vector<Totals> totals_;
 
   LoaderStats handed_over_;
   Time first_batch_;

@@ -144,7 +144,7 @@ std::vector<Fetcher::Group> Fetcher::groups_at(const Cursor& cursor) const try {
 
 void Fetcher::look_ahead() {
   const Interruptible interruptible([this] {
-    if (stopping_) throw CalledOff();
+    if (stopping_) throw Cancelled();
   });
   for (Lock lock(mutex_);;) {
     may_look_.wait(lock, [&] { return stopping_ || may_look_ahead(); });
@@ -216,7 +216,7 @@ void Fetcher::fail(std::int64_t run) {
 
 void Fetcher::download() {
   const Interruptible interruptible([this] {
-    if (stopping_) throw CalledOff();
+    if (stopping_) throw Cancelled();
   });
   for (Lock lock(mutex_);;) {
     may_download_.wait(lock, [&] { return stopping_ || !queue_.empty(); });

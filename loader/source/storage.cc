@@ -24,7 +24,59 @@ std::uint64_t buffer_size(std::uint64_t bytes) {
   return std::max<std::uint64_t>((bytes + kPixelSlack + kStep - 1) / kStep * kStep, 4 * kStep);
 }
 
+class RowReader final : public SampleReader {
+ public:
+  RowReader(Storage& storage, const Reader& reader, std::span<const std::size_t> columns)
+      : storage_(storage), reader_(reader), columns_(columns) {}
+
+  bool try_open(std::span<const std::int64_t> samples,
+                std::chrono::nanoseconds& read_time) override {
+    open(samples, read_time);
+    return true;
+  }
+
+  void open(std::span<const std::int64_t> samples, std::chrono::nanoseconds& read_time) override {
+    rows_.resize(samples.size());
+    held_ = storage_.fetch(samples, rows_, read_time);
+    // In one burst, so that the misses in the address translation cache overlap.
+    for (const std::size_t column : columns_) {
+      for (const Row& row : rows_) __builtin_prefetch(reader_.entry(row, column));
+    }
+  }
+
+  void close() override { held_.clear(); }
+
+  std::size_t dense_values(std::size_t field,
+                           std::span<const std::uint8_t*> addresses) const override {
+    if (!reader_.layout().is_dense(field)) return 0;
+    for (std::size_t i = 0; i < addresses.size(); ++i)
+      addresses[i] = reader_.entry(rows_[i], field);
+    return reader_.layout().stride(field);
+  }
+
+  StoredImage image(std::size_t sample, std::size_t field, Scratch& scratch) const override {
+    return reader_.image(rows_[sample], field, scratch);
+  }
+
+  StoredArray array(std::size_t sample, std::size_t field, Scratch& scratch) const override {
+    if (!reader_.layout().is_dense(field)) return reader_.array(rows_[sample], field, scratch);
+    return {reader_.metadata().schema[field].shape,
+            reader_.elements(rows_[sample], field, scratch)};
+  }
+
+ private:
+  Storage& storage_;
+  const Reader& reader_;
+  std::span<const std::size_t> columns_;
+  std::vector<Row> rows_;
+  Storage::Held held_;
+};
+
 }  // namespace
+
+std::unique_ptr<SampleReader> Storage::make_reader() {
+  return std::make_unique<RowReader>(*this, reader_, columns_);
+}
 
 Storage::Storage(Dataset dataset, std::shared_ptr<const Order> order, LoaderOptions& options)
     : dataset_(std::move(dataset)),

@@ -16,6 +16,7 @@
 #include "loader/order/order.h"
 #include "loader/schedule/buffer_pool.h"
 #include "loader/source/fetcher.h"
+#include "loader/source/sample_reader.h"
 
 namespace headrace {
 
@@ -42,6 +43,14 @@ class Storage {
   // The workers' next batch is at `cursor`: after a jump, or because they have started one.
   void restart(const Cursor& cursor, int prefetch);
   void step(const Cursor& cursor);
+
+  // A reader for one worker. It must not outlive this.
+  [[nodiscard]] std::unique_ptr<SampleReader> make_reader();
+
+  [[nodiscard]] std::string place_of(std::int64_t sample) const { return reader_.place_of(sample); }
+  void check_unchanged(std::span<const std::int64_t> samples) const {
+    reader_.check_unchanged(samples);
+  }
 
   // Finds the samples, which stay in memory while the result is held. Adds any wait to `waited`.
   using Held = std::vector<std::shared_ptr<void>>;

@@ -16,30 +16,30 @@ namespace {
 class Cuda : public Accelerator {
  public:
   explicit Cuda(at::Device device)
-      : sends_(device.is_cuda()),
-        device_(sends_ && device.has_index() ? device : runtime_.getDevice()),
+      : device_(device.is_cuda() && device.has_index() ? device : runtime_.getDevice()),
         side_(runtime_.getStreamFromGlobalPool(device_)) {}
 
   at::Tensor pinned(std::int64_t bytes) override {
-    const c10::DeviceGuard guard(device_);  // Or a worker would open a context on the first GPU.
+    // Pinning opens a context on the current GPU, which may be another rank's.
+    const c10::DeviceGuard guard(device_);
     return at::empty({bytes}, at::TensorOptions(at::kByte).pinned_memory(true));
   }
 
   at::Tensor send(const at::Tensor& host) override {
-    if (!sends_) return host;
-    const c10::Stream current = runtime_.getStream(device_);
     const c10::StreamGuard guard(side_);
-    at::Tensor sent = host.to(device_, /*non_blocking=*/true);
+    return host.to(device_, /*non_blocking=*/true);
+  }
+
+  void receive(const at::Tensor& sent) override {
+    const c10::Stream current = runtime_.getStream(device_);
     c10::Event copied(at::kCUDA);
     copied.record(side_);
     copied.block(current);
     sent.record_stream(current);
-    return sent;
   }
 
  private:
   c10::impl::VirtualGuardImpl runtime_{at::kCUDA};
-  bool sends_;
   at::Device device_;
   c10::Stream side_;
 };

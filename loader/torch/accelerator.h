@@ -6,20 +6,25 @@
 
 namespace headrace {
 
-// Every call that needs a GPU. Tests put a slow, simulated one in its place.
+// Every call that needs a GPU. Only the training loop's thread makes them. Tests put a slow,
+// simulated GPU in its place.
 class Accelerator {
  public:
   virtual ~Accelerator() = default;
 
   // Page-locked uint8 memory from LibTorch's cache, which gives it out again only after every copy
-  // from it has finished, whoever started the copy. Any thread may call this.
+  // from it has finished, whoever started the copy.
   virtual at::Tensor pinned(std::int64_t bytes) = 0;
 
-  // Starts a copy to the device. Work that is queued later on the current stream waits for it.
+  // Starts a copy to the device on a side stream. No other stream waits for it yet.
   virtual at::Tensor send(const at::Tensor& host) = 0;
+
+  // Lets the current stream use a tensor that send() gave: its later work waits for the copies that
+  // have been started so far. The host does not wait.
+  virtual void receive(const at::Tensor& sent) = 0;
 };
 
-// Null if there is no GPU. For a CPU `device` it pins, and sends nothing.
+// Null if there is no GPU. For a CPU `device` it can only pin.
 std::unique_ptr<Accelerator> find_accelerator(at::Device device);
 
 }  // namespace headrace

@@ -2,50 +2,108 @@
 
 #include <ATen/ops/from_blob.h>
 
-namespace headrace {
+#include <cstring>
+#include <utility>
 
-LoaderOptions Feed::supplying(LoaderOptions options) {
-  if (!accelerator_) return options;
-  options.allocate = [self = shared_from_this()](std::size_t bytes) -> std::shared_ptr<void> {
-    if (bytes == 0) return nullptr;
-    const at::Tensor buffer = self->accelerator_->pinned(static_cast<std::int64_t>(bytes));
-    const std::scoped_lock lock(self->mutex_);
-    self->in_use_[buffer.data_ptr()] = buffer;
-    return {buffer.data_ptr(), [self](void* address) {
-              const std::scoped_lock lock(self->mutex_);
-              self->in_use_.erase(address);
-            }};
-  };
+#include "base/resources.h"
+#include "loader/loader_access.h"
+
+namespace headrace {
+namespace {
+
+// The deleter of a lent buffer. It keeps the tensor that owns the memory.
+struct PinnedOwner {
+  at::Tensor buffer;
+  void operator()(void*) const {}
+};
+
+bool stays_on_host(const Column& column) {
+  return column.type == FieldType::kText || column.type == FieldType::kBytes;
+}
+
+// The result shares the buffer's storage, since LibTorch's cache finds a copy's source by that.
+// With from_blob, it would miss the copy of a slice, and give out the memory too early.
+at::Tensor view_like(const at::Tensor& buffer, const at::Tensor& model) {
+  const at::Tensor bytes = buffer.narrow(0, 0, static_cast<std::int64_t>(model.nbytes()));
+  return bytes.view(model.scalar_type()).view(model.sizes());
+}
+
+at::Tensor numbers_of(const Conversion& conversion) {
+  std::vector<float> numbers = conversion.offset;
+  numbers.insert(numbers.end(), conversion.scale.begin(), conversion.scale.end());
+  return at::from_blob(numbers.data(), {2, std::ssize(conversion.offset)}, at::kFloat).clone();
+}
+
+}  // namespace
+
+LoaderOptions Feed::adjust(LoaderOptions options) const {
+  if (accelerator_) options.allocate = std::bind_front(&Lender::take, lender_);
+  if (sends_ && options.threads == 0) options.threads = threads_beside_a_device(options.world_size);
   return options;
 }
 
-// A view, since the cache finds a copy's source by its storage. With from_blob, it would miss the
-// copy of a slice, and give out the memory too early.
-at::Tensor Feed::pinned_view(const Array& array) {
-  const std::scoped_lock lock(mutex_);
-  const auto buffer = in_use_.find(array.data());
-  if (buffer == in_use_.end()) return to_torch(array);
-  return buffer->second.narrow(0, 0, static_cast<std::int64_t>(array.size_bytes()))
-      .view(to_torch(array.dtype()))
-      .view(array.shape());
+void Feed::restock() {
+  const Lender::Settlement settlement = lender_->settle();
+  for (const std::size_t size : settlement.wanted) {
+    const at::Tensor buffer = accelerator_->pinned(static_cast<std::int64_t>(size));
+    lender_->lend({buffer.data_ptr(), PinnedOwner{buffer}}, size);
+  }
 }
 
-at::Tensor Feed::tensor_of(const Column& column) {
-  const auto send = [&](const at::Tensor& host) {
-    return accelerator_ ? accelerator_->send(host) : host;
-  };
-  if (column.type == FieldType::kText || column.type == FieldType::kBytes) {
-    return pinned_view(column.values);
+at::Tensor Feed::pinned_copy(const at::Tensor& host) {
+  at::Tensor copy = view_like(accelerator_->pinned(static_cast<std::int64_t>(host.nbytes())), host);
+  std::memcpy(copy.data_ptr(), host.data_ptr(), host.nbytes());
+  return copy;
+}
+
+at::Tensor Feed::on_host(const Array& array) {
+  at::Tensor tensor = to_torch(array);
+  if (!accelerator_ || array.size_bytes() == 0) return tensor;
+  const std::shared_ptr<void> lent = lender_->claim(array.data(), array.size_bytes());
+  if (!lent) return pinned_copy(tensor);
+  return view_like(std::get_deleter<PinnedOwner>(lent)->buffer, tensor);
+}
+
+Feed::SentBatch Feed::send(const Batch& batch) {
+  SentBatch sent{batch.indices};
+  for (const Column& column : batch.columns) {
+    SentColumn& tensors = sent.columns.emplace_back(SentColumn{on_host(column.values)});
+    if (column.pending) tensors.conversion = numbers_of(*column.pending);
+    if (!sends_ || stays_on_host(column)) continue;
+    tensors.values = accelerator_->send(tensors.values);
+    if (column.pending) tensors.conversion = accelerator_->send(pinned_copy(tensors.conversion));
   }
-  at::Tensor values = send(pinned_view(column.values));
-  if (!column.pending) return values;
-  const auto per_channel = [&](std::vector<float> numbers) {
-    const at::Tensor all = send(at::from_blob(numbers.data(), {std::ssize(numbers)}).clone());
-    return column.pending->channels_last ? all : all.view({-1, 1, 1});
-  };
-  return values.sub(per_channel(column.pending->offset))
-      .mul_(per_channel(column.pending->scale))
-      .to(to_torch(column.pending->dtype));
+  return sent;
+}
+
+at::Tensor Feed::receive(const Column& column, const SentColumn& sent) {
+  const bool is_on_device = sends_ && !stays_on_host(column);
+  if (is_on_device) accelerator_->receive(sent.values);
+  if (!column.pending) return sent.values;
+
+  if (is_on_device) accelerator_->receive(sent.conversion);
+  const at::Tensor numbers =
+      column.pending->channels_last ? sent.conversion : sent.conversion.view({2, -1, 1, 1});
+  return sent.values.sub(numbers[0]).mul_(numbers[1]).to(to_torch(column.pending->dtype));
+}
+
+std::optional<TorchBatch> Feed::next(Loader& loader, const std::function<void()>& poll) {
+  if (accelerator_) restock();
+  std::optional<Batch> arrays = loader.next(poll);
+  if (!arrays) return std::nullopt;
+
+  std::optional<SentBatch> sent = std::exchange(ahead_, std::nullopt);
+  if (!sent || sent->indices.data() != arrays->indices.data()) sent = send(*arrays);
+  TorchBatch batch{.arrays = std::move(*arrays)};
+  for (std::size_t i = 0; i < sent->columns.size(); ++i) {
+    batch.tensors.push_back(receive(batch.arrays.columns[i], sent->columns[i]));
+  }
+
+  // This comes last, so that the current stream does not wait for the next batch's copy.
+  if (sends_) {
+    if (const std::optional<Batch> coming = LoaderAccess::peek(loader)) ahead_ = send(*coming);
+  }
+  return batch;
 }
 
 }  // namespace headrace

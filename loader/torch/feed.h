@@ -1,30 +1,52 @@
 #pragma once
 
-#include <map>
+#include <functional>
 #include <memory>
-#include <mutex>
+#include <optional>
+#include <vector>
 
 #include "headrace/torch.h"
+#include "loader/schedule/lender.h"
 #include "loader/torch/accelerator.h"
 
 namespace headrace {
 
-// Turns a loader's batches into tensors, pinned and on the device if it has an accelerator.
-class Feed : public std::enable_shared_from_this<Feed> {
+// Turns a loader's batches into tensors: pinned, and on the device, as asked. As it hands over one
+// batch it starts the copy of the next, which then runs beside the training step.
+class Feed {
  public:
-  explicit Feed(std::unique_ptr<Accelerator> accelerator) : accelerator_(std::move(accelerator)) {}
+  // Without an accelerator, tensors are in ordinary memory. With one they are pinned, and `sends`
+  // says whether they go to its device.
+  Feed(std::unique_ptr<Accelerator> accelerator, bool sends)
+      : accelerator_(std::move(accelerator)), sends_(sends) {}
 
-  // Has the workers write straight into pinned memory.
-  [[nodiscard]] LoaderOptions supplying(LoaderOptions options);
+  // The options of a loader whose workers write straight into pinned memory.
+  [[nodiscard]] LoaderOptions adjust(LoaderOptions options) const;
 
-  [[nodiscard]] at::Tensor tensor_of(const Column& column);
+  // The loader's next batch, with `arrays` and `tensors` filled in.
+  std::optional<TorchBatch> next(Loader& loader, const std::function<void()>& poll = {});
 
  private:
-  [[nodiscard]] at::Tensor pinned_view(const Array& array);
+  // A column whose copies have been started.
+  struct SentColumn {
+    at::Tensor values;
+    at::Tensor conversion;  // Column::pending's offsets and scales, as two rows. Else undefined.
+  };
+  struct SentBatch {
+    Array indices;  // Its address tells this batch from every other.
+    std::vector<SentColumn> columns;
+  };
+
+  void restock();
+  [[nodiscard]] at::Tensor pinned_copy(const at::Tensor& host);
+  [[nodiscard]] at::Tensor on_host(const Array& array);
+  [[nodiscard]] SentBatch send(const Batch& batch);
+  [[nodiscard]] at::Tensor receive(const Column& column, const SentColumn& sent);
 
   std::unique_ptr<Accelerator> accelerator_;
-  std::mutex mutex_;
-  std::map<const void*, at::Tensor> in_use_;
+  bool sends_;
+  std::shared_ptr<Lender> lender_ = std::make_shared<Lender>();
+  std::optional<SentBatch> ahead_;
 };
 
 }  // namespace headrace

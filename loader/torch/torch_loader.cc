@@ -20,7 +20,7 @@ std::shared_ptr<Feed> feed_for(const DeviceOptions& options) {
   if (options.pin_memory && !accelerator) {
     TORCH_WARN("pin_memory has no effect, since LibTorch finds no GPU");
   }
-  return std::make_shared<Feed>(std::move(accelerator));
+  return std::make_shared<Feed>(std::move(accelerator), sends);
 }
 
 LoaderOptions deferring(LoaderOptions options, const DeviceOptions& device) {
@@ -50,15 +50,12 @@ TorchLoader::TorchLoader(Dataset dataset, const LoaderOptions& options,
 
 TorchLoader::TorchLoader(std::shared_ptr<Feed> feed, Dataset dataset, const LoaderOptions& options,
                          const Transforms& transforms)
-    : Loader(std::move(dataset), feed->supplying(options), transforms), feed_(std::move(feed)) {}
+    : Loader(std::move(dataset), feed->adjust(options), transforms), feed_(std::move(feed)) {}
 
 std::optional<TorchBatch> TorchLoader::next(const std::function<void()>& poll) {
-  std::optional<Batch> arrays = Loader::next(poll);
-  if (!arrays) return std::nullopt;
-  TorchBatch batch{.arrays = std::move(*arrays)};
-  const std::vector<Column>& columns = batch.arrays.columns;
-  if (columns.empty()) return batch;
-  for (const Column& column : columns) batch.tensors.push_back(feed_->tensor_of(column));
+  std::optional<TorchBatch> batch = feed_->next(*this, poll);
+  if (!batch || batch->tensors.empty()) return batch;
+  const std::vector<Column>& columns = batch->arrays.columns;
 
   auto data = std::ranges::find(columns, FieldType::kImage, &Column::type);
   if (data == columns.end()) data = columns.begin();
@@ -70,8 +67,8 @@ std::optional<TorchBatch> TorchLoader::next(const std::function<void()>& poll) {
     if (target == nullptr || is_label) target = &column;
     if (is_label) break;
   }
-  batch.data = batch[data->name];
-  if (target != nullptr) batch.target = batch[target->name];
+  batch->data = (*batch)[data->name];
+  if (target != nullptr) batch->target = (*batch)[target->name];
   return batch;
 }
 

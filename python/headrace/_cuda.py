@@ -1,29 +1,34 @@
 """Every call that needs a GPU, through the caller's torch. Tests simulate one in its place."""
 
+import contextlib
 from typing import Any
 
 
 class Cuda:
-    """For a CPU `device` it pins, and sends nothing."""
+    """For a CPU `device` it can only pin. Only the training loop's thread calls it."""
 
     def __init__(self, torch: Any, device: Any) -> None:
         self._torch = torch
-        self._side = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._side: Any = torch.cuda.Stream(device) if device.type == "cuda" else None
 
     def pinned(self, size: int) -> Any:
         """PyTorch gives this out again only after every copy from it has finished."""
-        return self._torch.empty(size, dtype=self._torch.uint8, pin_memory=True)
+        torch = self._torch
+        # Pinning opens a context on the current GPU, which may be another rank's.
+        guard = contextlib.nullcontext() if self._side is None else torch.cuda.stream(self._side)
+        with guard:
+            return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)
 
     def send(self, host: Any) -> Any:
-        """Starts a copy. Work that is queued later on the current stream waits for it."""
-        if self._side is None:
-            return host
-        current = self._torch.cuda.current_stream(self._side.device)
+        """Starts a copy to the device on a side stream. No other stream waits for it yet."""
         with self._torch.cuda.stream(self._side):
-            sent = host.to(self._side.device, non_blocking=True)
+            return host.to(self._side.device, non_blocking=True)
+
+    def receive(self, sent: Any) -> None:
+        """Makes the current stream's later work wait for the copies started so far."""
+        current = self._torch.cuda.current_stream(self._side.device)
         current.wait_stream(self._side)
         sent.record_stream(current)
-        return sent
 
 
 def find(torch: Any, device: Any) -> Cuda | None:

@@ -2,7 +2,9 @@
 
 import contextlib
 import importlib
+import sys
 import textwrap
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
@@ -30,8 +32,8 @@ class Loader:
             image field; or a dict of those by field name. By default, the Dataset's own.
         seed: Fixes the order and every random op, at any number of threads.
         drop_last: Leave out an epoch's last batch if it is short.
-        threads: 0 takes the cores that this process may use.
-        prefetch: How many batches are made ahead. 0 chooses by their size.
+        threads: 0 takes this rank's share of the cores, less one with a `device`.
+        prefetch: How many batches are made ahead. 0 follows their size and the threads.
         fields: The fields to load, in this order. By default all, as stored.
         fast_decode: Let a resize decode a large JPEG at a reduced scale. The pixels then differ
             slightly from Pillow's.
@@ -49,7 +51,7 @@ class Loader:
         padding_label: The label of each sample that only pads a rank's last batch, such as -100.
         skip_bad_samples: Replace a damaged sample by another, and count it in `stats()`.
         io: "map" goes through the page cache, and "read" stays within `memory_budget` bytes.
-        device: A CUDA device gets each batch from pinned memory, on a side stream.
+        device: A CUDA device gets each batch from pinned memory, on a side stream, ahead of time.
         pin_memory: Make the batches in pinned memory, for your own non-blocking copies.
         normalize_on_device: Send images as uint8, and convert them there to the same values.
         output: "torch" or "numpy". By default torch, if it is installed.
@@ -121,16 +123,25 @@ class Loader:
         if not self._torch and (pins or defers or device is not None):
             raise ValueError("device, pin_memory and normalize_on_device need output='torch'")
         self._feed = Feed(device, pins) if self._torch else None
-        self._convert = self._feed.on_host if self._feed else _arrays.to_numpy
+        self._convert = self._feed.as_tensor if self._feed else _arrays.to_numpy
         self._loop: object = None  # Stands for the newest loop.
         self.padding: int = 0
         """How many samples at the end of the latest batch only even out the ranks."""
 
+        self._transform_lock = threading.RLock()  # The core and `_pipelines` change together.
         self._pipelines = self._translated(
             self.dataset.transform if transform is None else transform
         )
         loans = (self._feed.lender, self._feed.lent) if self._feed else (None, None)
-        self._core = _core.Loader(self.dataset._core, options, self._pipelines.ops, *loans)
+        has_device = self._feed is not None and self._feed.sends
+        self._core = _core.Loader(
+            self.dataset._core,
+            options,
+            self._pipelines.ops,
+            *loans,
+            has_device,
+            _process_group_size(),
+        )
 
     def __len__(self) -> int:
         """Batches in an epoch."""
@@ -158,8 +169,9 @@ class Loader:
     def set_transform(self, transform: Any) -> None:
         """Changes the ops from the next batch on, as progressive resizing does."""
         pipelines = self._translated(transform)
-        self._core.set_transform(pipelines.ops)
-        self._pipelines = pipelines
+        with self._transform_lock:
+            self._core.set_transform(pipelines.ops)
+            self._pipelines = pipelines
 
     def set_indices(self, indices: Iterable[int]) -> None:
         """Changes `indices` for the next loop, as a sampler of your own does between epochs."""
@@ -213,11 +225,15 @@ class Loader:
         if batch is None:
             return None
         columns, indices, self.padding = batch
+        tensors = self._feed.tensors(batch) if self._feed else {}
+        # This comes second, so that the current stream does not wait for the next batch's copy.
+        if self._feed and self._feed.sends:
+            self._feed.send_ahead(self._core.peek())
         items: dict[str, Any] = {}
-        for name, values, shapes, pending in columns:
+        for name, values, shapes, _ in columns:
             item: Any = values
             if not isinstance(values, list):
-                item = self._feed.tensor(values, pending) if self._feed else self._convert(values)
+                item = tensors[name] if self._feed else self._convert(values)
                 item = item if shapes is None else Padded(item, self._convert(shapes))
             if name in self._pipelines.views:
                 items.setdefault(self._pipelines.views[name], []).append(item)
@@ -257,6 +273,14 @@ class _Epoch(Iterator[Any]):
 def split(size: int, validation_share: float, seed: int = 0) -> tuple[list[int], list[int]]:
     """The training and the validation `indices`, sorted. The seed fixes them on every machine."""
     return _core.split(size, validation_share, seed)
+
+
+def _process_group_size() -> int:
+    """Under mp.spawn, nothing else may tell that other ranks share the cores."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is None or not distributed.is_available() or not distributed.is_initialized():
+        return 1
+    return int(distributed.get_world_size())
 
 
 def _listed(name: str, numbers: Any) -> Any:

@@ -194,7 +194,7 @@ class MlflowTracker : public Tracker {
 
   void keep_sending(const std::string& config, bool resumed) {
     const Interruptible interruptible([this] {
-      if (abandoned_) throw CalledOff();
+      if (abandoned_) throw Cancelled();
     });
     bool opened = false;
     bool warned = false;

@@ -1,4 +1,4 @@
-#include "loader/source/mixture.h"
+#include "loader/order/mixture.h"
 
 #include <fmt/format.h>
 
