@@ -15,6 +15,7 @@ include(cmake/Dependencies.cmake)
 if(HEADRACE_MISSING)
   message(FATAL_ERROR "${HEADRACE_MISSING}")
 endif()
+include(cmake/Optional.cmake)
 
 foreach(folder base formats/remote formats/codecs formats/file formats/importers transforms loader
     tools/inspect)

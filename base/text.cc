@@ -3,25 +3,114 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#ifdef HEADRACE_HAS_UTF8PROC
+#include <utf8proc.h>
+#endif
+
+#include "headrace/error.h"
+
+// The C library's iconv. In a conda environment <iconv.h> is GNU libiconv's header, which renames
+// these functions, and would make that library a dependency of the wheel and of every consumer.
+extern "C" {
+void* iconv_open(const char* to, const char* from);
+std::size_t iconv(void* converter, char** in, std::size_t* in_left, char** out,
+                  std::size_t* out_left);
+int iconv_close(void* converter);
+}
 
 namespace headrace {
+namespace {
+
+class Transcoder {
+ public:
+  Transcoder(const char* from, const char* to) : converter_(iconv_open(to, from)) {
+    if (reinterpret_cast<std::intptr_t>(converter_) == -1) {
+      throw Error(
+          fmt::format("this system's iconv cannot convert {} to {}. Install glibc's gconv "
+                      "modules, or save the text as UTF-8.",
+                      from, to));
+    }
+  }
+  Transcoder(const Transcoder&) = delete;
+  Transcoder& operator=(const Transcoder&) = delete;
+  ~Transcoder() { iconv_close(converter_); }
+
+  // Converts `text` up to its first invalid sequence, and returns the number of bytes converted.
+  // The result is appended to `output`, unless that is null.
+  std::size_t convert(std::string_view text, std::string* output) {
+    constexpr std::size_t kPieceBytes = 4096;
+    std::array<char, 4 * kPieceBytes> buffer;  // No encoding grows more than fourfold.
+    std::size_t done = 0;
+    while (done < text.size()) {
+      const std::string_view piece = text.substr(done, kPieceBytes);
+      char* in = const_cast<char*>(piece.data());
+      std::size_t in_left = piece.size();
+      char* out = buffer.data();
+      std::size_t out_left = buffer.size();
+      iconv(converter_, &in, &in_left, &out, &out_left);
+      if (in_left == piece.size()) break;
+      done += piece.size() - in_left;
+      if (output != nullptr) output->append(buffer.data(), out);
+    }
+    return done;
+  }
+
+ private:
+  void* converter_;
+};
+
+#ifdef HEADRACE_HAS_UTF8PROC
+std::string mapped(std::string_view text, int options) {
+  utf8proc_uint8_t* result = nullptr;
+  const utf8proc_ssize_t size =
+      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text),
+                   &result, static_cast<utf8proc_option_t>(options | UTF8PROC_STABLE));
+  const std::unique_ptr<void, void (*)(void*)> owner(result, std::free);
+  if (size < 0) return std::string(text);
+  return {reinterpret_cast<const char*>(result), static_cast<std::size_t>(size)};
+}
+#endif
+
+}  // namespace
 
 std::string lower_case(std::string_view text) {
   std::string lower(text);
-  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  for (char& c : lower) {
+    if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
+  }
   return lower;
 }
 
 std::string upper_case(std::string_view text) {
   std::string upper(text);
-  for (char& c : upper) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
+  for (char& c : upper) {
+    if (c >= 'a' && c <= 'z') c -= 'a' - 'A';
+  }
   return upper;
 }
 
+#ifdef HEADRACE_HAS_UTF8PROC
+std::string composed(std::string_view text) { return mapped(text, UTF8PROC_COMPOSE); }
+std::string decomposed(std::string_view text) { return mapped(text, UTF8PROC_DECOMPOSE); }
+std::string case_folded(std::string_view text) {
+  return mapped(text, UTF8PROC_COMPOSE | UTF8PROC_CASEFOLD);
+}
+#else
+std::string composed(std::string_view text) { return std::string(text); }
+std::string decomposed(std::string_view text) { return std::string(text); }
+std::string case_folded(std::string_view text) { return lower_case(text); }
+#endif
+
 std::string_view trimmed(std::string_view text) {
-  for (std::size_t before = 0; before != text.size();) {
-    before = text.size();
-    for (const std::string_view blank : {" ", "\t", "\r", "\n", "\xc2\xa0", "\xef\xbb\xbf"}) {
+  constexpr std::string_view kBlanks[] = {" ", "\t", "\r", "\n", "\xc2\xa0", "\xef\xbb\xbf"};
+  std::size_t size_before = 0;
+  while (size_before != text.size()) {
+    size_before = text.size();
+    for (const std::string_view blank : kBlanks) {
       if (text.starts_with(blank)) text.remove_prefix(blank.size());
       if (text.ends_with(blank)) text.remove_suffix(blank.size());
     }
@@ -29,36 +118,38 @@ std::string_view trimmed(std::string_view text) {
   return text;
 }
 
-std::size_t utf8_length(std::string_view text) {
-  const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(text[i]); };
-  if (text.empty() || byte(0) < 0x80) return text.empty() ? 0 : 1;
-  const std::size_t length = byte(0) >= 0xf0 ? 4 : byte(0) >= 0xe0 ? 3 : 2;
-  if (byte(0) < 0xc2 || byte(0) > 0xf4 || text.size() < length) return 0;
-  char32_t code = byte(0) & (0x7f >> length);
-  for (std::size_t i = 1; i < length; ++i) {
-    if ((byte(i) & 0xc0) != 0x80) return 0;
-    code = code << 6 | (byte(i) & 0x3f);
-  }
-  constexpr char32_t kLeast[] = {0, 0, 0x80, 0x800, 0x10000};
-  return code < kLeast[length] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000) ? 0 : length;
+bool is_ascii(std::string_view text) {
+  return std::ranges::all_of(text, [](unsigned char c) { return c < 0x80; });
 }
 
-void append_utf8(std::string& to, char32_t code) {
-  const int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  constexpr unsigned kLead[] = {0, 0xc0, 0xe0, 0xf0};
-  to += static_cast<char>(kLead[more] | code >> (6 * more));
-  for (int i = more - 1; i >= 0; --i) to += static_cast<char>(0x80 | (code >> (6 * i) & 0x3f));
+std::string to_utf8(std::string_view text, const char* encoding, std::size_t unit_size,
+                    const std::function<std::string(std::size_t offset)>& replacement) {
+  Transcoder transcoder(encoding, "UTF-8");
+  std::string utf8;
+  std::size_t offset = transcoder.convert(text, &utf8);
+  while (offset < text.size()) {
+    utf8 += replacement(offset);
+    offset = std::min(offset + unit_size, text.size());
+    offset += transcoder.convert(text.substr(offset), &utf8);
+  }
+  return utf8;
+}
+
+std::size_t valid_utf8_size(std::string_view text) {
+  if (is_ascii(text)) return text.size();
+  // From UTF-8 to UTF-8, glibc would let code points above U+10FFFF through.
+  return Transcoder("UTF-8", "UTF-16LE").convert(text, nullptr);
 }
 
 std::string as_utf8(std::string_view text) {
   std::string valid;
-  while (!text.empty()) {
-    const std::size_t length = utf8_length(text);
-    valid += length > 0 ? std::string(text.substr(0, length))
-                        : fmt::format("%{:02X}", static_cast<unsigned char>(text[0]));
-    text.remove_prefix(std::max<std::size_t>(length, 1));
+  for (;;) {
+    const std::size_t size = valid_utf8_size(text);
+    valid += text.substr(0, size);
+    if (size == text.size()) return valid;
+    valid += fmt::format("%{:02X}", static_cast<unsigned char>(text[size]));
+    text.remove_prefix(size + 1);
   }
-  return valid;
 }
 
 }  // namespace headrace

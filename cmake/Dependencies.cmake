@@ -32,6 +32,9 @@ headrace_find(OpenSSL 1.1 libssl-dev openssl)
 headrace_find(PkgConfig 0.29 pkg-config pkg-config)
 if(PkgConfig_FOUND)
   pkg_check_modules(LZ4 QUIET IMPORTED_TARGET liblz4)
+  # Optional.cmake fetches these where they are missing.
+  pkg_check_modules(PUGIXML QUIET IMPORTED_TARGET pugixml)
+  pkg_check_modules(UTF8PROC QUIET IMPORTED_TARGET libutf8proc)
 endif()
 headrace_require(LZ4_FOUND LZ4 liblz4-dev lz4-c)
 

@@ -56,13 +56,9 @@ std::vector<Input> find_inputs(const Place& place) {
 }
 
 std::string text_in(const Array& characters) {
-  std::string text;
-  if (characters.dtype() == DType::kUInt8) {
-    text = text_of(characters.as<const std::uint8_t>());
-  } else {
-    for (const char32_t code : characters.as<const char32_t>())
-      append_utf8(text, std::min<char32_t>(code, 0x10ffff));
-  }
+  std::string text(text_of(characters.as<const std::uint8_t>()));
+  if (characters.dtype() == DType::kUInt32)
+    text = to_utf8(text, "UTF-32LE", 4, [](std::size_t) { return "\ufffd"; });
   return as_utf8(text.substr(0, text.find_last_not_of('\0') + 1));
 }
 

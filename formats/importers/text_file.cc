@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <utility>
+#include <optional>
 
+#include "base/file.h"
 #include "base/text.h"
-#include "formats/file/layout.h"
 #include "headrace/error.h"
 
 namespace headrace {
@@ -14,81 +14,61 @@ namespace {
 
 using namespace std::string_view_literals;
 
-struct Units {
-  std::size_t size = 1;
-  bool big_endian = false;
+struct WideEncoding {
+  const char* name;
+  std::size_t unit_size;
 };
 
-// Without a mark, the zeros of a first character in ASCII tell.
-Units units_of(ByteSpan bytes) {
-  const std::string_view text = text_of(bytes);
-  if (text.size() < 4) return {};
-  if (text.starts_with("\0\0"sv)) return {4, true};
-  if (text.substr(2, 2) == "\0\0"sv) return {4, false};
-  if (text.starts_with("\xfe\xff") || text[0] == 0) return {2, true};
-  return {text.starts_with("\xff\xfe") || text[1] == 0 ? 2U : 1U, false};
+// Without a byte-order mark, the zero bytes of a first character in ASCII show the encoding.
+std::optional<WideEncoding> wide_encoding_of(std::string_view text) {
+  if (text.size() < 4) return std::nullopt;
+  if (text.starts_with("\0\0"sv)) return WideEncoding{"UTF-32BE", 4};
+  if (text.substr(2, 2) == "\0\0"sv) return WideEncoding{"UTF-32LE", 4};
+  if (text.starts_with("\xfe\xff") || text[0] == 0) return WideEncoding{"UTF-16BE", 2};
+  if (text.starts_with("\xff\xfe") || text[1] == 0) return WideEncoding{"UTF-16LE", 2};
+  return std::nullopt;
 }
 
-std::string from_wide(ByteSpan bytes, Units units) {
-  std::string text;
-  char32_t high = 0;
-  for (std::size_t at = 0; at + units.size <= bytes.size(); at += units.size) {
-    char32_t code = 0;
-    for (std::size_t i = 0; i < units.size; ++i)
-      code = code << 8 | bytes[at + (units.big_endian ? i : units.size - 1 - i)];
-    const bool is_surrogate = code >= 0xd800 && code < 0xe000;
-    if (is_surrogate && code < 0xdc00) {
-      high = code;
-    } else if (is_surrogate && high != 0) {
-      append_utf8(text, 0x10000 + ((std::exchange(high, 0) - 0xd800) << 10) + (code - 0xdc00));
-    } else {
-      append_utf8(text, is_surrogate || code > 0x10ffff ? 0xfffd : code);
-    }
-  }
-  return text;
+std::string from_wide(std::string_view text, const WideEncoding& encoding) {
+  text.remove_suffix(text.size() % encoding.unit_size);
+  return to_utf8(text, encoding.name, encoding.unit_size, [](std::size_t) { return "\ufffd"; });
+}
+
+// iconv refuses the five bytes that Windows-1252 leaves unassigned. Windows reads them as Latin-1.
+std::string from_windows_1252(std::string_view text) {
+  return to_utf8(text, "CP1252", 1,
+                 [&](std::size_t offset) { return std::string{'\xc2', text[offset]}; });
+}
+
+// Whether `text` has at least as many valid multi-byte characters as invalid bytes.
+bool is_mostly_utf8(std::string_view text) {
+  std::int64_t invalid_bytes = 0;
+  const std::string valid = to_utf8(text, "UTF-8", 1, [&](std::size_t) {
+    ++invalid_bytes;
+    return "";
+  });
+  return std::ranges::count_if(valid, [](unsigned char c) { return c >= 0xc0; }) >= invalid_bytes;
 }
 
 std::string from_narrow(std::string_view text, std::vector<std::string>& notes) {
-  std::size_t first_invalid = std::string_view::npos;
-  std::int64_t balance = 0;  // Sequences that are valid, less those that are not.
-  for (std::size_t at = 0; at < text.size();) {
-    const std::size_t length = (text[at] & 0x80) == 0 ? 1 : utf8_length(text.substr(at));
-    if (length == 0) first_invalid = std::min(first_invalid, at);
-    balance += length == 0 ? -1 : length > 1 ? 1 : 0;
-    at += std::max<std::size_t>(length, 1);
-  }
-  if (first_invalid == std::string_view::npos) return std::string(text);
-  const auto line = std::ranges::count(text.substr(0, first_invalid), '\n') + 1;
-  if (balance >= 0)
+  const std::size_t valid_size = valid_utf8_size(text);
+  if (valid_size == text.size()) return std::string(text);
+  const auto line = std::ranges::count(text.substr(0, valid_size), '\n') + 1;
+  if (is_mostly_utf8(text)) {
     throw FormatError(
-        fmt::format("line {} is not UTF-8, though others are. Save all of it as UTF-8.", line));
+        fmt::format("line {} is not UTF-8, though others are. Save the file as UTF-8.", line));
+  }
   notes.push_back(
       fmt::format("line {} is not UTF-8, so the file was read as Windows-1252; if that is wrong, "
                   "save it as UTF-8",
                   line));
-  constexpr std::u32string_view kFrom128 = U"€\x81‚ƒ„…†‡ˆ‰Š‹Œ\x8dŽ\x8f\x90‘’“”•–—˜™š›œ\x9džŸ";
-  static_assert(kFrom128.size() == 32);
-  std::string decoded;
-  for (const unsigned char c : text)
-    append_utf8(decoded, c >= 128 && c < 160 ? kFrom128[c - 128] : c);
-  return decoded;
+  return from_windows_1252(text);
 }
 
-}  // namespace
-
-bool looks_like_text(ByteSpan start) {
-  const Units units = units_of(start);
-  std::string text = units.size == 1 ? std::string(text_of(start)) : from_wide(start, units);
-  text.erase(text.find_last_not_of('\0') + 1);
-  return !text.empty() && std::ranges::none_of(text, [](unsigned char c) { return c < '\t'; });
-}
-
-std::string decode_text(ByteSpan bytes, std::vector<std::string>& notes) {
-  const Units units = units_of(bytes);
-  std::string text = units.size == 1 ? from_narrow(text_of(bytes), notes) : from_wide(bytes, units);
-  text.erase(text.find_last_not_of("\0\x1a"sv) + 1);  // Old programs end a file with these.
+// Python's csv module writes \r\r\n on Windows, unless its file was opened with newline="".
+void normalize_line_ends(std::string& text) {
   std::size_t kept = 0;
-  for (std::size_t at = text.starts_with("\xef\xbb\xbf") ? 3 : 0; at < text.size(); ++at) {
+  for (std::size_t at = 0; at < text.size(); ++at) {
     if (text[at] != '\r') {
       text[kept++] = text[at];
     } else if (text[at + 1] != '\n' && text.compare(at + 1, 2, "\r\n") != 0) {
@@ -96,6 +76,23 @@ std::string decode_text(ByteSpan bytes, std::vector<std::string>& notes) {
     }
   }
   text.resize(kept);
+}
+
+}  // namespace
+
+bool looks_like_text(ByteSpan start) {
+  std::string text(text_of(start));
+  if (const auto wide = wide_encoding_of(text)) text = from_wide(text, *wide);
+  text.erase(text.find_last_not_of('\0') + 1);
+  return !text.empty() && std::ranges::none_of(text, [](unsigned char c) { return c < '\t'; });
+}
+
+std::string decode_text(ByteSpan bytes, std::vector<std::string>& notes) {
+  const auto wide = wide_encoding_of(text_of(bytes));
+  std::string text = wide ? from_wide(text_of(bytes), *wide) : from_narrow(text_of(bytes), notes);
+  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  text.erase(text.find_last_not_of("\0\x1a"sv) + 1);  // Old programs end a file with these.
+  normalize_line_ends(text);
   return text;
 }
 

@@ -3,10 +3,10 @@
 #include <CLI/CLI.hpp>
 #include <memory>
 
+#include "base/progress_bar.h"
 #include "formats/importers/option_values.h"
 #include "headrace/import.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/progress.h"
 
 namespace headrace {
 
@@ -24,7 +24,7 @@ void add_download(CLI::App& app) {
   command.add_option("--mirror", arguments->mirror, "The URL of a folder that has its files");
   command.callback([arguments] {
     const auto files = download(arguments->name, arguments->folder,
-                                {arguments->mirror, Progress("bytes").callback()});
+                                {arguments->mirror, ProgressBar("bytes").callback()});
     for (const auto& file : files) fmt::print("{}\n", printable(file.string()));
   });
 }

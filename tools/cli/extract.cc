@@ -2,9 +2,9 @@
 
 #include <CLI/CLI.hpp>
 
+#include "base/progress_bar.h"
 #include "headrace/inspect.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/progress.h"
 
 namespace headrace {
 
@@ -16,7 +16,7 @@ void add_extract(CLI::App& app) {
   const CLI::Option* folder = command.add_option("DIR", "A new or empty folder")->required();
   command.callback([file, folder] {
     const Dataset dataset(file->as<std::string>());
-    extract(dataset, folder->as<std::string>(), Progress().callback());
+    extract(dataset, folder->as<std::string>(), ProgressBar("samples").callback());
     fmt::print("{}: {} samples, listed in manifest.jsonl\n", printable(folder->as<std::string>()),
                dataset.size());
   });

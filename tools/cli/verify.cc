@@ -4,10 +4,10 @@
 #include <memory>
 #include <nlohmann/json.hpp>
 
+#include "base/progress_bar.h"
 #include "headrace/error.h"
 #include "headrace/inspect.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/progress.h"
 
 namespace headrace {
 
@@ -20,7 +20,7 @@ void add_verify(CLI::App& app) {
   command.callback([open, json] {
     const Dataset dataset = open();
     const std::string path = dataset.path().string();
-    const std::vector<std::string> faults = verify(dataset, Progress().callback());
+    const std::vector<std::string> faults = verify(dataset, ProgressBar("samples").callback());
     if (*json) {
       print_json({{"path", path}, {"samples", dataset.size()}, {"faults", faults}});
     } else if (faults.empty()) {

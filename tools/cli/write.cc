@@ -7,11 +7,11 @@
 #include <sstream>
 
 #include "base/names.h"
+#include "base/progress_bar.h"
 #include "formats/file/option_names.h"
 #include "formats/importers/option_values.h"
 #include "headrace/import.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/progress.h"
 
 namespace headrace {
 namespace {
@@ -55,10 +55,10 @@ void write(const WriteArguments& arguments) {
   ImportSummary summary;
   double seconds = 0;
   try {
-    Progress progress;
+    ProgressBar progress("samples");
     options.progress = progress.callback();
     summary = import_dataset(arguments.source, arguments.out, options);
-    seconds = progress.seconds();
+    seconds = progress.elapsed_seconds();
   } catch (const Error& error) {
     const std::string_view message = error.what();
     if (options.writer.on_error == OnError::kSkip || !message.starts_with("sample ")) throw;
