@@ -1,21 +1,28 @@
+// Each block is a file, locked with flock() while someone checks or fills it. A file named the
+// ledger holds the number of bytes in use. The ledger rises before a block is made and falls after
+// one is dropped, so a crash can only leave it too high. Each process counts the blocks once, and
+// again whenever the cache seems full, and that corrects the ledger.
+
 #include "formats/remote/cache.h"
 
 #include <fmt/format.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cerrno>
 #include <charconv>
+#include <chrono>
 #include <cmath>
 #include <ctime>
+#include <thread>
 #include <tuple>
 #include <vector>
 
 #include "base/environment.h"
 #include "base/interrupt.h"
-#include "formats/remote/http.h"
+#include "base/text.h"
 #include "headrace/error.h"
 
 #ifdef __APPLE__
@@ -32,25 +39,30 @@ using Clock = std::chrono::steady_clock;
 constexpr std::uint64_t kDefaultLimit = 20'000'000'000;
 constexpr std::uint64_t kLedgerBytes = File::kBlock;
 
-// A holder that takes longer may have been suspended.
-constexpr std::chrono::seconds kLongestWait{30};
+// A process that holds a lock for longer may have been suspended.
+constexpr std::chrono::seconds kMaxLockWait{30};
+
+// The bytes in a unit such as "MB", "m" or "GiB". Nothing if `unit` is none.
+std::optional<double> bytes_in_unit(std::string unit) {
+  std::erase(unit, ' ');
+  unit = upper_case(unit);
+  if (unit.ends_with('B')) unit.pop_back();
+  if (unit.empty()) return 1;
+  const std::size_t power = std::string_view("KMGT").find(unit[0]);
+  if (power == std::string_view::npos) return std::nullopt;
+  if (unit.size() == 1) return std::pow(1000, power + 1);
+  if (unit.substr(1) == "I") return std::pow(1024, power + 1);
+  return std::nullopt;
+}
 
 std::uint64_t limit_from_environment() {
   const std::string text = environment("HEADRACE_CACHE_SIZE");
   if (text.empty()) return kDefaultLimit;
-  double bytes = -1;
-  const char* end = std::from_chars(text.data(), text.data() + text.size(), bytes).ptr;
-  std::string unit;
-  for (const unsigned char c : std::string_view(end)) {
-    if (c != ' ') unit += static_cast<char>(std::toupper(c));
-  }
-  if (unit.ends_with('B')) unit.pop_back();
-  const std::size_t prefix = std::string_view("KMGT").find(unit.c_str()[0]);
-  if (prefix != std::string_view::npos && (unit.size() == 1 || unit.substr(1) == "I")) {
-    bytes *= std::pow(unit.size() == 1 ? 1000 : 1024, prefix + 1);
-    unit.clear();
-  }
-  if (!unit.empty() || !(bytes >= 0 && bytes < 1e18)) {
+  double number = -1;
+  const char* number_end = std::from_chars(text.data(), text.data() + text.size(), number).ptr;
+  const std::optional<double> unit = bytes_in_unit(number_end);
+  const double bytes = number * unit.value_or(0);
+  if (!unit || !(bytes >= 0 && bytes < 1e18)) {
     throw ArgumentError(fmt::format(
         "HEADRACE_CACHE_SIZE is '{}'; give a size such as 500MB or 1.5TB, or 0 for no cache",
         text));
@@ -72,7 +84,7 @@ bool lock_until(const File& file, Clock::time_point deadline) {
   return true;
 }
 
-// Closing is not enough, since a child that was forked meanwhile shares the lock.
+// Closing the file would not unlock it, since a child that was forked meanwhile shares the lock.
 struct Unlock {
   const std::optional<File>& file;
   ~Unlock() {
@@ -87,7 +99,7 @@ Cache::Stamp stamp_of(const File& file) {
          (std::uint64_t{status.st_ino} << 32);
 }
 
-// By a finer clock than the kernel's own for files, so that no two writes share a stamp.
+// Sets the file's times from a finer clock than the kernel's, so that no two writes share a stamp.
 void touch(const File& file, bool written) {
   timespec times[2] = {{}, {0, UTIME_OMIT}};
   clock_gettime(CLOCK_REALTIME, &times[0]);
@@ -95,13 +107,15 @@ void touch(const File& file, bool written) {
   futimens(file.descriptor(), times);
 }
 
-// From the name, so that a block counts in full while it is being written. 0 for another file.
+// A block's padded size, or 0 for another file. It comes from the name, so that a block counts in
+// full while it is being written.
 std::uint64_t size_in(std::string_view name) {
   std::uint64_t size = 0;
   if (name.size() < 18 || name.find_first_not_of("0123456789abcdef") != 16 || name[16] != '-')
     return 0;
   const char* end = std::from_chars(name.data() + 17, name.data() + name.size(), size).ptr;
-  return name.substr(end - name.data()) == ".headrace-block" ? Cache::padded(size) : 0;
+  if (name.substr(end - name.data()) != ".headrace-block") return 0;
+  return Cache::padded(size);
 }
 
 }  // namespace
@@ -153,14 +167,13 @@ std::uint64_t Cache::evict_for(std::uint64_t size) const {
   return used;
 }
 
-// The ledger holds the bytes in use. It rises before a block is made and falls after one is
-// dropped, so a crash can only leave it too high, which the next count corrects.
+// Makes the block's file, and enters it in the ledger. False if there is no room for it.
 bool Cache::add_empty(const Block& block) const {
   const std::uint64_t size = padded(block.size);
   if (size + kLedgerBytes > limit_) return false;
   fs::create_directories(folder_);  // Users may delete it at any time.
   std::optional<File> ledger = File::edit(folder_ / "headrace-ledger", /*create=*/true);
-  if (!lock_until(*ledger, Clock::now() + kLongestWait)) return false;
+  if (!lock_until(*ledger, Clock::now() + kMaxLockWait)) return false;
   const Unlock unlock{ledger};
   if (fs::exists(path_of(block))) return true;
 
@@ -168,21 +181,27 @@ bool Cache::add_empty(const Block& block) const {
   const std::span record(reinterpret_cast<std::uint8_t*>(&used), sizeof used);
   if (counted_.exchange(true) && ledger->size() == sizeof used) ledger->read(0, record);
   if (used > limit_ - size) used = evict_for(size);
-  // The disk may hold checkpoints too.
+  // The cache leaves some of the disk free, since checkpoints may be written there too.
   const fs::space_info disk = fs::space(folder_);
   const bool fits = used + size <= limit_ &&
                     disk.available > size + std::min<std::uint64_t>(disk.capacity / 20, 1 << 30);
-  used += fits ? size : 0;
+  if (fits) used += size;
   if (pwrite(ledger->descriptor(), &used, sizeof used, 0) != sizeof used) return false;
   return fits && File::edit(path_of(block), /*create=*/true);
 }
 
-// The block's file, locked.
+// The block's file, locked, and empty if it is new. Nothing if the cache cannot hold the block.
 std::optional<File> Cache::claim(const Block& block) const try {
-  for (const auto deadline = Clock::now() + kLongestWait; limit_ > 0 && Clock::now() < deadline;) {
+  const auto deadline = Clock::now() + kMaxLockWait;
+  while (limit_ > 0 && Clock::now() < deadline) {
     std::optional<File> file = File::edit(path_of(block));
-    if (file ? !lock_until(*file, deadline) : !add_empty(block)) break;
-    if (file && stamp_of(*file) != 0) return file;
+    if (!file) {
+      if (!add_empty(block)) break;
+      continue;
+    }
+    if (!lock_until(*file, deadline)) break;
+    const bool was_evicted_meanwhile = stamp_of(*file) == 0;
+    if (!was_evicted_meanwhile) return file;
   }
   return std::nullopt;
 } catch (const FileError&) {

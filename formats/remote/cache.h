@@ -14,7 +14,7 @@ namespace headrace::remote {
 // Blocks on a local disk, within a size limit, shared by all threads and processes that name the
 // same folder. A block is a file named after its contents, and is trusted only once it has been
 // checked, so a writer that dies leaves nothing to repair. The locks are the kernel's, and end with
-// their holder. A cache that is full, broken or held up is passed by.
+// their holder. Where the cache is full, broken or locked for long, blocks are fetched past it.
 class Cache {
  public:
   struct Block {

@@ -18,7 +18,7 @@ bool is_url(const std::filesystem::path& path);
 std::string shown(const std::filesystem::path& path);
 
 // Turns URLs into requests. It reads the AWS settings at the first s3:// URL, and its requests
-// share their credentials. Use it from one thread at a time.
+// share their credentials and connections. Use it from one thread at a time.
 class Client {
  public:
   [[nodiscard]] Request request(const std::filesystem::path& url);
@@ -36,6 +36,7 @@ class Client {
   const S3& s3();
 
   std::shared_ptr<const S3> s3_;
+  std::shared_ptr<ConnectionPool> connections_ = std::make_shared<ConnectionPool>();
 };
 
 }  // namespace headrace::remote

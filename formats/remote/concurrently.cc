@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
+#include <exception>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -14,10 +15,11 @@ namespace headrace::remote {
 void concurrently(std::size_t count, const std::function<void(std::size_t)>& task) {
   if (count == 1) return task(0);
   std::atomic<std::size_t> next = 0;
-  std::atomic<std::size_t> end = count;  // Falls to the number that failed.
+  // Falls to the lowest number that has failed. Tasks from that number on are cancelled.
+  std::atomic<std::size_t> end = count;
   std::mutex mutex;
   std::condition_variable finished;
-  std::size_t idle = 0;
+  std::size_t finished_threads = 0;
   std::exception_ptr error;
   const auto fail = [&](std::size_t number) {
     const std::scoped_lock lock(mutex);
@@ -37,7 +39,7 @@ void concurrently(std::size_t count, const std::function<void(std::size_t)>& tas
       }
     }
     const std::scoped_lock lock(mutex);
-    ++idle;
+    ++finished_threads;
     finished.notify_one();
   };
 
@@ -47,8 +49,8 @@ void concurrently(std::size_t count, const std::function<void(std::size_t)>& tas
     for (bool done = false; !done;) {
       Interruptible::check();
       std::unique_lock lock(mutex);
-      done =
-          finished.wait_for(lock, Interruptible::kPeriod, [&] { return idle == threads.size(); });
+      done = finished.wait_for(lock, Interruptible::kPeriod,
+                               [&] { return finished_threads == threads.size(); });
     }
   } catch (...) {
     const std::scoped_lock lock(mutex);

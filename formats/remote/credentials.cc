@@ -1,26 +1,22 @@
 #include "formats/remote/credentials.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <poll.h>
-#include <spawn.h>
-#include <sys/wait.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <csignal>
 #include <cstring>
 #include <ctime>
+#include <functional>
 #include <mutex>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/environment.h"
 #include "base/file.h"
 #include "formats/remote/profile.h"
+#include "formats/remote/shell_command.h"
 #include "formats/remote/xml.h"
 #include "headrace/error.h"
-
-extern char** environ;  // NOLINT(readability-redundant-declaration)
 
 namespace headrace::remote {
 namespace {
@@ -31,21 +27,24 @@ using std::chrono::minutes;
 
 constexpr std::size_t kMaxReply = 1 << 20;
 
-Lease lease_of(const std::string& source, const std::function<std::string(const char*)>& value) {
-  Lease lease{{value("AccessKeyId"), value("SecretAccessKey"), value("SessionToken")}};
-  if (lease.signing.token.empty()) lease.signing.token = value("Token");
-  if (lease.signing.key.empty() || lease.signing.secret.empty())
-    throw FileError(source + " gave no AccessKeyId and SecretAccessKey", EACCES);
-  const std::string expiration = value("Expiration");
+// Reads a time such as 2030-01-02T03:04:05.678+02:00. Nothing if `text` is no such time.
+std::optional<Calendar::time_point> parse_time(const std::string& text) {
   std::tm time{};
-  if (const char* rest = strptime(expiration.c_str(), "%Y-%m-%dT%H:%M:%S", &time)) {
-    const std::time_t local = timegm(&time);
-    std::tm zone{};
-    strptime(rest + std::strspn(rest, ".0123456789"), "%z", &zone);
-    lease.ends =
-        Calendar::from_time_t(std::min<std::time_t>(local - zone.tm_gmtoff, std::time_t{1} << 33));
-  }
-  return lease;
+  const char* rest = strptime(text.c_str(), "%Y-%m-%dT%H:%M:%S", &time);
+  if (rest == nullptr) return std::nullopt;
+  std::tm zone{};
+  strptime(rest + std::strspn(rest, ".0123456789"), "%z", &zone);
+  constexpr std::time_t kMaxSeconds = std::time_t{1} << 33;  // More would overflow nanoseconds.
+  return Calendar::from_time_t(std::min<std::time_t>(timegm(&time) - zone.tm_gmtoff, kMaxSeconds));
+}
+
+// `value` looks a key up in the reply that `source` gave.
+Lease lease_of(const std::string& source, const std::function<std::string(const char*)>& value) {
+  Signing signing{value("AccessKeyId"), value("SecretAccessKey"), value("SessionToken")};
+  if (signing.token.empty()) signing.token = value("Token");
+  if (signing.key.empty() || signing.secret.empty())
+    throw FileError(source + " gave no AccessKeyId and SecretAccessKey", EACCES);
+  return {signing, parse_time(value("Expiration"))};
 }
 
 Lease from_json(const std::string& source, const std::string& text) {
@@ -61,69 +60,16 @@ std::string token_in(const std::string& path) {
   return token.erase(token.find_last_not_of(" \r\n") + 1);
 }
 
-// A shell command with its output on a pipe. It is killed if it is not waited for.
-class Command {
- public:
-  explicit Command(std::string line) {
-    int ends[2];
-    if (pipe(ends) != 0) throw_file_error("credential_process", "run", errno);
-    for (const int end : ends) fcntl(end, F_SETFD, FD_CLOEXEC);
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    std::string shell = "/bin/sh";
-    std::string flag = "-c";
-    char* arguments[] = {shell.data(), flag.data(), line.data(), nullptr};
-    const int fault = posix_spawn(&child_, shell.c_str(), &actions, nullptr, arguments, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    close(ends[1]);
-    output_ = ends[0];
-    if (fault == 0) return;
-    close(output_);
-    throw_file_error("credential_process", "run", fault);
-  }
-  Command(const Command&) = delete;
-  Command& operator=(const Command&) = delete;
-  ~Command() {
-    close(output_);
-    if (child_ != 0 && kill(child_, SIGKILL) == 0) waitpid(child_, nullptr, 0);
-  }
-
-  // Nothing if it fails, or takes minutes.
-  std::optional<std::string> output() {
-    std::string text;
-    bool open = true;
-    for (const auto end = Calendar::now() + minutes(5);
-         Calendar::now() < end && text.size() < kMaxReply;) {
-      Interruptible::check();
-      pollfd wanted{output_, POLLIN, 0};
-      if (poll(&wanted, open ? 1 : 0, 5) > 0) {
-        char piece[4096];
-        const ssize_t count = read(output_, piece, sizeof piece);
-        text.append(piece, std::max<ssize_t>(count, 0));
-        open = count != 0;
-      } else if (int status = 0; !open && waitpid(child_, &status, WNOHANG) != 0) {
-        child_ = 0;
-        return status == 0 ? std::optional(text) : std::nullopt;
-      }
-    }
-    return std::nullopt;
-  }
-
- private:
-  pid_t child_ = 0;
-  int output_ = -1;
-};
-
 Lease from_process(const Profile& profile) {
   const std::string source = fmt::format("the credential_process of profile '{}'", profile.name());
-  const std::optional<std::string> output = Command(profile["credential_process"]).output();
+  const std::optional<std::string> output = output_of_shell_command(profile["credential_process"]);
   if (!output) throw FileError(source + " failed. Run it by hand to see why.", EACCES);
   return from_json(source, *output);
 }
 
 // The token is the proof, so this request is not signed. The header keeps it from being redirected.
 Lease from_web_identity(const Profile& profile, const std::string& role, const std::string& file) {
+  require_xml("to use a web identity");
   std::string endpoint = profile.endpoint("sts");
   if (endpoint.empty()) endpoint = "https://" + profile.aws_host("sts");
   const std::string session = environment("AWS_ROLE_SESSION_NAME");
@@ -139,39 +85,46 @@ Lease from_web_identity(const Profile& profile, const std::string& role, const s
   return lease_of(request.name, [&](const char* key) { return xml_value(reply, key); });
 }
 
-Lease from_metadata_service() {
-  Request request{.url = environment("AWS_CONTAINER_CREDENTIALS_FULL_URI"),
-                  .name = "the cloud's metadata service",
-                  .headers = {"Accept: */*"},
-                  .link_local = true};
-  if (const std::string path = environment("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"); !path.empty())
-    request.url = "http://169.254.170.2" + path;
-  if (!request.url.empty()) {
-    const std::string file = environment("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
-    const std::string token =
-        file.empty() ? environment("AWS_CONTAINER_AUTHORIZATION_TOKEN") : token_in(file);
-    if (!token.empty()) request.headers = {"Authorization: " + token};
-    return from_json(request.name, Download(request).text(kMaxReply));
-  }
+constexpr const char* kMetadataService = "the cloud's metadata service";
 
+std::string ask_metadata_service(const std::string& url, const std::string& header,
+                                 bool put = false) {
+  const Request request{
+      .url = url, .name = kMetadataService, .headers = {header}, .put = put, .link_local = true};
+  return Download(request).text(kMaxReply);
+}
+
+Lease from_container(const std::string& url) {
+  const std::string file = environment("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
+  const std::string token =
+      file.empty() ? environment("AWS_CONTAINER_AUTHORIZATION_TOKEN") : token_in(file);
+  const std::string header = token.empty() ? "Accept: */*" : "Authorization: " + token;
+  return from_json(kMetadataService, ask_metadata_service(url, header));
+}
+
+std::string first_line(const std::string& text) {
+  return text.substr(0, text.find_first_of("\r\n"));
+}
+
+// IMDSv2: a session's token, then the name of the machine's role, then that role's credentials.
+Lease from_ec2() {
   std::string service = environment("AWS_EC2_METADATA_SERVICE_ENDPOINT");
   if (service.empty()) service = "http://169.254.169.254";
   if (service.ends_with('/')) service.pop_back();
-  const auto ask = [&](const std::string& path, const std::string& header, bool put = false) {
-    request.url = service + path;
-    request.headers = {header};
-    request.put = put;
-    return Download(request).text(kMaxReply);
-  };
-  const auto first_line = [](const std::string& text) {
-    return text.substr(0, text.find_first_of("\r\n"));
-  };
-  const std::string proof =
-      "X-aws-ec2-metadata-token: " +
-      first_line(ask("/latest/api/token", "X-aws-ec2-metadata-token-ttl-seconds: 300", true));
-  const std::string roles = "/latest/meta-data/iam/security-credentials/";
-  const std::string reply = ask(roles + first_line(ask(roles, proof)), proof);
-  return from_json(request.name, reply);
+  const std::string token = first_line(ask_metadata_service(
+      service + "/latest/api/token", "X-aws-ec2-metadata-token-ttl-seconds: 300", /*put=*/true));
+  const std::string header = "X-aws-ec2-metadata-token: " + token;
+  const std::string roles = service + "/latest/meta-data/iam/security-credentials/";
+  const std::string role = first_line(ask_metadata_service(roles, header));
+  return from_json(kMetadataService, ask_metadata_service(roles + role, header));
+}
+
+Lease from_metadata_service() {
+  const std::string path = environment("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
+  if (!path.empty()) return from_container("http://169.254.170.2" + path);
+  const std::string url = environment("AWS_CONTAINER_CREDENTIALS_FULL_URI");
+  if (!url.empty()) return from_container(url);
+  return from_ec2();
 }
 
 std::optional<Lease> from_keys(const Signing& keys, std::string_view place) {
@@ -196,7 +149,7 @@ Lease find_credentials() {
         std::pair(profile["role_arn"], profile["web_identity_token_file"])}) {
     if (!role.empty() && !file.empty()) return from_web_identity(profile, role, file);
   }
-  // Its own keys, if any, are not the identity that such a profile means.
+  // Any keys in such a profile belong to another identity than the one that the user means.
   if (!(profile["role_arn"] + profile["sso_session"] + profile["sso_start_url"]).empty()) {
     throw ArgumentError(fmt::format(
         "profile '{0}' signs in through SSO or assumes a role. Use another profile that has "
@@ -209,7 +162,8 @@ Lease find_credentials() {
     return *lease;
   }
   if (!profile["credential_process"].empty()) return from_process(profile);
-  return environment("HEADRACE_AWS_METADATA") == "1" ? from_metadata_service() : Lease();
+  if (environment("HEADRACE_AWS_METADATA") == "1") return from_metadata_service();
+  return {};
 }
 
 }  // namespace
@@ -225,11 +179,11 @@ Signing Credentials::current() {
     // A file that is being rewritten may have none for a moment.
     if (!lease_ || !key.empty()) lease_ = std::move(found);
   } catch (const Error&) {
-    if (!lease_ || lease_->ends.value_or(Calendar::time_point::max()) <= Calendar::now()) throw;
+    if (!lease_ || lease_->expiry.value_or(Calendar::time_point::max()) <= Calendar::now()) throw;
   }
-  // Keys with no end are read again too, since other programs rotate the files.
+  // Keys with no expiry are read again too, since other programs rotate the files.
   const auto now = Calendar::now();
-  const Calendar::duration left = lease_->ends.value_or(now + minutes(2)) - now;
+  const Calendar::duration left = lease_->expiry.value_or(now + minutes(2)) - now;
   renew_at_ = now + std::max<Calendar::duration>(left - minutes(10), left / 2);
   return lease_->signing;
 }

@@ -17,7 +17,7 @@ class Credentials {
 
   struct Lease {
     Signing signing;
-    std::optional<std::chrono::system_clock::time_point> ends;
+    std::optional<std::chrono::system_clock::time_point> expiry;
   };
 
  private:

@@ -1,3 +1,9 @@
+// A Download is a series of attempts, each one transfer of libcurl's. The reading thread drives the
+// transfer itself, so there is no background thread and no queue: libcurl writes straight into the
+// caller's buffer, and only what arrives beyond that buffer waits for the next read(). `position_`
+// counts the bytes that have arrived, so after a failure the next attempt asks for the rest. Each
+// attempt must find the size and the version that the first one found.
+
 #include "formats/remote/http.h"
 
 #include <curl/curl.h>
@@ -5,14 +11,19 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cerrno>
+#include <chrono>
 #include <cinttypes>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <random>
 #include <thread>
+#include <utility>
 
+#include "base/assert.h"
 #include "base/environment.h"
 #include "base/interrupt.h"
 #include "headrace/error.h"
@@ -27,17 +38,19 @@ constexpr std::size_t kMaxRefusalBytes = 64 << 10;
 constexpr const char* kHashOfNoBody =
     "x-amz-content-sha256: e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
 
-// Until then, a host that cannot be reached is more likely a slip than an outage.
+// Until some server has answered, an unreachable host is more likely a typing error than an outage.
 std::atomic<bool> any_server_answered = false;
+constexpr Seconds kRetryTimeBeforeAnyAnswer{3};
 
 Seconds seconds_from(const char* variable, double otherwise) {
   const std::string text = environment(variable);
   if (text.empty()) return Seconds(otherwise);
   char* end = nullptr;
   const double seconds = std::strtod(text.c_str(), &end);
-  if (*end != '\0' || !(seconds > 0 && seconds < 1e8))
+  if (*end != '\0' || !(seconds > 0 && seconds < 1e8)) {
     throw ArgumentError(
         fmt::format("{} is '{}'; give a number of seconds above 0", variable, text));
+  }
   return Seconds(seconds);
 }
 
@@ -56,59 +69,91 @@ std::string certificate_bundle(CURL* curl) {
   return {};
 }
 
-// Open connections. A thread keeps them from one request to the next.
-struct Connections {
-  Connections() {
-    [[maybe_unused]] static const CURLcode kStarted = curl_global_init(CURL_GLOBAL_DEFAULT);
-    multi = curl_multi_init();
-    if (multi == nullptr) throw Error("libcurl could not start");
-  }
-  Connections(const Connections&) = delete;
-  Connections& operator=(const Connections&) = delete;
-  ~Connections() {
-    if (process == getpid()) curl_multi_cleanup(multi);  // A child must not end its parent's.
-  }
-
-  CURLM* multi;
-  pid_t process = getpid();
-};
-thread_local std::unique_ptr<Connections> idle_connections;
-
-bool is_lasting(CURLcode code) {
+bool is_permanent(CURLcode code) {
   return code == CURLE_UNSUPPORTED_PROTOCOL || code == CURLE_URL_MALFORMAT ||
          code == CURLE_TOO_MANY_REDIRECTS || code == CURLE_PEER_FAILED_VERIFICATION ||
          code == CURLE_SSL_CACERT_BADFILE || code == CURLE_BAD_FUNCTION_ARGUMENT;
 }
 
-bool is_passing(const Refusal& reply) {
-  return reply.status == 408 || reply.status == 429 ||
-         (reply.status >= 500 && reply.status != 501 && reply.status != 505) ||
-         reply.body.find("<Code>RequestTimeout</Code>") != std::string::npos;
+bool is_transient(const Refusal& reply) {
+  if (reply.status == 408 || reply.status == 429) return true;
+  if (reply.status >= 500 && reply.status != 501 && reply.status != 505) return true;
+  return reply.body.find("<Code>RequestTimeout</Code>") != std::string::npos;
 }
+
+// Exponential, and random so that ranks that failed together do not return together.
+Seconds back_off(int failures) {
+  const Seconds max_pause(std::min(10.0, 0.1 * (1 << std::min(failures, 10))));
+  std::random_device random;
+  return max_pause * std::uniform_real_distribution(0.5, 1.0)(random);
+}
+
+void sleep_interruptibly(Seconds duration) {
+  const auto end = Clock::now() + duration;
+  for (auto now = Clock::now(); now < end; now = Clock::now()) {
+    Interruptible::check();
+    std::this_thread::sleep_for(std::min<Seconds>(end - now, Interruptible::kPeriod));
+  }
+}
+
+// One transfer of libcurl's, and what is known of its reply.
+struct Attempt {
+  explicit Attempt(CURLM* multi_handle) : multi(multi_handle), curl(curl_easy_init()) {
+    if (curl == nullptr) throw Error("libcurl could not start");
+  }
+  Attempt(const Attempt&) = delete;
+  Attempt& operator=(const Attempt&) = delete;
+  ~Attempt() {
+    curl_multi_remove_handle(multi, curl);
+    curl_easy_cleanup(curl);
+    curl_slist_free_all(request_headers);
+  }
+
+  template <typename Value>
+  void set(CURLoption option, Value value) const {
+    curl_easy_setopt(curl, option, value);
+  }
+
+  void add_header(const std::string& line) {
+    request_headers = curl_slist_append(request_headers, line.c_str());
+    set(CURLOPT_HTTPHEADER, request_headers);
+  }
+
+  void sign(const Signing& signing) {
+    if (signing.key.empty()) return;
+    set(CURLOPT_AWS_SIGV4, fmt::format("aws:amz:{}:s3", signing.region).c_str());
+    set(CURLOPT_USERNAME, signing.key.c_str());
+    set(CURLOPT_PASSWORD, signing.secret.c_str());
+    add_header(kHashOfNoBody);
+    if (!signing.token.empty()) add_header("x-amz-security-token: " + signing.token);
+  }
+
+  // Empty if the reply has no such header.
+  [[nodiscard]] std::string reply_header(const char* name) const {
+    curl_header* found = nullptr;
+    if (curl_easy_header(curl, name, 0, CURLH_HEADER, -1, &found) != CURLHE_OK) return {};
+    return found->value;
+  }
+
+  [[nodiscard]] std::string object_version() const {
+    std::string tag = reply_header("ETag");
+    if (tag.empty() || tag == R"("")") return reply_header("Last-Modified");
+    return tag;
+  }
+
+  [[nodiscard]] bool is_success() const { return reply.status == 200 || reply.status == 206; }
+
+  CURLM* multi;
+  CURL* curl;
+  curl_slist* request_headers = nullptr;
+
+  Refusal reply;             // Its status is 0 until the headers have come.
+  bool is_accepted = false;  // The body holds the bytes that were asked for.
+  bool object_changed = false;
+  std::int64_t bytes_to_skip = 0;  // Where the body starts before the range that was asked for.
+};
 
 }  // namespace
-
-std::string without_secrets(std::string_view url) {
-  std::string text(url.substr(0, url.find_first_of("?#")));
-  const std::size_t scheme = text.find("://");
-  if (scheme == std::string::npos) return text;
-  const std::size_t host = scheme + 3;
-  const std::size_t at = text.rfind('@', text.find('/', host));
-  if (at != std::string::npos && at >= host) text.erase(host, at + 1 - host);
-  return text;
-}
-
-std::string percent_encoded(std::string_view text, bool keep_slashes) {
-  std::string encoded;
-  for (const unsigned char c : text) {
-    const bool plain = (c >= '0' && c <= '9') || ((c | 32) >= 'a' && (c | 32) <= 'z') || c == '-' ||
-                       c == '.' || c == '_' || c == '~' || (c == '/' && keep_slashes);
-    encoded += plain ? std::string(1, static_cast<char>(c)) : fmt::format("%{:02X}", c);
-  }
-  return encoded;
-}
-
-bool is_plain_word(std::string_view text) { return !text.empty() && percent_encoded(text) == text; }
 
 void throw_changed(std::string_view name) {
   throw FileError(fmt::format("{}: the object changed while it was being read. Start again, and "
@@ -122,34 +167,42 @@ class Download::Transfer {
   explicit Transfer(Request request)
       : version(request.version),
         request_(std::move(request)),
-        connections_(std::move(idle_connections)),
         position_(request_.offset),
-        left_(request_.length < 0 ? INT64_MAX : request_.length) {
+        bytes_left_(request_.length < 0 ? INT64_MAX : request_.length) {
     if (request_.name.empty()) request_.name = without_secrets(request_.url);
-    if (request_.link_local) patience_ = stall_ = Seconds(2);
-    if (!connections_ || connections_->process != getpid())
-      connections_ = std::make_unique<Connections>();
+    if (request_.link_local) {
+      retry_time_ = Seconds(2);
+      stall_time_ = Seconds(2);
+    }
+    if (!request_.connections) request_.connections = std::make_shared<ConnectionPool>();
+    connection_ = request_.connections->take();
   }
   Transfer(const Transfer&) = delete;
   Transfer& operator=(const Transfer&) = delete;
   ~Transfer() {
-    stop();
-    idle_connections = std::move(connections_);
+    attempt_.reset();
+    request_.connections->give_back(std::move(connection_));
   }
 
-  void open() {
-    while (!accepted_ && !ended_) step();
+  void wait_for_headers() {
+    while (!ended_ && !(attempt_ && attempt_->is_accepted)) advance();
   }
 
   std::size_t read(std::span<std::uint8_t> to) {
-    const std::size_t kept = std::min(to.size(), spill_.size() - spill_used_);
-    std::copy_n(spill_.data() + spill_used_, kept, to.data());
-    spill_used_ += kept;
-    if (spill_used_ == spill_.size()) spill_.resize(spill_used_ = 0);
-    to_ = to.subspan(kept);
-    progress_at_ = heard_at_ = Clock::now();
-    while (!to_.empty() && !ended_) step();
-    return to.size() - std::exchange(to_, {}).size();
+    const std::size_t buffered = std::min(to.size(), overflow_.size() - overflow_used_);
+    std::copy_n(overflow_.data() + overflow_used_, buffered, to.data());
+    overflow_used_ += buffered;
+    if (overflow_used_ == overflow_.size()) {
+      overflow_.clear();
+      overflow_used_ = 0;
+    }
+    destination_ = to.subspan(buffered);
+    last_progress_ = Clock::now();  // The time between two reads is the caller's own.
+    last_heard_ = last_progress_;
+    while (!destination_.empty() && !ended_) advance();
+    const std::size_t count = to.size() - destination_.size();
+    destination_ = {};
+    return count;
   }
 
   [[noreturn]] void fail(std::string_view fault, int code) const {
@@ -161,172 +214,161 @@ class Download::Transfer {
   bool serves_ranges = true;
 
  private:
-  template <typename Value>
-  void set(CURLoption option, Value value) {
-    curl_easy_setopt(curl_, option, value);
+  // The value of the Range header after "bytes=". Empty for the whole object.
+  [[nodiscard]] std::string range() const {
+    if (position_ < 0) return std::to_string(position_);
+    if (request_.length >= 0) return fmt::format("{}-{}", position_, position_ + bytes_left_ - 1);
+    if (position_ > 0) return fmt::format("{}-", position_);
+    return {};
   }
 
-  void start() {
-    std::vector<std::string> headers = request_.headers;
+  void start_attempt() {
     const Signing signing = request_.sign ? request_.sign() : Signing();
-    curl_ = curl_easy_init();
-    if (curl_ == nullptr) throw Error("libcurl could not start");
-    if (!signing.key.empty()) {
-      set(CURLOPT_AWS_SIGV4, fmt::format("aws:amz:{}:s3", signing.region).c_str());
-      set(CURLOPT_USERNAME, signing.key.c_str());
-      set(CURLOPT_PASSWORD, signing.secret.c_str());
-      headers.emplace_back(kHashOfNoBody);
-      if (!signing.token.empty()) headers.push_back("x-amz-security-token: " + signing.token);
+    Attempt& attempt = attempt_.emplace(connection_->multi_handle());
+    for (const std::string& header : request_.headers) attempt.add_header(header);
+    attempt.sign(signing);
+    if (version.starts_with('"')) attempt.add_header("If-Match: " + version);
+    if (!range().empty()) attempt.set(CURLOPT_RANGE, range().c_str());
+    if (!request_.post.empty()) attempt.set(CURLOPT_POSTFIELDS, request_.post.c_str());
+    if (request_.put) {
+      attempt.set(CURLOPT_CUSTOMREQUEST, "PUT");
+      attempt.add_header("Content-Length: 0");
     }
-    if (version.starts_with('"')) headers.push_back("If-Match: " + version);
-    if (request_.put) headers.emplace_back("Content-Length: 0");
-    for (const std::string& header : headers)
-      headers_ = curl_slist_append(headers_, header.c_str());
-    set(CURLOPT_HTTPHEADER, headers_);
-    set(CURLOPT_URL, request_.url.c_str());
-    set(CURLOPT_PROTOCOLS_STR, "http,https");
-    set(CURLOPT_FOLLOWLOCATION, !request_.sign && request_.headers.empty() ? 1L : 0L);
-    set(CURLOPT_REDIR_PROTOCOLS_STR, request_.url.starts_with("https") ? "https" : "http,https");
-    set(CURLOPT_MAXREDIRS, 10L);
-    if (request_.put) set(CURLOPT_CUSTOMREQUEST, "PUT");
-    if (!request_.post.empty()) set(CURLOPT_POSTFIELDS, request_.post.c_str());
-    if (request_.link_local) set(CURLOPT_PROXY, "");
-    const std::string range = position_ < 0 ? fmt::format("{}", position_)
-                              : request_.length >= 0
-                                  ? fmt::format("{}-{}", position_, position_ + left_ - 1)
-                                  : fmt::format("{}-", position_);
-    if (range != "0-") set(CURLOPT_RANGE, range.c_str());
-    if (const std::string bundle = certificate_bundle(curl_); !bundle.empty())
-      set(CURLOPT_CAINFO, bundle.c_str());
-    set(CURLOPT_USERAGENT, "headrace");
-    set(CURLOPT_NOSIGNAL, 1L);
-    set(CURLOPT_QUICK_EXIT, 1L);  // Else stopping would wait for the name server.
-    set(CURLOPT_BUFFERSIZE, 256L << 10);
-    set(CURLOPT_WRITEFUNCTION, &Transfer::on_data);
-    set(CURLOPT_WRITEDATA, this);
-    curl_multi_add_handle(connections_->multi, curl_);
-    heard_at_ = Clock::now();
+
+    attempt.set(CURLOPT_URL, request_.url.c_str());
+    attempt.set(CURLOPT_PROTOCOLS_STR, "http,https");
+    if (!request_.sign && request_.headers.empty()) attempt.set(CURLOPT_FOLLOWLOCATION, 1L);
+    if (request_.url.starts_with("https")) attempt.set(CURLOPT_REDIR_PROTOCOLS_STR, "https");
+    attempt.set(CURLOPT_MAXREDIRS, 10L);
+    if (request_.link_local) attempt.set(CURLOPT_PROXY, "");
+    const std::string bundle = certificate_bundle(attempt.curl);
+    if (!bundle.empty()) attempt.set(CURLOPT_CAINFO, bundle.c_str());
+
+    attempt.set(CURLOPT_USERAGENT, "headrace");
+    attempt.set(CURLOPT_NOSIGNAL, 1L);
+    attempt.set(CURLOPT_QUICK_EXIT, 1L);  // Else stopping would wait for the name server.
+    attempt.set(CURLOPT_BUFFERSIZE, 256L << 10);
+    attempt.set(CURLOPT_WRITEFUNCTION, &Transfer::on_data);
+    attempt.set(CURLOPT_WRITEDATA, this);
+    curl_multi_add_handle(attempt.multi, attempt.curl);
+    last_heard_ = Clock::now();
   }
 
-  void stop() {
-    if (curl_ == nullptr) return;
-    curl_multi_remove_handle(connections_->multi, curl_);
-    curl_easy_cleanup(std::exchange(curl_, nullptr));
-    curl_slist_free_all(std::exchange(headers_, nullptr));
-    accepted_ = changed_ = false;
-    refusal_ = {};
-  }
-
-  std::string header(const char* name) {
-    curl_header* found = nullptr;
-    return curl_easy_header(curl_, name, 0, CURLH_HEADER, -1, &found) == CURLHE_OK ? found->value
-                                                                                   : "";
-  }
-
-  // Looks at the reply's headers. False if its body is of no use.
-  bool inspect() {
-    curl_easy_getinfo(curl_, CURLINFO_RESPONSE_CODE, &refusal_.status);
+  // Sets the attempt's status, and accepts its body if that holds the bytes that were asked for.
+  void read_headers() {
+    Attempt& attempt = *attempt_;
+    curl_easy_getinfo(attempt.curl, CURLINFO_RESPONSE_CODE, &attempt.reply.status);
     any_server_answered = true;
-    if (refusal_.status != 200 && refusal_.status != 206) return true;
+    if (!attempt.is_success()) return;
+
     std::int64_t first = 0;
-    curl_off_t total = -1;
+    std::int64_t total = -1;
+    const std::string content_range = attempt.reply_header("Content-Range");
     // Some servers send a range with the status 200.
-    if (refusal_.status == 200 && header("Content-Range").empty()) {
-      curl_easy_getinfo(curl_, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &total);
-      serves_ranges = position_ == 0 && request_.length < 0;
+    if (attempt.reply.status == 200 && content_range.empty()) {
+      curl_off_t length = -1;
+      curl_easy_getinfo(attempt.curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
+      total = length;
+      serves_ranges = range().empty();
     } else {
-      std::int64_t stated = -1;
       // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion)
-      if (std::sscanf(header("Content-Range").c_str(), "bytes %18" SCNd64 "-%*18d/%18" SCNd64,
-                      &first, &stated) < 1 ||
-          first < 0)
-        return false;
-      total = stated;
+      const int numbers = std::sscanf(content_range.c_str(), "bytes %18" SCNd64 "-%*18d/%18" SCNd64,
+                                      &first, &total);
+      if (numbers < 1 || first < 0) return;
     }
-    std::string now = header("ETag");
-    if (now.empty() || now == R"("")") now = header("Last-Modified");
-    changed_ = (!version.empty() && !now.empty() && now != version) ||
-               (size && total >= 0 && std::cmp_not_equal(*size, total));
-    if (changed_) return false;
-    if (version.empty()) version = now;
+
+    const std::string new_version = attempt.object_version();
+    const bool version_differs = !version.empty() && !new_version.empty() && new_version != version;
+    const bool size_differs = size && total >= 0 && std::cmp_not_equal(*size, total);
+    attempt.object_changed = version_differs || size_differs;
+    if (attempt.object_changed) return;
+    if (version.empty()) version = new_version;
     if (total >= 0) size = total;
     if (position_ < 0 && total >= 0) position_ = std::max<std::int64_t>(0, total + position_);
-    skip_ = position_ - first;
-    return accepted_ = skip_ >= 0;
+    attempt.bytes_to_skip = position_ - first;
+    attempt.is_accepted = attempt.bytes_to_skip >= 0;
   }
 
   static std::size_t on_data(char* data, std::size_t /*one*/, std::size_t count, void* self) {
-    return static_cast<Transfer*>(self)->take({data, count}) ? count : 0;
+    return static_cast<Transfer*>(self)->receive({data, count}) ? count : 0;
   }
 
-  bool take(std::string_view data) {
-    heard_at_ = Clock::now();
-    if (refusal_.status == 0 && !inspect()) return false;
-    if (!accepted_) return refusal_.body.append(data).size() < kMaxRefusalBytes;
-    const auto skipped = std::min<std::int64_t>(skip_, std::ssize(data));
-    skip_ -= skipped;
-    const std::string_view used = data.substr(skipped, left_);
-    const std::size_t direct = std::min(used.size(), to_.size());
-    if (direct > 0) std::memcpy(to_.data(), used.data(), direct);
-    to_ = to_.subspan(direct);
-    spill_.append(used.substr(direct));
-    position_ += std::ssize(used);
-    left_ -= std::ssize(used);
-    if (!used.empty()) {
-      progress_at_ = heard_at_;
+  // Takes a piece of the body. False ends the attempt.
+  bool receive(std::string_view data) {
+    Attempt& attempt = *attempt_;
+    last_heard_ = Clock::now();
+    if (attempt.reply.status == 0) read_headers();
+    if (!attempt.is_success()) return attempt.reply.body.append(data).size() < kMaxRefusalBytes;
+    if (!attempt.is_accepted) return false;
+
+    const std::int64_t skipped = std::min<std::int64_t>(attempt.bytes_to_skip, std::ssize(data));
+    attempt.bytes_to_skip -= skipped;
+    const std::string_view wanted = data.substr(skipped, bytes_left_);
+    const std::size_t direct = std::min(wanted.size(), destination_.size());
+    if (direct > 0) std::memcpy(destination_.data(), wanted.data(), direct);
+    destination_ = destination_.subspan(direct);
+    overflow_.append(wanted.substr(direct));
+    position_ += std::ssize(wanted);
+    bytes_left_ -= std::ssize(wanted);
+    HEADRACE_ASSERT(bytes_left_ >= 0);
+    if (!wanted.empty()) {
+      last_progress_ = last_heard_;
       failures_ = 0;
     }
-    return skipped + used.size() == data.size();
+    return skipped + wanted.size() == data.size();
   }
 
-  void step() {
-    if (Clock::now() - checked_at_ >= Interruptible::kPeriod) {
+  // Lets libcurl work for at most one period of the Interruptible.
+  void advance() {
+    if (Clock::now() - last_interrupt_check_ >= Interruptible::kPeriod) {
       Interruptible::check();
-      checked_at_ = Clock::now();
+      last_interrupt_check_ = Clock::now();
     }
-    if (curl_ == nullptr) start();
+    if (!attempt_) start_attempt();
     int count = 0;
-    curl_multi_poll(connections_->multi, nullptr, 0, Interruptible::kPeriod.count(), nullptr);
-    curl_multi_perform(connections_->multi, &count);
-    if (const CURLMsg* done = curl_multi_info_read(connections_->multi, &count)) {
-      finish(done->data.result);
-    } else if (Clock::now() - heard_at_ > stall_) {
-      try_again(fmt::format("nothing came for {:g} s", stall_.count()), ETIMEDOUT, patience_);
+    curl_multi_poll(attempt_->multi, nullptr, 0, Interruptible::kPeriod.count(), nullptr);
+    curl_multi_perform(attempt_->multi, &count);
+    if (const CURLMsg* done = curl_multi_info_read(attempt_->multi, &count)) {
+      finish_attempt(done->data.result);
+    } else if (Clock::now() - last_heard_ > stall_time_) {
+      retry(fmt::format("nothing came for {:g} s", stall_time_.count()), ETIMEDOUT, retry_time_);
     }
   }
 
-  void finish(CURLcode code) {
-    if (code == CURLE_OK && refusal_.status == 0) inspect();
-    const long status = refusal_.status;
-    if (changed_ || status == 412) throw_changed(request_.name);
-    const bool whole = size ? std::cmp_greater_equal(position_, *size) : code == CURLE_OK;
-    if (status == 416 || (accepted_ && (left_ == 0 || whole))) {
-      if (status == 416 && position_ <= 0) size = 0;
+  void finish_attempt(CURLcode code) {
+    Attempt& attempt = *attempt_;
+    if (code == CURLE_OK && attempt.reply.status == 0) read_headers();  // The body was empty.
+    const long status = attempt.reply.status;
+    if (attempt.object_changed || status == 412) throw_changed(request_.name);
+
+    const bool starts_past_the_end = status == 416;
+    if (starts_past_the_end && position_ <= 0) size = 0;
+    const bool is_at_the_end = size ? std::cmp_greater_equal(position_, *size) : code == CURLE_OK;
+    if (starts_past_the_end || (attempt.is_accepted && (bytes_left_ == 0 || is_at_the_end))) {
       ended_ = true;
-      stop();
-    } else if (status == 200 || status == 206) {
-      try_again(accepted_ ? "the reply was cut short" : "the reply was not the range asked for",
-                EIO, patience_);
+      attempt_.reset();
+    } else if (attempt.is_accepted) {
+      retry("the reply was cut short", EIO, retry_time_);
+    } else if (attempt.is_success()) {
+      retry("the reply was not the range asked for", EIO, retry_time_);
     } else if (status != 0) {
-      if (!is_passing(refusal_)) refuse();
-      curl_off_t pause = 0;
-      curl_easy_getinfo(curl_, CURLINFO_RETRY_AFTER, &pause);
-      try_again(fmt::format("the server answered HTTP {}", status), EIO, patience_, Seconds(pause));
-    } else if (is_lasting(code)) {
-      fail(fmt::format("{}. Check the URL, and for a private authority set SSL_CERT_FILE.",
-                       curl_easy_strerror(code)),
-           EIO);
+      handle_refusal();
     } else {
-      const bool slip = !any_server_answered && code != CURLE_OPERATION_TIMEDOUT &&
-                        code != CURLE_GOT_NOTHING && code != CURLE_RECV_ERROR;
-      try_again(curl_easy_strerror(code), EIO, slip ? std::min(patience_, Seconds(3)) : patience_);
+      handle_network_error(code);
     }
   }
 
-  [[noreturn]] void refuse() {
-    refusal_.region = header("x-amz-bucket-region");
-    if (request_.explain) request_.explain(refusal_);
-    const long status = refusal_.status;
+  void handle_refusal() {
+    Refusal& reply = attempt_->reply;
+    const long status = reply.status;
+    if (is_transient(reply)) {
+      curl_off_t retry_after = 0;
+      curl_easy_getinfo(attempt_->curl, CURLINFO_RETRY_AFTER, &retry_after);
+      return retry(fmt::format("the server answered HTTP {}", status), EIO, retry_time_,
+                   Seconds(retry_after));
+    }
+    reply.region = attempt_->reply_header("x-amz-bucket-region");
+    if (request_.explain) request_.explain(reply);
     if (status == 401 || status == 403)
       fail(fmt::format("access is denied (HTTP {}). Check the URL's credentials.", status), EACCES);
     if (status == 404 || status == 410)
@@ -334,54 +376,55 @@ class Download::Transfer {
     fail(fmt::format("the server refused the request (HTTP {})", status), EIO);
   }
 
-  void try_again(std::string_view fault, int code, Seconds patience, Seconds least_pause = {}) {
-    stop();
+  void handle_network_error(CURLcode code) {
+    const char* fault = curl_easy_strerror(code);
+    if (is_permanent(code)) {
+      fail(fmt::format("{}. Check the URL, and for a private authority set SSL_CERT_FILE.", fault),
+           EIO);
+    }
+    const bool was_unreachable =
+        code != CURLE_OPERATION_TIMEDOUT && code != CURLE_GOT_NOTHING && code != CURLE_RECV_ERROR;
+    Seconds limit = retry_time_;
+    if (was_unreachable && !any_server_answered) limit = std::min(limit, kRetryTimeBeforeAnyAnswer);
+    retry(fault, EIO, limit);
+  }
+
+  // Ends the attempt, and waits for the next. Throws if no byte has come for `limit`.
+  void retry(std::string_view fault, int code, Seconds limit, Seconds min_pause = {}) {
+    attempt_.reset();
     if (request_.once) fail(fault, code);
-    const Seconds left = patience - (Clock::now() - progress_at_);
+    const Seconds left = limit - (Clock::now() - last_progress_);
     if (left <= Seconds(0)) {
       fail(fmt::format(
                "{}, and {} tries in {:g} s did no better. Check the address and the network.",
-               fault, failures_ + 1, patience.count()),
+               fault, failures_ + 1, limit.count()),
            code);
     }
-    // Random, so that ranks that failed together do not return together.
-    std::random_device random;
-    const Seconds most(std::min(10.0, 0.1 * (1 << std::min(failures_++, 10))));
-    const Seconds pause = most * std::uniform_real_distribution(0.5, 1.0)(random);
-    const auto until = Clock::now() + std::min(left, std::max(pause, least_pause));
-    for (auto now = Clock::now(); now < until; now = Clock::now()) {
-      Interruptible::check();
-      std::this_thread::sleep_for(std::min<Seconds>(until - now, Interruptible::kPeriod));
-    }
+    sleep_interruptibly(std::min(left, std::max(back_off(failures_), min_pause)));
+    ++failures_;
   }
 
   Request request_;
-  Seconds patience_ = seconds_from("HEADRACE_RETRY_SECONDS", 300);
-  Seconds stall_ = seconds_from("HEADRACE_STALL_SECONDS", 10);
-  std::unique_ptr<Connections> connections_;
-  std::int64_t position_;  // In the object, of the next byte to arrive.
-  std::int64_t left_;
+  Seconds retry_time_ = seconds_from("HEADRACE_RETRY_SECONDS", 300);
+  Seconds stall_time_ = seconds_from("HEADRACE_STALL_SECONDS", 10);
+  std::unique_ptr<Connection> connection_;
+  std::optional<Attempt> attempt_;
+
+  std::int64_t position_;    // In the object, of the next byte to arrive.
+  std::int64_t bytes_left_;  // Of the range.
   bool ended_ = false;
-  int failures_ = 0;
-  Clock::time_point progress_at_ = Clock::now();
-  Clock::time_point heard_at_;
-  Clock::time_point checked_at_ = Clock::now();
+  int failures_ = 0;  // Since the last progress.
+  Clock::time_point last_progress_ = Clock::now();
+  Clock::time_point last_heard_;
+  Clock::time_point last_interrupt_check_ = Clock::now();
 
-  std::span<std::uint8_t> to_;
-  std::string spill_;  // What arrived beyond `to_`.
-  std::size_t spill_used_ = 0;
-
-  // Of the present attempt.
-  CURL* curl_ = nullptr;
-  curl_slist* headers_ = nullptr;
-  Refusal refusal_;
-  bool accepted_ = false;
-  bool changed_ = false;
-  std::int64_t skip_ = 0;
+  std::span<std::uint8_t> destination_;  // What is still empty of the caller's buffer.
+  std::string overflow_;                 // What arrived beyond `destination_`.
+  std::size_t overflow_used_ = 0;
 };
 
 Download::Download(Request request) : transfer_(std::make_unique<Transfer>(std::move(request))) {
-  transfer_->open();
+  transfer_->wait_for_headers();
 }
 
 Download::~Download() = default;
@@ -390,9 +433,10 @@ std::size_t Download::read(std::span<std::uint8_t> to) { return transfer_->read(
 
 std::string Download::text(std::size_t max_bytes) {
   std::string text;
-  std::uint8_t piece[16 << 10];
+  std::array<std::uint8_t, 16 << 10> piece{};
   while (const std::size_t count = read(piece)) {
-    if (text.append(reinterpret_cast<const char*>(piece), count).size() > max_bytes)
+    text.append(reinterpret_cast<const char*>(piece.data()), count);
+    if (text.size() > max_bytes)
       transfer_->fail(fmt::format("the reply has more than {} bytes", max_bytes), EFBIG);
   }
   return text;

@@ -9,16 +9,10 @@
 #include <string_view>
 #include <vector>
 
+#include "formats/remote/connections.h"
+#include "formats/remote/url.h"
+
 namespace headrace::remote {
-
-// `url` without its user, password and query, any of which may be a secret.
-std::string without_secrets(std::string_view url);
-
-// For a URL's path or query, as Signature Version 4 wants it.
-std::string percent_encoded(std::string_view text, bool keep_slashes = false);
-
-// Whether it has some characters, and none that needs such encoding.
-bool is_plain_word(std::string_view text);
 
 // Throws the FileError for an object that is no longer the one that was opened.
 [[noreturn]] void throw_changed(std::string_view name);
@@ -31,7 +25,7 @@ struct Signing {
   std::string region;
 };
 
-// A reply that is neither a success nor worth another try.
+// A reply that is no success.
 struct Refusal {
   long status = 0;
   std::string body;
@@ -45,15 +39,20 @@ struct Request {
   std::int64_t length = -1;  // At most so many bytes. Negative: all.
   std::string version;       // An earlier Download's. It is an error if the object has changed.
 
-  // With either of these, no redirect is followed. `sign` is asked before each attempt.
+  // With either of these, no redirect is followed. `sign` is called before each attempt.
   std::vector<std::string> headers;
   std::function<Signing()> sign;
 
-  std::function<void(const Refusal&)> explain;  // May throw a better error than the default.
-  std::string post;                             // A POST of this body.
-  bool once = false;                            // No second try.
-  bool put = false;                             // A PUT with no body.
-  bool link_local = false;                      // No proxy, and little patience.
+  // Called for a refusal that is not worth another try. May throw a better error than the default.
+  std::function<void(const Refusal&)> explain;
+
+  std::string post;         // Makes it a POST of this body.
+  bool once = false;        // No second try.
+  bool put = false;         // Makes it a PUT with no body.
+  bool link_local = false;  // No proxy, and a short time-out.
+
+  // Where connections are kept between requests. If null, this request opens and closes its own.
+  std::shared_ptr<ConnectionPool> connections;
 };
 
 // The body of a reply, read as it arrives, by one thread at a time.
@@ -69,19 +68,19 @@ class Download {
   Download& operator=(const Download&) = delete;
   ~Download();
 
-  // Fills `to`, unless the body ends first. Returns the count.
+  // Fills `to`, unless the body ends first. Returns the number of bytes.
   std::size_t read(std::span<std::uint8_t> to);
 
-  // What is left. Throws if that is more than `max_bytes`.
+  // The rest of the body. Throws if that is more than `max_bytes`.
   std::string text(std::size_t max_bytes);
 
-  // Of the whole object, if the server says.
+  // The size of the whole object, if the server gives it.
   [[nodiscard]] std::optional<std::uint64_t> object_size() const;
 
-  // Its ETag, or else its date, or else empty.
+  // The object's ETag, or else its date, or else empty.
   [[nodiscard]] const std::string& version() const;
 
-  // False if a range was asked for and the server sent all. What is read is the range all the same.
+  // False if a range was asked for and the server sent all. read() gives the range all the same.
   [[nodiscard]] bool serves_ranges() const;
 
  private:

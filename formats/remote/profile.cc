@@ -8,7 +8,7 @@
 #include "base/environment.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "formats/remote/http.h"
+#include "formats/remote/url.h"
 #include "headrace/error.h"
 
 namespace headrace::remote {
@@ -37,33 +37,43 @@ std::string section_named(std::string_view line) {
                      trimmed(title.substr(std::min(gap, title.size()))));
 }
 
-std::map<std::string, Settings> read_sections(const char* variable, const char* usual) {
-  std::string path = first_set({environment(variable), usual});
+// The text of the file that `variable` names, or else of the usual one. Empty if there is none.
+std::string settings_file(const char* variable, const char* usual_path) {
+  std::string path = first_set({environment(variable), usual_path});
   if (path.starts_with("~/")) path = environment("HOME") + path.substr(1);
-  std::error_code unreachable;
-  if (!std::filesystem::is_regular_file(path, unreachable)) return {};
-  const Bytes bytes = read_file(path, 16 << 20);
-  std::string_view rest(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  if (rest.starts_with("\xef\xbb\xbf")) rest.remove_prefix(3);
-  if (rest.find('\0') != std::string_view::npos)
-    throw ArgumentError(path + ": this is not UTF-8 text; save it as that");
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored)) return {};
+  std::string text(text_of(read_file(path, 16 << 20)));
+  if (text.find('\0') != std::string::npos)
+    throw ArgumentError(path + ": the file is not UTF-8 text; save it as UTF-8");
+  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  return text;
+}
 
+// AWS's dialect of INI: a key with no value opens a group of indented keys, named as "s3.key" here.
+std::map<std::string, Settings> parse_sections(std::string_view text) {
   std::map<std::string, Settings> sections;
   std::string section;
-  std::string parent;  // A key with no value, under which lines are indented.
-  while (!rest.empty()) {
-    const std::string_view raw = rest.substr(0, rest.find_first_of("\r\n"));
-    rest.remove_prefix(std::min(raw.size() + 1, rest.size()));
-    const std::string_view line = without_comment(raw);
+  std::string group;  // Such as "s3.", or empty.
+  while (!text.empty()) {
+    const std::string_view raw_line = text.substr(0, text.find_first_of("\r\n"));
+    text.remove_prefix(std::min(raw_line.size() + 1, text.size()));
+    const std::string_view line = without_comment(raw_line);
     if (line.empty() || line[0] == '#' || line[0] == ';') continue;
-    if (line[0] == '[' || (raw[0] != ' ' && raw[0] != '\t')) parent.clear();
     if (line[0] == '[') {
-      sections.try_emplace(section = section_named(line));
-    } else if (const std::size_t sign = line.find_first_of("=:"); sign != std::string::npos) {
-      const std::string key = parent + lower_case(trimmed(line.substr(0, sign)));
-      const std::string& value = sections[section][key] = trimmed(line.substr(sign + 1));
-      if (value.empty() && parent.empty()) parent = key + '.';
+      section = section_named(line);
+      sections.try_emplace(section);
+      group.clear();
+      continue;
     }
+    const bool is_indented = raw_line[0] == ' ' || raw_line[0] == '\t';
+    if (!is_indented) group.clear();
+    const std::size_t sign = line.find_first_of("=:");
+    if (sign == std::string_view::npos) continue;
+    const std::string key = group + lower_case(trimmed(line.substr(0, sign)));
+    const std::string_view value = trimmed(line.substr(sign + 1));
+    sections[section][key] = value;
+    if (value.empty() && group.empty()) group = key + '.';
   }
   return sections;
 }
@@ -73,8 +83,9 @@ std::map<std::string, Settings> read_sections(const char* variable, const char* 
 Profile::Profile()
     : name_(
           first_set({environment("AWS_PROFILE"), environment("AWS_DEFAULT_PROFILE"), "default"})) {
-  auto config = read_sections("AWS_CONFIG_FILE", "~/.aws/config");
-  auto credentials = read_sections("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials");
+  auto config = parse_sections(settings_file("AWS_CONFIG_FILE", "~/.aws/config"));
+  auto credentials =
+      parse_sections(settings_file("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"));
   const std::string title = "profile " + name_;
   if (name_ != "default" && !config.contains(title) && !credentials.contains(name_)) {
     throw ArgumentError(

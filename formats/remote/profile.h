@@ -16,11 +16,11 @@ class Profile {
   // Empty if it is not set. A nested setting has a key such as "s3.addressing_style".
   [[nodiscard]] std::string operator[](const std::string& key) const;
 
-  // Both look at the variables first.
+  // In these two, the environment's variables come before the profile.
   [[nodiscard]] std::string region() const;
   [[nodiscard]] std::string endpoint(const std::string& service) const;  // Empty for AWS's own.
 
-  // The host of AWS's own.
+  // The host of AWS's own endpoint for a service, such as s3.us-east-1.amazonaws.com.
   [[nodiscard]] std::string aws_host(const std::string& service) const;
 
  private:

@@ -1,17 +1,22 @@
 #pragma once
 
+// Reads the XML of AWS's replies. `path` is an element's name, or several joined by slashes, and
+// may start at any depth. Malformed XML has no elements, and nor has any in a build without
+// pugixml.
+
 #include <string>
 #include <string_view>
 #include <vector>
 
-// Enough for AWS's replies, whose values stand in elements with no attributes and no children.
-
 namespace headrace::remote {
 
-// The text of each element of this name.
-std::vector<std::string> xml_values(std::string_view xml, std::string_view name);
+// The text of each element at `path`.
+std::vector<std::string> xml_values(std::string_view xml, std::string_view path);
 
-// Of the first, or empty.
-std::string xml_value(std::string_view xml, std::string_view name);
+// The text of the first element at `path`, or empty.
+std::string xml_value(std::string_view xml, std::string_view path);
+
+// Throws ArgumentError in a build without pugixml. `purpose` is such as "to list a folder".
+void require_xml(std::string_view purpose);
 
 }  // namespace headrace::remote

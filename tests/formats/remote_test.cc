@@ -100,11 +100,28 @@ TEST(Urls, AreShownWithoutSecrets) {
   EXPECT_EQ(shown("part-?.hr"), "part-?.hr");
 }
 
-TEST(Xml, EntitiesAreDecoded) {
-  EXPECT_THAT(
-      xml_values("<KeyCount>2</KeyCount><Key>&amp;lt;&#34;&#xe9;&#x1F600;</Key><Key>a&b</Key>",
-                 "Key"),
-      testing::ElementsAre("&lt;\"\xc3\xa9\xf0\x9f\x98\x80", "a&b"));
+TEST(Urls, AreEncodedAsSignatureVersion4Wants) {
+  EXPECT_EQ(percent_encoded("a b/~%2F+\xc3\xa9"), "a%20b%2F~%252F%2B%C3%A9");
+  EXPECT_EQ(percent_encoded("a b//%2F", /*keep_slashes=*/true), "a%20b//%252F");
+}
+
+TEST(Xml, GivesTheTextOfElementsOrNothingIfItIsMalformed) {
+  const std::string xml =
+      "<List xmlns='x'><KeyCount>3</KeyCount><Key>&amp;lt;&#34;&#xe9;&#x1F600;</Key>"
+      "<Key kind='odd'><![CDATA[a&b]]></Key><Key> </Key></List>";
+  EXPECT_THAT(xml_values(xml, "Key"),
+              testing::ElementsAre("&lt;\"\xc3\xa9\xf0\x9f\x98\x80", "a&b", " "));
+  EXPECT_THAT(xml_values(xml.substr(0, xml.size() - 7), "Key"), testing::IsEmpty());
+}
+
+TEST(ConnectionPool, HandsOutAnIdleConnectionOnlyOnce) {
+  ConnectionPool pool;
+  std::unique_ptr<Connection> first = pool.take();
+  const Connection* address = first.get();
+  pool.give_back(std::move(first));
+  const std::unique_ptr<Connection> again = pool.take();
+  EXPECT_EQ(again.get(), address);
+  EXPECT_NE(pool.take().get(), address);
 }
 
 }  // namespace

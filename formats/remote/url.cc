@@ -1,0 +1,72 @@
+#include "formats/remote/url.h"
+
+#include <curl/curl.h>
+
+#include <memory>
+#include <new>
+
+namespace headrace::remote {
+namespace {
+
+using CurlText = std::unique_ptr<char, void (*)(void*)>;
+
+class ParsedUrl {
+ public:
+  ParsedUrl() : handle_(curl_url(), curl_url_cleanup) {
+    if (!handle_) throw std::bad_alloc();
+  }
+
+  // False if libcurl refuses the value.
+  [[nodiscard]] bool set(CURLUPart part, const std::string& value) {
+    return curl_url_set(handle_.get(), part, value.c_str(), 0) == CURLUE_OK;
+  }
+
+  // Empty if the URL has no such part.
+  [[nodiscard]] std::string get(CURLUPart part, unsigned flags = 0) const {
+    char* text = nullptr;
+    if (curl_url_get(handle_.get(), part, &text, flags) != CURLUE_OK) return {};
+    const CurlText owner(text, curl_free);
+    return text;
+  }
+
+ private:
+  std::unique_ptr<CURLU, void (*)(CURLU*)> handle_;
+};
+
+}  // namespace
+
+std::string without_secrets(std::string_view url) {
+  std::string text(url.substr(0, url.find_first_of("?#")));
+  const std::size_t scheme_end = text.find("://");
+  if (scheme_end == std::string::npos) return text;
+  const std::size_t host = scheme_end + 3;
+  const std::size_t at_sign = text.rfind('@', text.find('/', host));
+  if (at_sign != std::string::npos && at_sign >= host) text.erase(host, at_sign + 1 - host);
+  return text;
+}
+
+std::string percent_encoded(std::string_view text, bool keep_slashes) {
+  if (text.empty()) return {};  // libcurl would measure a length of 0 with strlen().
+  const CurlText escaped(curl_easy_escape(nullptr, text.data(), static_cast<int>(text.size())),
+                         curl_free);
+  if (!escaped) throw std::bad_alloc();
+  std::string encoded = escaped.get();
+  if (!keep_slashes) return encoded;
+  for (std::size_t at = encoded.find("%2F"); at != std::string::npos; at = encoded.find("%2F", at))
+    encoded.replace(at, 3, 1, '/');
+  return encoded;
+}
+
+bool is_plain_word(std::string_view text) { return !text.empty() && percent_encoded(text) == text; }
+
+std::optional<std::string> with_subdomain(const std::string& url, std::string_view subdomain) {
+  ParsedUrl parsed;
+  if (!parsed.set(CURLUPART_URL, url)) return std::nullopt;
+  const std::string host = std::string(subdomain) + '.' + parsed.get(CURLUPART_HOST);
+  if (!parsed.set(CURLUPART_HOST, host)) return std::nullopt;
+  std::string result = parsed.get(CURLUPART_URL);
+  if (result.ends_with('/')) result.pop_back();
+  return result;
+}
+
+}  // namespace headrace::remote

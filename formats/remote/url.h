@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace headrace::remote {
+
+// `url` without its user, password and query, any of which may be a secret. It takes patterns and
+// malformed URLs too, and changes nothing else, since configs and checkpoints record the result.
+std::string without_secrets(std::string_view url);
+
+// `text` for a URL's path or query, as Signature Version 4 wants it.
+std::string percent_encoded(std::string_view text, bool keep_slashes = false);
+
+// Whether `text` has some characters, and none that needs such encoding.
+bool is_plain_word(std::string_view text);
+
+// `url` with `subdomain` and a dot before its host, and with no slash at its end. Nothing if that
+// is no valid URL.
+std::optional<std::string> with_subdomain(const std::string& url, std::string_view subdomain);
+
+}  // namespace headrace::remote
