@@ -7,6 +7,6 @@ headrace_library(loader
     schedule/batch_maker.cc schedule/batch_queue.cc schedule/buffer_pool.cc schedule/lender.cc
     schedule/meter.cc schedule/prefetch_depth.cc schedule/scheduler.cc
 
-    source/fetcher.cc source/storage.cc
+    source/fetcher.cc source/read_ahead.cc
   PUBLIC headrace::formats headrace::transforms
   PRIVATE headrace::codecs fmt::fmt)

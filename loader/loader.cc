@@ -63,14 +63,14 @@ class Loader::Impl {
         weighted(!given.weights.empty()),
         options(resolve(given, dataset)),
         order(std::make_shared<Order>(dataset, options)),
-        storage(std::make_shared<Storage>(dataset, order, options)),
+        read_ahead(std::make_shared<ReadAhead>(dataset, order, options)),
         given_prefetch(given.prefetch),
         scheduler(options.threads) {
-    use(make_maker(options, transforms, storage));
+    use(make_maker(options, transforms, read_ahead));
   }
 
   [[nodiscard]] std::shared_ptr<BatchMaker> make_maker(LoaderOptions with, const Transforms& ops,
-                                                       std::shared_ptr<Storage> from) const {
+                                                       std::shared_ptr<ReadAhead> from) const {
     with.prefetch = given_prefetch;
     return std::make_shared<BatchMaker>(dataset, std::move(with), ops, std::move(from));
   }
@@ -95,7 +95,7 @@ class Loader::Impl {
     started = false;
     scheduler.cancel();
     if (order->steps() > 0) {
-      storage->restart(cursor, options.prefetch);
+      read_ahead->restart(cursor, options.prefetch);
       scheduler.start(maker->batches_from(cursor));
     }
     started = true;
@@ -128,7 +128,7 @@ class Loader::Impl {
   bool weighted;
   LoaderOptions options;
   std::shared_ptr<const Order> order;
-  std::shared_ptr<Storage> storage;
+  std::shared_ptr<ReadAhead> read_ahead;
   int given_prefetch;  // `options` has the depth that is in use.
   std::shared_ptr<BatchMaker> maker;
   Scheduler scheduler;
@@ -159,7 +159,7 @@ std::int64_t Loader::epoch() const { return impl_->cursor.epoch; }
 const Dataset& Loader::dataset() const { return impl_->dataset; }
 const LoaderOptions& Loader::options() const { return impl_->options; }
 std::string Loader::describe() const {
-  return impl_->maker->describe() + "\n" + impl_->storage->describe();
+  return impl_->maker->describe() + "\n" + impl_->read_ahead->describe();
 }
 
 void Loader::begin_epoch() {
@@ -177,7 +177,7 @@ std::optional<Batch> Loader::next(const std::function<void()>& poll) {
   auto [finished, error] = impl_->scheduler.take(poll);
   Batch& batch = finished.batch;
   impl_->options.prefetch = impl_->scheduler.prefetch();
-  if (error && impl_->storage->is_remote()) impl_->throw_if_unfetched(error);
+  if (error && impl_->read_ahead->is_remote()) impl_->throw_if_unfetched(error);
   meter.add_batch(error ? 0 : batch.size() - batch.padding, finished.skipped);
   impl_->cursor = impl_->order->after(impl_->cursor);
   impl_->phase = impl_->cursor.position == 0 ? Impl::Phase::kEpochEnded : Impl::Phase::kMidLoop;
@@ -198,7 +198,7 @@ void Loader::set_epoch(std::int64_t epoch) {
 
 void Loader::set_transform(const Transforms& transforms) {
   impl_->refuse_after_fork();
-  impl_->use(impl_->make_maker(impl_->options, transforms, impl_->storage));
+  impl_->use(impl_->make_maker(impl_->options, transforms, impl_->read_ahead));
   impl_->transforms = transforms;
   if (impl_->started) impl_->restart();
 }
@@ -210,11 +210,11 @@ void Loader::set_indices(std::vector<std::int64_t> indices) {
   LoaderOptions options = impl_->options;
   options.indices = std::move(indices);
   auto order = std::make_shared<const Order>(impl_->dataset, options);
-  auto storage = std::make_shared<Storage>(impl_->dataset, order, options);
-  auto maker = impl_->make_maker(options, impl_->transforms, storage);
+  auto read_ahead = std::make_shared<ReadAhead>(impl_->dataset, order, options);
+  auto maker = impl_->make_maker(options, impl_->transforms, read_ahead);
   impl_->stop();
   impl_->order = std::move(order);
-  impl_->storage = std::move(storage);
+  impl_->read_ahead = std::move(read_ahead);
   impl_->use(std::move(maker));
   impl_->move_to({epoch() + (impl_->phase == Impl::Phase::kMidLoop ? 1 : 0), 0},
                  Impl::Phase::kReady);
@@ -229,7 +229,7 @@ void Loader::load_state(const Bytes& state) {
 
 LoaderStats Loader::stats() const {
   LoaderStats stats =
-      impl_->scheduler.meter().stats(impl_->options, impl_->storage->reads_groups());
+      impl_->scheduler.meter().stats(impl_->options, impl_->read_ahead->reads_groups());
   if (const RemoteStore* store = Reader::of(dataset()).remote())
     stats.fetched_bytes = static_cast<std::int64_t>(store->fetched_bytes);
   return stats;

@@ -73,10 +73,10 @@ class BatchMaker::Sequence final : public BatchSequence {
   [[nodiscard]] Traits traits() const override { return maker_->traits(); }
 
   std::unique_ptr<PendingBatch> open_next(bool streaming_stores) override {
-    Storage& storage = *maker_->storage_;
-    const Cursor opened = std::exchange(cursor_, storage.order().after(cursor_));
-    storage.step(cursor_);
-    Draft draft = maker_->start(storage.order().slice(opened));
+    ReadAhead& read_ahead = *maker_->read_ahead_;
+    const Cursor opened = std::exchange(cursor_, read_ahead.order().after(cursor_));
+    read_ahead.step(cursor_);
+    Draft draft = maker_->start(read_ahead.order().slice(opened));
     draft.may_stream = streaming_stores;
     return std::make_unique<Pending>(maker_, std::move(draft));
   }
@@ -87,11 +87,11 @@ class BatchMaker::Sequence final : public BatchSequence {
 };
 
 BatchMaker::BatchMaker(Dataset dataset, LoaderOptions given, const Transforms& transforms,
-                       std::shared_ptr<Storage> storage)
+                       std::shared_ptr<ReadAhead> read_ahead)
     : dataset_(std::move(dataset)),
       options_(std::move(given)),
-      storage_(std::move(storage)),
-      full_batch_(storage_->order().longest_batch()),
+      read_ahead_(std::move(read_ahead)),
+      full_batch_(read_ahead_->order().longest_batch()),
       plan_(dataset_, options_.fields, transforms,
             {(full_batch_ + options_.threads - 1) / options_.threads, options_.defer_conversion}),
       workspaces_(Scheduler::worker_count(options_.threads)) {
@@ -127,7 +127,7 @@ BatchSequence::Traits BatchMaker::traits() const {
   return {.batch_size = std::max<std::int64_t>(full_batch_, 1),
           .batch_bytes = size_is_known ? sample_bytes * full_batch_ : 0,
           .prefetch = options_.prefetch,
-          .may_block = storage_->is_remote() || plan_.calls_user};
+          .may_block = read_ahead_->is_remote() || plan_.calls_user};
 }
 
 std::shared_ptr<BatchSequence> BatchMaker::batches_from(const Cursor& cursor) {
@@ -268,7 +268,7 @@ void BatchMaker::load(Draft& draft, Run run, Workspace& workspace, StageTimes& t
 bool BatchMaker::work_on(Draft& draft, Run run, int worker, StageTimes& times) {
   if (!workspaces_[worker]) {
     workspaces_[worker] = std::make_unique<Workspace>();
-    workspaces_[worker]->reader = storage_->make_reader();
+    workspaces_[worker]->reader = read_ahead_->make_reader();
   }
   Workspace& workspace = *workspaces_[worker];
   const auto indices = draft.result.batch.indices.as<std::int64_t>().subspan(run.first, run.count);
@@ -294,10 +294,11 @@ void BatchMaker::fill_one_by_one(Draft& draft, Run run, Workspace& workspace,
       workspace.reader->open(index, times.read);
       load(draft, {slot, 1}, workspace, times);
     } catch (const Error& error) {
-      storage_->check_unchanged(index);
+      read_ahead_->source().check_unchanged(index);
       const bool is_bad_sample = dynamic_cast<const FormatError*>(&error) != nullptr;
-      if (!options_.skip_bad_samples || !is_bad_sample) rethrow_at(storage_->place_of(index[0]));
-      draft.result.skipped[slot] = storage_->place_of(index[0]) + ": " + error.what();
+      if (!options_.skip_bad_samples || !is_bad_sample)
+        rethrow_at(read_ahead_->source().place_of(index[0]));
+      draft.result.skipped[slot] = read_ahead_->source().place_of(index[0]) + ": " + error.what();
       replace(draft, slot, workspace, times);
     }
   }
@@ -339,13 +340,13 @@ void BatchMaker::change_batch(Draft& draft, StageTimes& times) const {
       if (plan.view == 0) plan.pipeline.finish(scene, draft.slice.draws(0).fork(~plan.source));
     }
   } catch (const Error&) {
-    rethrow_at(storage_->place_of(first) + ", or another in its batch");
+    rethrow_at(read_ahead_->source().place_of(first) + ", or another in its batch");
   }
 }
 
 void BatchMaker::finish(Draft& draft, StageTimes& times) const {
   const auto indices = draft.result.batch.indices.as<std::int64_t>();
-  storage_->check_unchanged(indices);
+  read_ahead_->source().check_unchanged(indices);
   for (std::size_t number = 0; number < plan_.columns.size(); ++number) {
     const ColumnPlan& plan = plan_.columns[number];
     Column& column = draft.result.batch.columns[number];
@@ -353,7 +354,7 @@ void BatchMaker::finish(Draft& draft, StageTimes& times) const {
       collate(
           std::exchange(draft.gathered[number], {}), plan.padded, column,
           [&](std::size_t bytes) { return allocate(*pools_[number], bytes); },
-          [&](std::size_t sample) { return storage_->place_of(indices[sample]); });
+          [&](std::size_t sample) { return read_ahead_->source().place_of(indices[sample]); });
       // A user's function may have made numbers of text, or an array of a number.
       const std::size_t axes = column.values.shape().size();
       const bool same =

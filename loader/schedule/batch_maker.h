@@ -12,7 +12,7 @@
 #include "loader/schedule/buffer_pool.h"
 #include "loader/schedule/meter.h"
 #include "loader/schedule/pending_batch.h"
-#include "loader/source/storage.h"
+#include "loader/source/read_ahead.h"
 
 namespace headrace {
 
@@ -31,7 +31,7 @@ class BatchMaker : public std::enable_shared_from_this<BatchMaker> {
  public:
   // Throws ArgumentError if a field is unknown or its pipeline cannot work.
   BatchMaker(Dataset dataset, LoaderOptions given, const Transforms& transforms,
-             std::shared_ptr<Storage> storage);
+             std::shared_ptr<ReadAhead> read_ahead);
   ~BatchMaker();
 
   [[nodiscard]] BatchSequence::Traits traits() const;
@@ -65,7 +65,7 @@ class BatchMaker : public std::enable_shared_from_this<BatchMaker> {
 
   Dataset dataset_;
   LoaderOptions options_;
-  std::shared_ptr<Storage> storage_;
+  std::shared_ptr<ReadAhead> read_ahead_;
   std::int64_t full_batch_;
   Plan plan_;
   std::vector<std::shared_ptr<BufferPool>> pools_;  // For each column.

@@ -35,7 +35,7 @@ class Fetcher {
 
   [[nodiscard]] std::string describe() const;
 
-  // As Storage's. A restart also forgets a failure.
+  // As ReadAhead's. A restart also forgets a failure.
   void restart(const Cursor& cursor, int prefetch);
   void step(const Cursor& cursor);
 

@@ -1,4 +1,4 @@
-#include "loader/source/storage.h"
+#include "loader/source/read_ahead.h"
 
 #include <fmt/format.h>
 
@@ -26,7 +26,7 @@ std::uint64_t buffer_size(std::uint64_t bytes) {
 
 class RowReader final : public SampleReader {
  public:
-  RowReader(Storage& storage, const Reader& reader, std::span<const std::size_t> columns)
+  RowReader(ReadAhead& storage, const Reader& reader, std::span<const std::size_t> columns)
       : storage_(storage), reader_(reader), columns_(columns) {}
 
   bool try_open(std::span<const std::int64_t> samples,
@@ -65,20 +65,20 @@ class RowReader final : public SampleReader {
   }
 
  private:
-  Storage& storage_;
+  ReadAhead& storage_;
   const Reader& reader_;
   std::span<const std::size_t> columns_;
   std::vector<Row> rows_;
-  Storage::Held held_;
+  ReadAhead::Held held_;
 };
 
 }  // namespace
 
-std::unique_ptr<SampleReader> Storage::make_reader() {
+std::unique_ptr<SampleReader> ReadAhead::make_reader() {
   return std::make_unique<RowReader>(*this, reader_, columns_);
 }
 
-Storage::Storage(Dataset dataset, std::shared_ptr<const Order> order, LoaderOptions& options)
+ReadAhead::ReadAhead(Dataset dataset, std::shared_ptr<const Order> order, LoaderOptions& options)
     : dataset_(std::move(dataset)),
       reader_(Reader::of(dataset_)),
       order_(std::move(order)),
@@ -118,12 +118,12 @@ Storage::Storage(Dataset dataset, std::shared_ptr<const Order> order, LoaderOpti
 }
 
 // Under Io::kMap all access goes through the page cache.
-std::shared_ptr<const File> Storage::open(const Part& part, Part::Access access) const {
+std::shared_ptr<const File> ReadAhead::open(const Part& part, Part::Access access) const {
   const auto kept = files_.find({&part, access});
   return kept != files_.end() ? kept->second : part.open(reads_ ? access : Part::Access::kCached);
 }
 
-Storage::~Storage() {
+ReadAhead::~ReadAhead() {
   {
     const Lock lock(mutex_);
     stopping_ = true;
@@ -132,7 +132,7 @@ Storage::~Storage() {
   for (std::thread& thread : threads_) thread.join();
 }
 
-std::string Storage::describe() const {
+std::string ReadAhead::describe() const {
   const char* unit = reads_groups_ ? "whole groups" : "single samples";
   std::string local =
       reads_ ? fmt::format("storage: reading {} within {} MB", unit, budget_ / 1'000'000)
@@ -141,7 +141,7 @@ std::string Storage::describe() const {
   return local_bytes_ == 0 ? fetcher_->describe() : local + "\n" + fetcher_->describe();
 }
 
-void Storage::restart(const Cursor& cursor, int prefetch) {
+void ReadAhead::restart(const Cursor& cursor, int prefetch) {
   if (fetcher_) fetcher_->restart(cursor, prefetch);
   if (local_bytes_ == 0) return;
   const Lock lock(mutex_);
@@ -153,11 +153,11 @@ void Storage::restart(const Cursor& cursor, int prefetch) {
   for (const auto& group : std::exchange(unread_, {})) group->done = true;
   group_done_.notify_all();
   while (std::ssize(threads_) < (reads_ && reads_groups_ ? kReaders : 1))
-    threads_.emplace_back(&Storage::run, this);
+    threads_.emplace_back(&ReadAhead::run, this);
   work_.notify_one();
 }
 
-void Storage::step(const Cursor& cursor) {
+void ReadAhead::step(const Cursor& cursor) {
   if (fetcher_) fetcher_->step(cursor);
   const Lock lock(mutex_);
   full_ = false;
@@ -170,7 +170,7 @@ void Storage::step(const Cursor& cursor) {
 }
 
 template <typename Visit>
-void Storage::each_extent(const Row& row, const Visit& visit) const {
+void ReadAhead::each_extent(const Row& row, const Visit& visit) const {
   if (row.part->remote() != nullptr) return;
   const std::shared_ptr<const File> file = open(*row.part, Part::Access::kScattered);
   reader_.each_extent(row, columns_, *file,
@@ -179,8 +179,8 @@ void Storage::each_extent(const Row& row, const Visit& visit) const {
                       });
 }
 
-Storage::Held Storage::fetch(std::span<const std::int64_t> indices, std::span<Row> rows,
-                             std::chrono::nanoseconds& waited) {
+ReadAhead::Held ReadAhead::fetch(std::span<const std::int64_t> indices, std::span<Row> rows,
+                                 std::chrono::nanoseconds& waited) {
   std::ranges::transform(indices, rows.begin(),
                          [&](std::int64_t index) { return reader_.find(index); });
   if (!reads_ && !fetcher_ && !cold_.load(std::memory_order_relaxed)) return {};
@@ -210,7 +210,7 @@ Storage::Held Storage::fetch(std::span<const std::int64_t> indices, std::span<Ro
   return held;
 }
 
-void Storage::run() {
+void ReadAhead::run() {
   for (Lock lock(mutex_); !stopping_;) {
     // Looking comes first, unless it would leave this the only reader and the disk idle.
     if (may_look_ahead() && (unread_.empty() || threads_.size() > 1)) {
@@ -223,11 +223,11 @@ void Storage::run() {
   }
 }
 
-bool Storage::may_look_ahead() const {
+bool ReadAhead::may_look_ahead() const {
   return !looking_ && !full_ && looked_at_ - started_ < lead_;
 }
 
-bool Storage::is_cold(const Slice& slice) const {
+bool ReadAhead::is_cold(const Slice& slice) const {
   bool cold = false;
   for (int probe = 0; probe < kProbes && !cold; ++probe) {
     const Row row = reader_.find(slice.sample(slice.size * probe / kProbes));
@@ -239,7 +239,7 @@ bool Storage::is_cold(const Slice& slice) const {
 }
 
 // Asks for a batch's samples, or returns its groups.
-std::map<Storage::Place, Storage::Extent> Storage::prepare(const Slice& slice) const {
+std::map<ReadAhead::Place, ReadAhead::Extent> ReadAhead::prepare(const Slice& slice) const {
   std::map<Place, Extent> groups;
   for (std::int64_t slot = 0; slot < slice.size; ++slot) {
     const Row row = reader_.find(slice.sample(slot));
@@ -255,7 +255,7 @@ std::map<Storage::Place, Storage::Extent> Storage::prepare(const Slice& slice) c
   return groups;
 }
 
-void Storage::look_ahead(Lock& lock) {
+void ReadAhead::look_ahead(Lock& lock) {
   looking_ = true;
   const std::int64_t step = looked_at_;
   const Cursor cursor = look_at_;
@@ -284,7 +284,7 @@ void Storage::look_ahead(Lock& lock) {
 }
 
 // False if the budget is spent on groups that are needed sooner.
-bool Storage::admit(const Extent& extent) {
+bool ReadAhead::admit(const Extent& extent) {
   const Place place{extent.part, extent.offset};
   if (const auto known = groups_.find(place); known != groups_.end()) {
     if (!known->second->done || known->second->memory || !reads_) return true;
@@ -310,7 +310,7 @@ bool Storage::admit(const Extent& extent) {
   return true;
 }
 
-void Storage::read_group(Lock& lock) {
+void ReadAhead::read_group(Lock& lock) {
   const std::shared_ptr<Group> group = std::move(unread_.front());
   unread_.pop_front();
   lock.unlock();

@@ -29,11 +29,11 @@ namespace headrace {
 // none of them is read by itself. So no worker ever waits for memory, whatever the budget.
 //
 // It leaves the remote parts of a dataset to a Fetcher.
-class Storage {
+class ReadAhead {
  public:
   // Fills in `io` and `memory_budget`.
-  Storage(Dataset dataset, std::shared_ptr<const Order> order, LoaderOptions& options);
-  ~Storage();
+  ReadAhead(Dataset dataset, std::shared_ptr<const Order> order, LoaderOptions& options);
+  ~ReadAhead();
 
   [[nodiscard]] const Order& order() const { return *order_; }
   [[nodiscard]] bool reads_groups() const { return reads_groups_; }
@@ -47,10 +47,7 @@ class Storage {
   // A reader for one worker. It must not outlive this.
   [[nodiscard]] std::unique_ptr<SampleReader> make_reader();
 
-  [[nodiscard]] std::string place_of(std::int64_t sample) const { return reader_.place_of(sample); }
-  void check_unchanged(std::span<const std::int64_t> samples) const {
-    reader_.check_unchanged(samples);
-  }
+  [[nodiscard]] const Reader& source() const { return reader_; }
 
   // Finds the samples, which stay in memory while the result is held. Adds any wait to `waited`.
   using Held = std::vector<std::shared_ptr<void>>;
