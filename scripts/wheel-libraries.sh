@@ -1,5 +1,6 @@
 # shellcheck shell=bash disable=SC2154  # $root is the caller's.
-# Installs what a manylinux_2_28 wheel is built with, once, under .env/. Sourced by wheel.sh.
+# Installs what a manylinux_2_28 wheel is built with, once, under .env/, and builds a wheel with it.
+# Sourced by wheel.sh and gpu-check.sh.
 #
 # The compilers and the C libraries are conda-forge's. Its C++ libraries need a newer libstdc++ than
 # manylinux allows, and its OpenCV links MKL and GPL code, so those are built here, as static ones.
@@ -19,8 +20,7 @@ build_debian_libraries() {
   rm -rf "$1" && apt_into "$sources" deb-src source "${@:2}"
   for name in "${@:2}"; do
     install_static "$(echo "$sources/$name"-*[0-9a-z])" "$1" --no-warn-unused-cli \
-      -DBUILD_TESTING=OFF -DFMT_{TEST,DOC}=OFF -DHWY_ENABLE_{CONTRIB,EXAMPLES,TESTS}=OFF \
-      -DTBB_{TEST,STRICT,ENABLE_IPO}=OFF -DTBBMALLOC_BUILD=OFF -DTBB_DISABLE_HWLOC_AUTOMATIC_SEARCH=ON
+      -DBUILD_TESTING=OFF -DFMT_{TEST,DOC}=OFF -DHWY_ENABLE_{CONTRIB,EXAMPLES,TESTS}=OFF
     install -D "$sources/$name"-*/LICENSE* -t "$1/licenses/$name"
   done
   rm -rf "$sources"
@@ -50,6 +50,7 @@ build_opencv() {
     -DBUILD_{TESTS,PERF_TESTS,JAVA,opencv_apps,JPEG,PNG,WEBP,ZLIB}=OFF -DBUILD_TIFF=ON \
     -DWITH_{ADE,AVIF,CAROTENE,EIGEN,FLATBUFFERS,IPP,ITT,JASPER,KLEIDICV,LAPACK,OPENCL}=OFF \
     -DWITH_{FFMPEG,GSTREAMER,GTK,OBSENSOR,OPENEXR,OPENJPEG,PROTOBUF,PTHREADS_PF,V4L,VA,VTK}=OFF \
+    -DENABLE_PRECOMPILED_HEADERS=ON -DENABLE_CCACHE=OFF \
     -DCV_TRACE=OFF -DOPENCV_LICENSES_INSTALL_PATH=licenses/opencv
   install -D "$sources/opencv/LICENSE" -t "$1/licenses/opencv"
   rm -rf "$sources"
@@ -62,18 +63,55 @@ copy_conda_license() {
   cp -rT "$cached/info/licenses" "$3/$2"
 }
 
-# Leaves the tools on the PATH, and the libraries in CMAKE_PREFIX_PATH.
+# Leaves the tools on the PATH, and the libraries in CMAKE_PREFIX_PATH. yaml-cpp, GoogleTest and
+# Google Benchmark are only for the programs that gpu-check.sh builds beside the wheel.
 set_up_wheel_libraries() {
   local conda=linux-64 env
   [[ $(uname -m) == x86_64 ]] || conda=linux-aarch64
   once "$root/.env/wheel" conda_install "gxx_$conda=14.*" "sysroot_$conda=2.28" python=3.11 pip \
     cmake ninja ccache pkg-config auditwheel patchelf 'libjpeg-turbo=3.2.*' libpng libwebp-base zlib \
     lz4-c xxhash 'libarchive=3.8.*=lgpl*' bzip2 liblzma-devel zstd 'cli11=2.7.*' 'nlohmann_json=3.12.*' \
-    'openssl=3.*'
+    'openssl=3.*' yaml-cpp gtest gmock benchmark
   activate wheel
   env=$(cd "$root/.env" && pwd -P)
-  once "$env/wheel-debian" build_debian_libraries fmtlib highway onetbb
+  once "$env/wheel-debian" build_debian_libraries fmtlib highway pugixml utf8proc
   once "$env/wheel-curl" build_curl curl
   once "$env/wheel-opencv" build_opencv opencv-python-headless==4.14.0.94
   CMAKE_PREFIX_PATH=$env/wheel-debian:$env/wheel-curl:$env/wheel-opencv:$CMAKE_PREFIX_PATH
+}
+
+# collect_licenses FOLDER PYTHON_PREFIX
+collect_licenses() {
+  local env package
+  env=$(cd "$root/.env" && pwd -P)
+  rm -rf "$1" && mkdir -p "$1"
+  cp -r "$env"/wheel-{curl,debian,opencv}/licenses/* "$env/wheel/share/licenses/libstdc++" "$1"
+  for package in bzip2 cli11 libarchive libjpeg-turbo liblzma libpng libwebp-base lz4-c \
+    nlohmann_json openssl xxhash zstd; do
+    copy_conda_license "$env/wheel" "$package" "$1"
+  done
+  copy_conda_license "$2" nanobind "$1"
+}
+
+# build_wheel PYTHON_VERSION BUILD_FOLDER WHEEL_FOLDER [PIP_OPTION...]: after set_up_wheel_libraries.
+build_wheel() {
+  local env python options
+  env=$(cd "$root/.env" && pwd -P)
+  python=$env/wheel-python$1
+  once "$python" conda_install "python=$1" pip 'nanobind=2.12.*' 'scikit-build-core=1.1.*'
+  collect_licenses "$2/licenses" "$python"
+
+  # From a static libarchive, only the formats in use come along, and only the libraries for those.
+  # -lgcc takes the newer arithmetic helpers statically, and leaves unwinding to the system's libgcc_s.
+  options=(
+    -DLibArchive_LIBRARY="$env/wheel/lib/libarchive.a"
+    -DCMAKE_CXX_STANDARD_LIBRARIES="-lbz2 -llzma -lzstd -lcrypto -lz -lgcc"
+    -DHEADRACE_LICENSES="$2/licenses"
+  )
+  rm -rf "$2/unrepaired"
+  env -u PYTHONPATH LDFLAGS="-static-libstdc++ -Wl,--as-needed,--gc-sections" \
+    "$python/bin/python" -m pip wheel --quiet --no-deps --no-build-isolation \
+    --wheel-dir "$2/unrepaired" -C build-dir="$2" "${options[@]/#/-Ccmake.args=}" "${@:4}" "$root"
+  env -u PYTHONPATH auditwheel repair --plat "manylinux_2_28_$(uname -m)" --only-plat \
+    --wheel-dir "$3" "$2"/unrepaired/*.whl
 }
