@@ -1,0 +1,76 @@
+"""The stages that run tests: suites.py device | graph | strategies | sanitizer
+
+Each test becomes a check. The tests themselves skip where they need a GPU and find none.
+"""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+from report import BUNDLE, Report
+
+DEVICE_TESTS = BUNDLE / "tests/python/test_device.py"
+TRAINER_TESTS = BUNDLE / "tests/trainer/device_checks.py"
+KERNEL_TESTS = "cuda_kernel"  # In the name of each device test that launches a kernel of ours.
+
+
+def record_tests(report: Report, results: Path) -> None:
+    """Reads JUnit's XML, which both pytest and GoogleTest write."""
+    for test in ElementTree.parse(results).iter("testcase"):
+        name = f"{test.get('classname')}.{test.get('name')}"
+        failures = test.findall("failure") + test.findall("error")
+        skipped = test.find("skipped")
+        if failures:
+            report.add(name, "failed", reason=failures[0].get("message", ""))
+        elif skipped is not None:
+            # GoogleTest puts the place in the source on a line before the reason.
+            report.skip(name, skipped.get("message", "").strip().rpartition("\n")[2])
+        else:
+            report.add(name, "passed")
+
+
+def run_tests(report: Report, name: str, command: list[str], results: Path) -> None:
+    code = subprocess.run(command).returncode
+    if results.exists():
+        record_tests(report, results)
+    if code != 0:
+        report.add(name, "failed", reason=f"{command[0]} exited with code {code}")
+
+
+def run_pytest(report: Report, name: str, selection: list[str], under: list[str]) -> None:
+    results = Path(f"{name}.xml")
+    options = ["-v", "--tb=short", "-p", "no:cacheprovider", f"--rootdir={BUNDLE}"]
+    options += ["-c", str(BUNDLE / "pyproject.toml"), f"--junitxml={results}"]
+    run_tests(report, name, [*under, sys.executable, "-m", "pytest", *options, *selection], results)
+
+
+def device(report: Report) -> None:
+    results = Path("torch_test.xml")
+    run_tests(report, "torch_test", ["torch_test", f"--gtest_output=xml:{results}"], results)
+    others = f"{DEVICE_TESTS.name} or not (graph or strategy)"
+    run_pytest(report, "device", [str(DEVICE_TESTS), str(TRAINER_TESTS), "-k", others], under=[])
+
+
+def graph(report: Report) -> None:
+    run_pytest(report, "graph", [str(TRAINER_TESTS), "-k", "graph and not strategy"], under=[])
+
+
+def strategies(report: Report) -> None:
+    run_pytest(report, "strategies", [str(TRAINER_TESTS), "-k", "strategy"], under=[])
+
+
+def sanitizer(report: Report) -> None:
+    if KERNEL_TESTS not in DEVICE_TESTS.read_text():
+        report.skip("memcheck", "Headrace has no CUDA kernels of its own")
+    elif not shutil.which("compute-sanitizer"):
+        report.skip("memcheck", "compute-sanitizer is not on the PATH")
+    else:
+        memcheck = ["compute-sanitizer", "--tool", "memcheck", "--error-exitcode", "1"]
+        run_pytest(report, "memcheck", [str(DEVICE_TESTS), "-k", KERNEL_TESTS], under=memcheck)
+
+
+if __name__ == "__main__":
+    stages = {"device": device, "graph": graph, "strategies": strategies, "sanitizer": sanitizer}
+    stages[sys.argv[1]](Report())
