@@ -219,7 +219,7 @@ class Beton {
 }  // namespace
 
 // There is no magic number, but FFCV's pages are a power of two, and 2 MiB or more.
-std::optional<Source> open_beton(const Place& place, const ImportOptions& /*options*/) {
+std::optional<ImportSource> open_beton(const Place& place, const ImportOptions& /*options*/) {
   const Bytes start = place.tree->open(place.file)->read_up_to(sizeof(BetonHeader));
   if (start.size() < sizeof(BetonHeader)) return std::nullopt;
   const auto header = load<BetonHeader>(start.data());
@@ -234,11 +234,11 @@ std::optional<Source> open_beton(const Place& place, const ImportOptions& /*opti
   } catch (const Error&) {
     rethrow_at(place.shown());
   }
-  return Source{"an FFCV file", beton->schema(), static_cast<std::int64_t>(header.samples),
-                [beton](std::int64_t begin, std::int64_t end, const SampleSink& sink) {
-                  for (std::int64_t i = begin; i < end; ++i)
-                    sink({}, [&] { return beton->sample(i); });
-                }};
+  return ImportSource{"an FFCV file", beton->schema(), static_cast<std::int64_t>(header.samples),
+                      [beton](std::int64_t begin, std::int64_t end, const SampleSink& sink) {
+                        for (std::int64_t i = begin; i < end; ++i)
+                          sink({}, [&] { return beton->sample(i); });
+                      }};
 }
 
 }  // namespace headrace

@@ -133,13 +133,13 @@ Bytes read_batch(const Version& version, const std::string& batch,
 
 }  // namespace
 
-std::optional<Source> open_cifar(const Place& place, const ImportOptions& options) {
+std::optional<ImportSource> open_cifar(const Place& place, const ImportOptions& options) {
   const auto version = find_version(place.tree);
   if (!version) return std::nullopt;
   constexpr std::string_view kSplits[] = {"train", "test"};
   const std::string split = options.split.empty() ? "train" : options.split;
   const auto batches = version->batches(index_named("split", split, kSplits) == 0);
-  Source source{
+  ImportSource source{
       .description = fmt::format("CIFAR-{}, {} split", version->hundred ? 100 : 10, split),
       .schema = {Field::image("image", kSide, kSide, 3)},
       .takes = {"split"}};

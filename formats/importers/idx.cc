@@ -139,7 +139,7 @@ Bytes read_labels(const Place& images, std::uint32_t count) {
 
 }  // namespace
 
-std::optional<Source> open_idx(const Place& place, const ImportOptions& options) {
+std::optional<ImportSource> open_idx(const Place& place, const ImportOptions& options) {
   const auto images = find_images(place, options.split);
   if (!images) return std::nullopt;
   const auto file = std::make_shared<IdxFile>(*images);
@@ -161,7 +161,7 @@ std::optional<Source> open_idx(const Place& place, const ImportOptions& options)
     file->expect_end();
   };
   const int classes = labels.empty() ? 0 : std::ranges::max(labels) + 1;
-  return Source{
+  return ImportSource{
       .description = "IDX images, " + images->file,
       .schema = {Field::image("image", static_cast<int>(height), static_cast<int>(width), 1),
                  Field::label("label", numbered_classes(classes))},

@@ -100,13 +100,13 @@ std::string folder_of_split(const Tree& tree, const std::vector<std::string>& fo
 
 }  // namespace
 
-std::optional<Source> open_image_folders(const Place& place, const ImportOptions& options) {
+std::optional<ImportSource> open_image_folders(const Place& place, const ImportOptions& options) {
   const auto survey = std::make_shared<Survey>(Survey{place.tree});
   Tree::Listing top = place.tree->list("");
   survey->root = folder_of_split(*place.tree, top.folders, options.split);
   if (!survey->root.empty()) top = place.tree->list(survey->root);
 
-  Source source{.schema = {Field::image("image")}, .takes = {"split"}};
+  ImportSource source{.schema = {Field::image("image")}, .takes = {"split"}};
   std::vector<std::string> classes;
   Examples empty;
   for (const std::string& folder : top.folders) {

@@ -19,7 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void refuse_idle_options(const Source& source, const ImportOptions& options) {
+void refuse_idle_options(const ImportSource& source, const ImportOptions& options) {
   const std::pair<std::string_view, bool> all[] = {{"split", options.split.empty()},
                                                    {"labels", options.labels.empty()},
                                                    {"root", options.root.empty()},
@@ -70,7 +70,7 @@ std::vector<std::string> classes_in(const fs::path& path) {
 // there.
 class Relabelling {
  public:
-  Relabelling(Source& source, const std::string& origin) : origin_(shown_name(origin)) {
+  Relabelling(ImportSource& source, const std::string& origin) : origin_(shown_name(origin)) {
     const auto field = std::ranges::find(source.schema, Role::kLabel, &Field::role);
     if (field == source.schema.end())
       throw ArgumentError(source.description + ": there is no label to give classes to");
@@ -111,7 +111,7 @@ class Relabelling {
 ImportSummary convert(const fs::path& from, const fs::path& path, const ImportOptions& options) {
   if (remote::is_url(path))
     throw ArgumentError(shown_name(path) + ": write a local file, and then copy it there");
-  Source source = open_source(from, options, fs::absolute(path / "..").lexically_normal());
+  ImportSource source = open_source(from, options, fs::absolute(path / "..").lexically_normal());
   refuse_idle_options(source, options);
   if (source.units == 0)
     throw FormatError(fmt::format("{}: it has no samples{}", shown_name(from),

@@ -180,11 +180,11 @@ class Manifest {
 
 }  // namespace
 
-std::optional<Source> open_manifest(const Place& place, const std::shared_ptr<Tree>& root,
-                                    const ImportOptions& options) {
+std::optional<ImportSource> open_manifest(const Place& place, const std::shared_ptr<Tree>& root,
+                                          const ImportOptions& options) {
   if (!looks_like_text(place.tree->open(place.file)->read_up_to(4096))) return std::nullopt;
-  Source source{.description = "the manifest " + place.shown(),
-                .takes = {"root", "types", "decimal"}};
+  ImportSource source{.description = "the manifest " + place.shown(),
+                      .takes = {"root", "types", "decimal"}};
   std::shared_ptr<Manifest> manifest;
   try {
     manifest = std::make_shared<Manifest>(place, root, options, source.notes);

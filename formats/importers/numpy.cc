@@ -138,7 +138,7 @@ Value next_value(const Input& input) {
   return image;
 }
 
-void keep_split(std::vector<Input>& inputs, const std::string& given, Source& source) {
+void keep_split(std::vector<Input>& inputs, const std::string& given, ImportSource& source) {
   std::set<std::string> splits;
   for (const Input& input : inputs) {
     if (!input.split.empty()) splits.insert(input.split);
@@ -170,10 +170,10 @@ void arrange(std::vector<Input>& inputs) {
 
 }  // namespace
 
-std::optional<Source> open_numpy(const Place& place, const ImportOptions& options) {
+std::optional<ImportSource> open_numpy(const Place& place, const ImportOptions& options) {
   std::vector<Input> found = find_inputs(place);
   if (found.empty()) return std::nullopt;
-  Source source{.description = "NumPy arrays in " + place.shown(), .takes = {"types"}};
+  ImportSource source{.description = "NumPy arrays in " + place.shown(), .takes = {"types"}};
   std::vector<std::string> names;
   names.reserve(found.size());
   for (const Input& input : found) names.push_back(input.name);

@@ -26,7 +26,8 @@ std::vector<std::string> files_ending_in(const Tree::Listing& listing,
   return files;
 }
 
-std::optional<Source> open_tree(const std::shared_ptr<Tree>& tree, const ImportOptions& options) {
+std::optional<ImportSource> open_tree(const std::shared_ptr<Tree>& tree,
+                                      const ImportOptions& options) {
   const Place all{tree};
   if (tree->has("manifest.jsonl")) {  // As `extract` leaves it.
     if (auto source = open_manifest({tree, "manifest.jsonl"}, tree, options)) return source;
@@ -54,7 +55,7 @@ std::vector<fs::path> shards_in(const fs::path& folder, const Tree::Listing& lis
 }
 
 // The other kinds are not read from front to back.
-Source open_url(const fs::path& url, remote::Client& client, const ImportOptions& options) {
+ImportSource open_url(const fs::path& url, remote::Client& client, const ImportOptions& options) {
   std::vector<fs::path> shards = {url};
   if (client.is_folder(url)) {
     Tree::Listing listing;
@@ -69,8 +70,8 @@ Source open_url(const fs::path& url, remote::Client& client, const ImportOptions
                     ": there are no WebDataset shards here. Download any other source first.");
 }
 
-std::optional<Source> open_folder(const fs::path& path, const ImportOptions& options,
-                                  const fs::path& spool_folder) {
+std::optional<ImportSource> open_folder(const fs::path& path, const ImportOptions& options,
+                                        const fs::path& spool_folder) {
   const auto tree = folder_tree(path);
   if (auto source = open_tree(tree, options)) return source;
   const std::vector<fs::path> shards = shards_in(path, tree->list(""));
@@ -85,8 +86,8 @@ std::shared_ptr<Tree> open_root(const fs::path& root, const fs::path& spool_fold
   throw ArgumentError(root.string() + ": the root must be a folder, or a tar or zip archive");
 }
 
-std::optional<Source> open_file(const fs::path& path, const ImportOptions& options,
-                                const fs::path& spool_folder) {
+std::optional<ImportSource> open_file(const fs::path& path, const ImportOptions& options,
+                                      const fs::path& spool_folder) {
   const Place place{folder_tree(path.parent_path()), path.filename()};
   if (!options.root.empty()) {
     const auto root = open_root(options.root, spool_folder);
@@ -112,8 +113,8 @@ std::optional<Source> open_file(const fs::path& path, const ImportOptions& optio
 
 }  // namespace
 
-Source open_source(const fs::path& path, const ImportOptions& options,
-                   const fs::path& spool_folder) try {
+ImportSource open_source(const fs::path& path, const ImportOptions& options,
+                         const fs::path& spool_folder) try {
   remote::Client client;
   const std::vector<fs::path> paths = client.expand(path);
   if (paths.size() > 1) return open_webdataset(paths, options);

@@ -16,7 +16,7 @@ namespace headrace {
 using SampleSink = std::function<void(std::string name, const std::function<Sample()>& make)>;
 
 // A source that has been recognised.
-struct Source {
+struct ImportSource {
   std::string description;
   Schema schema;
   std::int64_t units = 0;  // Samples or shards: what can be split among parts.
@@ -28,8 +28,8 @@ struct Source {
 };
 
 // Recognises what `path` is. Throws if it is nothing that can be converted.
-Source open_source(const std::filesystem::path& path, const ImportOptions& options,
-                   const std::filesystem::path& spool_folder);
+ImportSource open_source(const std::filesystem::path& path, const ImportOptions& options,
+                         const std::filesystem::path& spool_folder);
 
 // One file of a tree, or with no name all of it.
 struct Place {
@@ -40,19 +40,19 @@ struct Place {
 };
 
 // Each gives nothing if the place is not of its kind, and throws if it is but cannot be read.
-std::optional<Source> open_cifar(const Place& place, const ImportOptions& options);
-std::optional<Source> open_idx(const Place& place, const ImportOptions& options);
-std::optional<Source> open_numpy(const Place& place, const ImportOptions& options);
-std::optional<Source> open_beton(const Place& place, const ImportOptions& options);
-std::optional<Source> open_image_folders(const Place& place, const ImportOptions& options);
+std::optional<ImportSource> open_cifar(const Place& place, const ImportOptions& options);
+std::optional<ImportSource> open_idx(const Place& place, const ImportOptions& options);
+std::optional<ImportSource> open_numpy(const Place& place, const ImportOptions& options);
+std::optional<ImportSource> open_beton(const Place& place, const ImportOptions& options);
+std::optional<ImportSource> open_image_folders(const Place& place, const ImportOptions& options);
 
 // Its paths refer to `root`.
-std::optional<Source> open_manifest(const Place& place, const std::shared_ptr<Tree>& root,
-                                    const ImportOptions& options);
+std::optional<ImportSource> open_manifest(const Place& place, const std::shared_ptr<Tree>& root,
+                                          const ImportOptions& options);
 
 // It reads them only through open_stream(), from front to back.
-Source open_webdataset(const std::vector<std::filesystem::path>& shards,
-                       const ImportOptions& options);
+ImportSource open_webdataset(const std::vector<std::filesystem::path>& shards,
+                             const ImportOptions& options);
 bool looks_like_webdataset(const std::filesystem::path& file);
 
 // "0", "1" and so on, for a source that does not name its classes.

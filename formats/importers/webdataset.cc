@@ -220,17 +220,17 @@ bool looks_like_webdataset(const fs::path& file) {
   return counts.size() > 1 && groups > 1;
 }
 
-Source open_webdataset(const std::vector<fs::path>& shards, const ImportOptions& options) {
+ImportSource open_webdataset(const std::vector<fs::path>& shards, const ImportOptions& options) {
   if (options.writer.parts > std::ssize(shards)) {
     throw ArgumentError(fmt::format("{} parts need as many shards, but there are {}",
                                     options.writer.parts, shards.size()));
   }
-  Source source{.description = fmt::format("WebDataset, {} shard{}", shards.size(),
-                                           shards.size() > 1 ? "s" : ""),
-                .schema = infer_schema(shards[0], options),
-                .units = std::ssize(shards),
-                .takes = {"types"},
-                .in_shards = true};
+  ImportSource source{.description = fmt::format("WebDataset, {} shard{}", shards.size(),
+                                                 shards.size() > 1 ? "s" : ""),
+                      .schema = infer_schema(shards[0], options),
+                      .units = std::ssize(shards),
+                      .takes = {"types"},
+                      .in_shards = true};
   source.read = [shards, options, schema = source.schema](std::int64_t begin, std::int64_t end,
                                                           const SampleSink& sink) {
     for (std::int64_t number = begin; number < end; ++number) {

@@ -8,7 +8,7 @@
 namespace headrace {
 namespace {
 
-std::optional<Source> open_as(std::string_view kind, ByteSpan bytes) {
+std::optional<ImportSource> open_as(std::string_view kind, ByteSpan bytes) {
   const auto tree = folder_tree(input_folder());
   if (kind == "cifar") {
     save_input("test_batch", bytes);
