@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstdlib>
@@ -35,19 +37,41 @@ void start_afresh_in_child() {
 }
 
 void run_exit_hooks() {
-  const auto deadline = std::chrono::steady_clock::now() + kMaxWaitAtExit;
+  static const auto kDeadline = std::chrono::steady_clock::now() + kMaxWaitAtExit;
   const std::scoped_lock lock(exit_hooks->mutex);
-  for (const ExitHook::Pause* pause : exit_hooks->pauses) (*pause)(deadline);
+  for (const ExitHook::Pause* pause : exit_hooks->pauses) (*pause)(kDeadline);
 }
 
-void watch_for_fork_and_exit() {
+bool is_main_thread() {
+#ifdef __linux__
+  return syscall(SYS_gettid) == getpid();
+#else
+  return pthread_main_np() != 0;
+#endif
+}
+
+// A handler of atexit() runs too late for the static objects that are made after it, such as
+// OpenCV's table of codecs. But exit() destroys its own thread's thread-locals before anything
+// else. So one of those runs the hooks, and atexit() serves where another thread calls exit().
+struct MainThreadsEnd {
+  ~MainThreadsEnd() { run_exit_hooks(); }
+};
+
+bool watch_for_fork_and_exit() {
   static std::once_flag once;
   std::call_once(once, [] {
     exit_hooks = new ExitHooks;
     pthread_atfork(nullptr, nullptr, start_afresh_in_child);
     std::atexit(run_exit_hooks);
   });
+  if (is_main_thread()) {
+    thread_local const MainThreadsEnd kEnd;
+  }
+  return true;
 }
+
+// The main thread may never make a loader itself, but it usually loads this library.
+[[maybe_unused]] const bool kIsWatching = watch_for_fork_and_exit();
 
 }  // namespace
 

@@ -21,6 +21,9 @@ constexpr std::int64_t kQuickBatchNanoseconds = 1'000'000;
 // A wait that should be shorter than this is not worth a sleep.
 constexpr std::chrono::microseconds kMaxSpin{100};
 
+// An exit that takes longer than this may be waiting for a thread that wants a batch.
+constexpr std::chrono::seconds kPauseAtExit{2};
+
 // A moving average that one pause of a thread cannot throw far. 0 stands for no value yet.
 std::int64_t moving_average(std::int64_t average, std::int64_t measured) {
   if (average == 0) return measured;
@@ -114,7 +117,7 @@ bool BatchQueue::batches_are_quick() const {
 
 // Workers from this index on sleep.
 int BatchQueue::worker_limit() const {
-  if (exiting_thread_) return 0;
+  if (exit_) return 0;
   return batches_are_quick() ? parallelism_ - 1 : threads_;
 }
 
@@ -427,7 +430,7 @@ void BatchQueue::close() {
 
 void BatchQueue::pause_for_exit(Clock::time_point deadline) {
   Lock lock = acquire();
-  exiting_thread_ = std::this_thread::get_id();
+  exit_ = {std::this_thread::get_id(), deadline + kPauseAtExit};
   ++work_version_;
   went_idle_.wait_until(lock, deadline, [&] { return working_ == 0; });
 }
@@ -442,9 +445,11 @@ std::shared_ptr<BatchQueue::Job> BatchQueue::take(const std::function<void()>& p
   auto next_poll = Clock::now() + Interruptible::kPeriod;
   Lock lock = acquire();
   HEADRACE_ASSERT(sequence_ != nullptr);
-  if (exiting_thread_ == std::this_thread::get_id()) exiting_thread_.reset();
   const auto is_ready = [&] { return !jobs_.empty() && jobs_.front()->is_finished; };
   while (!is_ready()) {
+    if (exit_ && (exit_->thread == std::this_thread::get_id() || Clock::now() > exit_->pause_end)) {
+      exit_.reset();
+    }
     if (Clock::now() >= next_poll) {
       caller_waits_ = false;
       lock.unlock();
@@ -453,7 +458,7 @@ std::shared_ptr<BatchQueue::Job> BatchQueue::take(const std::function<void()>& p
       relock(lock);
       continue;
     }
-    if (batches_are_quick() && !exiting_thread_) {
+    if (batches_are_quick() && !exit_) {
       const Job* awaited = jobs_.empty() ? nullptr : jobs_.front().get();
       if (work_once(lock, threads_, awaited) || spin_for_work(lock, awaited)) continue;
     }

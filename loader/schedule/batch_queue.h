@@ -84,12 +84,17 @@ class BatchQueue {
   // For any thread.
   void retry_deferred_runs();
 
-  // Lets the workers end the runs in hand, and deals no more, unless this thread takes a batch.
+  // Lets the workers end the runs in hand, and deals no more unless the exit itself needs a batch.
   void pause_for_exit(Clock::time_point deadline);
 
  private:
   using Lock = std::unique_lock<std::mutex>;
   struct Turn;
+
+  struct Exit {
+    std::thread::id thread;
+    Clock::time_point pause_end;
+  };
 
   struct Sleeper {
     std::condition_variable woken;
@@ -140,7 +145,7 @@ class BatchQueue {
   bool is_opening_ = false;
   bool caller_waits_ = false;
   bool is_closed_ = false;
-  std::optional<std::thread::id> exiting_thread_;
+  std::optional<Exit> exit_;
 
   std::vector<Sleeper> sleepers_;
   int waking_ = 0;   // Workers that have been woken, and do not run yet.

@@ -153,7 +153,7 @@ void ReadAhead::restart(const Cursor& cursor, int prefetch) {
   for (const auto& group : std::exchange(unread_, {})) group->done = true;
   group_done_.notify_all();
   while (std::ssize(threads_) < (reads_ && reads_groups_ ? kReaders : 1))
-    threads_.emplace_back(&ReadAhead::run, this);
+    threads_.push_back(start_thread([this] { run(); }));
   work_.notify_one();
 }
 

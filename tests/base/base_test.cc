@@ -2,7 +2,7 @@
 
 #include "base/numbers.h"
 #include "base/ranks.h"
-#include "base/workers.h"
+#include "base/resources.h"
 #include "support/datasets.h"
 
 namespace headrace {
@@ -56,6 +56,31 @@ TEST(Cores, FollowTheTightestQuotaAboveTheProcess) {
   save_text(dir / "root/cpu,cpuacct/cpu.cfs_quota_us", "400000\n");
   save_text(dir / "root/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
   EXPECT_EQ(cgroup_quota(dir / "v1", dir / "root"), 4);
+}
+
+TEST(Cores, AreCountedFromTheCpusetsList) {
+  const TempDir dir;
+  save_text(dir / "v2", "0::/job\n");
+  save_text(dir / "root/job/cpuset.cpus.effective", "0-3,8,10-11\n");
+  EXPECT_EQ(cgroup_cpuset(dir / "v2", dir / "root"), 7);
+}
+
+TEST(Cores, EightRanksOn128TakeSixteenEachHoweverTheyAreBound) {
+  for (const int allowed : {128, 64, 16}) {  // Unbound, bound to a socket, bound to its own cores.
+    EXPECT_EQ(cores_of_a_rank({.allowed = allowed, .job = 128, .ranks = 8}), 16);
+  }
+  EXPECT_EQ(cores_of_a_rank({.allowed = 128, .job = 128, .quota = 32, .ranks = 8}), 4);
+  EXPECT_EQ(cores_of_a_rank({.allowed = 2, .job = 2, .ranks = 8}), 1);
+}
+
+TEST(Ranks, OnThisHostAreEstimatedWhereNoLauncherStatesThem) {
+  EXPECT_EQ(likely_ranks_on_this_host(/*world_size=*/8, /*gpus=*/0), 8);  // mp.spawn.
+  const Variables lightning{{"WORLD_SIZE", "32"}, {"LOCAL_RANK", "3"}, {"MASTER_ADDR", "node0"}};
+  EXPECT_EQ(likely_ranks_on_this_host(1, 8), 8);
+  const Variables srun{{"SLURM_PROCID", "3"},
+                       {"SLURM_STEP_NUM_TASKS", "32"},
+                       {"SLURM_STEP_TASKS_PER_NODE", "4(x8)"}};
+  EXPECT_EQ(likely_ranks_on_this_host(1, 8), 4);
 }
 
 TEST(Cores, AreSharedWithTheOtherRanksOnTheHost) {

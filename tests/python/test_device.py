@@ -1,6 +1,8 @@
 """Pinned memory and copies to a device, on a simulated GPU whose copies finish late."""
 
 import ctypes
+import threading
+import time
 from collections import deque
 
 import headrace
@@ -17,10 +19,14 @@ class SlowGpu:
     """Keeps PyTorch's rule: a buffer is given out again once no tensor uses its storage and no copy
     from that storage is under way. Its copies hold no reference, and read their source late."""
 
-    def __init__(self, sends):
-        self.buffers, self.copies, self.sends = [], deque(), sends
+    def __init__(self, copies_under_way=20):
+        self.buffers, self.copies, self.copies_under_way = [], deque(), copies_under_way
+        self.copies_started = 0
+        self.loops_thread = threading.current_thread()
 
     def pinned(self, size):
+        assert threading.current_thread() is self.loops_thread  # Or it may break a graph capture.
+        size = 1 << (size - 1).bit_length()
         busy = {storage for storage, _, _ in self.copies}
         for buffer in self.buffers:
             storage = buffer.untyped_storage()._cdata
@@ -31,10 +37,8 @@ class SlowGpu:
         return self.buffers[-1].detach()
 
     def send(self, host):
-        return self.start_copy(host) if self.sends else host
-
-    def start_copy(self, host):
-        self.finish_all_but(20)
+        self.copies_started += 1
+        self.finish_all_but(self.copies_under_way)
         self.copies.append((host.untyped_storage()._cdata, host.data_ptr(), torch.empty_like(host)))
         return self.copies[-1][2]
 
@@ -57,10 +61,10 @@ def assert_same(found, wanted):
 
 @pytest.mark.parametrize("users_copy", [False, True])
 def test_no_buffer_is_written_while_a_copy_from_it_is_under_way(numbered, monkeypatch, users_copy):
-    gpu = SlowGpu(sends=not users_copy)
+    gpu = SlowGpu()
     monkeypatch.setattr(_cuda, "find", lambda *_: gpu)
     if users_copy:
-        sent = images_of(numbered, lambda images: gpu.start_copy(images[1:]), pin_memory=True)
+        sent = images_of(numbered, lambda images: gpu.send(images[1:]), pin_memory=True)
     else:
         sent = images_of(numbered, device="cuda")
     gpu.finish_all_but(0)
@@ -69,7 +73,7 @@ def test_no_buffer_is_written_while_a_copy_from_it_is_under_way(numbered, monkey
 
 
 def test_the_workers_write_straight_into_pinned_memory(numbered, monkeypatch):
-    monkeypatch.setattr(_cuda, "find", lambda *_: SlowGpu(sends=False))
+    monkeypatch.setattr(_cuda, "find", lambda *_: SlowGpu())
     copies = []
     copy = torch.Tensor.copy_
     monkeypatch.setattr(
@@ -77,6 +81,25 @@ def test_the_workers_write_straight_into_pinned_memory(numbered, monkeypatch):
     )
     assert len(images_of(numbered, len, pin_memory=True)) == 208
     assert 0 < len(copies) < 30  # Only until enough buffers have been lent.
+
+
+def test_the_next_batchs_copy_starts_early_from_little_pinned_memory(numbered, monkeypatch):
+    gpu = SlowGpu(copies_under_way=0)
+    monkeypatch.setattr(_cuda, "find", lambda *_: gpu)
+    loader = headrace.Loader(numbered, 1, fields=["image"], prefetch=3, device="cuda")
+    early_copies = 0
+    for taken, _ in enumerate(loader, 1):
+        early_copies += gpu.copies_started - taken
+        time.sleep(0.001)  # The training step.
+    assert early_copies > 0
+    assert len(gpu.buffers) <= 3 + 3
+
+
+def test_the_default_device_does_not_move_the_batches(numbered):
+    wanted = images_of(numbered)
+    with torch.device("meta"):
+        found = images_of(numbered, normalize_on_device=True)
+    assert_same(found, wanted)
 
 
 @pytest.mark.parametrize(
@@ -103,3 +126,24 @@ def test_a_gpu_gets_the_same_batches(numbered, later):
     sent = images_of(numbered, device="cuda", normalize_on_device=later)
     assert sent[0].is_cuda
     assert_same(sent, images_of(numbered))
+
+
+@needs_gpu
+def test_a_gpu_as_the_default_device_gets_the_same_batches(numbered):
+    wanted = images_of(numbered)
+    with torch.device("cuda"):
+        sent = images_of(numbered, device="cuda", normalize_on_device=True)
+    assert_same(sent, wanted)
+
+
+@needs_gpu
+def test_a_graph_can_be_captured_while_the_workers_run(numbered):
+    batches = iter(headrace.Loader(numbered, 4, transform=OPS, device="cuda"))
+    images = next(batches)[0].clone()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        time.sleep(0.1)  # The workers fill the queue meanwhile.
+        doubled = images * 2
+    images.copy_(next(batches)[0])
+    graph.replay()
+    assert_same(doubled, images * 2)

@@ -1,10 +1,13 @@
 """The loader as a guest in a Python process: imports, the GIL, signals, forks and the exit."""
 
+import os
 import pickle
+import threading
 
 import headrace
 import pytest
 import torch
+from headrace import transforms as T
 from torchvision import transforms as v1
 
 # Each batch takes long enough for things to happen while the caller waits for it.
@@ -62,6 +65,105 @@ def test_the_gil_is_free_and_ctrl_c_loses_no_batch(numbered, run_python):
 )
 def test_the_interpreter_exits_cleanly_with_a_loader_alive(code, numbered, run_python):
     run_python(f"{SLOW_LOADER}        {code}", numbered)
+
+
+def test_the_process_exits_cleanly_while_workers_decode(pixels, tmp_path, run_python):
+    """A daemon thread keeps the script's globals, so this loader is never closed."""
+    dataset = headrace.write(list(pixels) * 20, tmp_path / "a.hr", encoding="png")
+    code = """
+        import sys, threading, time, headrace
+        threading.Thread(target=lambda: time.sleep(100), daemon=True).start()
+        loader = headrace.Loader(sys.argv[1], 256, output="numpy")
+        print(len(next(iter(loader))[0]))
+    """
+    assert {run_python(code, dataset.path) for _ in range(4)} == {"256"}
+
+
+@pytest.mark.parametrize("ending", ["", "del loop"], ids=["at exit", "dropped"])
+def test_a_stuck_lambda_does_not_keep_the_process_alive(numbered, run_python, ending):
+    code = f"""
+        import sys, threading, time, headrace
+        entered = threading.Event()
+        def stuck(label):
+            entered.set()
+            while True: time.sleep(0.001)
+        ops = dict(label=[headrace.transforms.Lambda(stuck)])
+        loop = iter(headrace.Loader(sys.argv[1], transform=ops, output="numpy"))
+        print(entered.wait())
+        {ending}
+    """
+    assert run_python(code, numbered) == "True"
+
+
+def test_a_waiting_lambda_holds_up_no_other_loader(numbered):
+    done = threading.Event()
+    ops = {"label": [T.Lambda(lambda label: done.wait() and label)]}
+    waiting = iter(headrace.Loader(numbered, transform=ops))
+    assert len(list(headrace.Loader(numbered))) == 103
+    done.set()
+    assert len(list(waiting)) == 103
+
+
+def test_a_lambda_keeps_its_threads_locals_from_call_to_call(numbered):
+    local, opened = threading.local(), []
+
+    def open_once(label):
+        if not hasattr(local, "handle"):
+            local.handle = opened.append(1)
+        return label
+
+    list(headrace.Loader(numbered, 8, threads=2, transform={"label": [T.Lambda(open_once)]}))
+    assert len(opened) in (1, 2)
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="it needs a user who has no other processes")
+@pytest.mark.parametrize("limit", [1, 4])
+def test_a_loader_makes_do_or_says_why_when_threads_are_refused(numbered, run_python, limit):
+    code = """
+        import os, resource, sys, headrace
+        loader = headrace.Loader(sys.argv[1], 8, threads=8, output="numpy")
+        os.setuid(60000 + int(sys.argv[2]))
+        limit = len(os.listdir("/proc/self/task")) + int(sys.argv[2]) - 1
+        resource.setrlimit(resource.RLIMIT_NPROC, (limit, limit))
+        try:
+            print(len(list(loader)), "batches")
+        except RuntimeError as error:
+            print(error)
+    """
+    assert ("ulimit -u" if limit == 1 else "13 batches") in run_python(code, numbered, limit)
+
+
+def test_a_forked_child_makes_its_own_loader_and_cannot_use_its_parents(numbered, run_python):
+    code = """
+        import os, sys, warnings, headrace
+        warnings.simplefilter("ignore")  # Python warns of a fork among threads.
+        def make():
+            ops = dict(label=[headrace.transforms.Lambda(lambda label: label)])
+            return headrace.Loader(sys.argv[1], 8, transform=ops, output="numpy")
+        loop = iter(make())
+        next(loop)
+        if os.fork() == 0:
+            print(len(list(make())))
+            try:
+                next(loop)
+            except RuntimeError as error:
+                print(error)
+            sys.exit()
+        print(os.wait()[1], len(list(loop)))
+    """
+    batches, refusal, parent = run_python(code, numbered).splitlines()
+    assert (batches, parent) == ("13", "0 12")
+    assert "Make a new loader" in refusal
+
+
+def test_openmps_binding_does_not_reduce_the_threads(numbered, run_python, monkeypatch):
+    monkeypatch.setenv("OMP_PROC_BIND", "true")
+    code = """
+        import sys, torch, headrace
+        torch.ones(256, 256) @ torch.ones(256, 256)
+        print(headrace.Loader(sys.argv[1]))
+    """
+    assert run_python(code, numbered) == repr(headrace.Loader(numbered)).strip()
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn"])

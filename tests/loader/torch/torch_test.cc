@@ -4,8 +4,10 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 
+#include <bit>
 #include <deque>
-#include <mutex>
+#include <set>
+#include <thread>
 
 #include "loader/torch/feed.h"
 #include "support/datasets.h"
@@ -39,7 +41,8 @@ void expect_same(const std::vector<at::Tensor>& found, const std::vector<at::Ten
 class SlowGpu : public Accelerator {
  public:
   at::Tensor pinned(std::int64_t bytes) override {
-    const std::scoped_lock lock(mutex_);
+    EXPECT_EQ(std::this_thread::get_id(), loops_thread_);  // Else it could break a graph capture.
+    bytes = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(bytes)));
     for (const at::Tensor& buffer : buffers_) {
       const bool is_free =
           buffer.storage().use_count() == 1 &&
@@ -49,11 +52,18 @@ class SlowGpu : public Accelerator {
     return buffers_.emplace_back(at::empty({bytes}, at::kByte)).alias();
   }
 
-  at::Tensor send(const at::Tensor& host) override { return sends ? start_copy(host) : host; }
+  at::Tensor send(const at::Tensor& host) override {
+    at::Tensor sent = start_copy(host);
+    unreceived.insert(sent.data_ptr());
+    return sent;
+  }
+
+  void receive(const at::Tensor& sent) override {
+    EXPECT_EQ(unreceived.erase(sent.data_ptr()), 1U);
+  }
 
   at::Tensor start_copy(const at::Tensor& host) {
-    finish_all_but(20);
-    const std::scoped_lock lock(mutex_);
+    finish_all_but(copies_under_way);
     return copies_
         .emplace_back(
             Copy{host.storage().unsafeGetStorageImpl(), host.data_ptr(), at::empty_like(host)})
@@ -61,18 +71,15 @@ class SlowGpu : public Accelerator {
   }
 
   void finish_all_but(std::size_t count) {
-    const std::scoped_lock lock(mutex_);
     for (; copies_.size() > count; copies_.pop_front()) {
       std::memcpy(copies_.front().to.data_ptr(), copies_.front().from, copies_.front().to.nbytes());
     }
   }
 
-  std::size_t buffers() {
-    const std::scoped_lock lock(mutex_);
-    return buffers_.size();
-  }
+  std::size_t buffers() { return buffers_.size(); }
 
-  bool sends = false;
+  std::size_t copies_under_way = 20;
+  std::set<const void*> unreceived;
 
  private:
   struct Copy {
@@ -80,7 +87,7 @@ class SlowGpu : public Accelerator {
     const void* from;
     at::Tensor to;
   };
-  std::mutex mutex_;
+  std::thread::id loops_thread_ = std::this_thread::get_id();
   std::vector<at::Tensor> buffers_;
   std::deque<Copy> copies_;
 };
@@ -102,13 +109,12 @@ TEST(Torch, NoBufferIsWrittenWhileACopyFromItIsUnderWay) {
   for (const bool users_copy : {false, true}) {
     auto owned = std::make_unique<SlowGpu>();
     SlowGpu& gpu = *owned;
-    gpu.sends = !users_copy;
-    const auto feed = std::make_shared<Feed>(std::move(owned));
-    Loader loader(dataset, feed->supplying(options), augmenting());
+    Feed feed(std::move(owned), /*sends=*/!users_copy);
+    Loader loader(dataset, feed.adjust(options), augmenting());
     std::vector<at::Tensor> sent;
     std::vector<at::Tensor> wanted = images_of({dataset, options, augmenting()});
-    for (const Batch& batch : loader) {
-      const at::Tensor images = feed->tensor_of(batch.columns[0]);
+    while (const std::optional<TorchBatch> batch = feed.next(loader)) {
+      const at::Tensor& images = batch->tensors[0];
       sent.push_back(users_copy ? gpu.start_copy(images.slice(0, 1)) : images);
       if (users_copy) wanted[sent.size() - 1] = wanted[sent.size() - 1].slice(0, 1);
     }
@@ -117,6 +123,30 @@ TEST(Torch, NoBufferIsWrittenWhileACopyFromItIsUnderWay) {
     EXPECT_GT(gpu.buffers(), 20U);
     EXPECT_LT(gpu.buffers(), 40U);
   }
+}
+
+TEST(Torch, TheNextBatchsCopyStartsEarlyFromLittlePinnedMemory) {
+  const TempDir dir;
+  const Dataset dataset = numbered_dataset(dir / "a.hr", 400);
+  const LoaderOptions options{.batch_size = 4, .prefetch = 3, .fields = {"image"}};
+  auto owned = std::make_unique<SlowGpu>();
+  SlowGpu& gpu = *owned;
+  gpu.copies_under_way = 0;
+  Feed feed(std::move(owned), /*sends=*/true);
+  Loader loader(dataset, feed.adjust(options), augmenting());
+  int early_copies = 0;
+  for (int step = 0; step < 100; ++step) {
+    feed.next(loader);
+    early_copies += static_cast<int>(gpu.unreceived.size());
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));  // The training step.
+  }
+  EXPECT_GT(early_copies, 0);
+  EXPECT_LE(gpu.buffers(), options.prefetch + 3U);
+
+  loader.set_epoch(0);  // The batch that was sent ahead is not the next one any more.
+  const at::Tensor first = feed.next(loader)->tensors[0];
+  gpu.finish_all_but(0);
+  EXPECT_TRUE(first.equal(TorchLoader(dataset, options, augmenting()).next()->data));
 }
 
 TEST(Torch, NormalizingLaterGivesTheSameBits) {
