@@ -38,7 +38,7 @@ struct LoaderOptions {
   // 0: this rank's share of the cores that the job may use.
   int threads = 0;
 
-  // How many batches are made ahead. 0 chooses by their size.
+  // How many batches are made ahead. 0 follows their size and the number of threads.
   int prefetch = 0;
 
   // The fields to load, in this order. Empty: all, as stored.
