@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 Batches = Iterable[tuple[Any, Any]]
-Maker = Callable[[], tuple[Batches, int]]
-"""Makes a loader, and says how many batches it runs ahead."""
+Ahead = int | Callable[[], int]
+"""How many batches a loader runs ahead; a function, if that changes as it runs."""
+Maker = Callable[[], tuple[Batches, Ahead]]
 
 
 def endless(loader: Batches) -> Iterator[tuple[Any, Any]]:
@@ -50,7 +51,8 @@ def serve(name: str, make: Maker) -> None:
     for line in sys.stdin:
         verb, _, argument = line.rstrip("\n").partition(" ")
         if verb == "run":
-            answer(**run(batches, ahead, *map(float, argument.split())))
+            depth = ahead() if callable(ahead) else ahead
+            answer(**run(batches, depth, *map(float, argument.split())))
         else:
             images, indices = next(batches)
             np.asarray(images).tofile(argument)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from . import Dataset, Loader, _arrays
-from ._bench_protocol import Batches, Maker, answer, serve
+from ._bench_protocol import Ahead, Batches, Maker, answer, serve
 from ._core import Op
 
 
@@ -64,7 +64,7 @@ def pytorch_rival(spec: dict[str, Any], dataset: Dataset) -> Maker:
     # The command also tries one worker more than there are cores.
     warnings.filterwarnings("ignore", "This DataLoader will create")
 
-    def make() -> tuple[Batches, int]:
+    def make() -> tuple[Batches, Ahead]:
         loader = torch.utils.data.DataLoader(
             images,
             spec["batch_size"],
@@ -83,7 +83,7 @@ def headrace_rival(spec: dict[str, Any], dataset: Dataset) -> Maker:
     if _arrays.has_torch():
         importlib.import_module("torch")  # Not a part of the time to the first batch.
 
-    def make() -> tuple[Batches, int]:
+    def make() -> tuple[Batches, Ahead]:
         loader = Loader(
             spec["file"],
             spec["batch_size"],
@@ -95,7 +95,7 @@ def headrace_rival(spec: dict[str, Any], dataset: Dataset) -> Maker:
             fields=[spec["field"]],
             with_index=True,
         )
-        return loader, loader._core.options()["prefetch"]
+        return loader, lambda: loader._core.options()["prefetch"]
 
     return make
 
