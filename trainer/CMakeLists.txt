@@ -2,8 +2,9 @@
 # headers, which must not meet the library that is linked here.
 headrace_library(trainer_core
   SOURCES
-    chart.cc config/config.cc checkpoint/files.cc config/generated.cc config/pipelines.cc report.cc
-    loop/schedule.cc config/section.cc config/setting.cc
+    checkpoint/files.cc
+    config/config.cc config/generated.cc config/pipelines.cc config/section.cc config/setting.cc
+    loop/schedule.cc
     trackers/configured.cc trackers/jsonl.cc trackers/log.cc trackers/mlflow.cc
     trackers/tensorboard.cc
   PUBLIC headrace::loader
@@ -11,15 +12,16 @@ headrace_library(trainer_core
     $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
 
 # Files here include single ATen operators: <torch/torch.h> takes ten times as long to compile.
-set(distributed flat.cc group.cc meeting.cc parallel.cc replicas.cc sharding.cc watch.cc world.cc)
+set(distributed flat_parameters.cc group.cc parallel.cc rendezvous.cc replicas.cc sharding.cc
+  watchdog.cc world.cc)
 list(TRANSFORM distributed PREPEND distributed/)
 headrace_library(trainer
   SOURCES
-    baseline.cc models/make_model.cc models/relu_stack.cc loop/precision.cc
-    baseline_ops.cc loop/batches.cc checkpoint/checkpoints.cc config/data.cc loop/evaluate.cc
-    config/experiment.cc loop/loop.cc models/model.cc
-    loop/optimizer.cc checkpoint/shard_files.cc loop/step.cc loop/step_graph.cc
-    checkpoint/tensors.cc
+    checkpoint/checkpoints.cc checkpoint/shard_files.cc checkpoint/tensors.cc
+    config/data.cc config/experiment.cc config/process_settings.cc config/trained.cc
+    loop/batches.cc loop/clipping.cc loop/evaluate.cc loop/loop.cc loop/optimizer.cc
+    loop/phase_timer.cc loop/precision.cc loop/run_state.cc loop/step.cc loop/step_graph.cc
+    models/make_model.cc models/model.cc models/relu_stack.cc
     ${distributed}
   PUBLIC headrace::torch headrace::trainer_core
   PRIVATE nlohmann_json::nlohmann_json)
@@ -51,5 +53,4 @@ endif()
 # The time goes to LibTorch's kernels, so more would only slow the build.
 target_compile_options(headrace_trainer_core PRIVATE $<$<CONFIG:Release>:-O1>)
 target_compile_options(headrace_trainer PRIVATE $<$<CONFIG:Release>:-O1>)
-set_source_files_properties(baseline.cc baseline_ops.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 set_source_files_properties(models/relu_stack.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

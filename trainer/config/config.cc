@@ -30,6 +30,9 @@ void read_run(Section run, Config& config) {
   run.get("seed", config.seed, {0, 0x1p63});
   run.get("device", config.device, {"auto", "cpu", "cuda"});
   run.get("threads", config.threads, kThreads);
+  // The defaults stay out of the resolved config, or every older run would report them as changes.
+  if (run.has("cudnn_benchmark")) run.get("cudnn_benchmark", config.cudnn_benchmark);
+  if (run.has("tf32")) config.tf32 = run.choose<Tf32>("tf32", {"convolutions", "all", "none"});
 }
 
 void read_vit(Section vit, Config& config) {
@@ -100,9 +103,9 @@ void read_order(Section data, LoaderOptions& options) {
 
 void read_data(Section data, Config& config) {
   DataConfig& options = config.data;
-  options.source = data.choose<Source>("source", {"file", "fake", "regression"});
+  options.source = data.choose<DataSource>("source", {"file", "fake", "regression"});
 
-  Section file = data.only_if(options.source == Source::kFile, "data.source is file");
+  Section file = data.only_if(options.source == DataSource::kFile, "data.source is file");
   options.train = read_paths(file, "train");
   options.validation = read_paths(file, "validation");
   file.require(!options.train.empty() || !options.validation.empty(), "train",
@@ -111,16 +114,16 @@ void read_data(Section data, Config& config) {
   file.get("target", options.target);
   file.get("fast_decode", options.options.fast_decode);
 
-  Section generated = data.only_if(options.source != Source::kFile, "data.source is not file");
+  Section generated = data.only_if(options.source != DataSource::kFile, "data.source is not file");
   generated.get("samples", options.samples, {1, 1e9});
   generated.get("validation_samples", options.validation_samples, {0, 1e9});
-  Section fake = data.only_if(options.source == Source::kFake, "data.source is fake");
+  Section fake = data.only_if(options.source == DataSource::kFake, "data.source is fake");
   fake.get("image_size", options.image_size, {1, 4096});
   fake.get("channels", options.channels, {1, 3});
   fake.require(options.channels != 2, "channels", "must be 1 or 3");
   fake.get("classes", options.classes, {1, 1e6});
   Section regression =
-      data.only_if(options.source == Source::kRegression, "data.source is regression");
+      data.only_if(options.source == DataSource::kRegression, "data.source is regression");
   regression.get("features", options.features, kSize);
   regression.get("noise", options.noise);
 
@@ -156,7 +159,7 @@ void read_train(Section train, Config& config) {
   train.get("batch_size", config.data.options.batch_size, kSize);
   train.get("microbatch", options.step.microbatch);
 
-  std::string loss = config.data.source == Source::kRegression ? "mse" : "cross_entropy";
+  std::string loss = config.data.source == DataSource::kRegression ? "mse" : "cross_entropy";
   config.loss = static_cast<LossKind>(train.get("loss", loss, {"cross_entropy", "nll", "mse"}));
   train.require(config.loss != LossKind::kNll || config.model.log_softmax, "loss",
                 "is nll, which takes log-probabilities; set model.log_softmax to true");
@@ -251,6 +254,7 @@ void read_fsdp_types(Section fsdp, Config& config) {
 void read_distributed(Section distributed, Config& config) {
   DistributedOptions& options = config.distributed;
   const Names names = {"ddp", "zero1", "zero2", "fsdp", "mesh"};
+  config.names_strategy = distributed.has("strategy");
   options.strategy = distributed.choose<Strategy>("strategy", names);
   const auto under = [&](const Names& some) {
     return distributed.only_if(
@@ -293,8 +297,7 @@ void read_log(Section log, Config& config) {
   log.get("histograms", config.train.histogram_every);
   log.get("trackers", config.trackers, Names{"none", "log", "jsonl", "tensorboard", "mlflow"});
 
-  Section mlflow =
-      log.only_if(std::ranges::count(config.trackers, "mlflow") > 0, "log.trackers has mlflow");
+  Section mlflow = log.only_if(config.has_tracker("mlflow"), "log.trackers has mlflow");
   mlflow.get("mlflow_url", config.mlflow_url);
   // Kept out of the resolved config, since it may hold a password.
   const char* url = std::getenv("MLFLOW_TRACKING_URI");
@@ -336,6 +339,10 @@ Config::Config(Setting settings) : resolved(std::move(settings)) {
     read_distributed(root.section("distributed"), *this);
     read_log(root.section("log"), *this);
   });
+}
+
+bool Config::has_tracker(std::string_view name) const {
+  return std::ranges::count(trackers, name) > 0;
 }
 
 Config make_config(Setting settings, const std::vector<std::string>& overrides) {

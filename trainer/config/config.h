@@ -2,7 +2,10 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "headrace/loader.h"
@@ -11,12 +14,15 @@
 
 namespace headrace::trainer {
 
-enum class Source : std::uint8_t { kFile, kFake, kRegression };
+enum class DataSource : std::uint8_t { kFile, kFake, kRegression };
 enum class LoaderKind : std::uint8_t { kHeadrace, kLibtorch, kRepeat };
 enum class LossKind : std::uint8_t { kCrossEntropy, kNll, kMse };
 
+// Which float32 products a GPU may compute in TensorFloat-32.
+enum class Tf32 : std::uint8_t { kConvolutions, kAll, kNone };
+
 struct DataConfig {
-  Source source = Source::kFile;
+  DataSource source = DataSource::kFile;
   std::vector<std::filesystem::path> train;  // Files, folders or patterns.
   std::vector<std::filesystem::path> validation;
   std::string input;
@@ -46,11 +52,15 @@ struct Config {
   // Throws ArgumentError for an unknown key, or a value of the wrong type or range.
   explicit Config(Setting settings);
 
+  [[nodiscard]] bool has_tracker(std::string_view name) const;
+
   Setting resolved;  // With every default.
 
   std::int64_t seed = 0;
   std::string device;
   std::int64_t threads = 0;
+  bool cudnn_benchmark = false;
+  std::optional<Tf32> tf32;
 
   ModelOptions model;
   std::string weights;
@@ -65,6 +75,7 @@ struct Config {
   TrainOptions train;
 
   DistributedOptions distributed;
+  bool names_strategy = false;  // Else distributed.strategy is the default.
   double timeout = 300;
 
   std::vector<std::string> trackers = {"log", "jsonl"};
@@ -79,11 +90,11 @@ struct Config {
 [[nodiscard]] Config read_config(const std::filesystem::path& file,
                                  const std::vector<std::string>& overrides);
 
-// Throws if a run that was saved under the config `saved` cannot go on under `config`. Reports
-// the changes that it can take, if it is to `report`.
+// Throws ArgumentError if a run that was saved under the JSON config `saved` cannot go on under
+// `config`. With `report`, it prints the changes that are allowed.
 void check_resume(const std::string& saved, const Config& config, bool report = true);
 
-// The keys that every rank must agree on: all but paths and what suits one machine.
+// The keys that every rank must agree on: all but paths and counts of threads.
 [[nodiscard]] std::map<std::string, std::string> keys_of_all_ranks(const Config& config);
 
 }  // namespace headrace::trainer

@@ -3,52 +3,65 @@
 #include <ATen/ops/arange.h>
 
 #include <algorithm>
+#include <utility>
 
+#include "base/assert.h"
 #include "base/context.h"
 #include "headrace/error.h"
-#include "trainer/baseline.h"
 #include "trainer/config/generated.h"
 
 namespace headrace::trainer {
 namespace {
 
-// The input and the target, as TorchLoader would choose them unless the config does.
+bool is_image_field(const Field& field) { return field.type == FieldType::kImage; }
+bool is_label_field(const Field& field) { return field.role == Role::kLabel; }
+
+// Among the fields of numbers other than `taken`: the first that is preferred, or else the first.
+std::string choose_field(const Schema& schema, const std::string& taken,
+                         bool (*is_preferred)(const Field&)) {
+  std::string first;
+  for (const Field& field : schema) {
+    const bool holds_numbers = field.type != FieldType::kText && field.type != FieldType::kBytes;
+    if (!holds_numbers || field.name == taken) continue;
+    if (is_preferred(field)) return field.name;
+    if (first.empty()) first = field.name;
+  }
+  if (first.empty()) {
+    throw ArgumentError("training needs two fields of numbers: an input and a target");
+  }
+  return first;
+}
+
+// The input and the target. Where the config names none, TorchLoader's choice applies.
 std::vector<std::string> choose_fields(const Schema& schema, std::string input,
                                        std::string target) {
-  const auto choose = [&](std::string& name, const std::string& other, const auto& preferred) {
-    if (!name.empty()) return;
-    for (const Field& field : schema) {
-      if (field.name == other || field.type == FieldType::kText || field.type == FieldType::kBytes)
-        continue;
-      if (name.empty() || preferred(field)) name = field.name;
-      if (preferred(field)) return;
-    }
-    if (name.empty())
-      throw ArgumentError("training needs two fields of numbers: an input and a target");
-  };
-  const auto is_image = [](const Field& field) { return field.type == FieldType::kImage; };
-  const auto is_label = [](const Field& field) { return field.role == Role::kLabel; };
-  if (std::ranges::any_of(schema, is_label)) choose(target, input, is_label);
-  choose(input, target, is_image);
-  choose(target, input, is_label);
+  // A label is chosen first, or a dataset without images might take it for the input.
+  if (target.empty() && std::ranges::any_of(schema, is_label_field)) {
+    target = choose_field(schema, input, is_label_field);
+  }
+  if (input.empty()) input = choose_field(schema, target, is_image_field);
+  if (target.empty()) target = choose_field(schema, input, is_label_field);
   return {input, target};
 }
 
-// For batches that the loader cannot deal out itself: each rank makes them whole, and keeps the
-// samples that it would have been dealt.
-class DealtBatches : public Batches {
+// For batches that the loader cannot divide among the ranks. Each rank loads them whole, and keeps
+// the rows rank, rank + world_size, and so on. A last row past the end wraps around, as padding.
+class StridedBatches : public Batches {
  public:
-  DealtBatches(std::unique_ptr<Batches> whole, Ranks ranks)
+  StridedBatches(std::unique_ptr<Batches> whole, Ranks ranks)
       : whole_(std::move(whole)), ranks_(ranks) {}
 
   Example next() override {
     const Example batch = whole_->next();
     const std::int64_t size = batch.input.size(0);
-    const std::int64_t each = (size + ranks_.world_size - 1) / ranks_.world_size;
-    const at::Tensor rows = at::arange(each).mul_(ranks_.world_size).add_(ranks_.rank);
-    const bool padded = (each - 1) * ranks_.world_size + ranks_.rank >= size;
-    rows.remainder_(size);
-    return {batch.input.index_select(0, rows), batch.target.index_select(0, rows), padded ? 1 : 0};
+    const std::int64_t own_size = (size + ranks_.world_size - 1) / ranks_.world_size;
+    const std::int64_t last_row = (own_size - 1) * ranks_.world_size + ranks_.rank;
+    const at::Tensor rows = at::arange(ranks_.rank, last_row + 1, ranks_.world_size,
+                                       batch.input.options().dtype(at::kLong))
+                                .remainder_(size);
+    return {.input = batch.input.index_select(0, rows),
+            .target = batch.target.index_select(0, rows),
+            .padding = last_row >= size ? 1 : 0};
   }
 
   [[nodiscard]] std::int64_t size() const override { return whole_->size(); }
@@ -64,13 +77,14 @@ class DealtBatches : public Batches {
 
 std::optional<DataSplit> DataSplit::open(const Config& config, bool validation) {
   const DataConfig& data = config.data;
-  const auto& path = validation ? data.validation : data.train;
-  if (data.source == Source::kFile ? path.empty() : validation && data.validation_samples == 0) {
-    return std::nullopt;
-  }
   try {
-    return DataSplit(data.source == Source::kFile ? Dataset(path) : generate(data, validation),
-                     config, validation);
+    if (data.source != DataSource::kFile) {
+      if (validation && data.validation_samples == 0) return std::nullopt;
+      return DataSplit(generate(data, validation), config, validation);
+    }
+    const auto& paths = validation ? data.validation : data.train;
+    if (paths.empty()) return std::nullopt;
+    return DataSplit(Dataset(paths), config, validation);
   } catch (const Error&) {
     rethrow_at(validation ? "data.validation" : "data.train");
   }
@@ -85,41 +99,50 @@ DataSplit::DataSplit(Dataset dataset, const Config& config, bool validation)
   options_.fields = choose_fields(dataset_.schema(), config.data.input, config.data.target);
   if (auto ops = transforms_.extract("")) transforms_[options_.fields[0]] = ops.mapped();
   if (validation) {
-    options_.shuffle = options_.block_shuffle = options_.drop_last = false;
+    options_.shuffle = false;
+    options_.block_shuffle = false;
+    options_.drop_last = false;
     options_.proportions.clear();
     options_.samples_per_epoch = 0;
     microbatch_limit_ = config.train.step.microbatch;
   }
-  // With this one index, nothing else is read ahead.
-  sample_ = load({.threads = 1,
-                  .prefetch = 1,
-                  .fields = options_.fields,
-                  .indices = std::vector<std::int64_t>{0}})
-                ->next();
+  // With a list of one index, the loader reads nothing else ahead.
+  const LoaderOptions first_sample{.threads = 1,
+                                   .prefetch = 1,
+                                   .fields = options_.fields,
+                                   .indices = std::vector<std::int64_t>{0}};
+  sample_ = load(first_sample, at::kCPU)->next();
 }
 
-std::unique_ptr<Batches> DataSplit::load(const LoaderOptions& options) const {
-  const auto ops = transforms_.find(options.fields[0]);
+std::unique_ptr<Batches> DataSplit::load(const LoaderOptions& options, at::Device device) const {
+  const std::string& input = options.fields[0];
+  const std::string& target = options.fields[1];
+  const auto ops = transforms_.find(input);
   const bool channels_last =
       ops != transforms_.end() && std::ranges::count(ops->second, "ChannelsLast", &Op::name) > 0;
-  return batches_of(Loader(dataset_, options, transforms_), options.fields[0], options.fields[1],
-                    channels_last);
+  TorchLoader loader(dataset_, options, transforms_, {.device = device});
+  return batches_of(std::move(loader), input, target, channels_last);
 }
 
-std::unique_ptr<Batches> DataSplit::batches(LoaderKind loader, Ranks ranks) const {
-  const bool divides = is_validation_ || options_.batch_size % ranks.world_size == 0;
-  if (ranks.world_size > 1 && (!divides || loader == LoaderKind::kLibtorch)) {
-    return std::make_unique<DealtBatches>(batches(loader), ranks);
+std::unique_ptr<Batches> DataSplit::batches(at::Device device, Ranks ranks) const {
+  // Rounding the batch size up would change what a training step means. Validation does not mind.
+  if (!is_validation_ && options_.batch_size % ranks.world_size != 0) {
+    return std::make_unique<StridedBatches>(batches(device), ranks);
   }
-  if (loader == LoaderKind::kLibtorch) return libtorch_batches(dataset_, options_, transforms_);
   LoaderOptions options = options_;
   options.rank = ranks.rank;
   options.world_size = ranks.world_size;
   options.batch_size = (options.batch_size + ranks.world_size - 1) / ranks.world_size;
   if (microbatch_limit_ > 0) options.batch_size = std::min(options.batch_size, microbatch_limit_);
-  std::unique_ptr<Batches> ours = load(options);
-  if (loader == LoaderKind::kRepeat) return repeat(ours->next(), ours->size());
-  return ours;
+  return load(options, device);
+}
+
+std::unique_ptr<Batches> DataSplit::baseline_batches(const BaselineLoader& baseline,
+                                                     Ranks ranks) const {
+  HEADRACE_ASSERT(baseline != nullptr);
+  std::unique_ptr<Batches> whole = baseline(dataset_, options_, transforms_);
+  if (ranks.world_size == 1) return whole;
+  return std::make_unique<StridedBatches>(std::move(whole), ranks);
 }
 
 const std::vector<std::string>& DataSplit::classes() const {
@@ -127,15 +150,18 @@ const std::vector<std::string>& DataSplit::classes() const {
 }
 
 void check_same_classes(const DataSplit& training, const DataSplit& validation) {
-  const auto& taught = training.classes();
-  const auto& tested = validation.classes();
-  const auto [left, right] = std::ranges::mismatch(taught, tested);
-  if (taught.empty() || right == tested.end()) return;
-  throw ArgumentError(c10::str("label ", right - tested.begin(), " is '", *right, "' in ",
-                               validation.dataset().path().string(), " but ",
-                               left == taught.end() ? "nothing" : "'" + *left + "'", " in ",
-                               training.dataset().path().string(),
-                               "; write both with the same classes"));
+  const std::vector<std::string>& training_names = training.classes();
+  const std::vector<std::string>& validation_names = validation.classes();
+  if (training_names.empty()) return;
+  for (std::size_t label = 0; label < validation_names.size(); ++label) {
+    const bool is_known = label < training_names.size();
+    if (is_known && training_names[label] == validation_names[label]) continue;
+    const std::string in_training = is_known ? "'" + training_names[label] + "'" : "nothing";
+    throw ArgumentError(c10::str("label ", label, " is '", validation_names[label], "' in ",
+                                 validation.dataset().path().string(), " but ", in_training, " in ",
+                                 training.dataset().path().string(),
+                                 "; write both with the same classes"));
+  }
 }
 
 }  // namespace headrace::trainer

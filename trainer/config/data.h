@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -11,18 +12,26 @@
 
 namespace headrace::trainer {
 
+// Makes another library's loader for the same samples, to compare with. Its batches are on the
+// host.
+using BaselineLoader = std::function<std::unique_ptr<Batches>(const Dataset&, const LoaderOptions&,
+                                                              const Transforms::ByField&)>;
+
 // The training or the validation data of a config.
 class DataSplit {
  public:
-  // Nothing if the config has no such data. Throws if it cannot be read, or its pipeline not run.
+  // Returns nothing if the config has no such data. Throws if the data cannot be read, or its
+  // pipeline fails on the first sample.
   [[nodiscard]] static std::optional<DataSplit> open(const Config& config, bool validation);
 
-  // This rank's part of each batch.
-  [[nodiscard]] std::unique_ptr<Batches> batches(LoaderKind loader, Ranks ranks = {}) const;
+  // This rank's part of each batch, from a TorchLoader on `device`.
+  [[nodiscard]] std::unique_ptr<Batches> batches(at::Device device, Ranks ranks = {}) const;
+  [[nodiscard]] std::unique_ptr<Batches> baseline_batches(const BaselineLoader& baseline,
+                                                          Ranks ranks) const;
 
   [[nodiscard]] const Dataset& dataset() const { return dataset_; }
 
-  // A batch of one.
+  // A batch of one, on the host.
   [[nodiscard]] const Example& sample() const { return sample_; }
 
   // The target's class names. May be empty.
@@ -30,7 +39,8 @@ class DataSplit {
 
  private:
   DataSplit(Dataset dataset, const Config& config, bool validation);
-  [[nodiscard]] std::unique_ptr<Batches> load(const LoaderOptions& options) const;
+  [[nodiscard]] std::unique_ptr<Batches> load(const LoaderOptions& options,
+                                              at::Device device) const;
 
   Dataset dataset_;
   LoaderOptions options_;

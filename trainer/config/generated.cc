@@ -55,7 +55,7 @@ Sample regression_point(const DataConfig& config, Random random) {
 }
 
 Schema schema_of(const DataConfig& config) {
-  if (config.source == Source::kRegression) {
+  if (config.source == DataSource::kRegression) {
     return {Field::array("x", DType::kFloat32, {config.features}),
             Field::floating("y", DType::kFloat32)};
   }
@@ -71,7 +71,7 @@ Schema schema_of(const DataConfig& config) {
 Dataset generate(const DataConfig& config, bool validation) {
   const ScratchFolder folder;
   const auto path = folder.path() / "generated.hr";
-  const auto make = config.source == Source::kFake ? fake_image : regression_point;
+  const auto make = config.source == DataSource::kFake ? fake_image : regression_point;
   const Random split(validation ? 2 : 1);
   Writer writer(path, schema_of(config));
   for (std::int64_t i = 0; i < (validation ? config.validation_samples : config.samples); ++i) {

@@ -4,12 +4,16 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <c10/util/ScopeExit.h>
 
+#include <algorithm>
 #include <iostream>
+#include <thread>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/comm.hpp>
 
 #ifdef USE_C10D_NCCL
+#include <ATen/cuda/CUDAContextLight.h>
+
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 #endif
 
@@ -22,14 +26,19 @@ namespace {
 using Store = c10::intrusive_ptr<c10d::Store>;
 using Backend = c10::intrusive_ptr<c10d::Backend>;
 
-Backend make_gloo(const Meeting& meeting, const Store& store, int rank, int size) {
-  using Gloo = c10d::ProcessGroupGloo;
-  const auto options = Gloo::Options::create(meeting.timeout);
+using Gloo = c10d::ProcessGroupGloo;
+
+auto gloo_network_device(const Rendezvous& rendezvous) {
   const std::string interface = environment("GLOO_SOCKET_IFNAME");
+  if (!interface.empty()) return Gloo::createDeviceForInterface(interface);
+  if (!rendezvous.address.empty()) return Gloo::createDeviceForHostname(rendezvous.address);
+  return Gloo::createDefaultDevice();
+}
+
+Backend make_gloo(const Rendezvous& rendezvous, const Store& store, int rank, int size) {
+  const auto options = Gloo::Options::create(rendezvous.timeout);
   try {
-    options->devices = {!interface.empty()        ? Gloo::createDeviceForInterface(interface)
-                        : meeting.address.empty() ? Gloo::createDefaultDevice()
-                                                  : Gloo::createDeviceForHostname(meeting.address)};
+    options->devices = {gloo_network_device(rendezvous)};
   } catch (const std::exception& error) {
     throw ArgumentError("GLOO_SOCKET_IFNAME must name one network interface of this machine: " +
                         first_line(error));
@@ -42,17 +51,32 @@ Backend make_gloo(const Meeting& meeting, const Store& store, int rank, int size
 }
 
 #ifdef USE_C10D_NCCL
-Backend make_nccl(const Meeting& meeting, const Store& store, int rank,
-                  const std::vector<int>& members) {
+// Only a GPU's UUID tells whether two ranks have the same one: a launcher may show each rank its
+// own as device 0.
+void reserve_gpu(const Rendezvous& rendezvous, at::Device device) {
+  const cudaUUID_t& uuid = at::cuda::getDeviceProperties(device.index())->uuid;
+  std::string key = "gpu";
+  for (const unsigned char byte : uuid.bytes) key += c10::str("/", static_cast<int>(byte));
+  const std::string rank = std::to_string(rendezvous.ranks.rank);
+  const std::string owner = rendezvous.store->compareSet(key, "", rank);
+  if (owner == rank) return;
+  throw ArgumentError(c10::str("ranks ", owner, " and ", rank,
+                               " would share a GPU, which NCCL does not allow. Launch at most one "
+                               "rank for each GPU, or set run.device=cpu"));
+}
+
+Backend make_nccl(const Rendezvous& rendezvous, const Store& store, int rank,
+                  const std::vector<int>& members, at::Device device) {
+  reserve_gpu(rendezvous, device);
   const auto options = c10d::ProcessGroupNCCL::Options::create();
-  // Its own watchdog aborts the process, so ours must come first.
-  options->timeout = meeting.timeout + std::chrono::seconds(15);
+  // NCCL's own watchdog aborts the process without naming a rank, so ours must time out first.
+  options->timeout = rendezvous.timeout + std::chrono::seconds(15);
   options->global_ranks_in_group.assign(members.begin(), members.end());
   options->group_name = c10::Join(",", members);
   return c10::make_intrusive<c10d::ProcessGroupNCCL>(store, rank, members.size(), options);
 }
 #else
-Backend make_nccl(const Meeting&, const Store&, int, const std::vector<int>&) {
+Backend make_nccl(const Rendezvous&, const Store&, int, const std::vector<int>&, at::Device) {
   throw ArgumentError(
       "this build has no NCCL; './run --cuda' sets one up, and run.device=cpu does without");
 }
@@ -60,42 +84,43 @@ Backend make_nccl(const Meeting&, const Store&, int, const std::vector<int>&) {
 
 }  // namespace
 
-Group::Group(const Meeting& meeting, Watch& watch, const std::vector<int>& members,
+Group::Group(const Rendezvous& rendezvous, Watchdog& watchdog, const std::vector<int>& members,
              at::Device device)
-    : watch_(watch), device_(device), timeout_(meeting.timeout) {
+    : watchdog_(watchdog), device_(device), timeout_(rendezvous.timeout) {
   const auto size = static_cast<int>(members.size());
   const auto rank =
-      static_cast<int>(std::ranges::find(members, meeting.ranks.rank) - members.begin());
+      static_cast<int>(std::ranges::find(members, rendezvous.ranks.rank) - members.begin());
   const auto store = [&](const char* use) -> Store {
-    return c10::make_intrusive<c10d::PrefixStore>(use + c10::Join(",", members), meeting.store);
+    return c10::make_intrusive<c10d::PrefixStore>(use + c10::Join(",", members), rendezvous.store);
   };
   handle_ = c10::make_intrusive<c10d::ProcessGroup>(store("group/"), rank, size);
   const auto add = [&](at::DeviceType type, c10d::ProcessGroup::BackendType kind,
                        const Backend& backend) {
     handle_->setBackend(type, kind, backend);
     handle_->setDefaultBackend(kind);
-    watch.count_collectives_of(backend);
+    watchdog.count_collectives_of(backend);
   };
-  watch.guard([&] {
-    add(at::kCPU, c10d::ProcessGroup::GLOO, make_gloo(meeting, store("gloo/"), rank, size));
+  watchdog.guard([&] {
+    add(at::kCPU, c10d::ProcessGroup::GLOO, make_gloo(rendezvous, store("gloo/"), rank, size));
     if (device.is_cpu()) return;
-    add(at::kCUDA, c10d::ProcessGroup::NCCL, make_nccl(meeting, store("nccl/"), rank, members));
+    add(at::kCUDA, c10d::ProcessGroup::NCCL,
+        make_nccl(rendezvous, store("nccl/"), rank, members, device));
   });
 }
 
-Pending Group::start(const at::Tensor& tensor, const Start& collective) const {
+PendingCollective Group::start(const at::Tensor& tensor, const Start& collective) const {
   const auto work =
-      watch_.guard([&] { return collective(*handle_->getBackend(tensor.device().type())); });
-  return [&watch = watch_, work] { watch.guard([&] { work->wait(); }); };
+      watchdog_.guard([&] { return collective(*handle_->getBackend(tensor.device().type())); });
+  return [&watchdog = watchdog_, work] { watchdog.guard([&] { work->wait(); }); };
 }
 
-Pending Group::sum(const at::Tensor& values) const {
+PendingCollective Group::sum(const at::Tensor& values) const {
   if (size() == 1) return [] {};
   std::vector<at::Tensor> list = {values};
   return start(values, [&](c10d::Backend& backend) { return backend.allreduce(list); });
 }
 
-Pending Group::gather(at::Tensor whole, at::Tensor part) const {
+PendingCollective Group::gather(at::Tensor whole, at::Tensor part) const {
   // Gloo's all-gather makes a copy of the whole in each of its threads' own heaps, where nothing
   // else can use that memory again.
   if (whole.is_cpu()) part = part.repeat({size()});
@@ -106,7 +131,7 @@ Pending Group::gather(at::Tensor whole, at::Tensor part) const {
   });
 }
 
-std::pair<at::Tensor, Pending> Group::scatter_sum(at::Tensor whole) const {
+std::pair<at::Tensor, PendingCollective> Group::scatter_sum(at::Tensor whole) const {
   // Gloo's reduce-scatter all-reduces a copy. An all-to-all sends half as much.
   const std::int64_t length = whole.numel() / size();
   at::Tensor rows = whole.new_empty({whole.is_cpu() ? whole.numel() : length});
@@ -122,7 +147,7 @@ void Group::broadcast(const std::vector<at::Tensor>& tensors) const {
   std::vector<at::Tensor> unseen;
   unseen.reserve(tensors.size());
   for (const at::Tensor& tensor : tensors) unseen.push_back(tensor.variable_data());
-  watch_.guard([&] { c10d::broadcast_coalesced(handle_, unseen, /*buffer_size=*/4 << 20); });
+  watchdog_.guard([&] { c10d::broadcast_coalesced(handle_, unseen, /*buffer_size=*/4 << 20); });
 }
 
 void Group::wait_for_device() const {
@@ -130,10 +155,18 @@ void Group::wait_for_device() const {
   c10::Event reached(device_.type());
   reached.record(c10::impl::VirtualGuardImpl(device_.type()).getStream(device_));
   const auto deadline = std::chrono::steady_clock::now() + timeout_;
-  while (!watch_.guard([&] { return reached.query(); })) {
-    if (std::chrono::steady_clock::now() > deadline) watch_.fail("the GPU's work did not end");
+  while (!watchdog_.guard([&] { return reached.query(); })) {
+    if (std::chrono::steady_clock::now() > deadline) watchdog_.fail("the GPU's work did not end");
     std::this_thread::yield();
   }
+}
+
+void Group::shut_down() const {
+  if (device_.is_cuda()) handle_->getBackend(at::kCUDA)->shutdown();
+}
+
+void Group::abort() const {
+  if (device_.is_cuda()) handle_->getBackend(at::kCUDA)->abort();
 }
 
 }  // namespace headrace::trainer

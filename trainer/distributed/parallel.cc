@@ -3,11 +3,12 @@
 #include <set>
 
 #include "headrace/error.h"
-#include "headrace/trainer/optimizer.h"
-#include "trainer/checkpoint/files.h"
 #include "trainer/distributed/replicas.h"
 #include "trainer/distributed/sharding.h"
+#include "trainer/distributed/shared_random.h"
+#include "trainer/distributed/supported.h"
 #include "trainer/distributed/world.h"
+#include "trainer/loop/clipping.h"
 
 namespace headrace::trainer {
 namespace {
@@ -51,9 +52,7 @@ void check_model(const World& world, const Model& model, const DistributedOption
   }
   if (model.parameters.empty()) throw ArgumentError("the model has no parameters to distribute");
   if (!(options.bucket_mb > 0)) throw ArgumentError("distributed.bucket_mb must be above 0");
-  if (options.offload && (world.device().is_cpu() || !shards_parameters(options.strategy))) {
-    throw ArgumentError("distributed.offload is for fsdp or mesh on a GPU; turn it off");
-  }
+  check_offload(options, world.device());
   world.require_same(facts);
 }
 
@@ -74,7 +73,7 @@ struct Parallel::Impl {
   const DistributedOptions options;
   const Mesh mesh;
 
-  std::vector<Share> shares;
+  std::vector<ShardedParameter> shares;
   std::map<std::string, std::size_t, std::less<>> share_named;
   std::vector<bool> trained;
   std::optional<Sharding> sharding;  // All but ddp.
@@ -91,7 +90,6 @@ struct Parallel::Impl {
       mesh.all.broadcast(without_names(whole.buffers));
     }
     at::Tensor output = sharding ? sharding->forward(whole, input) : whole.forward(input);
-    mesh.all.wait_for_device();
     if (output.requires_grad()) {
       output.register_hook([this](const at::Tensor& /*gradient*/) {
         if (!in_backward) throw ArgumentError("use Parallel::backward(loss) for loss.backward()");
@@ -118,7 +116,7 @@ struct Parallel::Impl {
   // Under zero1 the optimizer clears only its shards' gradients, so each step starts afresh here.
   void backward_with_whole_gradients(const at::Tensor& loss, bool last, bool sync) {
     if (!std::exchange(accumulating, !last) && sharding) {
-      for (const Share& share : shares) {
+      for (const ShardedParameter& share : shares) {
         share.parameter.mutable_grad().reset();
         share.shard.mutable_grad().reset();
       }
@@ -129,7 +127,7 @@ struct Parallel::Impl {
   }
 
   // The parameter that a checkpoint's tensor belongs to, or null.
-  [[nodiscard]] const Share* owner(std::string_view name) const {
+  [[nodiscard]] const ShardedParameter* owner(std::string_view name) const {
     if (name.starts_with("optimizer.")) {
       name = name.substr(0, name.rfind('.'));
     } else if (!name.starts_with("model.")) {
@@ -181,33 +179,28 @@ void Parallel::backward(const at::Tensor& loss, bool last) {
     self.sharding->backward(loss, sync);
   }
   self.buffers_differ = sync;
-  self.mesh.all.wait_for_device();
 }
 
 at::Tensor Parallel::clip_gradients(double max_norm) {
   std::vector<at::Tensor> gradients;
-  for (const Share& share : impl_->shares) {
+  for (const ShardedParameter& share : impl_->shares) {
     if (share.shard.grad().defined()) gradients.push_back(share.shard.grad());
   }
-  const at::Tensor square = trainer::clip_gradients(gradients, 0)
-                                .to(impl_->shares[0].shard.device(), at::kDouble)
-                                .square();
+  // A rank may hold no gradient at all.
+  at::Tensor square = impl_->shares[0].shard.new_zeros({}, at::kDouble);
+  if (!gradients.empty()) square = total_norm(gradients).to(at::kDouble).square();
   impl_->mesh.shards.sum(square)();
   at::Tensor norm = square.sqrt();
-  if (max_norm > 0 && !gradients.empty()) {
-    const at::Tensor factor = norm.add(1e-6).reciprocal_().mul_(max_norm).clamp_max_(1);
-    at::_foreach_mul_(gradients, factor.to(gradients[0].scalar_type()));
-  }
+  clip_to_norm(gradients, norm, max_norm);
   return norm;
 }
 
 void Parallel::share_update() {
   if (impl_->sharding) impl_->sharding->share_update(std::exchange(impl_->loaded, false));
-  impl_->mesh.all.wait_for_device();
 }
 
 at::Tensor Parallel::whole(const std::string& name, const at::Tensor& shard) const {
-  const Share* share = impl_->owner("model." + name);
+  const ShardedParameter* share = impl_->owner("model." + name);
   if (share == nullptr) throw ArgumentError("the model has no parameter '" + name + "'");
   at::Tensor all = share->shard.new_zeros(share->extent.shape);
   if (shard.defined()) {
@@ -223,13 +216,12 @@ void Parallel::save(const std::filesystem::path& run_dir, std::int64_t step, con
                     std::int64_t keep) const {
   const Mesh& mesh = impl_->mesh;
   const int rank = world().rank();
-  const auto id =
-      world().sum(at::scalar_tensor(rank == 0 ? random_number() : 0, at::kLong)).item<int64_t>();
+  const std::int64_t id = shared_random_number(world());
   TensorFile head{.metadata = file.metadata};
   Tensors own;
   Extents extents;
   for (const auto& [name, tensor] : file.tensors) {
-    const Share* share = impl_->owner(name);
+    const ShardedParameter* share = impl_->owner(name);
     if (share == nullptr) {
       (name.starts_with("rank.") ? own : head.tensors).emplace_back(name, tensor);
       continue;
@@ -257,7 +249,7 @@ std::optional<Checkpoint> Parallel::load(const std::filesystem::path& run_dir,
                                          const TensorFile& like) {
   Extents wanted;
   for (const auto& [name, tensor] : like.tensors) {
-    const Share* share = impl_->owner(name);
+    const ShardedParameter* share = impl_->owner(name);
     if (impl_->sharding && share != nullptr && tensor.sizes() == share->shard.sizes()) {
       wanted[name] = share->extent;
     }

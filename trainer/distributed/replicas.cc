@@ -1,11 +1,27 @@
 #include "trainer/distributed/replicas.h"
 
+#include <algorithm>
 #include <torch/csrc/distributed/c10d/logger.hpp>
 #include <torch/csrc/distributed/c10d/reducer.hpp>
+#include <type_traits>
 
 #include "headrace/error.h"
 
 namespace headrace::trainer {
+namespace {
+
+// From LibTorch 2.11 on, the Reducer also takes a list of bucket sizes. An empty list keeps the one
+// size for all.
+template <typename... Arguments>
+std::shared_ptr<c10d::Reducer> make_reducer(const Arguments&... arguments) {
+  if constexpr (std::is_constructible_v<c10d::Reducer, Arguments...>) {
+    return std::make_shared<c10d::Reducer>(arguments...);
+  } else {
+    return std::make_shared<c10d::Reducer>(arguments..., std::vector<std::int64_t>());
+  }
+}
+
+}  // namespace
 
 Replicas::Replicas(const Group& group, const std::vector<at::Tensor>& parameters,
                    const DistributedOptions& options)
@@ -18,10 +34,10 @@ Replicas::Replicas(const Group& group, const std::vector<at::Tensor>& parameters
   const std::size_t last = std::min<std::size_t>(bytes, c10d::kDefaultFirstBucketBytes);
   auto buckets = std::get<0>(c10d::compute_bucket_assignment_by_size(trained_, {last, bytes}));
   std::ranges::reverse(buckets);
-  reducer_ = std::make_shared<c10d::Reducer>(
-      trained_, buckets, group.handle(), std::vector<bool>(), bytes, options.find_unused,
-      options.bucket_views, std::unordered_map<std::size_t, std::string>(), last,
-      /*skip_all_reduce_unused_params=*/false, /*use_python_reducer=*/false);
+  reducer_ = make_reducer(trained_, buckets, group.handle(), std::vector<bool>(), bytes,
+                          options.find_unused, options.bucket_views,
+                          std::unordered_map<std::size_t, std::string>(), last,
+                          /*skip_all_reduce_unused_params=*/false, /*use_python_reducer=*/false);
   logger_ = std::make_shared<c10d::Logger>(reducer_);
   reducer_->set_logger(logger_);
 }
@@ -29,7 +45,7 @@ Replicas::Replicas(const Group& group, const std::vector<at::Tensor>& parameters
 Replicas::~Replicas() = default;
 
 void Replicas::backward(const at::Tensor& loss, bool sync) {
-  group_.watch().guard([&] {
+  group_.watchdog().guard([&] {
     reducer_->rebuild_buckets();  // Once, in the order in which the first pass made the gradients.
     if (sync) {
       reducer_->prepare_for_forward();

@@ -10,6 +10,7 @@
 
 #include "headrace/error.h"
 #include "headrace/torch.h"
+#include "trainer/distributed/supported.h"
 
 namespace headrace::trainer {
 namespace {
@@ -49,18 +50,19 @@ std::string module_of(const std::string& name) { return name.substr(0, name.rfin
 }  // namespace
 
 Sharding::Sharding(const Mesh& mesh, const DistributedOptions& options, const Model& model,
-                   std::vector<Share>& shares)
+                   std::vector<ShardedParameter>& shares)
     : mesh_(mesh),
       options_(options),
       shares_(shares),
-      transient_(shards_parameters(options.strategy)) {
-  if (transient_) {
+      frees_parameters_(shards_parameters(options.strategy)) {
+  if (frees_parameters_) {
     cut_by_block(model);
+    for (const ShardedParameter& share : shares) attach_link(share.parameter, link_);
   } else {
     cut_by_size();
   }
   for (std::size_t i = 0; i < flats_.size(); ++i) {
-    for (const Share* share : flats_[i].shares()) {
+    for (const ShardedParameter* share : flats_[i].shares()) {
       flat_of_[share->parameter.unsafeGetTensorImpl()] = i;
     }
   }
@@ -69,7 +71,7 @@ Sharding::Sharding(const Mesh& mesh, const DistributedOptions& options, const Mo
 void Sharding::cut_by_size() {
   for (auto next = shares_.begin(); next != shares_.end();) {
     const at::Tensor first = next->parameter;
-    std::vector<Share*> bucket;
+    std::vector<ShardedParameter*> bucket;
     double room = options_.bucket_mb * (1 << 20);
     do {
       room -= static_cast<double>(next->parameter.nbytes());
@@ -77,7 +79,7 @@ void Sharding::cut_by_size() {
     } while (next != shares_.end() && static_cast<double>(next->parameter.nbytes()) <= room &&
              next->parameter.dtype() == first.dtype() &&
              next->parameter.requires_grad() == first.requires_grad());
-    flats_.emplace_back(mesh_, options_, bucket, first.scalar_type(), /*transient=*/false);
+    flats_.emplace_back(mesh_, options_, bucket, first.scalar_type(), /*frees_parameters=*/false);
   }
   first_block_ = flats_.size();
 }
@@ -90,8 +92,9 @@ void Sharding::cut_by_block(const Model& model) {
     if (options_.buffer_dtype) buffer.set_data(buffer.to(to_torch(*options_.buffer_dtype)));
     if (name.ends_with("running_mean")) with_buffers.insert(module_of(name));
   }
-  using Types = std::pair<at::ScalarType, at::ScalarType>;                 // Stored, and gathered.
-  std::map<std::pair<std::ptrdiff_t, Types>, std::vector<Share*>> groups;  // Block -1 is the rest.
+  using Types = std::pair<at::ScalarType, at::ScalarType>;  // Stored, and gathered.
+  std::map<std::pair<std::ptrdiff_t, Types>, std::vector<ShardedParameter*>>
+      groups;  // Block -1 is the rest.
   std::map<std::ptrdiff_t, Types> block_types;
   for (std::size_t i = 0; i < shares_.size(); ++i) {
     const std::string& name = model.parameters[i].first;
@@ -113,19 +116,19 @@ void Sharding::cut_by_block(const Model& model) {
     throw ArgumentError("the block '" + model.blocks[block] + "' has no parameter of its own");
   }
   for (const auto& [key, shares] : groups) {
-    flats_.emplace_back(mesh_, options_, shares, key.second.second, /*transient=*/true);
+    flats_.emplace_back(mesh_, options_, shares, key.second.second, /*frees_parameters=*/true);
     if (key.first < 0) ++first_block_;
   }
 }
 
 at::Tensor Sharding::forward(const Model& model, const at::Tensor& input) {
-  if (!transient_) return model.forward(input);
+  if (!frees_parameters_) return model.forward(input);
   freed_ = false;
   for (std::size_t i = 0; i <= first_block_ && i < flats_.size(); ++i) flats_[i].start_gather();
   for (std::size_t i = 0; i < first_block_; ++i) flats_[i].gather();
 
-  BlockHost* const outer = std::exchange(BlockHost::current, static_cast<BlockHost*>(this));
-  const auto restore = c10::make_scope_exit([&] { BlockHost::current = outer; });
+  link_->host = this;
+  const auto unlink = c10::make_scope_exit([&] { link_->host = nullptr; });
   const bool casts = options_.compute_dtype && input.is_floating_point();
   at::Tensor output = model.forward(casts ? input.to(to_torch(*options_.compute_dtype)) : input);
   if (!output.requires_grad() && visits_.empty() && options_.reshard_after_forward) {
@@ -159,7 +162,7 @@ void Sharding::leave() {
 }
 
 void Sharding::backward(const at::Tensor& loss, bool sync) {
-  if (std::exchange(freed_, transient_)) {
+  if (std::exchange(freed_, frees_parameters_)) {
     throw ArgumentError(
         "under fsdp one backward pass ends all earlier forward passes; "
         "add their losses, or follow each with its own backward pass");
@@ -167,7 +170,7 @@ void Sharding::backward(const at::Tensor& loss, bool sync) {
   sync_ = sync;
   current_visit_ = visits_.size();
   unreduced_.clear();
-  for (Flat& flat : flats_) {
+  for (FlatParameters& flat : flats_) {
     if (flat.trains()) unreduced_.push_back(&flat);
   }
 
@@ -183,7 +186,7 @@ void Sharding::backward(const at::Tensor& loss, bool sync) {
     Node* accumulator = torch::autograd::impl::try_get_grad_accumulator(parameter).get();
     if (!graph.contains(accumulator)) continue;
     users.data_ptr<int>()[i] = 1;
-    if (transient_) continue;
+    if (frees_parameters_) continue;
     int& awaited = ++awaited_[flat_of_[parameter.unsafeGetTensorImpl()]];
     hooks.emplace_back(accumulator, accumulator->add_post_hook(std::make_unique<NodeHook>([&] {
       if (--awaited == 0) reduce_those_ready();
@@ -197,7 +200,7 @@ void Sharding::backward(const at::Tensor& loss, bool sync) {
         std::make_unique<NodeHook>([this, index = visit - visits_.begin()] { go_back_to(index); }));
   }
 
-  const Pending users_counted = mesh_.all.sum(users);
+  const PendingCollective users_counted = mesh_.all.sum(users);
   loss.backward();
   go_back_to(0);
   visits_.clear();
@@ -205,9 +208,9 @@ void Sharding::backward(const at::Tensor& loss, bool sync) {
   while (!unreduced_.empty()) reduce(*unreduced_.back());
   if (reducing_ != nullptr) std::exchange(reducing_, nullptr)->finish_reduce(sync_);
   users_counted();
-  for (Flat& flat : flats_) {
-    if (transient_) flat.release();
-    flat.publish_gradients([&](const Share& share) {
+  for (FlatParameters& flat : flats_) {
+    if (frees_parameters_) flat.release();
+    flat.publish_gradients([&](const ShardedParameter& share) {
       return share.shard.requires_grad() && users.data_ptr<int>()[&share - shares_.data()] > 0;
     });
   }
@@ -216,7 +219,7 @@ void Sharding::backward(const at::Tensor& loss, bool sync) {
 void Sharding::go_back_to(std::size_t visit) {
   while (current_visit_ > visit) {
     if (current_visit_ < visits_.size()) {
-      Flat* const left = visits_[current_visit_].flat;
+      FlatParameters* const left = visits_[current_visit_].flat;
       const auto earlier = std::span(visits_).first(current_visit_);
       if (earlier.back().flat != left) left->release();
       if (left->trains() && std::ranges::count(earlier, left, &Visit::flat) == 0) reduce(*left);
@@ -227,7 +230,7 @@ void Sharding::go_back_to(std::size_t visit) {
 }
 
 // One at a time, which bounds the memory in flight.
-void Sharding::reduce(Flat& flat) {
+void Sharding::reduce(FlatParameters& flat) {
   if (reducing_ != nullptr) std::exchange(reducing_, nullptr)->finish_reduce(sync_);
   flat.start_reduce();
   reducing_ = &flat;
@@ -241,16 +244,16 @@ void Sharding::reduce_those_ready() {
 }
 
 void Sharding::cut_gradients() const {
-  for (const Flat& flat : flats_) flat.cut_gradients();
+  for (const FlatParameters& flat : flats_) flat.cut_gradients();
 }
 
 void Sharding::share_update(bool frozen_too) {
   visits_.clear();
-  Flat* arriving = nullptr;
-  for (Flat& flat : flats_) {
-    if (!transient_ && !frozen_too && !flat.trains()) continue;
+  FlatParameters* arriving = nullptr;
+  for (FlatParameters& flat : flats_) {
+    if (!frees_parameters_ && !frozen_too && !flat.trains()) continue;
     flat.release();
-    if (transient_) continue;
+    if (frees_parameters_) continue;
     flat.start_gather();
     if (arriving != nullptr) arriving->gather();
     arriving = &flat;

@@ -5,22 +5,18 @@
 #include <vector>
 
 #include "headrace/trainer/model.h"
-#include "trainer/distributed/flat.h"
+#include "trainer/distributed/flat_parameters.h"
 #include "trainer/loop/block_host.h"
 
 namespace headrace::trainer {
 
-[[nodiscard]] inline bool shards_parameters(Strategy strategy) {
-  return strategy == Strategy::kFsdp || strategy == Strategy::kMesh;
-}
-
-// Cuts a model into Flats, and says when each is gathered, released and reduced. The order of the
-// collectives never depends on which parameters a rank has used.
+// Cuts a model into FlatParameters, and says when each is gathered, released and reduced. The order
+// of the collectives never depends on which parameters a rank has used.
 class Sharding : private BlockHost {
  public:
   // `shares` has one for each of the model's parameters.
   Sharding(const Mesh& mesh, const DistributedOptions& options, const Model& model,
-           std::vector<Share>& shares);
+           std::vector<ShardedParameter>& shares);
 
   [[nodiscard]] at::Tensor forward(const Model& model, const at::Tensor& input);
 
@@ -33,7 +29,7 @@ class Sharding : private BlockHost {
  private:
   // One run of a block, and the numbers of the autograd nodes that it made.
   struct Visit {
-    Flat* flat;
+    FlatParameters* flat;
     std::uint64_t first_node;
     std::uint64_t end_node;
   };
@@ -45,16 +41,17 @@ class Sharding : private BlockHost {
   void leave() override;
 
   void go_back_to(std::size_t visit);
-  void reduce(Flat& flat);
+  void reduce(FlatParameters& flat);
   void reduce_those_ready();
 
   const Mesh& mesh_;
   const DistributedOptions& options_;
-  std::vector<Share>& shares_;
-  bool transient_;
+  std::vector<ShardedParameter>& shares_;
+  bool frees_parameters_;
+  c10::intrusive_ptr<BlockHostLink> link_ = c10::make_intrusive<BlockHostLink>();
 
   // Those that are in no block come first.
-  std::deque<Flat> flats_;
+  std::deque<FlatParameters> flats_;
   std::size_t first_block_ = 0;
   std::unordered_map<const c10::TensorImpl*, std::size_t> flat_of_;
 
@@ -65,9 +62,9 @@ class Sharding : private BlockHost {
   // Of the backward pass in hand.
   bool sync_ = true;
   std::size_t current_visit_ = 0;
-  std::vector<int> awaited_;  // Gradients, by Flat.
-  std::vector<Flat*> unreduced_;
-  Flat* reducing_ = nullptr;
+  std::vector<int> awaited_;  // Gradients, by FlatParameters.
+  std::vector<FlatParameters*> unreduced_;
+  FlatParameters* reducing_ = nullptr;
 };
 
 }  // namespace headrace::trainer

@@ -2,9 +2,15 @@
 
 #include <ATen/DeviceAccelerator.h>
 
+#include <algorithm>
+#include <cmath>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
+#include <iterator>
+#include <sstream>
 
+#include "base/assert.h"
 #include "headrace/error.h"
 #include "trainer/checkpoint/files.h"
 
@@ -13,9 +19,11 @@ namespace {
 
 at::Device claim_device(at::DeviceType type) {
   if (type == at::kCPU) return type;
-  const int count = type == at::kCUDA && at::hasCUDA() ? at::accelerator::deviceCount() : 0;
-  if (count == 0) throw ArgumentError(c10::str("LibTorch finds no ", type, " device; use the CPU"));
-  // A launcher may show each rank only its own.
+  if (type != at::kCUDA || !at::hasCUDA()) {
+    throw ArgumentError(c10::str("LibTorch finds no ", type, " device; use the CPU"));
+  }
+  // A launcher may show each rank only its own GPU. Group refuses ranks that end up with the same.
+  const at::DeviceIndex count = at::accelerator::deviceCount();
   const auto index = static_cast<at::DeviceIndex>(local_rank() % count);
   at::accelerator::setDeviceIndex(index);
   return {type, index};
@@ -28,31 +36,88 @@ std::chrono::milliseconds timeout_of(const WorldOptions& options) {
   return std::chrono::milliseconds(std::llround(1000 * options.timeout));
 }
 
-std::string text_of_rank(const World& world, int rank, const std::string& own) {
-  const std::int64_t sent = world.rank() == rank ? std::ssize(own) : 0;
+// The text that the rank `sender` gives as `own`.
+std::string broadcast_text(const World& world, int sender, const std::string& own) {
+  const std::int64_t sent = world.rank() == sender ? std::ssize(own) : 0;
   const auto size = world.sum(at::scalar_tensor(sent, at::kLong)).item<std::int64_t>();
-  const at::Tensor bytes = at::zeros({size + 1}, at::kByte);
+  const at::Tensor bytes = at::zeros({size + 1}, at::kByte);  // One more, so it is never empty.
   std::memcpy(bytes.data_ptr(), own.data(), sent);
-  return {static_cast<const char*>(world.sum(bytes).data_ptr()), static_cast<std::size_t>(size)};
+  const at::Tensor received = world.sum(bytes);
+  return {static_cast<const char*>(received.data_ptr()), static_cast<std::size_t>(size)};
+}
+
+using Facts = std::map<std::string, std::string>;
+
+std::string encode_facts(const Facts& facts) {
+  std::string text;
+  for (const auto& [key, value] : facts) text += c10::str(key, '\0', value, '\0');
+  return text;
+}
+
+Facts decode_facts(const std::string& text) {
+  Facts facts;
+  std::istringstream items(text);
+  for (std::string key; std::getline(items, key, '\0');) std::getline(items, facts[key], '\0');
+  return facts;
+}
+
+// A key that both have with different values tends to be the cause of those that one lacks.
+std::string most_telling_difference(const Facts& left, const Facts& right) {
+  for (const auto& [key, value] : left) {
+    if (right.contains(key) && right.at(key) != value) return key;
+  }
+  std::vector<std::pair<std::string, std::string>> unmatched;
+  std::ranges::set_symmetric_difference(left, right, std::back_inserter(unmatched));
+  HEADRACE_ASSERT(!unmatched.empty());
+  return unmatched.front().first;
+}
+
+std::string value_or_unset(const Facts& facts, const std::string& key) {
+  const auto found = facts.find(key);
+  if (found == facts.end() || found->second.empty()) return "unset";
+  return found->second;
 }
 
 }  // namespace
 
 World::Impl::Impl(const WorldOptions& options)
-    : device(claim_device(options.device)), meeting(meet(timeout_of(options))), watch(meeting) {
+    : device(claim_device(options.device)),
+      rendezvous(join_rendezvous(timeout_of(options))),
+      watchdog(rendezvous) {
   try {
     (void)all();
   } catch (...) {
-    (void)watch.stop(/*own_error=*/true);
+    (void)watchdog.stop(/*own_error=*/true);
     throw;
   }
 }
 
 const Group& World::Impl::group(int count, int stride) {
-  const int rank = meeting.ranks.rank;
+  const int rank = rendezvous.ranks.rank;
+  const int position = rank / stride % count;
+  const int first = rank - position * stride;
   std::vector<int> members(count);
-  for (int i = 0; i < count; ++i) members[i] = rank + (i - rank / stride % count) * stride;
-  return groups_.try_emplace(members, meeting, watch, members, device).first->second;
+  for (int i = 0; i < count; ++i) members[i] = first + i * stride;
+  return groups_.try_emplace(members, rendezvous, watchdog, members, device).first->second;
+}
+
+bool World::Impl::shut_down() {
+  try {
+    for (const auto& [members, group] : groups_) group.shut_down();
+    // No rank may close a connection, or the store, that another still uses.
+    all().handle()->getBackend(at::kCPU)->barrier()->wait();
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+void World::Impl::abort() const {
+  try {
+    for (const auto& [members, group] : groups_) group.abort();
+  } catch (const std::exception& error) {
+    say("headrace: NCCL could not be stopped: " + first_line(error));
+  }
 }
 
 World::World(const WorldOptions& options) : impl_(std::make_unique<Impl>(options)) {}
@@ -60,26 +125,20 @@ World::World(const WorldOptions& options) : impl_(std::make_unique<Impl>(options
 World::~World() {
   const bool unwinding = std::uncaught_exceptions() > impl_->exceptions_at_start;
   try {
-    if (!unwinding && !impl_->watch.has_failed()) barrier();
+    if (!unwinding && !impl_->watchdog.has_failed()) barrier();
   } catch (const std::exception& error) {  // A rank was lost after the last collective.
     say(c10::str("headrace: ", error.what()));
     (void)std::fflush(nullptr);
     std::_Exit(1);
   }
-  bool failed = impl_->watch.stop(unwinding);
-  try {
-    // So that no rank closes a connection, or the store, that another still uses.
-    if (!failed) impl_->all().handle()->getBackend(at::kCPU)->barrier()->wait();
-  } catch (const std::exception&) {
-    failed = true;
-  }
-  // Closing a group waits for its collectives, which may now never end.
-  if (failed) [[maybe_unused]]
-    const Impl* kept = impl_.release();
+  const bool failed = impl_->watchdog.stop(/*own_error=*/unwinding);
+  if (!failed && impl_->shut_down()) return;
+  // A group's destructor waits for its collectives, which may now never end. So they are leaked.
+  impl_.release()->abort();
 }
 
-int World::rank() const { return impl_->meeting.ranks.rank; }
-int World::size() const { return impl_->meeting.ranks.world_size; }
+int World::rank() const { return impl_->rendezvous.ranks.rank; }
+int World::size() const { return impl_->rendezvous.ranks.world_size; }
 at::Device World::device() const { return impl_->device; }
 
 std::function<at::Tensor()> World::start_sum(const at::Tensor& values) const {
@@ -94,32 +153,26 @@ bool World::any(bool here) const {
   return sum(at::scalar_tensor(here ? 1 : 0, at::kInt)).item<int>() > 0;
 }
 
-void World::require_same(const std::map<std::string, std::string>& facts) const {
-  std::string own;
-  for (const auto& [key, value] : facts) own += c10::str(key, '\0', value, '\0');
-  const std::string first = text_of_rank(*this, 0, own);
-  const at::Tensor differs = at::zeros({size()}, at::kInt);
-  differs[rank()].fill_(own != first ? 1 : 0);
-  const at::Tensor odd = sum(differs).nonzero();
-  if (odd.numel() == 0) return;
+void World::barrier() const {
+  (void)any(false);
+  impl_->all().wait_for_device();
+}
 
-  const int other = odd[0].item<int>();
-  std::map<std::string, std::array<std::string, 2>> values;
-  for (int side = 0; const std::string& text : {first, text_of_rank(*this, other, own)}) {
-    std::istringstream lines(text);
-    for (std::string key; std::getline(lines, key, '\0');) {
-      std::getline(lines, values[key][side], '\0');
-    }
-    ++side;
-  }
-  // A key that both have tends to be the cause of those that one lacks.
-  const auto& [key, pair] = *std::ranges::max_element(values, {}, [](const auto& item) {
-    const auto& [left, right] = item.second;
-    return left == right ? 0 : left.empty() || right.empty() ? 1 : 2;
-  });
-  throw ArgumentError(c10::str(
-      "the ranks differ: ", key, " is ", pair[0].empty() ? "unset" : pair[0], " on rank 0 but ",
-      pair[1].empty() ? "unset" : pair[1], " on rank ", other, "; give them all the same"));
+void World::require_same(const std::map<std::string, std::string>& facts) const {
+  const std::string own = encode_facts(facts);
+  const std::string first = broadcast_text(*this, 0, own);
+  const at::Tensor differs = at::zeros({size()}, at::kInt);
+  if (own != first) differs[rank()].fill_(1);
+  const at::Tensor differing_ranks = sum(differs).nonzero();
+  if (differing_ranks.numel() == 0) return;
+
+  const int other = differing_ranks[0].item<int>();
+  const Facts on_first = decode_facts(first);
+  const Facts on_other = decode_facts(broadcast_text(*this, other, own));
+  const std::string key = most_telling_difference(on_first, on_other);
+  throw ArgumentError(c10::str("the ranks differ: ", key, " is ", value_or_unset(on_first, key),
+                               " on rank 0 but ", value_or_unset(on_other, key), " on rank ", other,
+                               "; give them all the same"));
 }
 
 }  // namespace headrace::trainer

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <map>
 #include <vector>
 
@@ -14,12 +15,16 @@ class World::Impl {
 
   // `count` ranks, `stride` apart, with this one among them. They meet at the first call.
   [[nodiscard]] const Group& group(int count, int stride = 1);
-  [[nodiscard]] const Group& all() { return group(meeting.ranks.world_size); }
+  [[nodiscard]] const Group& all() { return group(rendezvous.ranks.world_size); }
+
+  // Neither throws. shut_down() waits for the other ranks, and returns false if one has failed.
+  [[nodiscard]] bool shut_down();
+  void abort() const;
 
   const int exceptions_at_start = std::uncaught_exceptions();
   const at::Device device;
-  const Meeting meeting;
-  Watch watch;
+  const Rendezvous rendezvous;
+  Watchdog watchdog;
 
  private:
   std::map<std::vector<int>, Group> groups_;

@@ -5,26 +5,42 @@
 namespace headrace::trainer {
 namespace {
 
+at::Tensor tensor_named(const Batch& batch, const std::string& field) {
+  return to_torch(batch[field]);
+}
+
+at::Tensor tensor_named(const TorchBatch& batch, const std::string& field) { return batch[field]; }
+
+std::int64_t padding_of(const Batch& batch) { return batch.padding; }
+std::int64_t padding_of(const TorchBatch& batch) { return batch.arrays.padding; }
+
+// `Source` is a Loader or a TorchLoader.
+template <typename Source>
 class LoaderBatches : public Batches {
  public:
-  LoaderBatches(Loader loader, std::string input, std::string target, bool channels_last)
+  LoaderBatches(Source loader, std::string input, std::string target, bool channels_last)
       : loader_(std::move(loader)),
         input_(std::move(input)),
         target_(std::move(target)),
-        channels_last_(channels_last) {}
+        channels_last_(channels_last) {
+    if (loader_.size() == 0) {
+      throw ArgumentError(c10::str("the data has ", loader_.dataset().size(),
+                                   " samples, too few for a batch; lower the batch size"));
+    }
+  }
 
   [[nodiscard]] std::int64_t size() const override { return loader_.size(); }
 
   Example next() override {
-    std::optional<Batch> batch = in_epoch_ ? loader_.next() : std::nullopt;
+    auto batch = in_epoch_ ? loader_.next() : std::nullopt;
     while (!batch) {
       loader_.begin_epoch();
       in_epoch_ = true;
       batch = loader_.next();
     }
-    const at::Tensor input = to_torch((*batch)[input_]);
-    return {channels_last_ ? input.permute({0, 3, 1, 2}) : input, to_torch((*batch)[target_]),
-            batch->padding};
+    const at::Tensor input = tensor_named(*batch, input_);
+    return {channels_last_ ? input.permute({0, 3, 1, 2}) : input, tensor_named(*batch, target_),
+            padding_of(*batch)};
   }
 
   [[nodiscard]] Bytes state() const override { return loader_.state(); }
@@ -35,7 +51,7 @@ class LoaderBatches : public Batches {
   }
 
  private:
-  Loader loader_;
+  Source loader_;
   std::string input_;
   std::string target_;
   bool channels_last_;
@@ -60,13 +76,18 @@ class Repeat : public Batches {
 
 std::unique_ptr<Batches> batches_of(Loader loader, std::string input, std::string target,
                                     bool channels_last) {
-  if (loader.size() == 0) {
-    throw ArgumentError(c10::str("the data has ", loader.dataset().size(),
-                                 " samples, too few for a batch; lower the batch size"));
-  }
-  return std::make_unique<LoaderBatches>(std::move(loader), std::move(input), std::move(target),
-                                         channels_last);
+  return std::make_unique<LoaderBatches<Loader>>(std::move(loader), std::move(input),
+                                                 std::move(target), channels_last);
 }
+
+template <std::same_as<TorchLoader> Source>
+std::unique_ptr<Batches> batches_of(Source loader, std::string input, std::string target,
+                                    bool channels_last) {
+  return std::make_unique<LoaderBatches<Source>>(std::move(loader), std::move(input),
+                                                 std::move(target), channels_last);
+}
+
+template std::unique_ptr<Batches> batches_of(TorchLoader, std::string, std::string, bool);
 
 std::unique_ptr<Batches> repeat(Example batch, std::int64_t epoch_size) {
   return std::make_unique<Repeat>(std::move(batch), epoch_size);

@@ -1,82 +1,107 @@
-#include <ATen/ops/tensor.h>
+#include <ATen/ops/scalar_tensor.h>
+#include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include "headrace/trainer/distributed.h"
 #include "headrace/trainer/loop.h"
+#include "trainer/loop/to_device.h"
 
 namespace headrace::trainer {
 namespace {
 
-void count_hits(const at::Tensor& output, const at::Tensor& target, Evaluation& totals) {
-  const std::int64_t classes = output.size(1);
-  totals.class_samples.resize(classes);
-  totals.class_hits.resize(classes);
-  const at::Tensor labels =
-      (target.is_floating_point() ? target.argmax(1) : target).cpu().to(at::kLong);
-  const at::Tensor best = std::get<1>(output.topk(std::min<std::int64_t>(classes, 5), 1)).cpu();
-  const auto label = labels.accessor<std::int64_t, 1>();
-  const auto guess = best.accessor<std::int64_t, 2>();
-  for (std::int64_t i = 0; i < labels.size(0); ++i) {
-    if (label[i] < 0) continue;  // The loss ignores -100, and has refused all others.
-    ++totals.class_samples.at(label[i]);
-    if (guess[i][0] == label[i]) ++totals.class_hits[label[i]];
-    for (std::int64_t k = 0; k < best.size(1); ++k) {
-      if (guess[i][k] == label[i]) ++totals.top5_hits;
-    }
-  }
-}
+// Sums over batches. They stay on the device until the pass is over, so no batch waits for it.
+class EvaluationSums {
+ public:
+  explicit EvaluationSums(at::Device device)
+      : loss_(at::zeros({}, at::TensorOptions(at::kDouble).device(device))) {}
 
-// `totals.loss` is still a sum.
-void add_other_ranks(const World& world, Evaluation& totals) {
-  totals.loss = world.sum(at::tensor({totals.loss}, at::kDouble)).item<double>();
-  std::vector<std::int64_t> counts = {totals.samples, totals.top5_hits};
-  counts.insert(counts.end(), totals.class_samples.begin(), totals.class_samples.end());
-  counts.insert(counts.end(), totals.class_hits.begin(), totals.class_hits.end());
-  const at::Tensor sums = world.sum(at::tensor(counts, at::kLong));
-  const auto* sum = sums.data_ptr<std::int64_t>();
-  totals.samples = *sum++;
-  totals.top5_hits = *sum++;
-  for (std::int64_t& count : totals.class_samples) count = *sum++;
-  for (std::int64_t& count : totals.class_hits) count = *sum++;
-}
+  void add_loss(const at::Tensor& mean, std::int64_t samples) {
+    loss_ = loss_.add(mean.to(at::kDouble).mul(static_cast<double>(samples)));
+    samples_ += samples;
+  }
+
+  void add_hits(const at::Tensor& output, const at::Tensor& target) {
+    const std::int64_t classes = output.size(1);
+    if (!by_class_.defined()) by_class_ = output.new_zeros({kRows, classes}, at::kLong);
+    const at::Tensor labels = target.is_floating_point() ? target.argmax(1) : target.to(at::kLong);
+    const at::Tensor best = std::get<1>(output.topk(std::min<std::int64_t>(classes, 5), 1));
+    const at::Tensor hits = best.eq(labels.unsqueeze(1)).to(at::kLong);
+
+    // The loss ignores the label -100. Such a sample adds 0 to the counts of class 0.
+    const at::Tensor index = labels.clamp_min(0);
+    by_class_[kSamples].index_add_(0, index, labels.ge(0).to(at::kLong));
+    by_class_[kTop1].index_add_(0, index, hits.select(1, 0));
+    by_class_[kTop5].index_add_(0, index, hits.sum(1));
+  }
+
+  // Waits for the device. `world` is null for one process.
+  [[nodiscard]] Evaluation finish(const World* world) const {
+    const auto total = [world](const at::Tensor& own) {
+      return world != nullptr ? world->sum(own.cpu()) : own.cpu();
+    };
+    if (world != nullptr)
+      world->barrier();  // This wait names a lost rank, where a copy would hang.
+    Evaluation result;
+    result.samples = total(at::scalar_tensor(samples_, at::kLong)).item<std::int64_t>();
+    result.loss = total(loss_).item<double>() / static_cast<double>(result.samples);
+    if (!by_class_.defined()) return result;
+
+    const at::Tensor counts = total(by_class_);
+    const auto row = [&](Row which) {
+      const auto* first = counts[which].const_data_ptr<std::int64_t>();
+      return std::vector<std::int64_t>(first, first + counts.size(1));
+    };
+    result.class_samples = row(kSamples);
+    result.class_hits = row(kTop1);
+    result.top5_hits = counts[kTop5].sum().item<std::int64_t>();
+    return result;
+  }
+
+ private:
+  enum Row : std::int64_t { kSamples, kTop1, kTop5, kRows };
+
+  std::int64_t samples_ = 0;
+  at::Tensor loss_;
+  at::Tensor by_class_;  // A column for each class. Undefined unless the model classifies.
+};
 
 }  // namespace
 
 Scalars Evaluation::scalars() const {
   if (class_samples.empty()) return {{"loss", loss}};
   const double count = std::accumulate(class_samples.begin(), class_samples.end(), 0.0);
+  const double top1_hits = std::accumulate(class_hits.begin(), class_hits.end(), 0.0);
   return {{"loss", loss},
           {"perplexity", std::exp(loss)},
-          {"top1", std::accumulate(class_hits.begin(), class_hits.end(), 0.0) / count},
+          {"top1", top1_hits / count},
           {"top5", static_cast<double>(top5_hits) / count}};
 }
 
 Evaluation evaluate(const Model& model, const Loss& loss, Batches& batches, bool classify,
                     DType precision, const std::function<bool(const at::Tensor&)>& observe) {
   const at::Device device = model.device();
+  const World* world = model.parallel != nullptr ? &model.parallel->world() : nullptr;
   const c10::NoGradGuard no_grad;
   const Autocast autocast(device, precision);
   model.set_training(false);
-  Evaluation totals;
-  const World* world = model.parallel != nullptr ? &model.parallel->world() : nullptr;
+  EvaluationSums sums(device);
   for (std::int64_t i = 0; i < batches.size(); ++i) {
-    const Example batch = batches.next();
+    const Example batch = to_device(batches.next(), device);
     const std::int64_t real = batch.input.size(0) - batch.padding;
-    const at::Tensor target = batch.target.to(device).narrow(0, 0, real);
-    const at::Tensor output = model.forward(batch.input.to(device)).narrow(0, 0, real);
-    if (real > 0) totals.loss += loss(output, target).item<double>() * static_cast<double>(real);
-    totals.samples += real;
-    if (classify) count_hits(output, target, totals);
+    const at::Tensor target = batch.target.narrow(0, 0, real);
+    const at::Tensor output = model.forward(batch.input).narrow(0, 0, real);
+    if (real > 0) sums.add_loss(loss(output, target), real);
+    if (classify) sums.add_hits(output, target);
     if (!observe) continue;
-    const bool stop = !observe(output);
-    if (world != nullptr ? world->any(stop) : stop) break;
+    bool stop = !observe(output);
+    if (world != nullptr) stop = world->any(stop);
+    if (stop) break;
   }
-  if (world != nullptr) add_other_ranks(*world, totals);
-  totals.loss /= static_cast<double>(totals.samples);
-  return totals;
+  return sums.finish(world);
 }
 
 }  // namespace headrace::trainer

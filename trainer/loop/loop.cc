@@ -1,64 +1,48 @@
+// The training loop. On a GPU it runs ahead of the device: a step launches its kernels and a copy
+// of its loss to the host, and joins a queue. After each step, the loop reads the losses and times
+// of those that the device has finished by then. It waits for the rest only before it logs,
+// validates or saves, so none of those ever sees a step after one whose loss was not finite. On a
+// CPU a step is finished when it returns.
+
 #include "headrace/trainer/loop.h"
 
-#include <ATen/Context.h>
-#include <ATen/ops/scalar_tensor.h>
-#include <ATen/ops/stack.h>
-
-#include <cerrno>
+#include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <deque>
+#include <utility>
 
-#include "base/context.h"
+#include "base/assert.h"
 #include "headrace/error.h"
-#include "headrace/random.h"
 #include "headrace/trainer/distributed.h"
 #include "trainer/checkpoint/files.h"
+#include "trainer/loop/phase_timer.h"
+#include "trainer/loop/run_state.h"
 
 namespace headrace::trainer {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
-
-File lock_folder(const std::filesystem::path& dir) {
-  make_folder(dir);
-  try {
-    return File::create(dir / ".lock");
-  } catch (const FileError& error) {
-    if (error.code() != EBUSY) throw;
-    throw FileError(
-        dir.string() + ": another process is training here; stop it, or use another folder", EBUSY);
-  }
-}
-
-// Else a checkpoint's shards would lie on different disks.
-void check_all_see(const World& world, const std::filesystem::path& dir) {
-  const at::Tensor token = at::scalar_tensor(world.rank() == 0 ? random_number() : 0, at::kLong);
-  const auto mark = dir / c10::str(".mark-", world.sum(token).item<std::int64_t>());
-  if (world.rank() == 0) write_text(mark, "");
-  world.barrier();
-  const bool hidden = world.any(!std::filesystem::exists(mark));
-  if (world.rank() == 0) std::filesystem::remove(mark);
-  if (hidden) {
-    throw ArgumentError(dir.string() +
-                        " is not one folder for all ranks; set run.dir to one that they share");
-  }
-}
-
 Histogram histogram_of(const at::Tensor& tensor) {
   const at::Tensor values = tensor.detach().to(at::kCPU, at::kDouble).nan_to_num(0, 0, 0);
-  Histogram histogram{values.min().item<double>(), values.max().item<double>(),
-                      values.sum().item<double>(), values.square().sum().item<double>()};
+  Histogram histogram{.min = values.min().item<double>(),
+                      .max = values.max().item<double>(),
+                      .sum = values.sum().item<double>(),
+                      .sum_squares = values.square().sum().item<double>()};
   const at::Tensor counts = values.histc(histogram.min < histogram.max ? 32 : 1);
   histogram.counts.assign(counts.data_ptr<double>(), counts.data_ptr<double>() + counts.numel());
   return histogram;
 }
 
+std::int64_t count_steps(const TrainOptions& options, std::int64_t epoch_steps) {
+  std::int64_t steps = options.steps;
+  if (options.epochs > 0) steps = options.epochs * epoch_steps;
+  if (options.steps > 0) steps = std::min(steps, options.steps);
+  if (steps <= 0 || epoch_steps <= 0) throw ArgumentError("the run has no steps or no batches");
+  return steps;
+}
+
 // Sums over some steps.
-struct Tally {
+struct TimeTotals {
   std::int64_t steps = 0;
   std::int64_t samples = 0;
   StepTimes times;
@@ -66,22 +50,25 @@ struct Tally {
   void add(const StepTimes& step, std::int64_t batch_size) {
     ++steps;
     samples += batch_size;
-    times = {times.data + step.data, times.forward + step.forward, times.backward + step.backward,
-             times.optimizer + step.optimizer};
+    times.data += step.data;
+    times.forward += step.forward;
+    times.backward += step.backward;
+    times.optimizer += step.optimizer;
   }
 
-  void report(Scalars& values) const {
+  void append_means(Scalars& values) const {
     if (steps == 0) return;
     const double to_ms = 1000 / static_cast<double>(steps);
-    values.insert(values.end(),
-                  {{"time/step_ms", times.total() * to_ms},
-                   {"time/data_ms", times.data * to_ms},
-                   {"time/forward_ms", times.forward * to_ms},
-                   {"time/backward_ms", times.backward * to_ms},
-                   {"time/optimizer_ms", times.optimizer * to_ms},
-                   {"samples_per_second", static_cast<double>(samples) / times.total()}});
+    values.emplace_back("time/step_ms", times.total() * to_ms);
+    values.emplace_back("time/data_ms", times.data * to_ms);
+    values.emplace_back("time/forward_ms", times.forward * to_ms);
+    values.emplace_back("time/backward_ms", times.backward * to_ms);
+    values.emplace_back("time/optimizer_ms", times.optimizer * to_ms);
+    values.emplace_back("samples_per_second", static_cast<double>(samples) / times.total());
   }
 };
+
+}  // namespace
 
 class Loop {
  public:
@@ -92,106 +79,140 @@ class Loop {
         options_(options),
         validate_(validate),
         world_(model.parallel != nullptr ? &model.parallel->world() : nullptr),
-        rank_(world_ != nullptr ? world_->rank() : 0),
-        trackers_(rank_ == 0 ? options.trackers : Trackers()),
-        update_(model, loss, options.optimizer, options.step),
+        is_first_rank_(world_ == nullptr || world_->rank() == 0),
+        trackers_(is_first_rank_ ? options.trackers : Trackers()),
+        training_step_(model, loss, options.optimizer, options.step),
+        state_(model, training_step_, batches, options),
         epoch_steps_(batches.size()),
-        steps_(options.epochs > 0 ? options.epochs * epoch_steps_ : options.steps) {
-    if (options.steps > 0) steps_ = std::min(steps_, options.steps);
-    if (steps_ <= 0 || epoch_steps_ <= 0) throw ArgumentError("the run has no steps or no batches");
-  }
+        run_steps_(count_steps(options, epoch_steps_)) {}
 
   TrainResult run() {
-    std::optional<File> lock;
-    if (!options_.dir.empty()) {
-      if (rank_ == 0) lock.emplace(lock_folder(options_.dir));
-      if (world_ != nullptr) check_all_see(*world_, options_.dir);
-      resume();
-    } else {
-      set_generators({});
+    step_ = state_.resume();
+    saved_step_ = step_;
+    if (step_ >= run_steps_) return {.step = step_};
+    if (is_first_rank_ && !state_.resumed_from().empty()) {
+      say("resuming from " + state_.resumed_from().string());
     }
-    if (step_ >= steps_) return {.step = step_};
-    const auto start = Clock::now();
-    track([&](Tracker& tracker) { tracker.start(options_.config, step_, steps_); });
+    first_timed_step_ = step_ + 1 + options_.timing_warmup.steps(epoch_steps_, run_steps_);
+
+    const auto start = std::chrono::steady_clock::now();
+    track([&](Tracker& tracker) { tracker.start(options_.config, step_, run_steps_); });
     try {
       take_steps();
     } catch (...) {
       track([&](Tracker& tracker) { tracker.finish(step_, Outcome::kFailed, {}); });
       throw;
     }
-    const TrainResult result{step_ < steps_ ? Outcome::kInterrupted : Outcome::kComplete,
-                             step_,
-                             seconds_since(start),
-                             logged_loss_,
-                             whole_.steps,
-                             whole_.samples,
-                             whole_.times,
-                             validation_};
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+
+    TrainResult result{.outcome = step_ < run_steps_ ? Outcome::kInterrupted : Outcome::kComplete,
+                       .step = step_,
+                       .seconds = elapsed.count(),
+                       .loss = logged_loss_,
+                       .timed_steps = run_times_.steps,
+                       .timed_samples = run_times_.samples,
+                       .times = run_times_.times,
+                       .validation = validation_};
     Scalars summary = {{"seconds", result.seconds}};
-    whole_.report(summary);
+    run_times_.append_means(summary);
     track([&](Tracker& tracker) { tracker.finish(step_, result.outcome, summary); });
     return result;
   }
 
  private:
+  // A step whose loss and times the loop has not read yet.
+  struct LaunchedStep {
+    std::int64_t number;  // From 1.
+    std::int64_t samples;
+    at::Tensor loss;  // On the host. It holds its value once the timer is finished.
+    PhaseTimer timer;
+  };
+
   void take_steps() {
-    const std::int64_t timed_from = step_ + options_.timing_warmup.steps(epoch_steps_, steps_);
     model_.set_training(true);
-    for (bool stopping = false; step_ < steps_ && !stopping;) {
-      const bool logging = due(options_.log_every, step_ + 1);
-      const StepResult result = take_step(logging, /*timed=*/step_ >= timed_from);
+    bool stopping = false;
+    while (step_ < run_steps_ && !stopping) {
+      const bool logging = is_due(options_.log_every, step_ + 1);
+      const StepResult result = launch_step(/*want_norm=*/logging);
+      read_finished_steps();
       track([&](Tracker& tracker) { tracker.progress(step_); });
+
       if (logging) log(result);
-      if (options_.histogram_every.amount > 0 && due(options_.histogram_every, step_)) {
+      if (options_.histogram_every.amount > 0 && is_due(options_.histogram_every, step_)) {
         log_histograms();
       }
-      if (validate_ && due(options_.validate_every, step_)) log_validation();
-      stopping = world_ != nullptr ? result.stop : stop_requested();
-      if (!options_.dir.empty() && (stopping || due(options_.checkpoint_every, step_))) save();
+      if (validate_ && is_due(options_.validate_every, step_)) log_validation();
+      // Ranks have voted within the step, which spares them a collective.
+      stopping = world_ != nullptr ? result.stop : this_rank_wants_to_stop();
+      if (!options_.dir.empty() && (stopping || is_due(options_.checkpoint_every, step_))) save();
     }
+    wait_for_steps();
   }
 
-  StepResult take_step(bool want_norm, bool timed) {
-    const auto start = Clock::now();
+  StepResult launch_step(bool want_norm) {
+    const double factor = schedule_factor(options_.schedule, step_, epoch_steps_, run_steps_);
+    // On a GPU, the phase `data` is the time for which the device stands idle without a batch.
+    PhaseTimer timer(model_.device());
     Example batch = batches_.next();
-    double waited = seconds_since(start);
-    StepResult result =
-        update_(batch, schedule_factor(options_.schedule, step_, epoch_steps_, steps_), want_norm,
-                world_ != nullptr && options_.stop && options_.stop());
-    const auto release = Clock::now();
+    const bool vote = world_ != nullptr && this_rank_wants_to_stop();
+    StepResult result = training_step_.launch(batch, factor, want_norm, vote, timer);
+    const at::Tensor loss = result.loss.to(at::Device(at::kCPU), /*non_blocking=*/true);
     batch = {};  // Handing the memory back is the loader's time too.
-    waited += seconds_since(release);
+    timer.end(&StepTimes::data);
 
-    const auto loss = result.loss.item<double>();
-    if (!std::isfinite(loss))
-      diverged(step_ + 1, std::isnan(loss) ? "the loss is NaN" : "the loss is infinite");
     ++step_;
-    loss_sum_ += loss;
-    ++loss_count_;
-    result.times.data += waited;
-    if (timed) {
-      recent_.add(result.times, result.samples);
-      whole_.add(result.times, result.samples);
-    }
+    launched_.push_back({step_, result.samples, loss, std::move(timer)});
     return result;
   }
 
-  [[nodiscard]] bool due(const Duration& every, std::int64_t step) const {
-    const std::int64_t period = every.steps(epoch_steps_, steps_);
-    return step == steps_ || (period > 0 && step % period == 0);
+  void read_finished_steps() {
+    while (!launched_.empty() && launched_.front().timer.is_finished()) read_oldest_step();
   }
 
-  [[nodiscard]] bool stop_requested() const {
-    const bool here = options_.stop && options_.stop();
-    return world_ != nullptr ? world_->any(here) : here;
+  // Every rank must call it after the same steps.
+  void wait_for_steps() {
+    // The barrier names a lost rank, where a plain wait for the device would hang.
+    if (world_ != nullptr && !model_.device().is_cpu()) world_->barrier();
+    while (!launched_.empty()) read_oldest_step();
   }
 
-  [[noreturn]] void diverged(std::int64_t step, const std::string& problem) const {
-    throw Error(
-        c10::str("step ", step, ": ", problem, "; try a lower learning rate, or clipping",
-                 saved_ > 0 ? c10::str(". The checkpoint of step ", saved_, " is kept") : ""));
+  void read_oldest_step() {
+    const LaunchedStep& oldest = launched_.front();
+    const StepTimes times = oldest.timer.times();  // This also waits for the loss.
+    const auto loss = oldest.loss.item<double>();
+    if (!std::isfinite(loss)) {
+      step_ = oldest.number - 1;
+      throw_diverged(oldest.number, std::isnan(loss) ? "the loss is NaN" : "the loss is infinite");
+    }
+    loss_sum_ += loss;
+    ++loss_count_;
+    if (oldest.number >= first_timed_step_) {
+      unlogged_times_.add(times, oldest.samples);
+      run_times_.add(times, oldest.samples);
+    }
+    launched_.pop_front();
   }
 
+  [[nodiscard]] bool is_due(const Duration& every, std::int64_t step) const {
+    const std::int64_t period = every.steps(epoch_steps_, run_steps_);
+    return step == run_steps_ || (period > 0 && step % period == 0);
+  }
+
+  [[nodiscard]] bool this_rank_wants_to_stop() const { return options_.stop && options_.stop(); }
+
+  [[nodiscard]] bool any_rank_wants_to_stop() const {
+    if (world_ == nullptr) return this_rank_wants_to_stop();
+    return world_->any(this_rank_wants_to_stop());
+  }
+
+  [[noreturn]] void throw_diverged(std::int64_t step, const std::string& problem) const {
+    std::string message =
+        c10::str("step ", step, ": ", problem, "; try a lower learning rate, or clipping");
+    if (saved_step_ > 0) message += c10::str(". The checkpoint of step ", saved_step_, " is kept");
+    throw Error(message);
+  }
+
+  // Calls each tracker, and drops those that throw.
   template <typename Call>
   void track(const Call& call) {
     std::erase_if(trackers_, [&](const std::shared_ptr<Tracker>& tracker) {
@@ -206,130 +227,61 @@ class Loop {
   }
 
   void log(const StepResult& result) {
-    logged_loss_ = std::exchange(loss_sum_, 0) / std::exchange(loss_count_, 0);
+    wait_for_steps();
+    HEADRACE_ASSERT(loss_count_ > 0);
+    logged_loss_ = loss_sum_ / static_cast<double>(loss_count_);
     Scalars values = {{"epoch", static_cast<double>(step_) / static_cast<double>(epoch_steps_)},
                       {"loss", logged_loss_},
                       {"grad_norm", result.grad_norm.item<double>()}};
-    for (const auto& [group, rate] : update_.optimizer().learning_rates()) {
+    for (const auto& [group, rate] : training_step_.optimizer().learning_rates()) {
       values.emplace_back("lr/" + group, rate);
     }
-    if (const auto& scaler = update_.scaler()) {
+    if (const auto& scaler = training_step_.scaler()) {
       values.emplace_back("loss_scale", scaler->scale().item<double>());
     }
-    std::exchange(recent_, {}).report(values);
+    unlogged_times_.append_means(values);
     track([&](Tracker& tracker) { tracker.scalars(step_, values); });
+
+    loss_sum_ = 0;
+    loss_count_ = 0;
+    unlogged_times_ = {};
   }
 
   void log_histograms() {
-    const auto send = [&](const std::string& name, const at::Tensor& tensor) {
-      if (trackers_.empty() || !tensor.defined() || tensor.numel() == 0) return;
-      const Histogram histogram = histogram_of(tensor);
-      track([&](Tracker& tracker) { tracker.histogram(step_, name, histogram); });
-    };
+    wait_for_steps();
     for (const auto& [name, parameter] : model_.parameters) {
-      const auto whole = [&, &key = name](const at::Tensor& shard) {
-        return world_ != nullptr ? model_.parallel->whole(key, shard) : shard;
-      };
-      send("weights/" + name, whole(parameter));
+      log_histogram("weights/", name, parameter);
       // A replayed graph may keep its gradients elsewhere.
-      if (!options_.step.cuda_graph) send("gradients/" + name, whole(parameter.grad()));
+      if (!options_.step.cuda_graph) log_histogram("gradients/", name, parameter.grad());
     }
   }
 
+  void log_histogram(const char* prefix, const std::string& parameter, at::Tensor values) {
+    if (world_ != nullptr) values = model_.parallel->whole(parameter, values);
+    if (trackers_.empty() || !values.defined() || values.numel() == 0) return;
+    const Histogram histogram = histogram_of(values);
+    track([&](Tracker& tracker) { tracker.histogram(step_, prefix + parameter, histogram); });
+  }
+
   void log_validation() {
-    if (stop_requested()) return;
+    wait_for_steps();
+    if (any_rank_wants_to_stop()) return;
     Scalars values = validate_();
     model_.set_training(true);
-    if (stop_requested()) return;  // The pass may have been cut short.
+    if (any_rank_wants_to_stop()) return;  // The pass may have been cut short.
     validation_ = values;
     for (auto& [name, value] : values) name.insert(0, "validation/");
     track([&](Tracker& tracker) { tracker.scalars(step_, values); });
   }
 
-  [[nodiscard]] std::map<std::string, at::Generator> generators() const {
-    std::map<std::string, at::Generator> all;
-    for (const at::Device device : {at::Device(at::kCPU), model_.device()}) {
-      all[(rank_ > 0 ? c10::str("rank.", rank_, ".") : "") + "random." +
-          c10::DeviceTypeName(device.type(), /*lower_case=*/true)] =
-          at::globalContext().defaultGenerator(device);
-    }
-    return all;
-  }
-
-  // A rank with no saved state starts a stream of its own, or all would drop the same units.
-  void set_generators(const TensorFile& saved) const {
-    for (auto [name, generator] : generators()) {
-      const Tensors states = saved.under(name);
-      if (!states.empty()) {
-        generator.set_state(states[0].second);
-      } else if (rank_ > 0) {
-        generator.set_current_seed(Random(generator.current_seed()).fork(rank_).fork(step_).bits());
-      }
-    }
-  }
-
-  // A finite loss can still have infinite gradients. Masks among the buffers may be infinite.
-  void check_weights() const {
-    std::vector<at::Tensor> flags;
-    for (const auto& [name, parameter] : model_.parameters) {
-      flags.push_back(parameter.detach().isfinite().all().logical_not().to(at::kCPU, at::kInt));
-    }
-    if (flags.empty()) return;
-    const at::Tensor spoilt =
-        (world_ != nullptr ? world_->sum(at::stack(flags)) : at::stack(flags)).nonzero();
-    if (spoilt.numel() == 0) return;
-    diverged(step_, "'" + model_.parameters[spoilt[0].item<int>()].first + "' is not finite");
-  }
-
-  [[nodiscard]] TensorFile model_and_optimizer() const {
-    TensorFile file{.metadata = {{"config", options_.config}}};
-    file.add("model.", model_.weights());
-    file.add("optimizer.", update_.optimizer().state());
-    return file;
-  }
-
   void save() {
-    check_weights();
-    TensorFile file = model_and_optimizer();
-    if (const auto& scaler = update_.scaler()) file.add("scaler.", scaler->state());
-    for (const auto& [name, generator] : generators()) {
-      file.tensors.emplace_back(name, generator.get_state());
+    wait_for_steps();
+    // A finite loss can still have had infinite gradients.
+    if (const auto name = state_.find_non_finite_parameter()) {
+      throw_diverged(step_, "'" + *name + "' is not finite");
     }
-    const Bytes place = batches_.state();
-    file.tensors.emplace_back(
-        "loader", to_torch(Array::copy_of(DType::kUInt8, {std::ssize(place)}, place.data())));
-    if (world_ != nullptr) {
-      model_.parallel->save(options_.dir, step_, file, options_.keep_checkpoints);
-    } else {
-      save_checkpoint(options_.dir, step_, file, options_.keep_checkpoints);
-    }
-    saved_ = step_;
-  }
-
-  void resume() {
-    std::optional<Checkpoint> checkpoint =
-        world_ != nullptr ? model_.parallel->load(options_.dir, model_and_optimizer())
-                          : load_checkpoint(options_.dir);
-    if (!checkpoint) return set_generators({});
-    TensorFile& file = checkpoint->file;
-    if (options_.check_resume) options_.check_resume(file.metadata["config"]);
-    try {
-      copy_tensors(file.under("model."), model_.weights());
-      copy_tensors(file.under("optimizer."), update_.optimizer().state());
-      const Tensors scaling = file.under("scaler.");
-      const auto& scaler = update_.scaler();
-      if (scaler && !scaling.empty()) copy_tensors(scaling, scaler->state());
-      for (const auto& [unused, place] : file.under("loader")) {
-        const auto* bytes = place.data_ptr<std::uint8_t>();
-        batches_.load_state({bytes, bytes + place.numel()});
-      }
-    } catch (const Error&) {
-      rethrow_at("cannot resume from " + checkpoint->path.string());
-    }
-    if (world_ != nullptr) model_.parallel->share_update();
-    step_ = saved_ = checkpoint->step;
-    set_generators(file);
-    if (step_ < steps_ && rank_ == 0) say("resuming from " + checkpoint->path.string());
+    state_.save(step_);
+    saved_step_ = step_;
   }
 
   const Model& model_;
@@ -337,23 +289,27 @@ class Loop {
   const TrainOptions& options_;
   const std::function<Scalars()>& validate_;
   const World* world_;  // Null for one process.
-  int rank_;
+  bool is_first_rank_;
   Trackers trackers_;
-  TrainingStep update_;
+  TrainingStep training_step_;
+  RunState state_;
   std::int64_t epoch_steps_;
-  std::int64_t steps_;
+  std::int64_t run_steps_;
 
-  std::int64_t step_ = 0;
-  std::int64_t saved_ = 0;
+  std::int64_t step_ = 0;  // How many have been launched.
+  std::int64_t saved_step_ = 0;
+  std::int64_t first_timed_step_ = 1;
+  std::deque<LaunchedStep> launched_;
+
+  // Of the steps since the last entry in the log.
   double loss_sum_ = 0;
-  double loss_count_ = 0;
+  std::int64_t loss_count_ = 0;
+  TimeTotals unlogged_times_;
+
   double logged_loss_ = 0;
-  Tally recent_;
-  Tally whole_;
+  TimeTotals run_times_;
   Scalars validation_;
 };
-
-}  // namespace
 
 TrainResult train(const Model& model, const Loss& loss, Batches& batches,
                   const TrainOptions& options, const std::function<Scalars()>& validate) {

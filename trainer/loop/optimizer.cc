@@ -2,14 +2,14 @@
 
 #include <ATen/ops/_foreach_add.h>
 #include <ATen/ops/_foreach_mul.h>
-#include <ATen/ops/_foreach_norm.h>
 #include <ATen/ops/_fused_adamw.h>
 #include <ATen/ops/_fused_sgd.h>
-#include <ATen/ops/linalg_vector_norm.h>
-#include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
 #include <c10/core/GradMode.h>
+
+#include <algorithm>
+#include <utility>
 
 #include "headrace/error.h"
 #include "trainer/loop/patterns.h"
@@ -130,15 +130,6 @@ Scalars Optimizer::learning_rates() const {
   Scalars rates;
   for (const Group& group : groups_) rates.emplace_back(group.name, group.lr * factor_);
   return rates;
-}
-
-at::Tensor clip_gradients(const std::vector<at::Tensor>& gradients, double max_norm) {
-  if (gradients.empty()) return at::zeros({});
-  at::Tensor norm = at::linalg_vector_norm(at::stack(at::_foreach_norm(gradients)));
-  if (max_norm > 0) {
-    at::_foreach_mul_(gradients, norm.add(1e-6).reciprocal_().mul_(max_norm).clamp_max_(1));
-  }
-  return norm;
 }
 
 }  // namespace headrace::trainer

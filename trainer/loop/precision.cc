@@ -30,11 +30,21 @@ LossScaler::LossScaler(double initial_scale, at::Device device)
 
 at::Tensor LossScaler::unscale(const std::vector<at::Tensor>& gradients,
                                const std::function<bool(bool)>& on_any_rank) {
+  at::Tensor overflow = unscale_and_check(gradients);
+  if (on_any_rank) overflow.fill_(on_any_rank(overflow.item<float>() > 0) ? 1 : 0);
+  update(overflow);
+  return overflow;
+}
+
+at::Tensor LossScaler::unscale_and_check(const std::vector<at::Tensor>& gradients) const {
   at::Tensor overflow = at::zeros_like(scale_);
   at::_amp_foreach_non_finite_check_and_unscale_(gradients, overflow, scale_.reciprocal());
-  if (on_any_rank) overflow.fill_(on_any_rank(overflow.item<float>() > 0) ? 1 : 0);
-  at::_amp_update_scale_(scale_, good_steps_, overflow, 2, 0.5, 2000);
   return overflow;
+}
+
+void LossScaler::update(const at::Tensor& overflow) {
+  at::_amp_update_scale_(scale_, good_steps_, overflow, /*scale_growth_factor=*/2,
+                         /*scale_backoff_factor=*/0.5, /*growth_interval=*/2000);
 }
 
 }  // namespace headrace::trainer

@@ -1,39 +1,55 @@
-#include "headrace/trainer/step.h"
+// A step launches its work and returns: nothing here reads a value from the device. What the host
+// must know to go on, the ranks' sample counts and their votes to stop, never leaves the host.
 
-#include <ATen/DeviceAccelerator.h>
+#include "headrace/trainer/step.h"
 
 #include <ATen/ops/tensor.h>
 
 #include <algorithm>
-#include <chrono>
+#include <deque>
+#include <functional>
 
-#include "headrace/error.h"
 #include "headrace/trainer/distributed.h"
+#include "trainer/distributed/supported.h"
+#include "trainer/loop/phase_timer.h"
 #include "trainer/loop/step_graph.h"
+#include "trainer/loop/to_device.h"
 
 namespace headrace::trainer {
 namespace {
 
 at::Tensor rows_of(const at::Tensor& whole, std::int64_t first, std::int64_t count) {
-  return count == whole.size(0) ? whole : whole.narrow(0, first, count);
+  if (count == whole.size(0)) return whole;  // This spares autograd a node.
+  return whole.narrow(0, first, count);
 }
 
-}  // namespace
-
-class TrainingStep::Stopwatch {
+// Combines the loss, the samples and the votes of all ranks, while the last backward pass runs.
+class RankTotals {
  public:
-  // Each lap waits for `device`, or a GPU's work would count in a later phase.
-  explicit Stopwatch(at::Device device) : device_(device) {}
+  RankTotals(const World& world, const StepResult& own)
+      : ranks_(world.size()), loss_(world.start_sum(own.loss.to(at::kDouble))) {
+    const std::int64_t votes = own.stop ? 1 : 0;
+    counts_ = world.start_sum(at::tensor({own.samples, votes}, at::kLong));
+  }
 
-  double lap() {
-    if (!device_.is_cpu()) at::accelerator::synchronizeDevice(device_.index());
-    const auto before = std::exchange(last_, std::chrono::steady_clock::now());
-    return std::chrono::duration<double>(last_ - before).count();
+  [[nodiscard]] StepResult finish() const {
+    const at::Tensor sums = counts_();
+    const auto* counts = sums.const_data_ptr<std::int64_t>();
+    return {.loss = loss_().div(ranks_), .samples = counts[0], .stop = counts[1] > 0};
   }
 
  private:
-  at::Device device_;
-  std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
+  int ranks_;
+  std::function<at::Tensor()> loss_;
+  std::function<at::Tensor()> counts_;
+};
+
+}  // namespace
+
+// The timers of the steps that operator() has launched, and that the device may not have finished.
+struct TrainingStep::Timings {
+  std::deque<PhaseTimer> unread;
+  StepTimes newest;
 };
 
 TrainingStep::TrainingStep(Model model, Loss loss, const OptimizerOptions& optimizer,
@@ -42,15 +58,14 @@ TrainingStep::TrainingStep(Model model, Loss loss, const OptimizerOptions& optim
       loss_(std::move(loss)),
       options_(options),
       device_(model_.device()),
-      optimizer_(model_.parameters, optimizer) {
-  if (options.loss_scale > 0) {
-    // Beside the gradients, which may be offloaded.
-    scaler_.emplace(options.loss_scale,
-                    model_.parallel != nullptr ? model_.parameters[0].second.device() : device_);
+      optimizer_(model_.parameters, optimizer),
+      timings_(std::make_unique<Timings>()) {
+  at::Device gradient_device = device_;
+  if (model_.parallel != nullptr) {
+    check_distributed_step(options);
+    gradient_device = model_.parameters[0].second.device();  // The host, under offload.
   }
-  if (options.cuda_graph && model_.parallel != nullptr) {
-    throw ArgumentError("train.cuda_graph is for one process under ddp; turn it off");
-  }
+  if (options.loss_scale > 0) scaler_.emplace(options.loss_scale, gradient_device);
   if (options.cuda_graph) graph_ = StepGraph::make(device_);
 }
 
@@ -58,98 +73,116 @@ TrainingStep::~TrainingStep() = default;
 
 StepResult TrainingStep::operator()(const Example& batch, double factor, bool want_norm,
                                     bool stop) {
-  optimizer_.set_factor(factor);
-  Stopwatch watch(device_);
-  const Example on_device =
-      device_.is_cpu() ? batch
-                       : Example{batch.input.to(device_), batch.target.to(device_), batch.padding};
-  const double copying = watch.lap();
+  PhaseTimer timer(device_);
+  StepResult result = launch(batch, factor, want_norm, stop, timer);
 
-  StepResult result;
-  if (graph_) {
-    result = graph_->run(on_device, [this](const Example& fixed) {
-      Stopwatch never_waits(at::kCPU);
-      return compute(fixed, /*want_norm=*/true, /*stop=*/false, never_waits);
-    });
-    result.times = {.forward = watch.lap()};
-    result.samples = batch.input.size(0);
-    result.stop = stop;
-  } else {
-    result = compute(on_device, want_norm, stop, watch);
+  std::deque<PhaseTimer>& unread = timings_->unread;
+  unread.push_back(std::move(timer));
+  while (!unread.empty() && (want_norm || unread.front().is_finished())) {
+    timings_->newest = unread.front().times();
+    unread.pop_front();
   }
-  result.times.data = copying;
+  result.times = timings_->newest;
+  return result;
+}
+
+StepResult TrainingStep::launch(const Example& batch, double factor, bool want_norm, bool stop,
+                                PhaseTimer& timer) {
+  const Example on_device = to_device(batch, device_);
+  timer.end(&StepTimes::data);
+  optimizer_.set_factor(factor);
+  if (!graph_) return compute(on_device, want_norm, stop, timer);
+
+  StepResult result = graph_->run(on_device, [this](const Example& captured) {
+    PhaseTimer without_events(at::kCPU);  // Events inside a graph cannot be timed.
+    return compute(captured, /*want_norm=*/true, /*stop=*/false, without_events);
+  });
+  timer.end(&StepTimes::forward);
+  result.samples = batch.input.size(0);
+  result.stop = stop;
   return result;
 }
 
 StepResult TrainingStep::compute(const Example& batch, bool want_norm, bool stop,
-                                 Stopwatch& watch) {
-  Parallel* const parallel = model_.parallel;
+                                 PhaseTimer& timer) {
   const std::int64_t size = batch.input.size(0);
-  const std::int64_t stride = options_.microbatch > 0 ? options_.microbatch : size;
+  const std::int64_t microbatch = options_.microbatch > 0 ? options_.microbatch : size;
   StepResult result{.samples = size - batch.padding, .stop = stop};
-  std::function<at::Tensor()> totals;
+  std::optional<RankTotals> totals;
   optimizer_.zero_grad();
-  for (std::int64_t start = 0; start < size; start += stride) {
-    const std::int64_t count = std::min(stride, size - start);
-    const std::int64_t real = std::clamp<std::int64_t>(result.samples - start, 0, count);
-    at::Tensor loss;
-    {
-      // Padding goes through the model too, since the other ranks wait for this one's passes.
-      const std::int64_t judged = real > 0 ? real : count;
-      const Autocast autocast(device_, options_.precision);
-      const at::Tensor output = model_.forward(rows_of(batch.input, start, count));
-      loss = loss_(judged == count ? output : rows_of(output, 0, judged),
-                   rows_of(batch.target, start, judged));
-    }
-    if (real != size) loss = loss.mul(static_cast<double>(real) / static_cast<double>(size));
-    result.loss = start == 0 ? loss.detach() : result.loss.add(loss.detach());
-    const bool last = start + count == size;
-    if (parallel != nullptr && last) {  // All that the ranks must agree on, behind the last pass.
-      totals = parallel->world().start_sum(at::tensor(
-          {result.loss.item<double>(), static_cast<double>(result.samples), stop ? 1.0 : 0.0},
-          at::kDouble));
-    }
-    result.times.forward += watch.lap();
+  for (std::int64_t first = 0; first < size; first += microbatch) {
+    const std::int64_t count = std::min(microbatch, size - first);
+    const bool last = first + count == size;
+    at::Tensor loss = forward(batch, first, count);
+    result.loss = first == 0 ? loss.detach() : result.loss.add(loss.detach());
+    if (last && model_.parallel != nullptr) totals.emplace(model_.parallel->world(), result);
+    timer.end(&StepTimes::forward);
 
-    if (scaler_) loss = loss.mul(scaler_->scale());
-    parallel != nullptr ? parallel->backward(loss, last) : loss.backward();
-    loss.reset();
-    result.times.backward += watch.lap();
+    backward(std::move(loss), last);
+    timer.end(&StepTimes::backward);
   }
 
-  std::int64_t ranks = 1;
-  if (parallel != nullptr) {
-    const at::Tensor sums = totals();
-    ranks = parallel->world().size();
-    result.loss = sums[0].div(ranks);
-    result.samples = std::llround(sums.data_ptr<double>()[1]);
-    result.stop = sums.data_ptr<double>()[2] > 0;
+  std::int64_t rows = size;
+  if (totals) {
+    result = totals->finish();
+    rows *= model_.parallel->world().size();
   }
-  if (result.samples != ranks * size) {  // The means have counted the padding.
-    const double factor = static_cast<double>(ranks * size) / static_cast<double>(result.samples);
-    result.loss = result.loss.mul(factor);
-    for (const at::Tensor& gradient : optimizer_.gradients()) gradient.mul_(factor);
+  if (result.samples != rows) {
+    // The loss and the gradients are means over all rows, and some of those were padding.
+    const double correction = static_cast<double>(rows) / static_cast<double>(result.samples);
+    result.loss = result.loss.mul(correction);
+    for (const at::Tensor& gradient : optimizer_.gradients()) gradient.mul_(correction);
   }
-  update(result, want_norm);
-  result.times.optimizer = watch.lap();
+  result.grad_norm = update(want_norm);
+  timer.end(&StepTimes::optimizer);
   return result;
 }
 
-void TrainingStep::update(StepResult& result, bool want_norm) {
+at::Tensor TrainingStep::forward(const Example& batch, std::int64_t first, std::int64_t count) {
+  const std::int64_t size = batch.input.size(0);
+  const std::int64_t real = std::clamp<std::int64_t>(size - batch.padding - first, 0, count);
+  // The other ranks wait for this one's passes, so a microbatch of nothing but padding is scored
+  // too. Its weight is 0.
+  const std::int64_t scored = real > 0 ? real : count;
+  at::Tensor loss;
+  {
+    const Autocast autocast(device_, options_.precision);
+    at::Tensor output = model_.forward(rows_of(batch.input, first, count));
+    if (scored < count) output = output.narrow(0, 0, scored);
+    loss = loss_(output, rows_of(batch.target, first, scored));
+  }
+  if (real == size) return loss;
+  return loss.mul(static_cast<double>(real) / static_cast<double>(size));
+}
+
+void TrainingStep::backward(at::Tensor loss, bool last) {
+  if (scaler_) loss = loss.mul(scaler_->scale());
+  if (model_.parallel != nullptr) {
+    model_.parallel->backward(loss, last);
+  } else {
+    loss.backward();
+  }
+}
+
+at::Tensor TrainingStep::update(bool want_norm) {
   Parallel* const parallel = model_.parallel;
   std::optional<at::Tensor> overflow;
   if (scaler_) {
-    std::function<bool(bool)> on_any_rank;
-    if (parallel != nullptr) on_any_rank = [&](bool here) { return parallel->world().any(here); };
-    overflow = scaler_->unscale(optimizer_.gradients(), on_any_rank);
+    overflow = scaler_->unscale_and_check(optimizer_.gradients());
+    if (parallel != nullptr) overflow = parallel->world().sum(*overflow).clamp_max_(1);
+    scaler_->update(*overflow);
   }
+  at::Tensor norm;
   if (want_norm || options_.clip_norm > 0) {
-    result.grad_norm = parallel != nullptr
-                           ? parallel->clip_gradients(options_.clip_norm)
-                           : clip_gradients(optimizer_.gradients(), options_.clip_norm);
+    if (parallel != nullptr) {
+      norm = parallel->clip_gradients(options_.clip_norm);
+    } else {
+      norm = clip_gradients(optimizer_.gradients(), options_.clip_norm);
+    }
   }
   optimizer_.step(overflow);
   if (parallel != nullptr) parallel->share_update();
+  return norm;
 }
 
 }  // namespace headrace::trainer

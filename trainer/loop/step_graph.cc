@@ -4,14 +4,23 @@
 
 #ifdef HEADRACE_CUDA
 #include <ATen/cuda/CUDAGraph.h>
-#include <c10/cuda/CUDAFunctions.h>
+#include <c10/core/Event.h>
 #include <c10/cuda/CUDAGuard.h>
+
+#include <deque>
 #endif
 
 namespace headrace::trainer {
 
 #ifdef HEADRACE_CUDA
 namespace {
+
+// Makes the later work of `waiting` start after the work that `running` has now.
+void order_streams(const c10::Stream& running, const c10::Stream& waiting) {
+  c10::Event reached(at::kCUDA);
+  reached.record(running);
+  reached.block(waiting);
+}
 
 class CudaStepGraph : public StepGraph {
  public:
@@ -20,47 +29,73 @@ class CudaStepGraph : public StepGraph {
 
   StepResult run(const Example& batch, const Compute& compute) override {
     // Capture needs a side stream, and autograd must have warmed up on that same one.
-    c10::cuda::device_synchronize();
+    const c10::cuda::CUDAStream caller = c10::cuda::getCurrentCUDAStream(stream_.device_index());
+    order_streams(caller, stream_);
     const c10::cuda::CUDAStreamGuard on_side_stream(stream_);
-    StepResult result = fits(batch) ? replay(batch, compute) : compute(batch);
-    stream_.synchronize();
+    StepResult result;
+    if (warm_up_steps_ < kWarmUpSteps) {
+      result = warm_up(batch, compute);
+    } else if (has_captured_shape(batch)) {
+      result = replay(batch, compute);
+    } else {
+      result = compute(batch);
+    }
+    order_streams(stream_, caller);
     return result;
   }
 
  private:
   static constexpr int kWarmUpSteps = 3;
+  static constexpr std::size_t kMaxQueuedReplays = 3;
 
   // The largest batch of the warm-up is the one to capture.
-  bool fits(const Example& batch) {
-    if (warm_up_steps_ < kWarmUpSteps) {
-      ++warm_up_steps_;
-      if (!fixed_.input.defined() || batch.input.size(0) > fixed_.input.size(0)) {
-        fixed_ = {batch.input.clone(), batch.target.clone()};
-      }
-      return false;
+  StepResult warm_up(const Example& batch, const Compute& compute) {
+    ++warm_up_steps_;
+    if (!inputs_.input.defined() || batch.input.size(0) > inputs_.input.size(0)) {
+      inputs_ = {batch.input.clone(), batch.target.clone()};
     }
-    return batch.input.sizes() == fixed_.input.sizes() &&
-           batch.target.sizes() == fixed_.target.sizes();
+    return compute(batch);
+  }
+
+  [[nodiscard]] bool has_captured_shape(const Example& batch) const {
+    return batch.input.sizes() == inputs_.input.sizes() &&
+           batch.target.sizes() == inputs_.target.sizes();
   }
 
   StepResult replay(const Example& batch, const Compute& compute) {
-    fixed_.input.copy_(batch.input);
-    fixed_.target.copy_(batch.target);
-    if (!captured_.loss.defined()) {
-      stream_.synchronize();
-      graph_.capture_begin();
-      captured_ = compute(fixed_);
-      graph_.capture_end();
-    }
+    inputs_.input.copy_(batch.input);
+    inputs_.target.copy_(batch.target);
+    if (!outputs_.loss.defined()) capture(compute);
     graph_.replay();
-    return {captured_.loss.clone(), captured_.grad_norm.clone()};
+    limit_queue();
+    return {.loss = outputs_.loss.clone(), .grad_norm = outputs_.grad_norm.clone()};
+  }
+
+  void capture(const Compute& compute) {
+    stream_.synchronize();
+    // In the default mode, a loader's thread that pins memory would break the capture.
+    graph_.capture_begin(/*pool=*/{0, 0}, cudaStreamCaptureModeThreadLocal);
+    outputs_ = compute(inputs_);
+    graph_.capture_end();
+  }
+
+  // A replay is one launch, so the driver would queue hundreds, and each holds its batch in memory.
+  // The device has work throughout this wait.
+  void limit_queue() {
+    queued_.emplace_back(at::kCUDA).record(stream_);
+    if (queued_.size() <= kMaxQueuedReplays) return;
+    queued_.front().synchronize();
+    queued_.pop_front();
   }
 
   c10::cuda::CUDAStream stream_;
   at::cuda::CUDAGraph graph_;
   int warm_up_steps_ = 0;
-  Example fixed_;
-  StepResult captured_;
+  std::deque<c10::Event> queued_;
+
+  // Every replay reads and writes these same tensors.
+  Example inputs_;
+  StepResult outputs_;
 };
 
 }  // namespace

@@ -3,12 +3,16 @@
 #include <c10/util/accumulate.h>
 #include <torch/nn/modules/linear.h>
 
+#include <string>
+#include <vector>
+
 #include "headrace/trainer/model.h"
 #include "trainer/loop/block_host.h"
 #include "trainer/models/relu_stack.h"
 
 namespace headrace::trainer {
 
+// Linear layers with an activation and dropout between them, named as in torchvision.ops.MLP.
 class Mlp : public torch::nn::Module {
  public:
   explicit Mlp(const ModelOptions& options) : options_(options.mlp) {
@@ -17,21 +21,18 @@ class Mlp : public torch::nn::Module {
     std::int64_t inputs = c10::multiply_integers(options.input);
     for (const std::int64_t width : widths) {
       // torchvision.ops.MLP numbers its activations and dropouts too.
-      layers_.push_back(
-          register_module(std::to_string(3 * layers_.size()), torch::nn::Linear(inputs, width)));
-      weights_.insert(weights_.end(), {layers_.back()->weight, layers_.back()->bias});
+      const std::string name = std::to_string(3 * layers_.size());
+      const torch::nn::Linear layer = register_module(name, torch::nn::Linear(inputs, width));
+      layers_.push_back(layer);
+      weights_.push_back(layer->weight);
+      weights_.push_back(layer->bias);
       inputs = width;
     }
   }
 
   at::Tensor forward(const at::Tensor& input) {
     at::Tensor x = input.reshape({input.size(0), -1});
-    const bool only_relu = !options_.gelu && (options_.dropout == 0 || !is_training());
-    const bool autocast = !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastCPU);
-    if (only_relu && x.is_cpu() && x.scalar_type() == at::kFloat && !autocast &&
-        BlockHost::current == nullptr) {
-      return relu_stack(x, weights_);
-    }
+    if (can_fuse(x)) return relu_stack(x, weights_);
     for (std::size_t i = 0; i + 1 < layers_.size(); ++i) {
       const BlockScope scope(layers_[i]->weight);
       x = options_.gelu ? at::gelu(layers_[i](x)) : layers_[i](x).relu_();
@@ -42,9 +43,18 @@ class Mlp : public torch::nn::Module {
   }
 
  private:
+  [[nodiscard]] bool can_fuse(const at::Tensor& x) const {
+    const bool drops = options_.dropout > 0 && is_training();
+    if (options_.gelu || drops) return false;
+    if (!x.is_cpu() || x.scalar_type() != at::kFloat) return false;
+    const bool autocast = !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastCPU);
+    const bool gathered_by_layer = block_host_of(weights_.front()) != nullptr;
+    return !autocast && !gathered_by_layer;
+  }
+
   ModelOptions::Mlp options_;
   std::vector<torch::nn::Linear> layers_;
-  std::vector<at::Tensor> weights_;
+  std::vector<at::Tensor> weights_;  // Each layer's weight, then its bias.
 };
 
 }  // namespace headrace::trainer

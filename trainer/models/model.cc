@@ -74,7 +74,7 @@ std::string Model::summary() const {
   return table.str();
 }
 
-BlockScope::BlockScope(const at::Tensor& parameter) : host_(BlockHost::current) {
+BlockScope::BlockScope(const at::Tensor& parameter) : host_(block_host_of(parameter)) {
   if (host_ != nullptr && !host_->enter(parameter)) host_ = nullptr;
 }
 

@@ -4,7 +4,9 @@
 
 namespace headrace::trainer {
 
-// Those in log.trackers, and one that saves the config at the start and the report at the end.
+inline constexpr const char* kMetricsFile = "metrics.jsonl";
+
+// Those in log.trackers, and one that saves the resolved config at the start.
 [[nodiscard]] Trackers configured_trackers(const Config& config);
 
 }  // namespace headrace::trainer

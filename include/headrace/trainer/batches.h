@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -33,6 +34,14 @@ class Batches {
 // Two of the loader's fields. Pass `channels_last` if the input's pipeline has ChannelsLast: the
 // images are then given as N×C×H×W views. Throws ArgumentError if an epoch has no batch.
 [[nodiscard]] std::unique_ptr<Batches> batches_of(Loader loader, std::string input = "image",
+                                                  std::string target = "label",
+                                                  bool channels_last = false);
+
+// The same, with the batches on the TorchLoader's device. A plain Loader's are on the host, and
+// each step must first copy them into pinned memory. This is a template so that a list in braces
+// still means a Loader.
+template <std::same_as<TorchLoader> Source>
+[[nodiscard]] std::unique_ptr<Batches> batches_of(Source loader, std::string input = "image",
                                                   std::string target = "label",
                                                   bool channels_last = false);
 

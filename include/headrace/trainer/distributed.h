@@ -27,10 +27,11 @@ struct WorldOptions {
 //
 // When a rank dies, stalls, or leaves its World through an exception, the others' calls throw an
 // Error that names it. A process that is in no such call for two seconds more prints that and
-// exits.
+// exits. On a GPU, a call that only launches a collective cannot see such a failure; barrier() can.
 class World {
  public:
-  // Waits for all the ranks. Throws ArgumentError if the environment names no meeting point.
+  // Waits for all the ranks. Throws ArgumentError if the environment does not say where they meet,
+  // or two would share a GPU.
   explicit World(const WorldOptions& options = {});
   World(const World&) = delete;
   World& operator=(const World&) = delete;
@@ -40,12 +41,15 @@ class World {
   [[nodiscard]] int size() const;
   [[nodiscard]] at::Device device() const;
 
-  // Over the ranks. Call the result of start_sum() to wait for it.
+  // Over the ranks. Call the result of start_sum() to wait for it. For `values` on a GPU that
+  // orders the current stream, and the host goes on.
   [[nodiscard]] at::Tensor sum(const at::Tensor& values) const { return start_sum(values)(); }
   [[nodiscard]] std::function<at::Tensor()> start_sum(const at::Tensor& values) const;
 
   [[nodiscard]] bool any(bool here) const;
-  void barrier() const { (void)any(false); }
+
+  // Waits for all the ranks, and for this rank's GPU.
+  void barrier() const;
 
   // Throws ArgumentError on every rank, with the key and the rank, unless all give the same.
   void require_same(const std::map<std::string, std::string>& facts) const;

@@ -32,7 +32,8 @@ class LossScaler {
   [[nodiscard]] const at::Tensor& scale() const { return scale_; }
 
   // Divides the gradients by the scale, then updates it. Gives Optimizer::step its `skip`.
-  // Where the ranks hold different gradients, pass World::any as `on_any_rank`.
+  // Where the ranks hold different gradients, pass World::any as `on_any_rank`; the call then waits
+  // for the device.
   [[nodiscard]] at::Tensor unscale(const std::vector<at::Tensor>& gradients,
                                    const std::function<bool(bool)>& on_any_rank = {});
 
@@ -40,6 +41,12 @@ class LossScaler {
   [[nodiscard]] Tensors state() const { return {{"scale", scale_}, {"good_steps", good_steps_}}; }
 
  private:
+  friend class TrainingStep;
+
+  // The two halves of unscale(). `overflow` is a float tensor of 0 or 1.
+  [[nodiscard]] at::Tensor unscale_and_check(const std::vector<at::Tensor>& gradients) const;
+  void update(const at::Tensor& overflow);
+
   at::Tensor scale_;
   at::Tensor good_steps_;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 
@@ -10,7 +11,7 @@
 
 namespace headrace::trainer {
 
-// In seconds. A captured step counts as `forward` alone.
+// In seconds. A GPU's are measured on the device. A captured step counts as `forward` alone.
 struct StepTimes {
   double data = 0;
   double forward = 0;
@@ -29,6 +30,7 @@ struct StepResult {
   bool stop = false;  // Whether any rank asked for it.
 };
 
+class PhaseTimer;
 class StepGraph;
 
 // One update: microbatches under autocast, loss scaling, clipping and the optimizer.
@@ -40,6 +42,9 @@ class TrainingStep {
   ~TrainingStep();
 
   // `factor` is the schedule's. The gradients stay on the parameters until the next call.
+  //
+  // On a GPU the call waits for the device only with `want_norm`. Without it, `times` are those of
+  // the newest step that the device has finished, and 0 before the first.
   StepResult operator()(const Example& batch, double factor = 1, bool want_norm = false,
                         bool stop = false);
 
@@ -47,9 +52,20 @@ class TrainingStep {
   [[nodiscard]] const std::optional<LossScaler>& scaler() const { return scaler_; }
 
  private:
-  class Stopwatch;
-  StepResult compute(const Example& batch, bool want_norm, bool stop, Stopwatch& watch);
-  void update(StepResult& result, bool want_norm);
+  friend class Loop;
+  struct Timings;
+
+  // The step without its `times`, which go to `timer`.
+  StepResult launch(const Example& batch, double factor, bool want_norm, bool stop,
+                    PhaseTimer& timer);
+  StepResult compute(const Example& batch, bool want_norm, bool stop, PhaseTimer& timer);
+
+  // What the `count` samples from `first` on add to the batch's mean loss.
+  at::Tensor forward(const Example& batch, std::int64_t first, std::int64_t count);
+  void backward(at::Tensor loss, bool last);
+
+  // Returns the gradients' norm, if it was needed.
+  at::Tensor update(bool want_norm);
 
   Model model_;
   Loss loss_;
@@ -58,6 +74,7 @@ class TrainingStep {
   Optimizer optimizer_;
   std::optional<LossScaler> scaler_;
   std::unique_ptr<StepGraph> graph_;
+  std::unique_ptr<Timings> timings_;
 };
 
 }  // namespace headrace::trainer

@@ -9,9 +9,9 @@
 #include <thread>
 
 #include "base/workers.h"
+#include "bench/baselines/libtorch_loader.h"
 #include "headrace/error.h"
 #include "tools/cli/torch/commands.h"
-#include "trainer/baseline.h"
 #include "trainer/checkpoint/files.h"
 
 namespace headrace {
@@ -83,7 +83,7 @@ void bench_worker_command(const TorchArguments& arguments) {
 
   std::unique_ptr<trainer::Batches> batches;
   try {
-    batches = trainer::libtorch_batches(dataset, options, {{field, read_ops(spec.at("ops"))}});
+    batches = baselines::libtorch_batches(dataset, options, {{field, read_ops(spec.at("ops"))}});
   } catch (const ArgumentError& error) {
     return answer({{"name", kName}, {"skipped", error.what()}});
   }

@@ -1,48 +1,87 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
 
 #include "base/file.h"
 #include "tools/cli/cli.h"
 #include "tools/cli/torch/commands.h"
 #include "tools/cli/torch/print.h"
+#include "trainer/config/experiment.h"
+#include "trainer/config/trained.h"
 
 namespace headrace {
+namespace {
 
-void eval_command(const TorchArguments& arguments) {
-  if (!arguments.output.empty()) check_replaceable(arguments.output, arguments.overwrite);
-  const trainer::Trained trained = trainer::find_trained(arguments.source, arguments.rest);
-  const trainer::Experiment experiment(trained.config, trainer::Experiment::Purpose::kEvaluate,
-                                       /*join=*/true);
-  at::Tensor outputs;
-  const trainer::Evaluation result = experiment.evaluate(
-      experiment.model(trained.weights), arguments.output.empty() ? nullptr : &outputs);
-  if (experiment.ranks().rank != 0) return;
-  if (outputs.defined()) trainer::TensorFile{{{"outputs", outputs}}}.write(arguments.output);
+struct ClassResult {
+  std::size_t label;
+  std::string name;
+  std::int64_t samples;
+  double accuracy;
+};
 
-  nlohmann::ordered_json json = {{"weights", trained.origin}, {"samples", result.samples}};
-  for (const auto& [name, value] : result.scalars()) json[name] = value;
-  Table classes = {{"class", "samples", "accuracy"}};
-  const std::vector<std::string>& names = experiment.split().classes();
+// Leaves out the classes that have no sample.
+std::vector<ClassResult> results_by_class(const trainer::Evaluation& result,
+                                          const std::vector<std::string>& names) {
+  std::vector<ClassResult> classes;
   for (std::size_t label = 0; label < result.class_samples.size(); ++label) {
     const std::int64_t samples = result.class_samples[label];
     if (samples == 0) continue;
     const std::string name = label < names.size() ? names[label] : std::to_string(label);
-    const double accuracy =
-        static_cast<double>(result.class_hits[label]) / static_cast<double>(samples);
-    classes.push_back({printable(name), std::to_string(samples), fixed(100 * accuracy, 2, "%")});
+    const auto hits = static_cast<double>(result.class_hits[label]);
+    classes.push_back({label, name, samples, hits / static_cast<double>(samples)});
+  }
+  return classes;
+}
+
+void print_evaluation_as_json(const std::string& origin, const trainer::Evaluation& result,
+                              const std::vector<ClassResult>& classes) {
+  nlohmann::ordered_json json = {{"weights", origin}, {"samples", result.samples}};
+  for (const auto& [name, value] : result.scalars()) json[name] = value;
+  for (const auto& [label, name, samples, accuracy] : classes) {
     json["classes"].push_back(
         {{"label", label}, {"name", name}, {"samples", samples}, {"top1", accuracy}});
   }
+  std::cout << json.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace) << '\n';
+}
 
-  if (arguments.json) {
-    std::cout << json.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace) << '\n';
-    return;
-  }
-  std::cout << trained.origin << ", on " << result.samples << " samples\n\n";
+void print_evaluation(const std::string& origin, const trainer::Evaluation& result,
+                      const std::vector<ClassResult>& classes) {
+  std::cout << origin << ", on " << result.samples << " samples\n\n";
   print_table(evaluation_rows(result.scalars()));
-  if (classes.size() > 1) {
-    std::cout << '\n';
-    print_table(classes);
+  if (classes.empty()) return;
+  Table table = {{"class", "samples", "accuracy"}};
+  for (const ClassResult& row : classes) {
+    table.push_back(
+        {printable(row.name), std::to_string(row.samples), fixed(100 * row.accuracy, 2, "%")});
+  }
+  std::cout << '\n';
+  print_table(table);
+}
+
+}  // namespace
+
+void eval_command(const TorchArguments& arguments) {
+  const bool saves_outputs = !arguments.output.empty();
+  if (saves_outputs) check_replaceable(arguments.output, arguments.overwrite);
+  const trainer::Trained trained = trainer::find_trained(arguments.source, arguments.rest);
+  const trainer::Experiment experiment(
+      trained.config,
+      {.purpose = trainer::ExperimentOptions::Purpose::kEvaluate, .join_ranks = true});
+  at::Tensor outputs;
+  const trainer::Evaluation result =
+      experiment.evaluate(experiment.model(trained.weights), saves_outputs ? &outputs : nullptr);
+  if (experiment.ranks().rank != 0) return;
+
+  if (saves_outputs) {
+    const trainer::TensorFile file{.tensors = {{"outputs", outputs}}};
+    file.write(arguments.output);
+  }
+  const std::vector<ClassResult> classes = results_by_class(result, experiment.split().classes());
+  if (arguments.json) {
+    print_evaluation_as_json(trained.origin, result, classes);
+  } else {
+    print_evaluation(trained.origin, result, classes);
   }
 }
 

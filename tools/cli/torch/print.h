@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "trainer/config/experiment.h"
+#include "headrace/trainer/loop.h"
 
 namespace headrace {
 
@@ -20,8 +20,5 @@ void print_table(const Table& rows);
 
 // The time, its split and the validation, with a column for each result.
 [[nodiscard]] Table result_rows(const std::vector<trainer::TrainResult>& results);
-
-// Trains with each loader, and prints them side by side.
-void print_comparison(const trainer::Experiment& experiment, bool json);
 
 }  // namespace headrace

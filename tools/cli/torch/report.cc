@@ -1,4 +1,4 @@
-#include "trainer/report.h"
+#include "tools/report/report.h"
 
 #include <iostream>
 
@@ -11,7 +11,7 @@ namespace headrace {
 void report_command(const TorchArguments& arguments) {
   const std::string page = arguments.output.empty() ? "report.html" : arguments.output;
   check_replaceable(page, arguments.overwrite);
-  trainer::write_text(page, trainer::html_report({arguments.rest.begin(), arguments.rest.end()}));
+  trainer::write_text(page, report::html_report({arguments.rest.begin(), arguments.rest.end()}));
   std::cout << "Wrote " << page << '\n';
 }
 

@@ -2,8 +2,11 @@
 #include <csignal>
 #include <iostream>
 
+#include "bench/baselines/libtorch_loader.h"
 #include "tools/cli/torch/commands.h"
 #include "tools/cli/torch/print.h"
+#include "tools/report/report.h"
+#include "trainer/config/experiment.h"
 
 namespace headrace {
 namespace {
@@ -22,38 +25,49 @@ void catch_signals() {
   (void)std::signal(SIGPIPE, SIG_IGN);
 }
 
+trainer::TrainResult train_until_signal(const trainer::Experiment& experiment,
+                                        const trainer::Model& model) {
+  trainer::Trackers reports;
+  if (experiment.config().has_tracker("jsonl")) {
+    reports.push_back(report::report_tracker(experiment.config().train.dir));
+  }
+  catch_signals();
+  return experiment.train(model, [] { return received_signal != 0; }, reports);
+}
+
+void print_outcome(const trainer::TrainResult& result, const std::string& dir) {
+  if (result.outcome == trainer::Outcome::kInterrupted) {
+    std::cerr << "Saved step " << result.step << " in " << dir << ". The same command resumes.\n";
+    return;
+  }
+  const bool has_trained = result.seconds > 0;
+  if (has_trained) {
+    std::cout << '\n';
+    print_table(result_rows({result}));
+  }
+  std::cout << "\nThe run in " << dir << (has_trained ? " is" : " is already")
+            << " complete, at step " << result.step << ".\n";
+}
+
 }  // namespace
 
 int train_command(const TorchArguments& arguments) {
-  const trainer::Experiment experiment(trainer::read_config(arguments.source, arguments.rest),
-                                       trainer::Experiment::Purpose::kTrain,
-                                       /*join=*/!arguments.validate_only);
-  const bool speaks = experiment.ranks().rank == 0;
+  const trainer::Experiment experiment(
+      trainer::read_config(arguments.source, arguments.rest),
+      {.join_ranks = !arguments.validate_only, .baseline = baselines::libtorch_batches});
+  const bool is_first_rank = experiment.ranks().rank == 0;
   const trainer::Model model = experiment.model();
-  if (speaks) std::cout << experiment.describe(model) << std::flush;
+  if (is_first_rank) std::cout << experiment.describe(model) << std::flush;
   if (arguments.validate_only) {
     std::cout << experiment.dry_run(model) << "The config, the data and one step are valid.\n";
     return 0;
   }
 
-  catch_signals();
-  const trainer::TrainResult result = experiment.train(model, [] { return received_signal != 0; });
-  const std::string dir = experiment.config().train.dir;
-  const bool interrupted = result.outcome == trainer::Outcome::kInterrupted;
-  // The signal may have gone to another rank alone.
-  const int signal = received_signal != 0 ? received_signal.load() : SIGTERM;
-  if (!speaks) return interrupted ? signal : 0;
-  if (interrupted) {
-    std::cerr << "Saved step " << result.step << " in " << dir << ". The same command resumes.\n";
-    return signal;
-  }
-  if (result.seconds > 0) {
-    std::cout << '\n';
-    print_table(result_rows({result}));
-  }
-  std::cout << "\nThe run in " << dir << (result.seconds > 0 ? " is" : " is already")
-            << " complete, at step " << result.step << ".\n";
-  return 0;
+  const trainer::TrainResult result = train_until_signal(experiment, model);
+  if (is_first_rank) print_outcome(result, experiment.config().train.dir);
+  if (result.outcome != trainer::Outcome::kInterrupted) return 0;
+  // The signal may have gone only to another rank.
+  return received_signal != 0 ? received_signal.load() : SIGTERM;
 }
 
 }  // namespace headrace

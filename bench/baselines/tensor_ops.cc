@@ -1,4 +1,4 @@
-#include "trainer/baseline_ops.h"
+#include "bench/baselines/tensor_ops.h"
 
 #include <ATen/ops/_upsample_bicubic2d_aa.h>
 #include <ATen/ops/_upsample_bilinear2d_aa.h>
@@ -12,7 +12,7 @@
 #include "headrace/error.h"
 #include "headrace/torch.h"
 
-namespace headrace::trainer {
+namespace headrace::baselines {
 namespace {
 
 using Values = std::vector<double>;
@@ -166,4 +166,4 @@ TensorOp tensor_op(const Op& op) {
   refuse(op);
 }
 
-}  // namespace headrace::trainer
+}  // namespace headrace::baselines

@@ -15,7 +15,7 @@ struct Mesh {
 };
 
 // One parameter, and this rank's share of it. Under ddp they are the same tensor.
-struct Share {
+struct ShardedParameter {
   at::Tensor parameter;
   at::Tensor shard;
   Extent extent;
@@ -23,11 +23,13 @@ struct Share {
 
 // Some parameters, end to end in one buffer, of which each rank owns an equal stretch. One
 // collective gathers them all, and one reduces their gradients.
-class Flat {
+class FlatParameters {
  public:
-  // Fills in the shares. With `transient`, the parameters exist, as `type`, only while gathered.
-  Flat(const Mesh& mesh, const DistributedOptions& options, const std::vector<Share*>& shares,
-       at::ScalarType type, bool transient);
+  // Fills in the shares. With `frees_parameters`, the parameters exist, as `type`, only while
+  // gathered.
+  FlatParameters(const Mesh& mesh, const DistributedOptions& options,
+                 const std::vector<ShardedParameter*>& shares, at::ScalarType type,
+                 bool frees_parameters);
 
   [[nodiscard]] bool trains() const;
 
@@ -47,13 +49,13 @@ class Flat {
   void finish_reduce(bool sync);
 
   // Waits for the replicas. Shards whose parameters no rank has used keep no gradient.
-  void publish_gradients(const std::function<bool(const Share&)>& is_used);
+  void publish_gradients(const std::function<bool(const ShardedParameter&)>& is_used);
 
-  [[nodiscard]] std::vector<const Share*> shares() const;
+  [[nodiscard]] std::vector<const ShardedParameter*> shares() const;
 
  private:
   struct Member {
-    Share* share;
+    ShardedParameter* share;
     std::int64_t in_whole = 0;
     std::int64_t in_shard = 0;
 
@@ -62,7 +64,7 @@ class Flat {
   };
 
   const Mesh& mesh_;
-  bool transient_;
+  bool frees_parameters_;
   at::ScalarType gather_type_;
   at::ScalarType reduce_type_;
   double before_ = 1;  // What divides the gradients before the reduce, and after it.
@@ -75,9 +77,9 @@ class Flat {
   at::Tensor received_;
 
   bool gathered_ = true;
-  Pending gathering_;
-  Pending reducing_;
-  Pending averaging_;
+  PendingCollective gathering_;
+  PendingCollective reducing_;
+  PendingCollective averaging_;
 };
 
 }  // namespace headrace::trainer

@@ -5,7 +5,7 @@
 #include <thread>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 
-#include "trainer/distributed/meeting.h"
+#include "trainer/distributed/rendezvous.h"
 
 namespace headrace::trainer {
 
@@ -14,12 +14,12 @@ namespace headrace::trainer {
 // The rank that sees the failure raises an alarm in the store. A thread in each rank answers it
 // with how many collectives its rank has begun. A rank that gives no answer is dead; else the one
 // that is furthest behind has stalled.
-class Watch {
+class Watchdog {
  public:
-  explicit Watch(const Meeting& meeting);
-  Watch(const Watch&) = delete;
-  Watch& operator=(const Watch&) = delete;
-  ~Watch();
+  explicit Watchdog(const Rendezvous& rendezvous);
+  Watchdog(const Watchdog&) = delete;
+  Watchdog& operator=(const Watchdog&) = delete;
+  ~Watchdog();
 
   void count_collectives_of(c10::intrusive_ptr<c10d::Backend> backend);
 
@@ -39,7 +39,8 @@ class Watch {
   [[noreturn]] void fail(const std::string& symptom);
   [[nodiscard]] bool has_failed() const;
 
-  // Ends the watch, and with `own_error` the other ranks too. Returns whether the job has failed.
+  // Ends the watchdog, and with `own_error` the other ranks too. Returns whether the job has
+  // failed.
   bool stop(bool own_error);
 
  private:

@@ -1,15 +1,19 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <vector>
 
-namespace headrace::trainer {
+#include "headrace/trainer/tracker.h"
 
-inline constexpr const char* kMetricsFile = "metrics.jsonl";
+namespace headrace::report {
 
 // One HTML page, with no script and no outside resource. Each of `runs` is a run's folder or its
 // JSON Lines log. Throws FileError or FormatError.
 [[nodiscard]] std::string html_report(const std::vector<std::filesystem::path>& runs);
 
-}  // namespace headrace::trainer
+// Writes report.html when the run in `run_dir` stops. It must come after the JSON Lines tracker.
+[[nodiscard]] std::shared_ptr<trainer::Tracker> report_tracker(std::filesystem::path run_dir);
+
+}  // namespace headrace::report

@@ -1,4 +1,4 @@
-#include "trainer/baseline.h"
+#include "bench/baselines/libtorch_loader.h"
 
 #include <torch/data/dataloader.h>
 #include <torch/data/datasets/base.h>
@@ -9,10 +9,10 @@
 #include <numeric>
 
 #include "base/workers.h"
+#include "bench/baselines/tensor_ops.h"
 #include "headrace/error.h"
-#include "trainer/baseline_ops.h"
 
-namespace headrace::trainer {
+namespace headrace::baselines {
 namespace {
 
 // One field of every sample, and its ops.
@@ -85,7 +85,7 @@ class Epoch : public torch::data::datasets::Dataset<Epoch> {
   Random random_;
 };
 
-class Baseline : public Batches {
+class Baseline : public trainer::Batches {
  public:
   Baseline(const Dataset& dataset, const LoaderOptions& options,
            const Transforms::ByField& transforms)
@@ -103,7 +103,7 @@ class Baseline : public Batches {
     return (samples_ + (options_.drop_last ? 0 : options_.batch_size - 1)) / options_.batch_size;
   }
 
-  Example next() override {
+  trainer::Example next() override {
     if (!cursor_ || taken_ % size() == 0) {
       start_epoch();
     } else {
@@ -160,12 +160,13 @@ class Baseline : public Batches {
 
 }  // namespace
 
-std::unique_ptr<Batches> libtorch_batches(const Dataset& dataset, const LoaderOptions& options,
-                                          const Transforms::ByField& transforms) {
+std::unique_ptr<trainer::Batches> libtorch_batches(const Dataset& dataset,
+                                                   const LoaderOptions& options,
+                                                   const Transforms::ByField& transforms) {
   if (dataset.size() < (options.drop_last ? options.batch_size : 1)) {
     throw ArgumentError("the data has too few samples for a batch; lower the batch size");
   }
   return std::make_unique<Baseline>(dataset, options, transforms);
 }
 
-}  // namespace headrace::trainer
+}  // namespace headrace::baselines

@@ -1,4 +1,4 @@
-#include "trainer/chart.h"
+#include "tools/report/chart.h"
 
 #include <fmt/format.h>
 
@@ -6,7 +6,7 @@
 #include <array>
 #include <cmath>
 
-namespace headrace::trainer {
+namespace headrace::report {
 namespace {
 
 constexpr double kLeft = 58;
@@ -113,4 +113,4 @@ std::string line_chart(const std::vector<Series>& lines) {
   return svg + "</svg>";
 }
 
-}  // namespace headrace::trainer
+}  // namespace headrace::report

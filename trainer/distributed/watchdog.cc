@@ -1,4 +1,4 @@
-#include "trainer/distributed/watch.h"
+#include "trainer/distributed/watchdog.h"
 
 #include <algorithm>
 #include <condition_variable>
@@ -12,12 +12,12 @@ namespace headrace::trainer {
 
 using std::chrono_literals::operator""ms;
 
-struct Watch::State {
+struct Watchdog::State {
   static constexpr auto kPoll = 200ms;
   static constexpr auto kTimeToAnswer = 2000ms;
   static constexpr auto kTimeToThrow = 2000ms;
 
-  Meeting meeting;  // With a connection of its own.
+  Rendezvous rendezvous;  // With a connection of its own.
 
   std::mutex mutex;
   std::condition_variable changed;
@@ -39,7 +39,7 @@ struct Watch::State {
     if (verdict.empty()) verdict = found;
     changed.notify_all();
     if (!changed.wait_for(lock, kTimeToThrow, [&] { return heard; })) {
-      say(c10::str("headrace: rank ", meeting.ranks.rank, " stops: ", verdict));
+      say(c10::str("headrace: rank ", rendezvous.ranks.rank, " stops: ", verdict));
       std::_Exit(1);
     }
     done = true;
@@ -52,36 +52,36 @@ struct Watch::State {
       changed.wait_for(lock, kPoll, [&] { return heard || !symptom.empty(); });
       if (own_error || !symptom.empty()) return true;
       if (heard) return false;
-    } while (!meeting.store->check({"alarm"}));
+    } while (!rendezvous.store->check({"alarm"}));
     return true;
   }
 
   std::string call_the_roll() {
-    c10d::Store& store = *meeting.store;
+    c10d::Store& store = *rendezvous.store;
     std::unique_lock lock(mutex);
     std::uint64_t begun = 0;
     for (const auto& backend : backends) begun += backend->getSequenceNumberForGroup();
     std::string found =
-        own_error ? c10::str("rank ", meeting.ranks.rank, " failed, and prints why") : "";
+        own_error ? c10::str("rank ", rendezvous.ranks.rank, " failed, and prints why") : "";
     const std::string seen = symptom;
     lock.unlock();
 
     if (found.empty()) {
       (void)store.compareSet("alarm", "", seen);
-      store.set(c10::str("begun/", meeting.ranks.rank), std::to_string(begun));
+      store.set(c10::str("begun/", rendezvous.ranks.rank), std::to_string(begun));
       found = judge();
     }
     found = store.compareSet("verdict", "", found);  // The first one holds for all.
     (void)store.compareSet("alarm", "", found);
-    if (meeting.store_is_in_rank_0 && meeting.ranks.rank == 0) {
+    if (rendezvous.store_is_in_rank_0 && rendezvous.ranks.rank == 0) {
       std::this_thread::sleep_for(4 * kPoll);  // For the others to read it.
     }
     return found;
   }
 
   [[nodiscard]] std::string judge() const {
-    c10d::Store& store = *meeting.store;
-    const int size = meeting.ranks.world_size;
+    c10d::Store& store = *rendezvous.store;
+    const int size = rendezvous.ranks.world_size;
     const auto deadline = std::chrono::steady_clock::now() + kTimeToAnswer;
     for (std::vector<int> silent; !(silent = absent_ranks(store, "begun/", size)).empty();) {
       if (store.check({"verdict"})) return store.get_to_str("verdict");
@@ -100,38 +100,38 @@ struct Watch::State {
              store.get_to_str("alarm") + ")";
     }
     return c10::str(name_ranks(by_progress.begin()->second), " stalled for ",
-                    std::chrono::duration<double>(meeting.timeout).count(),
+                    std::chrono::duration<double>(rendezvous.timeout).count(),
                     " s; if that is to be expected, raise distributed.timeout");
   }
 
   [[nodiscard]] std::string store_is_lost() const {
-    return meeting.store_is_in_rank_0 ? "rank 0 died or froze. The same command resumes the run"
-                                      : "the meeting point of the ranks does not answer";
+    return rendezvous.store_is_in_rank_0 ? "rank 0 died or froze. The same command resumes the run"
+                                         : "the meeting point of the ranks does not answer";
   }
 };
 
-Watch::Watch(const Meeting& meeting) : state_(std::make_shared<State>()) {
-  state_->meeting = meeting;
-  state_->meeting.store = meeting.store->clone();
+Watchdog::Watchdog(const Rendezvous& rendezvous) : state_(std::make_shared<State>()) {
+  state_->rendezvous = rendezvous;
+  state_->rendezvous.store = rendezvous.store->clone();
   thread_ = std::thread([state = state_] { state->run(); });
 }
 
-Watch::~Watch() { (void)stop(/*own_error=*/false); }
+Watchdog::~Watchdog() { (void)stop(/*own_error=*/false); }
 
-void Watch::count_collectives_of(c10::intrusive_ptr<c10d::Backend> backend) {
+void Watchdog::count_collectives_of(c10::intrusive_ptr<c10d::Backend> backend) {
   const std::scoped_lock lock(state_->mutex);
   state_->backends.push_back(std::move(backend));
 }
 
-void Watch::check() {
+void Watchdog::check() {
   const std::scoped_lock lock(state_->mutex);
   if (state_->verdict.empty()) return;
   state_->heard = true;
   state_->changed.notify_all();
-  throw Error(c10::str("rank ", state_->meeting.ranks.rank, " stops: ", state_->verdict));
+  throw Error(c10::str("rank ", state_->rendezvous.ranks.rank, " stops: ", state_->verdict));
 }
 
-void Watch::fail(const std::string& symptom) {
+void Watchdog::fail(const std::string& symptom) {
   std::unique_lock lock(state_->mutex);
   state_->symptom = symptom;
   state_->changed.notify_all();
@@ -144,12 +144,12 @@ void Watch::fail(const std::string& symptom) {
   std::abort();
 }
 
-bool Watch::has_failed() const {
+bool Watchdog::has_failed() const {
   const std::scoped_lock lock(state_->mutex);
   return !state_->verdict.empty();
 }
 
-bool Watch::stop(bool own_error) {
+bool Watchdog::stop(bool own_error) {
   std::unique_lock lock(state_->mutex);
   if (thread_.joinable()) {
     state_->own_error = own_error;
@@ -165,7 +165,7 @@ bool Watch::stop(bool own_error) {
 }
 
 // Autograd and futures pass errors on as text, so their types say little.
-bool Watch::is_from_backend(const std::exception& error) {
+bool Watchdog::is_from_backend(const std::exception& error) {
   if (dynamic_cast<const Error*>(&error) != nullptr) return false;
   const std::string line = first_line(error);
   return dynamic_cast<const c10::DistError*>(&error) != nullptr ||

@@ -10,7 +10,7 @@
 namespace headrace::trainer {
 
 // Where the ranks of one job have found each other.
-struct Meeting {
+struct Rendezvous {
   Ranks ranks;
   std::chrono::milliseconds timeout;
 
@@ -23,7 +23,7 @@ struct Meeting {
 };
 
 // As the launcher's variables say. Throws an Error that names the ranks that do not come in time.
-[[nodiscard]] Meeting meet(std::chrono::milliseconds timeout);
+[[nodiscard]] Rendezvous join_rendezvous(std::chrono::milliseconds timeout);
 
 // "rank 2", or "ranks 2, 5".
 [[nodiscard]] std::string name_ranks(const std::vector<int>& ranks);

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace headrace::trainer {
+namespace headrace::report {
 
 // Values by step.
 using Series = std::map<std::int64_t, double>;
@@ -16,4 +16,4 @@ using Series = std::map<std::int64_t, double>;
 // Inline SVG with a line for each series. The values must be finite.
 [[nodiscard]] std::string line_chart(const std::vector<Series>& lines);
 
-}  // namespace headrace::trainer
+}  // namespace headrace::report

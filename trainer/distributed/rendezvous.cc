@@ -1,4 +1,4 @@
-#include "trainer/distributed/meeting.h"
+#include "trainer/distributed/rendezvous.h"
 
 #include <netdb.h>
 #include <sys/socket.h>
@@ -51,7 +51,7 @@ std::uint16_t master_port() {
   return port;
 }
 
-void open_store(Meeting& meeting) {
+void open_store(Rendezvous& rendezvous) {
   const std::filesystem::path file = environment("HEADRACE_MEETING_FILE");
   const std::string host = environment("MASTER_ADDR");
   if (file.empty() && host.empty()) {
@@ -61,18 +61,18 @@ void open_store(Meeting& meeting) {
   }
   if (!file.empty()) {
     (void)File::edit(file, /*create=*/true);  // c10d would wait for a missing folder.
-    meeting.store = c10::make_intrusive<c10d::FileStore>(file, meeting.ranks.world_size);
-    meeting.store->setTimeout(meeting.timeout);
+    rendezvous.store = c10::make_intrusive<c10d::FileStore>(file, rendezvous.ranks.world_size);
+    rendezvous.store->setTimeout(rendezvous.timeout);
     return;
   }
-  meeting.store_is_in_rank_0 = environment("TORCHELASTIC_USE_AGENT_STORE") != "True";
+  rendezvous.store_is_in_rank_0 = environment("TORCHELASTIC_USE_AGENT_STORE") != "True";
   const c10d::TCPStoreOptions options{
       .port = master_port(),
-      .isServer = meeting.store_is_in_rank_0 && meeting.ranks.rank == 0,
+      .isServer = rendezvous.store_is_in_rank_0 && rendezvous.ranks.rank == 0,
       .waitWorkers = false,
-      .timeout = meeting.timeout};
+      .timeout = rendezvous.timeout};
   try {
-    meeting.store = c10::make_intrusive<c10d::TCPStore>(host, options);
+    rendezvous.store = c10::make_intrusive<c10d::TCPStore>(host, options);
   } catch (const std::exception& error) {
     throw Error(c10::str(options.isServer ? "cannot listen at " : "cannot reach rank 0 at ", host,
                          ":", options.port, "; check MASTER_ADDR and MASTER_PORT (",
@@ -82,17 +82,17 @@ void open_store(Meeting& meeting) {
 
 // A store may hold the keys of an earlier attempt, and no variable tells attempts apart on every
 // machine. So each rank offers a new token, and rank 0 answers it with the name of this job.
-std::string agree_on_job(const Meeting& meeting, std::vector<int>& absent) {
-  c10d::Store& store = *meeting.store;
-  const int rank = meeting.ranks.rank;
-  const int size = meeting.ranks.world_size;
+std::string agree_on_job(const Rendezvous& rendezvous, std::vector<int>& absent) {
+  c10d::Store& store = *rendezvous.store;
+  const int rank = rendezvous.ranks.rank;
+  const int size = rendezvous.ranks.world_size;
   const std::string token = std::to_string(random_number());
   const std::string job_end = c10::str("/", size, "/");
   store.set(c10::str("headrace/offer/", rank), token);
 
   std::string job;
   std::vector<std::string> answered(size);
-  const auto deadline = std::chrono::steady_clock::now() + meeting.timeout;
+  const auto deadline = std::chrono::steady_clock::now() + rendezvous.timeout;
   while (std::chrono::steady_clock::now() < deadline) {
     for (const int other : rank == 0 ? absent : std::vector<int>()) {
       const std::string key = c10::str("headrace/offer/", other);
@@ -113,32 +113,32 @@ std::string agree_on_job(const Meeting& meeting, std::vector<int>& absent) {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
   throw Error(c10::str(name_ranks(absent), " did not join within ",
-                       std::chrono::duration<double>(meeting.timeout).count(),
+                       std::chrono::duration<double>(rendezvous.timeout).count(),
                        " s; check how the job was launched, or raise distributed.timeout"));
 }
 
 }  // namespace
 
-Meeting meet(std::chrono::milliseconds timeout) {
-  Meeting meeting{launcher_ranks().value_or(Ranks()), timeout};
-  meeting.address = ranks_on_this_host() >= meeting.ranks.world_size
-                        ? "127.0.0.1"
-                        : address_toward(environment("MASTER_ADDR"));
-  if (meeting.ranks.world_size == 1) {
-    meeting.store = c10::make_intrusive<c10d::HashStore>();
-    return meeting;
+Rendezvous join_rendezvous(std::chrono::milliseconds timeout) {
+  Rendezvous rendezvous{launcher_ranks().value_or(Ranks()), timeout};
+  rendezvous.address = ranks_on_this_host() >= rendezvous.ranks.world_size
+                           ? "127.0.0.1"
+                           : address_toward(environment("MASTER_ADDR"));
+  if (rendezvous.ranks.world_size == 1) {
+    rendezvous.store = c10::make_intrusive<c10d::HashStore>();
+    return rendezvous;
   }
   std::vector<int> absent = {0};
   try {
-    open_store(meeting);
-    meeting.store =
-        c10::make_intrusive<c10d::PrefixStore>(agree_on_job(meeting, absent), meeting.store);
+    open_store(rendezvous);
+    rendezvous.store =
+        c10::make_intrusive<c10d::PrefixStore>(agree_on_job(rendezvous, absent), rendezvous.store);
   } catch (const c10::Error& error) {
-    throw Error(c10::str("the meeting point", meeting.store_is_in_rank_0 ? " in rank 0" : "",
+    throw Error(c10::str("the meeting point", rendezvous.store_is_in_rank_0 ? " in rank 0" : "",
                          " closed before ", name_ranks(absent),
                          " had joined: ", first_line(error)));
   }
-  return meeting;
+  return rendezvous;
 }
 
 std::string name_ranks(const std::vector<int>& ranks) {

@@ -1,9 +1,10 @@
-#include "trainer/distributed/flat.h"
+#include "trainer/distributed/flat_parameters.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "headrace/torch.h"
+#include "trainer/loop/block_host.h"
 
 namespace headrace::trainer {
 namespace {
@@ -21,28 +22,29 @@ void set_memory(const at::Tensor& tensor, std::size_t bytes) {
   storage.set_nbytes(bytes);
 }
 
-void finish(Pending& pending) {
+void finish(PendingCollective& pending) {
   if (pending) std::exchange(pending, nullptr)();
 }
 
 }  // namespace
 
-at::Tensor Flat::Member::view_of_whole(const at::Tensor& whole) const {
+at::Tensor FlatParameters::Member::view_of_whole(const at::Tensor& whole) const {
   return whole.narrow(0, in_whole, share->parameter.numel()).view(share->extent.shape);
 }
 
-at::Tensor Flat::Member::view_of_shard(const at::Tensor& shard) const {
+at::Tensor FlatParameters::Member::view_of_shard(const at::Tensor& shard) const {
   const at::Tensor run = shard.narrow(0, in_shard, share->extent.count);
   // No view in autograd's eyes, or torch::optim's zero_grad() would refuse it.
   return (share->extent.shape.size() > 1 ? run.unsqueeze(1) : run).variable_data();
 }
 
-Flat::Flat(const Mesh& mesh, const DistributedOptions& options, const std::vector<Share*>& shares,
-           at::ScalarType type, bool transient)
+FlatParameters::FlatParameters(const Mesh& mesh, const DistributedOptions& options,
+                               const std::vector<ShardedParameter*>& shares, at::ScalarType type,
+                               bool frees_parameters)
     : mesh_(mesh),
-      transient_(transient),
-      gather_type_(options.broadcast_dtype && !transient ? to_torch(*options.broadcast_dtype)
-                                                         : type),
+      frees_parameters_(frees_parameters),
+      gather_type_(options.broadcast_dtype && !frees_parameters ? to_torch(*options.broadcast_dtype)
+                                                                : type),
       reduce_type_(options.reduce_dtype ? to_torch(*options.reduce_dtype) : type) {
   // Float16 would overflow if all the dividing came last, and underflow if it came first.
   const double ranks = mesh.all.size();
@@ -52,7 +54,7 @@ Flat::Flat(const Mesh& mesh, const DistributedOptions& options, const std::vecto
   after_ = options.divide_after > 0 ? options.divide_after : ranks / before_;
 
   std::int64_t length = 0;
-  for (Share* share : shares) {
+  for (ShardedParameter* share : shares) {
     members_.push_back({share, length});
     length += round_up(share->parameter.numel(), kAlignment);
   }
@@ -65,12 +67,12 @@ Flat::Flat(const Mesh& mesh, const DistributedOptions& options, const std::vecto
     member.view_of_whole(whole_).copy_(member.share->parameter.detach());
   }
   shard_ = whole_.narrow(0, begin, own);
-  if (transient || gather_type_ != type) shard_ = shard_.clone();
+  if (frees_parameters || gather_type_ != type) shard_ = shard_.clone();
   if (options.offload) shard_ = shard_.cpu().pin_memory();
   if (whole_.scalar_type() != type) whole_ = whole_.to(type);
 
   for (Member& member : members_) {
-    Share& share = *member.share;
+    ShardedParameter& share = *member.share;
     const std::int64_t size = share.parameter.numel();
     share.extent.first = std::clamp<std::int64_t>(begin - member.in_whole, 0, size);
     share.extent.count =
@@ -81,23 +83,23 @@ Flat::Flat(const Mesh& mesh, const DistributedOptions& options, const std::vecto
     share.parameter.mutable_grad().reset();
     share.parameter.set_data(member.view_of_whole(whole_));
   }
-  if (transient) release();
+  if (frees_parameters) release();
 }
 
-bool Flat::trains() const {
+bool FlatParameters::trains() const {
   return std::ranges::any_of(
       members_, [](const Member& member) { return member.share->shard.requires_grad(); });
 }
 
-std::vector<const Share*> Flat::shares() const {
-  std::vector<const Share*> all(members_.size());
+std::vector<const ShardedParameter*> FlatParameters::shares() const {
+  std::vector<const ShardedParameter*> all(members_.size());
   std::ranges::transform(members_, all.begin(), &Member::share);
   return all;
 }
 
-void Flat::start_gather() {
+void FlatParameters::start_gather() {
   if (gathered_ || gathering_) return;
-  if (transient_) set_memory(whole_, whole_.nbytes());
+  if (frees_parameters_) set_memory(whole_, whole_.nbytes());
   const at::Tensor landing = gather_type_ == whole_.scalar_type()
                                  ? whole_
                                  : at::empty_like(whole_, whole_.options().dtype(gather_type_));
@@ -108,29 +110,29 @@ void Flat::start_gather() {
   };
 }
 
-void Flat::gather() {
+void FlatParameters::gather() {
   start_gather();
   finish(gathering_);
-  if (std::exchange(gathered_, true) || !transient_) return;
+  if (std::exchange(gathered_, true) || !frees_parameters_) return;
   for (const Member& member : members_) {
-    member.share->parameter.set_data(member.view_of_whole(whole_));
+    set_data_and_keep_link(member.share->parameter, member.view_of_whole(whole_));
   }
 }
 
-void Flat::release() {
+void FlatParameters::release() {
   if (!gathered_ && !gathering_) return;
   finish(gathering_);
   gathered_ = false;
-  if (!transient_) return;
+  if (!frees_parameters_) return;
   // A use outside its block then spoils the loss, where freed memory would crash.
   const at::Tensor missing = whole_.new_full({}, whole_.is_floating_point() ? NAN : 0);
   for (const Member& member : members_) {
-    member.share->parameter.set_data(missing.expand(member.share->extent.shape));
+    set_data_and_keep_link(member.share->parameter, missing.expand(member.share->extent.shape));
   }
   set_memory(whole_, 0);
 }
 
-void Flat::cut_gradients() const {
+void FlatParameters::cut_gradients() const {
   for (const Member& member : members_) {
     const auto& [parameter, shard, extent] = *member.share;
     if (!parameter.grad().defined() || !shard.requires_grad() || extent.count == 0) continue;
@@ -142,7 +144,7 @@ void Flat::cut_gradients() const {
   }
 }
 
-void Flat::start_reduce() {
+void FlatParameters::start_reduce() {
   const at::Tensor packed = at::empty(whole_.sizes(), whole_.options().dtype(reduce_type_));
   std::int64_t filled = 0;
   for (const Member& member : members_) {
@@ -156,10 +158,10 @@ void Flat::start_reduce() {
   std::tie(received_, reducing_) = mesh_.shards.scatter_sum(packed);
 }
 
-void Flat::finish_reduce(bool sync) {
+void FlatParameters::finish_reduce(bool sync) {
   if (!gradient_.defined()) gradient_ = at::zeros_like(shard_);
   for (const Member& member : members_) {
-    const Share& share = *member.share;
+    const ShardedParameter& share = *member.share;
     if (share.extent.count > 0 && !share.shard.grad().defined()) {
       member.view_of_shard(gradient_).zero_();
     }
@@ -178,7 +180,8 @@ void Flat::finish_reduce(bool sync) {
   };
 }
 
-void Flat::publish_gradients(const std::function<bool(const Share&)>& is_used) {
+void FlatParameters::publish_gradients(
+    const std::function<bool(const ShardedParameter&)>& is_used) {
   finish(averaging_);
   for (const Member& member : members_) {
     if (member.share->extent.count == 0 || !is_used(*member.share)) continue;

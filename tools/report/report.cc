@@ -1,4 +1,4 @@
-#include "trainer/report.h"
+#include "tools/report/report.h"
 
 #include <fmt/format.h>
 
@@ -7,11 +7,12 @@
 #include <sstream>
 
 #include "headrace/error.h"
-#include "trainer/chart.h"
+#include "tools/report/chart.h"
 #include "trainer/checkpoint/files.h"
 #include "trainer/config/settings.h"
+#include "trainer/trackers/configured.h"
 
-namespace headrace::trainer {
+namespace headrace::report {
 namespace {
 
 using Json = nlohmann::json;
@@ -54,7 +55,7 @@ void add_record(const Json& record, Run& run) {
   const Json& event = record.at("event");
   if (event == "start") {
     for (auto& [name, series] : run.series) series.erase(series.upper_bound(step), series.end());
-    run.config = Setting::parse(record.at("config").dump(), run.name).flatten();
+    run.config = trainer::Setting::parse(record.at("config").dump(), run.name).flatten();
     run.results = {{"outcome", "running or killed"}};
   } else if (event == "end") {
     run.results["outcome"] = record.at("outcome");
@@ -69,9 +70,9 @@ void add_record(const Json& record, Run& run) {
 }
 
 Run read_metrics(const std::filesystem::path& source) {
-  const auto path = std::filesystem::is_directory(source) ? source / kMetricsFile : source;
+  const auto path = std::filesystem::is_directory(source) ? source / trainer::kMetricsFile : source;
   Run run{.name = source.string()};
-  std::istringstream lines(read_text(path));
+  std::istringstream lines(trainer::read_text(path));
   int number = 0;
   for (std::string line; std::getline(lines, line);) {
     ++number;
@@ -131,6 +132,22 @@ std::string charts(const std::vector<Run>& runs) {
   return html + "</div>\n";
 }
 
+class ReportWriter : public trainer::Tracker {
+ public:
+  explicit ReportWriter(std::filesystem::path run_dir) : run_dir_(std::move(run_dir)) {}
+
+  void start(const std::string& /*config*/, std::int64_t /*step*/,
+             std::int64_t /*steps*/) override {}
+  void scalars(std::int64_t /*step*/, const trainer::Scalars& /*values*/) override {}
+  void finish(std::int64_t /*step*/, trainer::Outcome /*outcome*/,
+              const trainer::Scalars& /*summary*/) override {
+    trainer::write_text(run_dir_ / "report.html", html_report({run_dir_}));
+  }
+
+ private:
+  std::filesystem::path run_dir_;
+};
+
 }  // namespace
 
 std::string html_report(const std::vector<std::filesystem::path>& runs) {
@@ -140,4 +157,8 @@ std::string html_report(const std::vector<std::filesystem::path>& runs) {
          "<h2>Config</h2>\n" + table(read, &Run::config, true) + "</html>\n";
 }
 
-}  // namespace headrace::trainer
+std::shared_ptr<trainer::Tracker> report_tracker(std::filesystem::path run_dir) {
+  return std::make_shared<ReportWriter>(std::move(run_dir));
+}
+
+}  // namespace headrace::report
