@@ -37,7 +37,7 @@ def on(path):
 
 
 @pytest.mark.parametrize(
-    ("name", "overrides", "least_accuracy"),
+    ("name", "overrides", "min_accuracy"),
     [
         ("mnist-mlp", ["train.steps=30"], 0.9),
         ("mnist-deep-smoke", [], 0),
@@ -46,13 +46,13 @@ def on(path):
         ("cifar10-resnet20", ["train.steps=2", "train.batch_size=16"], 0),
     ],
 )
-def test_a_short_run_of_each_config(name, overrides, least_accuracy, digits, tmp_path):
+def test_a_short_run_of_each_config(name, overrides, min_accuracy, digits, tmp_path):
     data = write_stripes(tmp_path / "colour.hr", 32, 3) if "cifar" in name else digits
     config = ROOT / "configs" / f"{name}.yaml"
     run("train", config, f"run.dir={tmp_path}", *on(data), *overrides)
     result = json.loads(run("eval", config, f"run.dir={tmp_path}", *on(data), "--json").stdout)
     assert result["top1"] == list(series(tmp_path, "validation/top1").values())[-1]
-    assert result["top1"] >= least_accuracy
+    assert result["top1"] >= min_accuracy
 
 
 def test_the_regression_reaches_its_noise_and_the_seed_fixes_it(tmp_path):

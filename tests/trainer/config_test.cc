@@ -65,7 +65,7 @@ TEST(Config, RefusesAKeyThatWouldDoNothing) {
 // Users' configs depend on these. Add one on purpose, and never take one away.
 TEST(Config, KnowsEveryReleasedKey) {
   const std::map<std::string, std::string> released = {
-      {"run", "dir seed device threads"},
+      {"run", "dir seed device threads cudnn_benchmark tf32"},
       {"model",
        "name outputs log_softmax weights reinitialize dropout hidden activation patch depth heads "
        "width mlp head_size attention_dropout pool attention backend"},

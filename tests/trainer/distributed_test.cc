@@ -30,7 +30,7 @@ std::vector<int> run_ranks(int size, const std::function<void()>& body) {
     setenv("RANK", std::to_string(rank).c_str(), 1);
     setenv("WORLD_SIZE", std::to_string(size).c_str(), 1);
     setenv("LOCAL_WORLD_SIZE", std::to_string(size).c_str(), 1);
-    setenv("HEADRACE_MEETING_FILE", (dir / "meeting").c_str(), 1);
+    setenv("HEADRACE_MEETING_FILE", (dir / "rendezvous").c_str(), 1);
     at::set_num_threads(1);
     EXPECT_NO_THROW(body());
     (void)std::fflush(nullptr);
@@ -74,12 +74,12 @@ at::Tensor loss_of(const Model& model, int step, int rank) {
 }
 
 double distance(const Parallel& parallel, const Model& reference) {
-  double most = 0;
+  double max_gap = 0;
   for (std::size_t i = 0; const auto& [name, shard] : parallel.model().parameters) {
     const at::Tensor gap = parallel.whole(name, shard).sub(reference.parameters[i++].second);
-    most = std::max(most, gap.abs().nan_to_num(1).max().item<double>());
+    max_gap = std::max(max_gap, gap.abs().nan_to_num(1).max().item<double>());
   }
-  return most;
+  return max_gap;
 }
 
 // Two microbatches a step, beside one process that takes all the ranks' data.
@@ -201,6 +201,24 @@ TEST(Parallel, FreesABlockAfterItsForwardPassUnlessToldNotTo) {
       parallel.backward(loss);
       EXPECT_LT(memory.nbytes(), 25 * sizeof(double));
     }
+  });
+}
+
+TEST(Parallel, ABlockScopeFindsItsOwnModelAmongSeveral) {
+  on_ranks(2, [](const World& world) {
+    const Model student = awkward_model();
+    const Model teacher = awkward_model();
+    const Parallel sharded_teacher(world, teacher, {.strategy = kFsdp});
+    Model calls_teacher = student;
+    calls_teacher.forward = [&](const at::Tensor& input) {
+      const BlockScope scope(student.parameters[0].second);
+      return sharded_teacher.model().forward(input).mm(student.parameters[0].second);
+    };
+    const Parallel sharded_student(world, calls_teacher, {.strategy = kFsdp});
+    const Model plain = awkward_model();
+    const at::Tensor input = wave({2, 5}, 1);
+    const at::Tensor expected = plain.forward(input).mm(plain.parameters[0].second);
+    EXPECT_TRUE(sharded_student.model().forward(input).equal(expected));
   });
 }
 

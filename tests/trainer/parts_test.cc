@@ -1,3 +1,4 @@
+#include <ATen/Context.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/randn.h>
 
@@ -5,6 +6,7 @@
 #include "headrace/trainer/loop.h"
 #include "headrace/writer.h"
 #include "support/support.h"
+#include "trainer/config/process_settings.h"
 
 namespace headrace::trainer {
 namespace {
@@ -79,6 +81,25 @@ TEST(Optimizer, LeavesWeightsAndStateAloneOnASkippedStepOrWithoutAGradient) {
     EXPECT_LT(used.sum().item<float>(), 3);
     EXPECT_EQ(unused.sum().item<float>(), 3);
   }
+}
+
+TEST(ProcessSettings, ReachLibTorchsSwitchesForCuda) {
+  const at::Context& context = at::globalContext();
+  const auto apply = [](const std::vector<std::string>& overrides) {
+    apply_process_settings(make_config(Setting::parse("data: {source: fake}", "test"), overrides),
+                           at::kCPU);
+  };
+  apply({"run.cudnn_benchmark=true", "run.tf32=all"});
+  EXPECT_TRUE(context.benchmarkCuDNN());
+  EXPECT_TRUE(context.allowTF32CuDNN());
+  EXPECT_TRUE(context.allowTF32CuBLAS());
+  apply({"run.tf32=none"});
+  EXPECT_FALSE(context.benchmarkCuDNN());
+  EXPECT_FALSE(context.allowTF32CuDNN());
+  EXPECT_FALSE(context.allowTF32CuBLAS());
+  apply({"run.tf32=convolutions"});
+  EXPECT_TRUE(context.allowTF32CuDNN());
+  EXPECT_FALSE(context.allowTF32CuBLAS());
 }
 
 TEST(Checkpoints, NoticeAnyChangedByteThatMatters) {
