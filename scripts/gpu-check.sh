@@ -62,7 +62,7 @@ copy_libraries() {
 }
 
 pack_programs() {
-  local programs=$build/programs built program
+  local programs=$build/programs built program package
   rm -rf "$programs" && mkdir -p "$programs/lib"
   for built in "$build/bin/headrace-torch" "$build/tests/torch_test"; do
     program=$programs/$(basename "$built")
@@ -72,8 +72,9 @@ pack_programs() {
     copy_libraries "$program" "$programs/lib"
   done
   cp -r "$build/licenses" "$programs"
-  copy_conda_license "$root/.env/wheel" yaml-cpp "$programs/licenses"
-  copy_conda_license "$root/.env/wheel" gtest "$programs/licenses"
+  for package in gtest yaml-cpp zlib; do
+    copy_conda_license "$root/.env/wheel" "$package" "$programs/licenses"
+  done
   tar -czf "$bundle/programs.tar.gz" -C "$programs" .
 }
 
@@ -96,7 +97,7 @@ pack() {
   "$server_python" "$root/bench/gpu/sample.py" "$1" "$bundle/data"
 
   set_up_wheel_libraries
-  say "building in ${build#"$root"/}; the first time takes about 25 minutes of processor time"
+  say "building in ${build#"$root"/}; the first time takes some minutes"
   build_wheel_and_programs
   check_cuda_is_linked
   pack_programs

@@ -68,6 +68,8 @@ def stage_environment(work: Path) -> dict[str, str]:
         "LD_LIBRARY_PATH": [packages / "torch/lib", *sorted(packages.glob("nvidia/*/lib"))],
     }
     environment = {
+        # On a CPU that others use too, OpenMP's spinning threads make training many times slower.
+        "OMP_WAIT_POLICY": "PASSIVE",
         **os.environ,
         "HEADRACE_PYTHON": sys.executable,
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",

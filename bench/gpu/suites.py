@@ -6,6 +6,7 @@ Each test becomes a check. The tests themselves skip where they need a GPU and f
 import shutil
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -64,6 +65,8 @@ def strategies(report: Report) -> None:
 def sanitizer(report: Report) -> None:
     if KERNEL_TESTS not in DEVICE_TESTS.read_text():
         report.skip("memcheck", "Headrace has no CUDA kernels of its own")
+    elif not import_module("torch").cuda.is_available():
+        report.skip("memcheck", "there is no GPU")
     elif not shutil.which("compute-sanitizer"):
         report.skip("memcheck", "compute-sanitizer is not on the PATH")
     else:

@@ -1,4 +1,4 @@
-"""The runner of the offline GPU check, with small scripts for stages."""
+"""The offline GPU check: its runner, with small scripts for stages, and its sample of data."""
 
 import json
 import os
@@ -8,11 +8,14 @@ import textwrap
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 GPU_CHECK = Path(__file__).parents[2] / "bench" / "gpu"
 sys.path.append(str(GPU_CHECK))
 
+import sample  # noqa: E402
 from runner import Stage, run_stages  # noqa: E402
 from targets import judge_targets  # noqa: E402
 
@@ -154,3 +157,32 @@ def measured(gpus, graph="passed"):
 )
 def test_only_figures_from_a_gpu_meet_or_miss_a_target(stages, complete, met):
     assert [target["met"] for target in judge_targets(stages, complete)] == met
+
+
+def test_the_sample_of_cifar10_keeps_each_pixel_and_label(tmp_path, monkeypatch):
+    monkeypatch.setattr(sample, "CIFAR_TRAIN", 150)
+    monkeypatch.setattr(sample, "CIFAR_TEST", 50)
+    records = np.random.default_rng(0).integers(0, 256, (400, 3073), dtype=np.uint8)
+    records[:, 0] %= 10
+    (tmp_path / "cifar-10-batches-bin").mkdir()
+    records[:200].tofile(tmp_path / "cifar-10-batches-bin/data_batch_1.bin")
+    records[200:].tofile(tmp_path / "cifar-10-batches-bin/test_batch.bin")
+
+    sample.take_cifar(tmp_path, tmp_path)
+    images, labels = sample.load_cifar(tmp_path)
+    planes = images.transpose(0, 3, 1, 2).reshape(200, -1)
+    assert np.array_equal(np.column_stack([labels, planes]), records[np.r_[:150, 200:250]])
+
+
+def test_the_sample_of_photos_has_only_files_that_every_loader_reads(tmp_path):
+    folder = tmp_path / "photos/cat"
+    folder.mkdir(parents=True)
+    Image.new("CMYK", (8, 8)).save(folder / "cmyk.jpg")
+    Image.new("RGB", (8, 8)).save(folder / "png.jpg", "PNG")
+    with pytest.raises(SystemExit, match="has no JPEG files in class folders"):
+        sample.take_photos(folder.parent, tmp_path / "taken")
+
+    Image.new("RGB", (8, 8)).save(folder / "colour.JPEG")
+    Image.new("L", (8, 8)).save(folder / "grey.jpg")
+    sample.take_photos(folder.parent, tmp_path / "taken")
+    assert sorted(os.listdir(tmp_path / "taken/cat")) == ["colour.JPEG", "grey.jpg"]
