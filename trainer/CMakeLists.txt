@@ -12,8 +12,8 @@ headrace_library(trainer_core
     $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
 
 # Files here include single ATen operators: <torch/torch.h> takes ten times as long to compile.
-set(distributed flat_parameters.cc group.cc parallel.cc rendezvous.cc replicas.cc sharding.cc
-  watchdog.cc world.cc)
+set(distributed flat_parameters.cc group.cc nccl.cc parallel.cc rendezvous.cc replicas.cc
+  sharding.cc watchdog.cc world.cc)
 list(TRANSFORM distributed PREPEND distributed/)
 headrace_library(trainer
   SOURCES

@@ -6,6 +6,7 @@
 #include <torch/data/samplers/sequential.h>
 #include <torch/data/transforms/stack.h>
 
+#include <algorithm>
 #include <numeric>
 
 #include "base/workers.h"
@@ -16,27 +17,22 @@ namespace headrace::baselines {
 namespace {
 
 // One field of every sample, and its ops.
-class Values {
+class FieldTensors {
  public:
-  Values(const Dataset& dataset, const std::string& name, const Transforms::ByField& transforms)
-      : dataset_(dataset), place_(dataset.field_index(name)), field_(dataset.schema()[place_]) {
+  FieldTensors(const Dataset& dataset, const std::string& name,
+               const Transforms::ByField& transforms)
+      : dataset_(dataset),
+        field_index_(dataset.field_index(name)),
+        field_(dataset.schema()[field_index_]) {
     if (const auto found = transforms.find(name); found != transforms.end()) {
       for (const Op& op : found->second) ops_.push_back(tensor_op(op));
     }
-    if (std::ranges::count(field_.shape, kVariable) > 0) return;
-    for (std::int64_t i = 0; i < dataset.size(); ++i) {
-      const at::Tensor value = read(i);
-      if (i == 0) {
-        Shape shape = value.sizes().vec();
-        shape.insert(shape.begin(), dataset.size());
-        all_ = at::empty(shape, value.options());
-      }
-      all_[i].copy_(value);
-    }
+    if (std::ranges::count(field_.shape, kVariable) == 0) read_all();
   }
 
-  // Each sample's index.
-  explicit Values(const Dataset& dataset) : dataset_(dataset), all_(at::arange(dataset.size())) {}
+  // In place of a field: each sample's index.
+  explicit FieldTensors(const Dataset& dataset)
+      : dataset_(dataset), all_(at::arange(dataset.size())) {}
 
   [[nodiscard]] at::Tensor get(std::int64_t index, Random& random) const {
     at::Tensor value = all_.defined() ? all_[index] : read(index);
@@ -45,22 +41,31 @@ class Values {
   }
 
  private:
+  void read_all() {
+    const at::Tensor first = read(0);
+    Shape shape = first.sizes().vec();
+    shape.insert(shape.begin(), dataset_.size());
+    all_ = at::empty(shape, first.options());
+    for (std::int64_t i = 0; i < dataset_.size(); ++i) all_[i].copy_(read(i));
+  }
+
   [[nodiscard]] at::Tensor read(std::int64_t index) const {
-    const Value value = dataset_.at(index)[place_];
+    const Value value = dataset_.at(index)[field_index_];
     const at::ScalarType type = to_torch(field_.dtype);
-    if (const auto* whole = std::get_if<std::int64_t>(&value))
+    if (const auto* whole = std::get_if<std::int64_t>(&value)) {
       return at::scalar_tensor(*whole, type);
+    }
     if (const auto* real = std::get_if<double>(&value)) return at::scalar_tensor(*real, type);
     const auto* array = std::get_if<Array>(&value);
     if (array == nullptr) throw ArgumentError("the field '" + field_.name + "' holds no numbers");
-    return field_.type == FieldType::kImage ? to_torch(*array).permute({2, 0, 1})
-                                            : to_torch(*array);
+    const at::Tensor tensor = to_torch(*array);
+    return field_.type == FieldType::kImage ? tensor.permute({2, 0, 1}) : tensor;
   }
 
   Dataset dataset_;
-  std::size_t place_ = 0;
+  std::size_t field_index_ = 0;
   Field field_;
-  at::Tensor all_;
+  at::Tensor all_;  // Undefined if the values vary in size. They are then read when needed.
   std::vector<TensorOp> ops_;
 };
 
@@ -68,7 +73,7 @@ class Values {
 // LibTorch's global generator, so that a run can be repeated and resumed.
 class Epoch : public torch::data::datasets::Dataset<Epoch> {
  public:
-  Epoch(const Values& inputs, const Values& targets, Shape order, Random random)
+  Epoch(const FieldTensors& inputs, const FieldTensors& targets, Shape order, Random random)
       : inputs_(&inputs), targets_(&targets), order_(std::move(order)), random_(random) {}
 
   torch::data::Example<> get(std::size_t position) override {
@@ -79,8 +84,8 @@ class Epoch : public torch::data::datasets::Dataset<Epoch> {
   [[nodiscard]] std::optional<std::size_t> size() const override { return order_.size(); }
 
  private:
-  const Values* inputs_;
-  const Values* targets_;
+  const FieldTensors* inputs_;
+  const FieldTensors* targets_;
   Shape order_;
   Random random_;
 };
@@ -92,35 +97,36 @@ class Baseline : public trainer::Batches {
       : options_(options),
         samples_(dataset.size()),
         inputs_(dataset, options.fields.at(0), transforms),
-        targets_(options.fields.size() > 1 ? Values(dataset, options.fields[1], transforms)
-                                           : Values(dataset)) {
+        targets_(options.fields.size() > 1 ? FieldTensors(dataset, options.fields[1], transforms)
+                                           : FieldTensors(dataset)) {
     if (const auto found = transforms.find(options.fields[0]); found != transforms.end()) {
       channels_last_ = std::ranges::count(found->second, "ChannelsLast", &Op::name) > 0;
     }
   }
 
   [[nodiscard]] std::int64_t size() const override {
-    return (samples_ + (options_.drop_last ? 0 : options_.batch_size - 1)) / options_.batch_size;
+    if (options_.drop_last) return samples_ / options_.batch_size;
+    return (samples_ + options_.batch_size - 1) / options_.batch_size;
   }
 
   trainer::Example next() override {
-    if (!cursor_ || taken_ % size() == 0) {
+    if (!cursor_ || batches_taken_ % size() == 0) {
       start_epoch();
     } else {
       ++*cursor_;
     }
     const torch::data::Example<> batch = std::move(**cursor_);
-    ++taken_;
+    ++batches_taken_;
     return {channels_last_ ? batch.data.permute({0, 3, 1, 2}) : batch.data, batch.target};
   }
 
   [[nodiscard]] Bytes state() const override {
-    const std::string text = std::to_string(taken_);
+    const std::string text = std::to_string(batches_taken_);
     return {text.begin(), text.end()};
   }
 
   void load_state(const Bytes& state) override {
-    taken_ = std::stoll(std::string(state.begin(), state.end()));
+    batches_taken_ = std::stoll(std::string(state.begin(), state.end()));
     cursor_.reset();
   }
 
@@ -128,14 +134,21 @@ class Baseline : public trainer::Batches {
   using Stacked = torch::data::datasets::MapDataset<Epoch, torch::data::transforms::Stack<>>;
   using Sampler = torch::data::samplers::SequentialSampler;
 
-  void start_epoch() {
-    Random random = Random(options_.seed).fork(taken_ / size());
+  [[nodiscard]] Shape epoch_order(Random& random) const {
     Shape order(samples_);
     std::iota(order.begin(), order.end(), 0);
-    for (std::int64_t i = samples_ - 1; options_.shuffle && i > 0; --i) {
-      std::swap(order[i], order[random.below(i + 1)]);
-    }
-    order.erase(order.begin(), order.begin() + taken_ % size() * options_.batch_size);
+    if (!options_.shuffle) return order;
+    for (std::int64_t i = samples_ - 1; i > 0; --i) std::swap(order[i], order[random.below(i + 1)]);
+    return order;
+  }
+
+  // After load_state(), the epoch may start in its middle.
+  void start_epoch() {
+    const std::int64_t epoch = batches_taken_ / size();
+    const std::int64_t samples_taken = batches_taken_ % size() * options_.batch_size;
+    Random random = Random(options_.seed).fork(epoch);
+    Shape order = epoch_order(random);
+    order.erase(order.begin(), order.begin() + samples_taken);
 
     auto settings = torch::data::DataLoaderOptions(options_.batch_size)
                         .workers(resolve_threads(options_.threads))
@@ -150,10 +163,10 @@ class Baseline : public trainer::Batches {
 
   LoaderOptions options_;
   std::int64_t samples_;
-  Values inputs_;
-  Values targets_;
+  FieldTensors inputs_;
+  FieldTensors targets_;
   bool channels_last_ = false;
-  std::int64_t taken_ = 0;
+  std::int64_t batches_taken_ = 0;
   std::unique_ptr<torch::data::StatelessDataLoader<Stacked, Sampler>> loader_;
   std::optional<torch::data::Iterator<torch::data::Example<>>> cursor_;
 };

@@ -7,6 +7,8 @@
 #include <ATen/ops/pad.h>
 #include <ATen/ops/tensor.h>
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "headrace/error.h"
@@ -15,10 +17,10 @@
 namespace headrace::baselines {
 namespace {
 
-using Values = std::vector<double>;
+using Numbers = std::vector<double>;
 using Image = const at::Tensor&;
 
-template <typename T = Values>
+template <typename T = Numbers>
 T argument(const Op& op, const std::string& name, const T& fallback = {}) {
   const auto found = op.arguments().find(name);
   return found == op.arguments().end() ? fallback : std::get<T>(found->second);
@@ -26,11 +28,11 @@ T argument(const Op& op, const std::string& name, const T& fallback = {}) {
 
 [[noreturn]] void refuse(const Op& op) {
   throw ArgumentError("the LibTorch baseline has no " + op.describe() +
-                      "; use the loader headrace");
+                      "; set data.loader=headrace");
 }
 
-std::array<std::int64_t, 2> size_of(const Op& op) {
-  const Values size = argument(op, "size");
+std::array<std::int64_t, 2> output_size(const Op& op) {
+  const Numbers size = argument(op, "size");
   return {std::llround(size.front()), std::llround(size.back())};
 }
 
@@ -39,32 +41,34 @@ at::Tensor crop(Image image, std::int64_t top, std::int64_t left, at::IntArrayRe
 }
 
 TensorOp pad(const Op& op) {
-  const Values sides = argument(op, "padding", Values{0});  // Left, top, right, bottom.
-  const Values fill = argument(op, "fill", Values{0});
+  const Numbers sides = argument(op, "padding", Numbers{0});  // Left, top, right, bottom.
+  const Numbers fill = argument(op, "fill", Numbers{0});
   auto mode = argument<std::string>(op, "padding_mode", "constant");
   if (mode == "symmetric" || std::ranges::count(fill, fill[0]) != std::ssize(fill)) refuse(op);
   if (mode == "edge") mode = "replicate";
-  Shape widths;
-  for (const std::size_t side : {0, 2, 1, 3})
+  Shape widths;  // Left, right, top, bottom.
+  for (const std::size_t side : {0, 2, 1, 3}) {
     widths.push_back(std::llround(sides[side % sides.size()]));
-  return [=, none = widths == Shape(4, 0)](Image image, Random&) {
-    if (none) return image;
-    return mode == "constant" ? at::constant_pad_nd(image, widths, fill[0])
-                              : at::pad(image, widths, mode);
+  }
+  if (widths == Shape(4, 0)) return [](Image image, Random&) { return image; };
+  return [=](Image image, Random&) {
+    if (mode == "constant") return at::constant_pad_nd(image, widths, fill[0]);
+    return at::pad(image, widths, mode);
   };
 }
 
 TensorOp random_crop(const Op& op) {
-  if (argument(op, "pad_if_needed", Values{0})[0] != 0) refuse(op);
-  return [size = size_of(op), padded = pad(op)](Image source, Random& random) {
+  if (argument(op, "pad_if_needed", Numbers{0})[0] != 0) refuse(op);
+  return [size = output_size(op), padded = pad(op)](Image source, Random& random) {
     const at::Tensor image = padded(source, random);
     const std::int64_t top = random.below(image.size(1) - size[0] + 1);
-    return crop(image, top, random.below(image.size(2) - size[1] + 1), size);
+    const std::int64_t left = random.below(image.size(2) - size[1] + 1);
+    return crop(image, top, left, size);
   };
 }
 
 TensorOp center_crop(const Op& op) {
-  return [size = size_of(op)](Image image, Random&) {
+  return [size = output_size(op)](Image image, Random&) {
     const auto margin = [&](int axis) {
       const auto spare = static_cast<double>(image.size(axis + 1) - size[axis]);
       return spare < 0 ? std::llround(std::ceil(spare / 2)) : std::llrint(spare / 2);
@@ -88,39 +92,52 @@ auto resizer(const Op& op) {
 }
 
 TensorOp resize(const Op& op) {
-  if (argument(op, "max_size", Values{0})[0] != 0) refuse(op);
-  return [size = size_of(op), keep_ratio = argument(op, "size").size() == 1, to = resizer(op)](
-             Image image, Random&) {
-    if (!keep_ratio) return to(image, size);
+  if (argument(op, "max_size", Numbers{0})[0] != 0) refuse(op);
+  const auto size = output_size(op);
+  const bool keeps_ratio = argument(op, "size").size() == 1;
+  const auto resize_to = resizer(op);
+  return [=](Image image, Random&) {
+    if (!keeps_ratio) return resize_to(image, size);
     const std::int64_t shorter = std::min(image.size(1), image.size(2));
-    return to(image, {size[0] * image.size(1) / shorter, size[0] * image.size(2) / shorter});
+    return resize_to(image, {size[0] * image.size(1) / shorter, size[0] * image.size(2) / shorter});
   };
 }
 
+// A crop whose share of the area is within `scale`, and whose aspect is within `ratio`.
+at::Tensor crop_at_random(Image image, const Numbers& scale, const Numbers& ratio, Random& random) {
+  constexpr int kAttempts = 10;
+  const std::int64_t height = image.size(1);
+  const std::int64_t width = image.size(2);
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    const double area = static_cast<double>(height * width) * random.uniform(scale[0], scale[1]);
+    const double aspect = std::exp(random.uniform(std::log(ratio[0]), std::log(ratio[1])));
+    const std::int64_t rows = std::llrint(std::sqrt(area / aspect));
+    const std::int64_t columns = std::llrint(std::sqrt(area * aspect));
+    if (rows < 1 || columns < 1 || rows > height || columns > width) continue;
+    const std::int64_t top = random.below(height - rows + 1);
+    const std::int64_t left = random.below(width - columns + 1);
+    return crop(image, top, left, {rows, columns});
+  }
+  // No attempt fitted, so take the largest central crop with an allowed aspect.
+  const auto rows =
+      std::min<std::int64_t>(height, std::llrint(static_cast<double>(width) / ratio[0]));
+  const auto columns =
+      std::min<std::int64_t>(width, std::llrint(static_cast<double>(height) * ratio[1]));
+  return crop(image, (height - rows) / 2, (width - columns) / 2, {rows, columns});
+}
+
 TensorOp random_resized_crop(const Op& op) {
-  return [size = size_of(op), to = resizer(op), scale = argument(op, "scale", Values{0.08, 1}),
-          ratio = argument(op, "ratio", Values{3.0 / 4, 4.0 / 3})](Image image, Random& random) {
-    const std::int64_t height = image.size(1);
-    const std::int64_t width = image.size(2);
-    for (int attempt = 0; attempt < 10; ++attempt) {
-      const double area = static_cast<double>(height * width) * random.uniform(scale[0], scale[1]);
-      const double aspect = std::exp(random.uniform(std::log(ratio[0]), std::log(ratio[1])));
-      const std::int64_t h = std::llrint(std::sqrt(area / aspect));
-      const std::int64_t w = std::llrint(std::sqrt(area * aspect));
-      if (h < 1 || w < 1 || h > height || w > width) continue;
-      const std::int64_t top = random.below(height - h + 1);
-      return to(crop(image, top, random.below(width - w + 1), {h, w}), size);
-    }
-    const auto h =
-        std::min<std::int64_t>(height, std::llrint(static_cast<double>(width) / ratio[0]));
-    const auto w =
-        std::min<std::int64_t>(width, std::llrint(static_cast<double>(height) * ratio[1]));
-    return to(crop(image, (height - h) / 2, (width - w) / 2, {h, w}), size);
+  const auto size = output_size(op);
+  const auto resize_to = resizer(op);
+  const Numbers scale = argument(op, "scale", Numbers{0.08, 1});
+  const Numbers ratio = argument(op, "ratio", Numbers{3.0 / 4, 4.0 / 3});
+  return [=](Image image, Random& random) {
+    return resize_to(crop_at_random(image, scale, ratio, random), size);
   };
 }
 
 TensorOp flip(const Op& op, int axis) {
-  return [axis, p = argument(op, "p", Values{0.5})[0]](Image image, Random& random) {
+  return [axis, p = argument(op, "p", Numbers{0.5})[0]](Image image, Random& random) {
     return random.uniform() < p ? image.flip(axis) : image;
   };
 }
@@ -160,7 +177,7 @@ TensorOp tensor_op(const Op& op) {
   if (name == "Normalize") return normalize(op);
   if (name == "ToDtype") {
     return convert(to_torch(dtype_named(argument<std::string>(op, "dtype"))),
-                   argument(op, "scale", Values{0})[0] != 0);
+                   argument(op, "scale", Numbers{0})[0] != 0);
   }
   if (name == "ChannelsLast") return [](Image image, Random&) { return image.permute({1, 2, 0}); };
   refuse(op);

@@ -9,59 +9,116 @@
 namespace headrace::report {
 namespace {
 
+// The edges of the plot, in the SVG's pixels.
 constexpr double kLeft = 58;
 constexpr double kRight = 400;
 constexpr double kTop = 10;
 constexpr double kBottom = 200;
 constexpr std::size_t kMaxPoints = 700;
+constexpr std::size_t kMaxMarkedPoints = 20;
 
+// The smallest of 1, 2, 5 and 10 times a power of ten that is at least `value`.
+double round_gap(double value) {
+  const double power = std::pow(10, std::floor(std::log10(value)));
+  for (const int multiple : {1, 2, 5}) {
+    if (multiple * power >= value) return multiple * power;
+  }
+  return 10 * power;
+}
+
+// Maps values from `min` to `max` onto the pixels from `start` to `end`.
 struct Axis {
-  double low = HUGE_VAL;
-  double high = -HUGE_VAL;
+  double start;
+  double end;
+  double min = HUGE_VAL;
+  double max = -HUGE_VAL;
   bool logarithmic = false;
 
   void include(double value) {
-    low = std::min(low, value);
-    high = std::max(high, value);
+    min = std::min(min, value);
+    max = std::max(max, value);
   }
 
-  [[nodiscard]] double place(double value, double from, double to) const {
-    if (low == high) return (from + to) / 2;
-    return std::lerp(
-        from, to,
-        logarithmic ? std::log(value / low) / std::log(high / low) : (value - low) / (high - low));
+  [[nodiscard]] double pixel(double value) const {
+    if (min == max) return (start + end) / 2;
+    if (logarithmic) return std::lerp(start, end, std::log(value / min) / std::log(max / min));
+    return std::lerp(start, end, (value - min) / (max - min));
   }
 
-  // A few round values.
-  [[nodiscard]] std::vector<double> ticks(double finest) const {
-    if (!(high - low > 1e-9 * std::abs(high)) || std::isinf(high - low)) return {low};
-    const double from = logarithmic ? std::log10(low) : low;
-    const double to = logarithmic ? std::log10(high) : high;
-    const double rough = std::max((to - from) / 6, logarithmic ? 1 : finest);
-    const double unit = std::pow(10, std::floor(std::log10(rough)));
-    double gap = 10 * unit;
-    for (const int multiple : {5, 2, 1}) gap = multiple * unit >= rough ? multiple * unit : gap;
+  // A few round values, at least `min_gap` apart. On a logarithmic axis they are powers of ten.
+  [[nodiscard]] std::vector<double> ticks(double min_gap) const {
+    const bool has_width = max - min > 1e-9 * std::abs(max) && !std::isinf(max - min);
+    if (!has_width) return {min};
+    if (!logarithmic) return round_values(min, max, min_gap);
+    std::vector<double> powers = round_values(std::log10(min), std::log10(max), 1);
+    for (double& power : powers) power = std::pow(10, power);
+    return powers;
+  }
+
+  static std::vector<double> round_values(double from, double to, double min_gap) {
+    constexpr int kMaxGaps = 6;
+    const double gap = round_gap(std::max((to - from) / kMaxGaps, min_gap));
     std::vector<double> values;
-    for (int i = 0; i < 8; ++i) {
+    for (int i = 0; i <= kMaxGaps; ++i) {
       const double value = (std::ceil(from / gap) + i) * gap;
-      if (value <= to) values.push_back(logarithmic ? std::pow(10, value) : value);
+      if (value <= to) values.push_back(value);
     }
     return values;
   }
 };
 
-// A long series is drawn as the means of equal runs of points.
-std::vector<std::pair<double, double>> thinned(const Series& series) {
-  const std::size_t run = series.size() / kMaxPoints + 1;
-  std::vector<std::pair<double, double>> points;
-  std::size_t seen = 0;
+struct Point {
+  double step = 0;
+  double value = 0;
+};
+
+// A long series is drawn as the means of equal groups of points, each at its group's last step.
+std::vector<Point> thinned(const Series& series) {
+  const std::size_t group_size = series.size() / kMaxPoints + 1;
+  std::vector<Point> points;
+  std::size_t in_group = group_size;
   for (const auto& [step, value] : series) {
-    if (seen % run == 0) points.emplace_back(0, 0);
-    const auto count = static_cast<double>(seen++ % run + 1);
-    points.back().first = static_cast<double>(step);
-    points.back().second += (value - points.back().second) / count;
+    if (in_group == group_size) {
+      points.emplace_back();
+      in_group = 0;
+    }
+    ++in_group;
+    Point& mean = points.back();
+    mean.step = static_cast<double>(step);
+    mean.value += (value - mean.value) / static_cast<double>(in_group);
   }
   return points;
+}
+
+std::string draw_axes(const Axis& x, const Axis& y) {
+  std::string svg;
+  for (const double tick : y.ticks(0)) {
+    const double height = y.pixel(tick);
+    svg += fmt::format("<path d='M{} {:.1f}H{}' class='grid'/>", kLeft, height, kRight);
+    svg += fmt::format("<text x='{}' y='{:.1f}' text-anchor='end'>{:.6g}</text>", kLeft - 6,
+                       height + 4, tick);
+  }
+  for (const double tick : x.ticks(1)) {
+    svg += fmt::format("<text x='{:.1f}' y='{}' text-anchor='middle'>{:.0f}</text>", x.pixel(tick),
+                       kBottom + 17, tick);
+  }
+  svg += fmt::format("<text x='{}' y='{}' text-anchor='middle'>step</text>", (kLeft + kRight) / 2,
+                     kBottom + 32);
+  return svg;
+}
+
+std::string draw_line(const Series& series, const Axis& x, const Axis& y, std::string_view color) {
+  std::string svg;
+  std::string corners;
+  for (const auto& [step, value] : thinned(series)) {
+    corners += fmt::format("{:.1f},{:.1f} ", x.pixel(step), y.pixel(value));
+    if (series.size() > kMaxMarkedPoints) continue;
+    svg += fmt::format("<circle cx='{:.1f}' cy='{:.1f}' r='2.5' fill='{}'/>", x.pixel(step),
+                       y.pixel(value), color);
+  }
+  svg += fmt::format("<polyline points='{}' fill='none' stroke='{}' stroke-width='1.5'/>", corners,
+                     color);
+  return svg;
 }
 
 }  // namespace
@@ -73,43 +130,19 @@ std::string_view series_color(std::size_t index) {
 }
 
 std::string line_chart(const std::vector<Series>& lines) {
-  Axis x{.low = 0};
-  Axis y;
+  Axis x{.start = kLeft, .end = kRight, .min = 0};
+  Axis y{.start = kBottom, .end = kTop};
   for (const Series& series : lines) {
     for (const auto& [step, value] : thinned(series)) {
       x.include(step);
       y.include(value);
     }
   }
-  y.logarithmic = y.low > 0 && y.high / y.low > 100;
+  y.logarithmic = y.min > 0 && y.max / y.min > 100;
 
   std::string svg = "<svg viewBox='0 0 420 236' role='img'>";
-  for (const double tick : y.ticks(0)) {
-    svg += fmt::format(
-        "<path d='M{} {:.1f}H{}' class='grid'/><text x='{}' y='{:.1f}' "
-        "text-anchor='end'>{:.6g}</text>",
-        kLeft, y.place(tick, kBottom, kTop), kRight, kLeft - 6, y.place(tick, kBottom, kTop) + 4,
-        tick);
-  }
-  for (const double tick : x.ticks(1)) {
-    svg += fmt::format("<text x='{:.1f}' y='{}' text-anchor='middle'>{:.0f}</text>",
-                       x.place(tick, kLeft, kRight), kBottom + 17, tick);
-  }
-  svg += fmt::format("<text x='{}' y='{}' text-anchor='middle'>step</text>", (kLeft + kRight) / 2,
-                     kBottom + 32);
-  for (std::size_t i = 0; i < lines.size(); ++i) {
-    std::string points;
-    for (const auto& [step, value] : thinned(lines[i])) {
-      const double across = x.place(step, kLeft, kRight);
-      const double down = y.place(value, kBottom, kTop);
-      points += fmt::format("{:.1f},{:.1f} ", across, down);
-      if (lines[i].size() > 20) continue;
-      svg += fmt::format("<circle cx='{:.1f}' cy='{:.1f}' r='2.5' fill='{}'/>", across, down,
-                         series_color(i));
-    }
-    svg += fmt::format("<polyline points='{}' fill='none' stroke='{}' stroke-width='1.5'/>", points,
-                       series_color(i));
-  }
+  svg += draw_axes(x, y);
+  for (std::size_t i = 0; i < lines.size(); ++i) svg += draw_line(lines[i], x, y, series_color(i));
   return svg + "</svg>";
 }
 

@@ -54,6 +54,7 @@ void add_record(const Json& record, Run& run) {
   const std::int64_t step = record.at("step");
   const Json& event = record.at("event");
   if (event == "start") {
+    // A resumed run takes the steps after its checkpoint again.
     for (auto& [name, series] : run.series) series.erase(series.upper_bound(step), series.end());
     run.config = trainer::Setting::parse(record.at("config").dump(), run.name).flatten();
     run.results = {{"outcome", "running or killed"}};
@@ -79,12 +80,13 @@ Run read_metrics(const std::filesystem::path& source) {
     try {
       if (line.find_first_not_of(" \t\r") != std::string::npos) add_record(Json::parse(line), run);
     } catch (const Json::exception&) {
-      if (lines.eof()) break;  // Half written.
+      if (lines.eof()) break;  // A killed run may have left half a line.
       throw FormatError(fmt::format("{}:{}: not a line of a training log", path.string(), number));
     }
   }
-  if (run.results.empty())
+  if (run.results.empty()) {
     throw FormatError(path.string() + ": not a training log, or an empty one");
+  }
   for (const auto& [name, series] : run.series) {
     if (!series.empty() && (name == "loss" || name.starts_with("validation/"))) {
       run.results[name] = fmt::format("{:.6g}", series.rbegin()->second);
@@ -112,14 +114,18 @@ std::string table(const std::vector<Run>& runs, Cells Run::* cells, bool mark_di
   return html + "</table>\n";
 }
 
+// The loss comes first on the page, then the validation.
+int place_on_page(const std::string& name) {
+  if (name == "loss") return 0;
+  return name.starts_with("validation/") ? 1 : 2;
+}
+
 std::string charts(const std::vector<Run>& runs) {
-  // By rank, so that the loss and the validation come first.
   std::map<std::pair<int, std::string>, std::vector<Series>> all;
   for (std::size_t i = 0; i < runs.size(); ++i) {
     for (const auto& [name, series] : runs[i].series) {
       if (series.empty() || name == "epoch") continue;
-      const int rank = name.starts_with("validation/") ? 1 : 2;
-      auto& lines = all[{name == "loss" ? 0 : rank, name}];
+      std::vector<Series>& lines = all[{place_on_page(name), name}];
       lines.resize(runs.size());
       lines[i] = series;
     }
@@ -153,8 +159,11 @@ class ReportWriter : public trainer::Tracker {
 std::string html_report(const std::vector<std::filesystem::path>& runs) {
   std::vector<Run> read(runs.size());
   std::ranges::transform(runs, read.begin(), read_metrics);
-  return kHead + table(read, &Run::results, false) + "<h2>Curves</h2>\n" + charts(read) +
-         "<h2>Config</h2>\n" + table(read, &Run::config, true) + "</html>\n";
+  std::string html = kHead;
+  html += table(read, &Run::results, /*mark_differences=*/false);
+  html += "<h2>Curves</h2>\n" + charts(read);
+  html += "<h2>Config</h2>\n" + table(read, &Run::config, /*mark_differences=*/true);
+  return html + "</html>\n";
 }
 
 std::shared_ptr<trainer::Tracker> report_tracker(std::filesystem::path run_dir) {

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <charconv>
+#include <map>
+#include <string_view>
+#include <vector>
 
 #include "headrace/error.h"
 #include "trainer/checkpoint/files.h"
@@ -12,15 +15,19 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Those whose names end in `suffix`, newest first.
-auto list(const fs::path& run_dir, std::string_view suffix = ".safetensors") {
+constexpr std::string_view kFilePrefix = "step-";
+constexpr std::size_t kStepDigits = 8;
+
+// The entries "step-N" + `suffix` in the run's folder of checkpoints, newest first.
+auto entries_by_step(const fs::path& run_dir, std::string_view suffix = ".safetensors") {
   std::map<std::int64_t, fs::path, std::greater<>> found;
   std::error_code error;
   for (const auto& entry : fs::directory_iterator(run_dir / "checkpoints", error)) {
     const std::string name = entry.path().filename();
-    if (!name.starts_with("step-")) continue;
+    if (!name.starts_with(kFilePrefix)) continue;
     std::int64_t step = 0;
-    const auto number = std::from_chars(name.data() + 5, name.data() + name.size(), step);
+    const auto number =
+        std::from_chars(name.data() + kFilePrefix.size(), name.data() + name.size(), step);
     if (number.ec == std::errc() && number.ptr == suffix) found[step] = entry.path();
   }
   if (error && error != std::errc::no_such_file_or_directory) {
@@ -29,39 +36,57 @@ auto list(const fs::path& run_dir, std::string_view suffix = ".safetensors") {
   return found;
 }
 
+void set_aside_as_damaged(const fs::path& checkpoint) {
+  for (const fs::path& part : {checkpoint, shard_folder(checkpoint)}) {
+    const std::string new_name = part.string() + ".damaged";
+    fs::remove_all(new_name);
+    if (fs::exists(part)) fs::rename(part, new_name);
+  }
+}
+
+void keep_newest(const fs::path& run_dir, std::int64_t saved_step, std::int64_t keep) {
+  std::int64_t kept = 0;
+  for (const auto& [step, path] : entries_by_step(run_dir)) {
+    if (step > saved_step) {
+      set_aside_as_damaged(path);  // Were it whole, the run would have resumed from it.
+    } else if (kept < keep) {
+      ++kept;
+    } else {
+      fs::remove(path);
+    }
+  }
+}
+
+void remove_shards_without_head(const fs::path& run_dir) {
+  for (const auto& [step, folder] : entries_by_step(run_dir, ".shards")) {
+    if (!fs::exists(checkpoint_path(run_dir, step))) fs::remove_all(folder);
+  }
+}
+
 }  // namespace
 
 fs::path checkpoint_path(const fs::path& run_dir, std::int64_t step) {
   std::string number = std::to_string(step);
-  number.insert(0, 8 - std::min<std::size_t>(number.size(), 8), '0');
-  return run_dir / "checkpoints" / ("step-" + number + ".safetensors");
+  if (number.size() < kStepDigits) number.insert(0, kStepDigits - number.size(), '0');
+  return run_dir / "checkpoints" / (std::string(kFilePrefix) + number + ".safetensors");
 }
 
 void save_checkpoint(const fs::path& run_dir, std::int64_t step, const TensorFile& file,
                      std::int64_t keep) {
   make_folder(run_dir / "checkpoints");
-  for (const auto& [unused, path] : list(run_dir, ".safetensors.partial")) fs::remove(path);
+  for (const auto& [unused, path] : entries_by_step(run_dir, ".safetensors.partial"))
+    fs::remove(path);
 
+  const fs::path path = checkpoint_path(run_dir, step);
   TensorFile numbered = file;
   numbered.metadata["headrace.step"] = std::to_string(step);
   numbered.metadata["headrace.version"] = kCheckpointVersion;
-  numbered.write(checkpoint_path(run_dir, step));
+  numbered.write(path);
 
-  std::int64_t kept = 0;
-  for (const auto& [other, path] : list(run_dir)) {
-    if (other > step) {  // It is damaged, or the run would have resumed from it.
-      for (const fs::path& part : {path, shard_folder(path)}) {
-        fs::remove_all(part.string() + ".damaged");
-        if (fs::exists(part)) fs::rename(part, part.string() + ".damaged");
-      }
-    } else if (++kept > std::max<std::int64_t>(keep, 1)) {
-      fs::remove(path);
-    }
-  }
-  for (const auto& [other, folder] : list(run_dir, ".shards")) {
-    const bool replaced = other == step && !file.metadata.contains("headrace.shards");
-    if (replaced || !fs::exists(checkpoint_path(run_dir, other))) fs::remove_all(folder);
-  }
+  // Many ranks may have written shards for this step in an earlier attempt.
+  if (!file.metadata.contains("headrace.shards")) fs::remove_all(shard_folder(path));
+  keep_newest(run_dir, step, std::max<std::int64_t>(keep, 1));
+  remove_shards_without_head(run_dir);
 }
 
 std::optional<Checkpoint> load_checkpoint(const fs::path& run_dir) {
@@ -71,15 +96,16 @@ std::optional<Checkpoint> load_checkpoint(const fs::path& run_dir) {
 std::optional<Checkpoint> load_checkpoint(const fs::path& run_dir, const Extents& wanted,
                                           bool report) {
   std::vector<std::string> damage;
-  for (const auto& [step, path] : list(run_dir)) {
+  for (const auto& [step, path] : entries_by_step(run_dir)) {
     try {
       TensorFile file = read_with_shards(path, wanted);
-      if (file.metadata["headrace.step"] == std::to_string(step)) {
-        if (!report) damage.clear();
-        for (const std::string& fault : damage) say(fault + ". Falling back to an older one.");
-        return Checkpoint{step, path, std::move(file)};
+      if (file.metadata["headrace.step"] != std::to_string(step)) {
+        throw FormatError(path.string() + ": not a checkpoint of this step");
       }
-      damage.push_back(path.string() + ": not a checkpoint of this step");
+      if (report) {
+        for (const std::string& fault : damage) say(fault + ". Falling back to an older one.");
+      }
+      return Checkpoint{step, path, std::move(file)};
     } catch (const FormatError& error) {
       damage.emplace_back(error.what());
     }

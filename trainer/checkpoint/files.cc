@@ -8,8 +8,9 @@
 namespace headrace::trainer {
 
 void say(std::string_view line) {
-  // In one write, since ranks may share the stream.
-  std::cerr << (isatty(STDERR_FILENO) != 0 ? "\r\033[K" : "") + std::string(line) + '\n';
+  const std::string erase_bar = isatty(STDERR_FILENO) != 0 ? "\r\033[K" : "";
+  std::cerr << erase_bar + std::string(line) +
+                   '\n';  // One write, since ranks may share the stream.
 }
 
 std::string read_text(const std::filesystem::path& path) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -8,18 +9,18 @@
 
 namespace headrace::trainer {
 
-// A line on standard error, clear of any progress bar.
+// Prints a line on standard error. On a terminal it first erases any progress bar.
 void say(std::string_view line);
 
 [[nodiscard]] std::string read_text(const std::filesystem::path& path);
 
-// Atomic and synced.
+// Replaces the file atomically, and syncs it to the disk.
 void write_text(const std::filesystem::path& path, std::string_view text);
 
 // Makes the folder and its parents. Throws FileError.
 void make_folder(const std::filesystem::path& path);
 
-// From the system, and never negative.
+// Drawn from the system's entropy, whatever the run's seed. Never negative.
 [[nodiscard]] std::int64_t random_number();
 
 }  // namespace headrace::trainer

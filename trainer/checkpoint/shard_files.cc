@@ -3,7 +3,9 @@
 #include <ATen/ops/empty.h>
 #include <c10/util/accumulate.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "headrace/error.h"
 #include "trainer/checkpoint/files.h"
@@ -15,17 +17,18 @@ std::filesystem::path shard_path(const std::filesystem::path& checkpoint, int ra
   return shard_folder(checkpoint) / ("rank-" + std::to_string(rank) + ".safetensors");
 }
 
-// Joins the runs that the files hold into the runs that are wanted.
-class Assembly {
+// Copies the extents that the files hold into the extents that are wanted. A tensor with no wanted
+// extent is joined whole.
+class ShardJoiner {
  public:
-  explicit Assembly(const Extents& wanted) : wanted_(wanted) {}
+  explicit ShardJoiner(const Extents& wanted) : wanted_(wanted) {}
 
   void add(const Tensors& tensors, const nlohmann::json& extents = {}) {
     for (const auto& [name, tensor] : tensors) {
       if (extents.contains(name)) {
-        add(name, tensor, extents[name].at("shape"), extents[name].at("first"));
+        add_part(name, tensor, extents[name].at("shape"), extents[name].at("first"));
       } else if (wanted_.contains(name)) {
-        add(name, tensor, tensor.sizes().vec(), 0);
+        add_part(name, tensor, tensor.sizes().vec(), 0);
       } else {
         joined_.emplace_back(name, tensor);
       }
@@ -34,8 +37,9 @@ class Assembly {
 
   Tensors finish() {
     for (const auto& [name, target] : targets_) {
-      if (target.filled != target.extent.count)
+      if (target.filled != target.extent.count) {
         throw FormatError("the shards hold only part of '" + name + "'");
+      }
     }
     return std::move(joined_);
   }
@@ -47,13 +51,14 @@ class Assembly {
     std::int64_t filled = 0;
   };
 
-  void add(const std::string& name, const at::Tensor& run, const Shape& shape, std::int64_t first) {
+  void add_part(const std::string& name, const at::Tensor& part, const Shape& shape,
+                std::int64_t first) {
     Target& target = targets_[name];
     if (!target.values.defined()) {
-      const bool is_cut = wanted_.contains(name);
-      target.extent = is_cut ? wanted_.at(name) : Extent{shape, 0, c10::multiply_integers(shape)};
-      target.values = at::empty({target.extent.count}, run.options());
-      joined_.emplace_back(name, is_cut ? target.values : target.values.view(shape));
+      const bool is_whole = !wanted_.contains(name);
+      target.extent = is_whole ? Extent{shape, 0, c10::multiply_integers(shape)} : wanted_.at(name);
+      target.values = at::empty({target.extent.count}, part.options());
+      joined_.emplace_back(name, is_whole ? target.values.view(shape) : target.values);
     }
     const Extent& extent = target.extent;
     if (shape != extent.shape) {
@@ -62,10 +67,11 @@ class Assembly {
                                    at::IntArrayRef(extent.shape), "; set run.dir to a new folder"));
     }
     const std::int64_t begin = std::max(first, extent.first);
-    const std::int64_t count = std::min(first + run.numel(), extent.first + extent.count) - begin;
+    const std::int64_t end = std::min(first + part.numel(), extent.first + extent.count);
+    const std::int64_t count = end - begin;
     if (count <= 0) return;
-    target.values.narrow(0, begin - extent.first, count)
-        .copy_(run.view({-1}).narrow(0, begin - first, count));
+    const at::Tensor overlap = part.view({-1}).narrow(0, begin - first, count);
+    target.values.narrow(0, begin - extent.first, count).copy_(overlap);
     target.filled += count;
   }
 
@@ -73,6 +79,22 @@ class Assembly {
   std::map<std::string, Target> targets_;
   Tensors joined_;
 };
+
+// `list` is the head's entry "headrace.shards".
+void add_shards(const std::filesystem::path& checkpoint, const nlohmann::json& list,
+                ShardJoiner& joiner) {
+  const std::string id = list.at("id");
+  const int ranks = list.at("ranks");
+  for (int rank = 0; rank < ranks; ++rank) {
+    const std::filesystem::path path = shard_path(checkpoint, rank);
+    if (!std::filesystem::exists(path)) throw FormatError(path.string() + " is missing");
+    TensorFile shard = TensorFile::read(path);
+    if (shard.metadata["headrace.shard"] != c10::str(id, "/", rank)) {
+      throw FormatError(path.string() + " belongs to another checkpoint");
+    }
+    joiner.add(shard.tensors, nlohmann::json::parse(shard.metadata["headrace.extents"]));
+  }
+}
 
 }  // namespace
 
@@ -88,11 +110,11 @@ void save_shard(const std::filesystem::path& run_dir, const ShardName& name, con
   }
   const auto path = shard_path(checkpoint_path(run_dir, name.step), name.rank);
   make_folder(path.parent_path());
-  TensorFile{tensors,
-             {{"headrace.step", std::to_string(name.step)},
-              {"headrace.shard", c10::str(name.id, "/", name.rank)},
-              {"headrace.extents", listed.dump()}}}
-      .write(path);
+  const TensorFile file{.tensors = tensors,
+                        .metadata = {{"headrace.step", std::to_string(name.step)},
+                                     {"headrace.shard", c10::str(name.id, "/", name.rank)},
+                                     {"headrace.extents", listed.dump()}}};
+  file.write(path);
 }
 
 void name_shards(TensorFile& head, std::int64_t id, int ranks) {
@@ -100,36 +122,28 @@ void name_shards(TensorFile& head, std::int64_t id, int ranks) {
       nlohmann::json{{"id", std::to_string(id)}, {"ranks", ranks}}.dump();
 }
 
-TensorFile read_with_shards(const std::filesystem::path& path, const Extents& wanted) try {
+TensorFile read_with_shards(const std::filesystem::path& path, const Extents& wanted) {
   TensorFile head = TensorFile::read(path);
   if (head.metadata.contains("headrace.shard")) {
     throw ArgumentError(path.string() + " is one rank's shard; name the run's folder");
   }
-  // Not a FormatError, or a run would set the file aside as damaged.
-  if (const auto version = head.metadata.extract("headrace.version");
-      version && version.mapped() != kCheckpointVersion) {
+  const auto version = head.metadata.extract("headrace.version");
+  if (version && version.mapped() != kCheckpointVersion) {
+    // With a FormatError, a run would set the file aside as damaged.
     throw ArgumentError(c10::str(path.string(), " is a checkpoint of version ", version.mapped(),
                                  "; it needs a newer Headrace"));
   }
-  Assembly assembly(wanted);
-  assembly.add(std::exchange(head.tensors, {}));
+  ShardJoiner joiner(wanted);
+  joiner.add(std::exchange(head.tensors, {}));
   if (const auto entry = head.metadata.extract("headrace.shards")) {
-    const auto shards = nlohmann::json::parse(entry.mapped());
-    for (int rank = 0; rank < shards.at("ranks").get<int>(); ++rank) {
-      const auto file = shard_path(path, rank);
-      if (!std::filesystem::exists(file)) throw FormatError(file.string() + " is missing");
-      TensorFile shard = TensorFile::read(file);
-      if (shard.metadata["headrace.shard"] !=
-          c10::str(shards.at("id").get<std::string>(), "/", rank)) {
-        throw FormatError(file.string() + " belongs to another checkpoint");
-      }
-      assembly.add(shard.tensors, nlohmann::json::parse(shard.metadata["headrace.extents"]));
+    try {
+      add_shards(path, nlohmann::json::parse(entry.mapped()), joiner);
+    } catch (const nlohmann::json::exception&) {
+      throw FormatError(path.string() + ": its list of shards is damaged");
     }
   }
-  head.tensors = assembly.finish();
+  head.tensors = joiner.finish();
   return head;
-} catch (const nlohmann::json::exception&) {
-  throw FormatError(path.string() + ": its list of shards is damaged");
 }
 
 }  // namespace headrace::trainer

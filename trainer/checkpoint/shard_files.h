@@ -12,7 +12,7 @@
 
 namespace headrace::trainer {
 
-// A run of a tensor's elements, in row-major order.
+// Some consecutive elements of a tensor, in row-major order.
 struct Extent {
   Shape shape;  // Of the whole.
   std::int64_t first = 0;
@@ -30,15 +30,15 @@ struct ShardName {
 void save_shard(const std::filesystem::path& run_dir, const ShardName& name, const Tensors& tensors,
                 const Extents& extents);
 
-// Makes `head` stand for the shards. They count once save_checkpoint() has written it.
+// Lists the shards in `head`. They become a checkpoint once save_checkpoint() has written `head`.
 void name_shards(TensorFile& head, std::int64_t id, int ranks);
 
 // The file, with the tensors of any shards that it names. Of those in `wanted` it keeps only that
-// run, as a vector. It holds one file in memory at a time.
+// extent, as a vector. It holds one file in memory at a time.
 [[nodiscard]] TensorFile read_with_shards(const std::filesystem::path& path,
                                           const Extents& wanted = {});
 
-// The same for the newest that is whole.
+// The same for the newest checkpoint that is whole. With `report`, it prints the damaged ones.
 [[nodiscard]] std::optional<Checkpoint> load_checkpoint(const std::filesystem::path& run_dir,
                                                         const Extents& wanted, bool report);
 

@@ -4,8 +4,10 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstdlib>
+#include <set>
+#include <utility>
 
+#include "base/environment.h"
 #include "base/paths.h"
 #include "formats/remote/client.h"
 #include "headrace/error.h"
@@ -22,6 +24,18 @@ constexpr Range kShare{0, 1};
 constexpr Range kBelowOne{0, 0.999999};
 constexpr Range kThreads{0, 4096};
 
+void read_int(Section section, std::string_view key, int& value, Range range) {
+  std::int64_t wide = value;
+  section.get(key, wide, range);
+  value = static_cast<int>(wide);
+}
+
+// Unlike Section::get(), this leaves a default out of the resolved config.
+template <typename T, typename... Limits>
+void read_if_given(Section section, std::string_view key, T& value, Limits... limits) {
+  if (section.has(key)) section.get(key, value, limits...);
+}
+
 void read_run(Section run, Config& config) {
   std::string dir = "runs/run";
   run.get("dir", dir);
@@ -31,7 +45,7 @@ void read_run(Section run, Config& config) {
   run.get("device", config.device, {"auto", "cpu", "cuda"});
   run.get("threads", config.threads, kThreads);
   // The defaults stay out of the resolved config, or every older run would report them as changes.
-  if (run.has("cudnn_benchmark")) run.get("cudnn_benchmark", config.cudnn_benchmark);
+  read_if_given(run, "cudnn_benchmark", config.cudnn_benchmark);
   if (run.has("tf32")) config.tf32 = run.choose<Tf32>("tf32", {"convolutions", "all", "none"});
 }
 
@@ -57,7 +71,7 @@ void read_model(Section model, Config& config) {
   ModelOptions& options = config.model;
   model.get("name", options.name,
             {"mlp", "resnet20", "resnet32", "resnet56", "resnet18", "resnet34", "resnet50", "vit"});
-  if (model.has("outputs")) model.get("outputs", options.outputs, kSize);
+  read_if_given(model, "outputs", options.outputs, kSize);
   model.get("log_softmax", options.log_softmax);
   model.get("weights", config.weights);
   model.only_if(!config.weights.empty(), "model.weights is set")
@@ -73,7 +87,8 @@ void read_model(Section model, Config& config) {
   read_vit(model.only_if(is_vit, "model.name is vit"), config);
 }
 
-// In the resolved config one path stays one, and a URL loses its secrets.
+// Reads one path or a list of them. The resolved config keeps that form, without the secrets of
+// URLs.
 std::vector<std::filesystem::path> read_paths(Section& section, std::string_view key) {
   Names paths(1);
   if (section.has(key) && section.raw(key).kind == Setting::Kind::kList) {
@@ -91,61 +106,69 @@ std::vector<std::filesystem::path> read_paths(Section& section, std::string_view
 }
 
 void read_order(Section data, LoaderOptions& options) {
-  if (data.has("block_shuffle")) data.get("block_shuffle", options.block_shuffle);
-  std::int64_t streams = options.streams;
-  data.only_if(options.block_shuffle, "data.block_shuffle is true")
-      .get("streams", streams, {1, 1 << 20});
-  options.streams = static_cast<int>(streams);
-  if (data.has("proportions")) data.get("proportions", options.proportions);
+  read_if_given(data, "block_shuffle", options.block_shuffle);
+  read_int(data.only_if(options.block_shuffle, "data.block_shuffle is true"), "streams",
+           options.streams, {1, 1 << 20});
+  read_if_given(data, "proportions", options.proportions);
   data.only_if(!options.proportions.empty(), "data.proportions is set")
       .get("samples_per_epoch", options.samples_per_epoch);
 }
 
-void read_data(Section data, Config& config) {
-  DataConfig& options = config.data;
-  options.source = data.choose<DataSource>("source", {"file", "fake", "regression"});
-
-  Section file = data.only_if(options.source == DataSource::kFile, "data.source is file");
-  options.train = read_paths(file, "train");
-  options.validation = read_paths(file, "validation");
-  file.require(!options.train.empty() || !options.validation.empty(), "train",
+void read_files(Section file, DataConfig& data) {
+  data.train = read_paths(file, "train");
+  data.validation = read_paths(file, "validation");
+  file.require(!data.train.empty() || !data.validation.empty(), "train",
                "is missing; name a file that 'headrace write' made");
-  file.get("input", options.input);
-  file.get("target", options.target);
-  file.get("fast_decode", options.options.fast_decode);
+  file.get("input", data.input);
+  file.get("target", data.target);
+  file.get("fast_decode", data.options.fast_decode);
+}
 
-  Section generated = data.only_if(options.source != DataSource::kFile, "data.source is not file");
-  generated.get("samples", options.samples, {1, 1e9});
-  generated.get("validation_samples", options.validation_samples, {0, 1e9});
-  Section fake = data.only_if(options.source == DataSource::kFake, "data.source is fake");
-  fake.get("image_size", options.image_size, {1, 4096});
-  fake.get("channels", options.channels, {1, 3});
-  fake.require(options.channels != 2, "channels", "must be 1 or 3");
-  fake.get("classes", options.classes, {1, 1e6});
+void read_generated(const Section& section, DataConfig& data) {
+  Section generated = section.only_if(data.source != DataSource::kFile, "data.source is not file");
+  generated.get("samples", data.samples, {1, 1e9});
+  generated.get("validation_samples", data.validation_samples, {0, 1e9});
+
+  Section fake = section.only_if(data.source == DataSource::kFake, "data.source is fake");
+  fake.get("image_size", data.image_size, {1, 4096});
+  fake.get("channels", data.channels, {1, 3});
+  fake.require(data.channels != 2, "channels", "must be 1 or 3");
+  fake.get("classes", data.classes, {1, 1e6});
+
   Section regression =
-      data.only_if(options.source == DataSource::kRegression, "data.source is regression");
-  regression.get("features", options.features, kSize);
-  regression.get("noise", options.noise);
+      section.only_if(data.source == DataSource::kRegression, "data.source is regression");
+  regression.get("features", data.features, kSize);
+  regression.get("noise", data.noise);
+}
 
-  options.loader = data.choose<LoaderKind>("loader", {"headrace", "libtorch", "repeat"});
-  options.options.seed = config.seed;
-  options.options.shuffle = true;
-  data.get("shuffle", options.options.shuffle);
-  read_order(data.only_if(options.options.shuffle && options.loader != LoaderKind::kLibtorch,
-                          "data.shuffle is true and data.loader is not libtorch"),
-             options.options);
-  data.get("drop_last", options.options.drop_last);
-  for (const auto& [key, value] : {std::pair("threads", &options.options.threads),
-                                   std::pair("prefetch", &options.options.prefetch)}) {
-    std::int64_t count = 0;
-    data.get(key, count, kThreads);
-    *value = static_cast<int>(count);
+void read_loader(Section section, DataConfig& data) {
+  LoaderOptions& options = data.options;
+  data.loader = section.choose<LoaderKind>("loader", {"headrace", "libtorch", "repeat"});
+  options.shuffle = true;
+  section.get("shuffle", options.shuffle);
+  read_order(section.only_if(options.shuffle && data.loader != LoaderKind::kLibtorch,
+                             "data.shuffle is true and data.loader is not libtorch"),
+             options);
+  section.get("drop_last", options.drop_last);
+  read_int(section, "threads", options.threads, kThreads);
+  read_int(section, "prefetch", options.prefetch, kThreads);
+}
+
+void read_data(Section section, Config& config) {
+  DataConfig& data = config.data;
+  data.source = section.choose<DataSource>("source", {"file", "fake", "regression"});
+  read_files(section.only_if(data.source == DataSource::kFile, "data.source is file"), data);
+  read_generated(section, data);
+  read_loader(section, data);
+  data.options.seed = config.seed;
+
+  data.transforms = read_pipelines(section.raw("transforms"));
+  Setting& validation = section.raw("validation_transforms");
+  if (validation.is_set()) {
+    data.validation_transforms = read_pipelines(validation);
+  } else {
+    data.validation_transforms = without_augmentation(data.transforms);
   }
-
-  options.transforms = read_pipelines(data.raw("transforms"));
-  Setting& validation = data.raw("validation_transforms");
-  options.validation_transforms =
-      validation.is_set() ? read_pipelines(validation) : without_augmentation(options.transforms);
 }
 
 void read_train(Section train, Config& config) {
@@ -178,6 +201,22 @@ void read_train(Section train, Config& config) {
   train.get("validate_every", options.validate_every);
 }
 
+std::vector<ParameterGroup> read_groups(const std::vector<Section>& sections) {
+  std::vector<ParameterGroup> groups;
+  std::set<std::string> names = {"default"};
+  for (Section section : sections) {
+    ParameterGroup group{.name = fmt::format("group{}", names.size())};
+    section.get("name", group.name);
+    section.require(names.insert(group.name).second, "name", "is taken; choose another");
+    section.get("match", group.match);
+    section.get("vectors", group.vectors);
+    section.get("lr", group.lr);
+    section.get("weight_decay", group.weight_decay);
+    groups.push_back(group);
+  }
+  return groups;
+}
+
 void read_optimizer(Section optimizer, OptimizerOptions& options) {
   options.kind = optimizer.choose<OptimizerOptions::Kind>("name", {"sgd", "sgdw", "adamw"});
   const bool is_adamw = options.kind == OptimizerOptions::Kind::kAdamw;
@@ -198,17 +237,7 @@ void read_optimizer(Section optimizer, OptimizerOptions& options) {
   options.beta2 = betas[1];
   adamw.get("eps", options.eps);
 
-  std::set<std::string> names = {"default"};
-  for (Section section : optimizer.list("groups")) {
-    ParameterGroup group{.name = fmt::format("group{}", names.size())};
-    section.get("name", group.name);
-    section.require(names.insert(group.name).second, "name", "is taken; choose another");
-    section.get("match", group.match);
-    section.get("vectors", group.vectors);
-    section.get("lr", group.lr);
-    section.get("weight_decay", group.weight_decay);
-    options.groups.push_back(group);
-  }
+  options.groups = read_groups(optimizer.list("groups"));
 }
 
 void read_schedule(std::vector<Section> sections, std::vector<Piece>& schedule) {
@@ -222,11 +251,11 @@ void read_schedule(std::vector<Section> sections, std::vector<Piece>& schedule) 
     section.get("from", piece.from);
     section.only_if(piece.curve == kLinear || piece.curve == kCosine, "curve is linear or cosine")
         .get("to", piece.to);
-    Section step = section.only_if(piece.curve == kStep, "curve is step");
-    step.require(step.has("every"), "every", "is missing; say how often the rate drops");
-    step.get("every", piece.every);
-    step.require(piece.every.amount > 0, "every", "must be above 0");
-    step.get("gamma", piece.gamma);
+    Section staircase = section.only_if(piece.curve == kStep, "curve is step");
+    staircase.require(staircase.has("every"), "every", "is missing; say how often the rate drops");
+    staircase.get("every", piece.every);
+    staircase.require(piece.every.amount > 0, "every", "must be above 0");
+    staircase.get("gamma", piece.gamma);
   }
 }
 
@@ -257,38 +286,41 @@ void read_distributed(Section distributed, Config& config) {
   config.names_strategy = distributed.has("strategy");
   options.strategy = distributed.choose<Strategy>("strategy", names);
   const auto under = [&](const Names& some) {
-    return distributed.only_if(
-        std::ranges::count(some, names[static_cast<std::size_t>(options.strategy)]) > 0,
-        fmt::format("distributed.strategy is {}", fmt::join(some, " or ")));
-  };
-  // Defaults stay out of the resolved config, which can then run under another strategy.
-  const auto read = [](Section section, std::string_view key, auto& value, auto... range) {
-    if (section.has(key)) section.get(key, value, range...);
+    const std::string& chosen = names[static_cast<std::size_t>(options.strategy)];
+    return distributed.only_if(std::ranges::count(some, chosen) > 0,
+                               fmt::format("distributed.strategy is {}", fmt::join(some, " or ")));
   };
   distributed.get("timeout", config.timeout, {1, 1e6});
   distributed.get("sync_at_start", options.sync_at_start);
   distributed.get("broadcast_buffers", options.broadcast_buffers);
-  read(under({"ddp", "zero1", "zero2"}), "bucket_mb", options.bucket_mb, Range{1e-6, 1e6});
-  read(under({"ddp", "zero1"}), "find_unused", options.find_unused);
-  read(under({"ddp", "zero1"}), "bucket_views", options.bucket_views);
-  read(under({"ddp", "zero1", "mesh"}), "no_sync", options.no_sync);
+
+  // These defaults stay out of the resolved config, which can then run under another strategy.
+  read_if_given(under({"ddp", "zero1", "zero2"}), "bucket_mb", options.bucket_mb, Range{1e-6, 1e6});
+  read_if_given(under({"ddp", "zero1"}), "find_unused", options.find_unused);
+  read_if_given(under({"ddp", "zero1"}), "bucket_views", options.bucket_views);
+  read_if_given(under({"ddp", "zero1", "mesh"}), "no_sync", options.no_sync);
   read_dtype(under({"zero1", "zero2"}), "broadcast_dtype", options.broadcast_dtype);
 
   const Section reducing = under({"zero2", "fsdp", "mesh"});
   read_dtype(reducing, "reduce_dtype", options.reduce_dtype);
-  read(reducing, "divide_before", options.divide_before, Range{1e-6, 1e9});
-  read(reducing, "divide_after", options.divide_after, Range{1e-6, 1e9});
+  read_if_given(reducing, "divide_before", options.divide_before, Range{1e-6, 1e9});
+  read_if_given(reducing, "divide_after", options.divide_after, Range{1e-6, 1e9});
 
   Section fsdp = under({"fsdp", "mesh"});
-  read(fsdp, "reshard_after_forward", options.reshard_after_forward);
-  read(fsdp, "offload", options.offload);
+  read_if_given(fsdp, "reshard_after_forward", options.reshard_after_forward);
+  read_if_given(fsdp, "offload", options.offload);
   read_fsdp_types(fsdp, config);
 
   Section mesh = under({"mesh"});
-  read(mesh, "replicate", options.replicate, kSize);
-  read(mesh, "shard", options.shard, kSize);
+  read_if_given(mesh, "replicate", options.replicate, kSize);
+  read_if_given(mesh, "shard", options.shard, kSize);
   mesh.require(options.replicate + options.shard > 0, "shard",
                "is missing; say how many ranks share one copy of the model");
+}
+
+void read_checkpoint(Section checkpoint, TrainOptions& options) {
+  checkpoint.get("every", options.checkpoint_every);
+  checkpoint.get("keep", options.keep_checkpoints, {1, 1e9});
 }
 
 void read_log(Section log, Config& config) {
@@ -300,8 +332,7 @@ void read_log(Section log, Config& config) {
   Section mlflow = log.only_if(config.has_tracker("mlflow"), "log.trackers has mlflow");
   mlflow.get("mlflow_url", config.mlflow_url);
   // Kept out of the resolved config, since it may hold a password.
-  const char* url = std::getenv("MLFLOW_TRACKING_URI");
-  if (config.mlflow_url.empty() && url != nullptr) config.mlflow_url = url;
+  if (config.mlflow_url.empty()) config.mlflow_url = environment("MLFLOW_TRACKING_URI");
   mlflow.require(
       config.mlflow_url.starts_with("http://") || config.mlflow_url.starts_with("https://"),
       "mlflow_url", "or MLFLOW_TRACKING_URI must be the server's http:// or https:// address");
@@ -310,19 +341,49 @@ void read_log(Section log, Config& config) {
 
 // The keys that give a checkpoint's tensors and counters their meaning.
 bool is_fixed_for_a_run(const std::string& key) {
-  const Names free = {"model.weights", "model.reinitialize", "model.attention", "model.backend"};
+  if (key.starts_with("model.")) {
+    const Names free = {"model.weights", "model.reinitialize", "model.attention", "model.backend"};
+    return std::ranges::count(free, key) == 0;
+  }
   const Names fixed = {"optimizer.name", "run.seed",       "train.batch_size",
                        "data.loader",    "data.drop_last", "data.shuffle"};
-  return key.starts_with("model.") ? std::ranges::count(free, key) == 0
-                                   : std::ranges::count(fixed, key) > 0;
+  return std::ranges::count(fixed, key) > 0;
+}
+
+// For each key that differs, a sentence that says how.
+std::map<std::string, std::string> describe_changes(const Setting& before, const Setting& now) {
+  struct Values {
+    std::string before;
+    std::string now;
+  };
+  std::map<std::string, Values> by_key;
+  for (const auto& [key, text] : before.flatten()) by_key[key].before = text;
+  for (const auto& [key, text] : now.flatten()) by_key[key].now = text;
+
+  const auto shown = [](const std::string& text) { return text.empty() ? "unset" : text; };
+  std::map<std::string, std::string> changes;
+  for (const auto& [key, values] : by_key) {
+    if (values.before == values.now) continue;
+    changes[key] =
+        fmt::format("{} was {} and is now {}", key, shown(values.before), shown(values.now));
+  }
+  return changes;
+}
+
+bool sets_length(const std::string& assignment) {
+  if (assignment.ends_with("=null")) return false;
+  return assignment.starts_with("train.steps=") || assignment.starts_with("train.epochs=");
 }
 
 }  // namespace
 
-bool DataConfig::training_files_exist() const try {
-  return !train.empty() && std::filesystem::exists(expand_pattern(train[0])[0]);
-} catch (const FileError&) {
-  return false;
+bool DataConfig::training_files_exist() const {
+  if (train.empty()) return false;
+  try {
+    return std::filesystem::exists(expand_pattern(train[0])[0]);
+  } catch (const FileError&) {  // The pattern matches nothing.
+    return false;
+  }
 }
 
 Config::Config(Setting settings) : resolved(std::move(settings)) {
@@ -333,9 +394,7 @@ Config::Config(Setting settings) : resolved(std::move(settings)) {
     read_train(root.section("train"), *this);
     read_optimizer(root.section("optimizer"), train.optimizer);
     read_schedule(root.list("schedule"), train.schedule);
-    Section checkpoint = root.section("checkpoint");
-    checkpoint.get("every", train.checkpoint_every);
-    checkpoint.get("keep", train.keep_checkpoints, {1, 1e9});
+    read_checkpoint(root.section("checkpoint"), train);
     read_distributed(root.section("distributed"), *this);
     read_log(root.section("log"), *this);
   });
@@ -347,10 +406,7 @@ bool Config::has_tracker(std::string_view name) const {
 
 Config make_config(Setting settings, const std::vector<std::string>& overrides) {
   // A length on the command line replaces the file's, in either unit.
-  if (std::ranges::any_of(overrides, [](const std::string& text) {
-        return (text.starts_with("train.steps=") || text.starts_with("train.epochs=")) &&
-               !text.ends_with("=null");
-      })) {
+  if (std::ranges::any_of(overrides, sets_length)) {
     settings.assign("train.steps=null");
     settings.assign("train.epochs=null");
   }
@@ -373,25 +429,18 @@ Config read_config(const std::filesystem::path& file, const std::vector<std::str
 }
 
 void check_resume(const std::string& saved, const Config& config, bool report) {
-  std::map<std::string, std::pair<std::string, std::string>> values;
-  for (auto& [key, text] : Setting::parse(saved, "the checkpoint's config").flatten()) {
-    values[key].first = text;
-  }
-  for (auto& [key, text] : config.resolved.flatten()) values[key].second = text;
-  const auto change = [&](const std::string& key) {
-    const auto& [before, now] = values[key];
-    return fmt::format("{} was {} and is now {}", key, before.empty() ? "unset" : before,
-                       now.empty() ? "unset" : now);
-  };
-  std::erase_if(values, [](const auto& item) { return item.second.first == item.second.second; });
-  for (const auto& [key, unused] : values) {
+  const std::map<std::string, std::string> changes =
+      describe_changes(Setting::parse(saved, "the checkpoint's config"), config.resolved);
+  for (const auto& [key, change] : changes) {
     if (!is_fixed_for_a_run(key)) continue;
-    throw ArgumentError(fmt::format(
-        "{} holds another run: {}. Set run.dir to a new folder, or remove this one",
-        config.train.dir.string(), change(values.contains("model.name") ? "model.name" : key)));
+    // Another model changes many keys, and its name explains them all.
+    const std::string& reason = changes.contains("model.name") ? changes.at("model.name") : change;
+    throw ArgumentError(
+        fmt::format("{} holds another run: {}. Set run.dir to a new folder, or remove this one",
+                    config.train.dir.string(), reason));
   }
   if (!report) return;
-  for (const auto& [key, unused] : values) say(change(key));
+  for (const auto& [key, change] : changes) say(change);
 }
 
 std::map<std::string, std::string> keys_of_all_ranks(const Config& config) {

@@ -12,8 +12,10 @@
 namespace headrace::trainer {
 namespace {
 
+// Draws what all samples share: the colours of each class, or the regression's weights.
 constexpr Random kTask(0);
 
+// A standard normal value, by the Box-Muller transform.
 float normal(Random& random) {
   const double radius = std::sqrt(-2 * std::log(1 - random.uniform()));
   return static_cast<float>(radius * std::cos(2 * std::numbers::pi * random.uniform()));
@@ -24,9 +26,9 @@ float normal(Random& random) {
 Sample fake_image(const DataConfig& config, Random random) {
   constexpr std::int64_t kCells = 4;
   const std::int64_t label = random.below(config.classes);
-  Random look = kTask.fork(label);
+  Random class_random = kTask.fork(label);
   std::array<int, kCells * kCells * 3> grid{};
-  for (int& cell : grid) cell = static_cast<int>(look.below(72) + random.below(120));
+  for (int& cell : grid) cell = static_cast<int>(class_random.below(72) + random.below(120));
 
   const std::int64_t side = config.image_size;
   const Array image(DType::kUInt8, {side, side, config.channels});
@@ -35,8 +37,9 @@ Sample fake_image(const DataConfig& config, Random random) {
     for (std::int64_t x = 0; x < side; ++x) {
       const std::int64_t cell = (y * kCells / side * kCells + x * kCells / side) * 3;
       std::uint64_t noise = random.bits();
-      for (std::int64_t c = 0; c < config.channels; ++c, noise >>= 6) {
+      for (std::int64_t c = 0; c < config.channels; ++c) {
         *out++ = grid[cell + c] + (noise & 63);
+        noise >>= 6;
       }
     }
   }
@@ -74,7 +77,8 @@ Dataset generate(const DataConfig& config, bool validation) {
   const auto make = config.source == DataSource::kFake ? fake_image : regression_point;
   const Random split(validation ? 2 : 1);
   Writer writer(path, schema_of(config));
-  for (std::int64_t i = 0; i < (validation ? config.validation_samples : config.samples); ++i) {
+  const std::int64_t samples = validation ? config.validation_samples : config.samples;
+  for (std::int64_t i = 0; i < samples; ++i) {
     writer.add(make(config, split.fork(i)));
   }
   writer.finish();

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <iterator>
 #include <utility>
 
 #include "headrace/error.h"
@@ -14,8 +15,9 @@ namespace {
 
 using Kind = Setting::Kind;
 
-// Also settles the value's type in the tree.
-std::optional<double> number(Setting& value) {
+// A boolean counts as 0 or 1. This also rewrites `value` for the resolved config: a number in its
+// usual form, and anything else as text.
+std::optional<double> read_number(Setting& value) {
   if (value.kind != Kind::kPlain) return std::nullopt;
   if (value.text == "True") value.text = "true";
   if (value.text == "False") value.text = "false";
@@ -32,11 +34,11 @@ std::optional<double> number(Setting& value) {
 }
 
 Op::Argument read_argument(Setting& value) {
-  if (const auto single = number(value)) return std::vector{*single};
+  if (const auto single = read_number(value)) return std::vector{*single};
   if (value.is_scalar()) return value.text;
   std::vector<double> numbers;
   for (Setting& item : value.children) {
-    if (const auto next = number(item)) numbers.push_back(*next);
+    if (const auto next = read_number(item)) numbers.push_back(*next);
   }
   if (value.kind != Kind::kList || numbers.size() != value.children.size()) {
     throw ArgumentError(fmt::format("'{}' must be a number, a list of them or text", value.key));
@@ -45,11 +47,31 @@ Op::Argument read_argument(Setting& value) {
 }
 
 // Marks an error that names its line already.
-struct PlacedError : ArgumentError {
+struct ErrorWithLine : ArgumentError {
   using ArgumentError::ArgumentError;
 };
 
 std::vector<Op> read_ops(Setting& list);
+
+// `op` is a map of arguments, whose key is the op's name.
+Op read_op_with_arguments(Setting& op) {
+  Op::Arguments arguments;
+  std::vector<Op> children;
+  for (Setting& value : op.children) {
+    if (value.key == "transforms") {
+      children = read_ops(value);
+    } else if (value.is_set()) {
+      arguments[value.key] = read_argument(value);
+    }
+  }
+  return Op::make(op.key, arguments, children);
+}
+
+// A list of numbers is an argument that lacks its name.
+bool is_list_of_ops(Setting& value) {
+  return value.kind == Kind::kList &&
+         (value.children.empty() || !read_number(value.children.front()));
+}
 
 Op read_op(Setting& item) {
   if (item.is_scalar()) {
@@ -60,38 +82,25 @@ Op read_op(Setting& item) {
   if (item.kind == Kind::kMap && item.children.size() == 1) {
     Setting& op = item.children.front();
     if (!op.is_set()) op.kind = Kind::kMap;
-    // A list is the ops of a container, unless it is an argument without its name.
-    if (op.kind == Kind::kList && (op.children.empty() || !number(op.children.front())))
-      return Op::make(op.key, {}, read_ops(op));
-    if (op.kind == Kind::kMap) {
-      Op::Arguments arguments;
-      std::vector<Op> held;
-      for (Setting& value : op.children) {
-        if (value.key == "transforms") {
-          held = read_ops(value);
-        } else if (value.is_set()) {
-          arguments[value.key] = read_argument(value);
-        }
-      }
-      return Op::make(op.key, arguments, held);
-    }
+    if (op.kind == Kind::kMap) return read_op_with_arguments(op);
+    if (is_list_of_ops(op)) return Op::make(op.key, {}, read_ops(op));
   }
   throw ArgumentError("write an op as 'ToTensor', or as 'RandomCrop: {size: 32, padding: 4}'");
 }
 
 std::vector<Op> read_ops(Setting& list) {
   if (list.kind != Kind::kList) {
-    throw PlacedError(
+    throw ErrorWithLine(
         fmt::format("{}: '{}' must be a list of ops, such as [ToTensor]", list.where, list.key));
   }
   std::vector<Op> ops;
   for (Setting& item : list.children) {
     try {
       ops.push_back(read_op(item));
-    } catch (const PlacedError&) {
+    } catch (const ErrorWithLine&) {
       throw;
     } catch (const ArgumentError& error) {
-      throw PlacedError(fmt::format("{}: {}", item.where, error.what()));
+      throw ErrorWithLine(fmt::format("{}: {}", item.where, error.what()));
     }
   }
   return ops;
@@ -101,14 +110,17 @@ std::vector<Op> read_ops(Setting& list) {
 std::vector<Op> flattened(const std::vector<Op>& ops) {
   std::vector<Op> all;
   for (const Op& op : ops) {
-    for (const Op& part : op.name() == "Compose" ? flattened(op.transforms()) : std::vector{op})
-      all.push_back(part);
+    if (op.name() == "Compose") {
+      std::ranges::copy(flattened(op.transforms()), std::back_inserter(all));
+    } else {
+      all.push_back(op);
+    }
   }
   return all;
 }
 
 // What validation does in place of `op`. A random crop also sets the size, so it needs a stand-in.
-std::vector<Op> settled(const Op& op) {
+std::vector<Op> deterministic_stand_in(const Op& op) {
   if (!op.is_random()) return {op};
   if (op.name() != "RandomCrop" && op.name() != "RandomResizedCrop") return {};
   const auto size = std::get<std::vector<double>>(op.arguments().at("size"));
@@ -136,8 +148,9 @@ Transforms::ByField read_pipelines(Setting& setting) {
 
 Transforms::ByField without_augmentation(Transforms::ByField pipelines) {
   for (auto& [field, ops] : pipelines) {
-    for (const Op& op : std::exchange(ops, {}))
-      std::ranges::copy(settled(op), std::back_inserter(ops));
+    for (const Op& op : std::exchange(ops, {})) {
+      std::ranges::copy(deterministic_stand_in(op), std::back_inserter(ops));
+    }
   }
   return pipelines;
 }

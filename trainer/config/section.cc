@@ -7,6 +7,7 @@
 #include <numeric>
 #include <utility>
 
+#include "base/text.h"
 #include "headrace/error.h"
 #include "trainer/config/settings.h"
 
@@ -15,25 +16,29 @@ namespace {
 
 using Kind = Setting::Kind;
 
+// Levenshtein's distance. row[j] is the distance between the letters of `a` so far and the first j
+// letters of `b`.
 std::size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<std::size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
   for (const char letter : a) {
-    std::size_t diagonal = row[0]++;
+    const std::vector<std::size_t> above = row;
+    row[0] = above[0] + 1;
     for (std::size_t j = 1; j <= b.size(); ++j) {
-      const std::size_t replace = diagonal + (letter != b[j - 1] ? 1 : 0);
-      diagonal = std::exchange(row[j], std::min({replace, row[j] + 1, row[j - 1] + 1}));
+      const std::size_t replace = above[j - 1] + (letter != b[j - 1] ? 1 : 0);
+      row[j] = std::min({replace, above[j] + 1, row[j - 1] + 1});
     }
   }
   return row.back();
 }
 
-// The right name in the wrong section counts as nearly right.
+// The known key that `key` most likely means. The right name in the wrong section counts as near.
 const std::string& nearest(const std::string& key, const std::set<std::string>& known) {
-  const auto last = [](std::string_view path) { return path.substr(path.rfind('.') + 1); };
+  const auto last_part = [](std::string_view path) { return path.substr(path.rfind('.') + 1); };
   return *std::ranges::min_element(known, {}, [&](const std::string& other) {
-    const std::size_t whole = edit_distance(key, other);
-    return std::pair(std::min(whole, 2 * edit_distance(last(key), last(other)) + 1), whole);
+    const std::size_t by_whole = edit_distance(key, other);
+    const std::size_t by_last_part = 2 * edit_distance(last_part(key), last_part(other)) + 1;
+    return std::pair(std::min(by_whole, by_last_part), by_whole);
   });
 }
 
@@ -60,7 +65,7 @@ void Section::read_all(Setting& root, const std::function<void(Section)>& read) 
   const Section top(root, "", progress);
   read(top);
   top.refuse_unknown();
-  if (!progress.unmet.empty()) throw ArgumentError(progress.unmet);
+  if (!progress.first_problem.empty()) throw ArgumentError(progress.first_problem);
 }
 
 void Section::refuse_unknown() const {
@@ -87,17 +92,21 @@ void Section::fail(std::string_view key, const std::string& problem) const {
 }
 
 void Section::require(bool holds, std::string_view key, const std::string& problem) {
-  if (applies_ && !holds && progress_->unmet.empty()) progress_->unmet = message(key, problem);
+  if (applies_ && !holds) note_problem(key, problem);
+}
+
+void Section::note_problem(std::string_view key, const std::string& problem) {
+  if (progress_->first_problem.empty()) progress_->first_problem = message(key, problem);
 }
 
 bool Section::has(std::string_view key) {
   progress_->known.insert(path_ + std::string(key));
   const Setting& node = (*node_)[key];
-  if (node_->kind == Kind::kList && !node.is_set() && !node.where.empty()) fail(key, "is empty");
+  const bool is_blank_item = node_->kind == Kind::kList && !node.is_set() && !node.where.empty();
+  if (is_blank_item) fail(key, "is empty");
   if (node.is_set() && !applies_) {
-    progress_->raw.insert(&node);
-    Section(*node_, path_, *progress_)
-        .require(false, key, "applies only where " + condition_ + "; remove it or set it to null");
+    progress_->raw.insert(&node);  // Its own keys are not to be reported as unknown.
+    note_problem(key, "applies only where " + condition_ + "; remove it or set it to null");
   }
   return node.is_set() && applies_;
 }
@@ -155,14 +164,13 @@ Setting* Section::scalar(std::string_view key, std::string fallback, std::string
 }
 
 void Section::check_range(std::string_view key, double value, Range range) const {
-  if (value < range.low) fail(key, fmt::format("must be at least {}, not {}", range.low, value));
-  if (value > range.high) fail(key, fmt::format("must be at most {}, not {}", range.high, value));
+  if (value < range.min) fail(key, fmt::format("must be at least {}, not {}", range.min, value));
+  if (value > range.max) fail(key, fmt::format("must be at most {}, not {}", range.max, value));
 }
 
 void Section::get(std::string_view key, bool& value) {
   if (Setting* node = scalar(key, fmt::to_string(value), "true or false")) {
-    std::string word = node->text;
-    std::ranges::transform(word, word.begin(), [](unsigned char c) { return std::tolower(c); });
+    const std::string word = lower_case(node->text);
     value = word == "true" || word == "yes" || word == "on";
     if (!value && word != "false" && word != "no" && word != "off") {
       fail(key, fmt::format("must be true or false, not '{}'", node->text));

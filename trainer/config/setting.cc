@@ -11,15 +11,20 @@ namespace {
 
 using Kind = Setting::Kind;
 
-// `budget` ends aliases that contain themselves or multiply.
-Setting convert(const YAML::Node& node, const std::function<std::string(int)>& place, int line,
-                int& budget) {
+// Names a line, counted from 0, for an error.
+using PlaceOfLine = std::function<std::string(int)>;
+
+constexpr int kMaxValues = 5000;
+
+// `budget` counts down the values, since aliases may contain themselves or multiply.
+Setting convert(const YAML::Node& node, const PlaceOfLine& place, int line, int& budget) {
   Setting setting{.where = place(line)};
   if (--budget < 0) {
     throw ArgumentError(setting.where + ": too many values; does an alias contain itself?");
   }
   if (node.IsScalar()) {
-    setting.kind = node.Tag() == "!" ? Kind::kText : Kind::kPlain;
+    const bool is_quoted = node.Tag() == "!";
+    setting.kind = is_quoted ? Kind::kText : Kind::kPlain;
     setting.text = node.Scalar();
   } else if (node.IsSequence()) {
     setting.kind = Kind::kList;
@@ -43,14 +48,14 @@ Setting convert(const YAML::Node& node, const std::function<std::string(int)>& p
   return setting;
 }
 
-Setting load(const std::string& yaml, const std::function<std::string(int)>& place) {
+Setting load(const std::string& yaml, const PlaceOfLine& place) {
   try {
     std::vector<YAML::Node> documents = YAML::LoadAll(yaml);
     while (documents.size() > 1 && documents.back().IsNull()) documents.pop_back();
     if (documents.size() > 1) {
       throw YAML::Exception(documents[1].Mark(), "a second document; a config has one");
     }
-    int budget = 5000;
+    int budget = kMaxValues;
     return convert(documents.empty() ? YAML::Node() : documents[0], place, 0, budget);
   } catch (const YAML::Exception& error) {
     std::string problem = error.msg;
@@ -59,7 +64,7 @@ Setting load(const std::string& yaml, const std::function<std::string(int)>& pla
   }
 }
 
-bool is_flat(const Setting& setting) {
+bool is_list_of_scalars(const Setting& setting) {
   return setting.kind == Kind::kList && std::ranges::all_of(setting.children, &Setting::is_scalar);
 }
 
@@ -70,7 +75,7 @@ void emit(const Setting& setting, bool json, YAML::Emitter& out) {
     return;
   }
   const bool map = setting.kind != Kind::kList;
-  if (json || is_flat(setting) || setting.children.empty()) out << YAML::Flow;
+  if (json || is_list_of_scalars(setting) || setting.children.empty()) out << YAML::Flow;
   out << (map ? YAML::BeginMap : YAML::BeginSeq);
   for (const Setting& child : setting.children) {
     if (!child.is_set()) continue;
@@ -79,6 +84,26 @@ void emit(const Setting& setting, bool json, YAML::Emitter& out) {
     emit(child, json, out);
   }
   out << (map ? YAML::EndMap : YAML::EndSeq);
+}
+
+// The setting at a dotted `key`. Sections on the way are made as needed, but items of lists are
+// not.
+Setting& descend(Setting& root, const std::string& key, const std::string& place) {
+  Setting* node = &root;
+  std::size_t start = 0;
+  while (start <= key.size()) {
+    const std::size_t end = std::min(key.find('.', start), key.size());
+    const std::string name = key.substr(start, end - start);
+    const bool lacks_item =
+        node->kind == Kind::kList && std::ranges::count(node->children, name, &Setting::key) == 0;
+    if (node->is_scalar() || lacks_item) {
+      throw ArgumentError(fmt::format("{}: '{}' has no part '{}'", place, node->key, name));
+    }
+    if (!node->is_set()) *node = {.kind = Kind::kMap, .key = node->key, .where = place};
+    node = &(*node)[name];
+    start = end + 1;
+  }
+  return *node;
 }
 
 }  // namespace
@@ -98,33 +123,22 @@ void Setting::assign(const std::string& assignment) {
   if (equals == std::string::npos || equals == 0) {
     throw ArgumentError(place + ": expected key=value, such as train.steps=100");
   }
-  Setting* node = this;
-  for (std::size_t start = 0; start <= equals;) {
-    const std::size_t end = std::min(assignment.find('.', start), equals);
-    const std::string name = assignment.substr(start, end - start);
-    const bool no_item =
-        node->kind == Kind::kList && std::ranges::count(node->children, name, &Setting::key) == 0;
-    if (node->is_scalar() || no_item) {
-      throw ArgumentError(fmt::format("{}: '{}' has no part '{}'", place, node->key, name));
-    }
-    if (!node->is_set()) *node = {.kind = Kind::kMap, .key = node->key, .where = place};
-    node = &(*node)[name];
-    start = end + 1;
-  }
+  Setting& node = descend(*this, assignment.substr(0, equals), place);
+
   // Only brackets and quotes mean YAML, so that a path may hold any character.
   const std::string value = assignment.substr(equals + 1);
   Setting fresh{.kind = Kind::kPlain, .text = value, .where = place};
   if (value.empty() || value == "null" || value.find_first_of("[{\"'") == 0) {
     fresh = load(value, [&](int) -> const std::string& { return place; });
   }
-  fresh.key = node->key;
-  *node = std::move(fresh);
+  fresh.key = node.key;
+  node = std::move(fresh);
 }
 
 Setting& Setting::operator[](std::string_view child) {
   const auto found = std::ranges::find(children, child, &Setting::key);
-  return found != children.end() ? *found
-                                 : children.emplace_back(Setting{.key = std::string(child)});
+  if (found != children.end()) return *found;
+  return children.emplace_back(Setting{.key = std::string(child)});
 }
 
 std::string Setting::json() const {
@@ -143,8 +157,10 @@ std::string Setting::yaml() const {
 std::map<std::string, std::string> Setting::flatten() const {
   std::map<std::string, std::string> flat;
   for (const Setting& child : children) {
-    if (child.is_scalar() || is_flat(child)) {
-      flat[child.key] = child.is_scalar() ? child.text : child.json();
+    if (child.is_scalar()) {
+      flat[child.key] = child.text;
+    } else if (is_list_of_scalars(child)) {
+      flat[child.key] = child.json();
     } else {
       for (auto& [name, value] : child.flatten()) flat[child.key + "." + name] = std::move(value);
     }

@@ -32,7 +32,7 @@ struct Setting {
   // Applies "a.b=value". A number picks an item of a list, and "null" unsets.
   void assign(const std::string& assignment);
 
-  // Added, unset, if there is none.
+  // The child of that name. If there is none, an unset one is added.
   Setting& operator[](std::string_view child);
 
   [[nodiscard]] bool is_set() const { return kind != Kind::kUnset; }
@@ -45,22 +45,22 @@ struct Setting {
 };
 
 struct Range {
-  double low = 0;
-  double high = std::numeric_limits<double>::max();
+  double min = 0;
+  double max = std::numeric_limits<double>::max();
 };
 
 // Reads typed values from one map of settings. A value that is absent keeps its default, which is
 // added to the tree; so the tree ends as the resolved config. Errors name the place and the key.
 class Section {
  public:
-  // Calls `read` on the root. Then throws for a key that nothing asked for, with the nearest one
-  // that was; or else for the first unmet require().
+  // Calls `read` on the root. Then throws ArgumentError for a key that `read` never asked for, or
+  // else for the first require() that failed. A misspelt key often explains such a failure.
   static void read_all(Setting& root, const std::function<void(Section)>& read);
 
   [[nodiscard]] Section section(std::string_view key);
   [[nodiscard]] std::vector<Section> list(std::string_view key);
 
-  // This section, for keys that apply only where `applies`. Elsewhere they are refused.
+  // A view of this section whose keys are refused unless `applies`. `condition` says so in words.
   [[nodiscard]] Section only_if(bool applies, const std::string& condition) const;
 
   void get(std::string_view key, bool& value);
@@ -90,6 +90,7 @@ class Section {
   std::size_t get(std::string_view key, std::string& value,
                   const std::vector<std::string>& choices);
 
+  // The same as an enum or a bool, whose values are in the order of `choices`.
   template <typename T>
   [[nodiscard]] T choose(std::string_view key, const std::vector<std::string>& choices) {
     std::string name;
@@ -104,15 +105,19 @@ class Section {
   [[nodiscard]] Setting& raw(std::string_view key);
 
  private:
+  // What all the sections of one read_all() share.
   struct Progress {
-    std::set<std::string> known;
-    std::set<const Setting*> raw;
-    std::string unmet;
+    std::set<std::string> known;   // The dotted keys that were asked for.
+    std::set<const Setting*> raw;  // Values whose own keys are not checked here.
+    std::string first_problem;
   };
 
   Section(Setting& node, std::string path, Progress& progress);
   [[nodiscard]] std::string message(std::string_view key, const std::string& problem) const;
+  void note_problem(std::string_view key, const std::string& problem);
   [[nodiscard]] Section as_list(std::string_view key);
+
+  // The value of `key`, set to `fallback` if it was absent. Null if there is nothing to read.
   [[nodiscard]] Setting* scalar(std::string_view key, std::string fallback, std::string_view type);
   void check_range(std::string_view key, double value, Range range) const;
   void refuse_unknown() const;

@@ -5,26 +5,20 @@
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>
+#include <chrono>
 #include <iostream>
 #include <thread>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/comm.hpp>
 
-#ifdef USE_C10D_NCCL
-#include <ATen/cuda/CUDAContextLight.h>
-
-#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
-#endif
-
+#include "base/assert.h"
 #include "base/environment.h"
 #include "headrace/error.h"
+#include "trainer/distributed/nccl.h"
 
 namespace headrace::trainer {
 namespace {
-
-using Store = c10::intrusive_ptr<c10d::Store>;
-using Backend = c10::intrusive_ptr<c10d::Backend>;
 
 using Gloo = c10d::ProcessGroupGloo;
 
@@ -35,7 +29,9 @@ auto gloo_network_device(const Rendezvous& rendezvous) {
   return Gloo::createDefaultDevice();
 }
 
-Backend make_gloo(const Rendezvous& rendezvous, const Store& store, int rank, int size) {
+c10::intrusive_ptr<c10d::Backend> make_gloo(const Rendezvous& rendezvous,
+                                            const c10::intrusive_ptr<c10d::Store>& store, int rank,
+                                            int size) {
   const auto options = Gloo::Options::create(rendezvous.timeout);
   try {
     options->devices = {gloo_network_device(rendezvous)};
@@ -50,38 +46,6 @@ Backend make_gloo(const Rendezvous& rendezvous, const Store& store, int rank, in
   return c10::make_intrusive<Gloo>(store, rank, size, options);
 }
 
-#ifdef USE_C10D_NCCL
-// Only a GPU's UUID tells whether two ranks have the same one: a launcher may show each rank its
-// own as device 0.
-void reserve_gpu(const Rendezvous& rendezvous, at::Device device) {
-  const cudaUUID_t& uuid = at::cuda::getDeviceProperties(device.index())->uuid;
-  std::string key = "gpu";
-  for (const unsigned char byte : uuid.bytes) key += c10::str("/", static_cast<int>(byte));
-  const std::string rank = std::to_string(rendezvous.ranks.rank);
-  const std::string owner = rendezvous.store->compareSet(key, "", rank);
-  if (owner == rank) return;
-  throw ArgumentError(c10::str("ranks ", owner, " and ", rank,
-                               " would share a GPU, which NCCL does not allow. Launch at most one "
-                               "rank for each GPU, or set run.device=cpu"));
-}
-
-Backend make_nccl(const Rendezvous& rendezvous, const Store& store, int rank,
-                  const std::vector<int>& members, at::Device device) {
-  reserve_gpu(rendezvous, device);
-  const auto options = c10d::ProcessGroupNCCL::Options::create();
-  // NCCL's own watchdog aborts the process without naming a rank, so ours must time out first.
-  options->timeout = rendezvous.timeout + std::chrono::seconds(15);
-  options->global_ranks_in_group.assign(members.begin(), members.end());
-  options->group_name = c10::Join(",", members);
-  return c10::make_intrusive<c10d::ProcessGroupNCCL>(store, rank, members.size(), options);
-}
-#else
-Backend make_nccl(const Rendezvous&, const Store&, int, const std::vector<int>&, at::Device) {
-  throw ArgumentError(
-      "this build has no NCCL; './run --cuda' sets one up, and run.device=cpu does without");
-}
-#endif
-
 }  // namespace
 
 Group::Group(const Rendezvous& rendezvous, Watchdog& watchdog, const std::vector<int>& members,
@@ -90,22 +54,25 @@ Group::Group(const Rendezvous& rendezvous, Watchdog& watchdog, const std::vector
   const auto size = static_cast<int>(members.size());
   const auto rank =
       static_cast<int>(std::ranges::find(members, rendezvous.ranks.rank) - members.begin());
-  const auto store = [&](const char* use) -> Store {
-    return c10::make_intrusive<c10d::PrefixStore>(use + c10::Join(",", members), rendezvous.store);
+  HEADRACE_ASSERT(rank < size);
+  const auto store_for = [&](const char* user) {
+    const std::string prefix = user + c10::Join(",", members);
+    return c10::make_intrusive<c10d::PrefixStore>(prefix, rendezvous.store);
   };
-  handle_ = c10::make_intrusive<c10d::ProcessGroup>(store("group/"), rank, size);
-  const auto add = [&](at::DeviceType type, c10d::ProcessGroup::BackendType kind,
-                       const Backend& backend) {
-    handle_->setBackend(type, kind, backend);
-    handle_->setDefaultBackend(kind);
-    watchdog.count_collectives_of(backend);
-  };
+  handle_ = c10::make_intrusive<c10d::ProcessGroup>(store_for("group/"), rank, size);
   watchdog.guard([&] {
-    add(at::kCPU, c10d::ProcessGroup::GLOO, make_gloo(rendezvous, store("gloo/"), rank, size));
+    // Ranks on GPUs have Gloo too, for values that are on the host.
+    add_backend(at::kCPU, make_gloo(rendezvous, store_for("gloo/"), rank, size));
     if (device.is_cpu()) return;
-    add(at::kCUDA, c10d::ProcessGroup::NCCL,
-        make_nccl(rendezvous, store("nccl/"), rank, members, device));
+    add_backend(at::kCUDA, make_nccl(rendezvous, store_for("nccl/"), rank, members, device));
   });
+}
+
+void Group::add_backend(at::DeviceType type, const c10::intrusive_ptr<c10d::Backend>& backend) {
+  const auto kind = type == at::kCPU ? c10d::ProcessGroup::GLOO : c10d::ProcessGroup::NCCL;
+  handle_->setBackend(type, kind, backend);
+  handle_->setDefaultBackend(kind);
+  watchdog_.count_collectives_of(backend);
 }
 
 PendingCollective Group::start(const at::Tensor& tensor, const Start& collective) const {
@@ -121,33 +88,39 @@ PendingCollective Group::sum(const at::Tensor& values) const {
 }
 
 PendingCollective Group::gather(at::Tensor whole, at::Tensor part) const {
-  // Gloo's all-gather makes a copy of the whole in each of its threads' own heaps, where nothing
-  // else can use that memory again.
-  if (whole.is_cpu()) part = part.repeat({size()});
-  std::vector<std::int64_t> even;
-  return start(whole, [&](c10d::Backend& backend) {
-    return whole.is_cpu() ? backend.alltoall_base(whole, part, even, even)
-                          : backend._allgather_base(whole, part);
-  });
+  if (!whole.is_cpu()) {
+    return start(whole, [&](c10d::Backend& nccl) { return nccl._allgather_base(whole, part); });
+  }
+  // Gloo's all-gather copies the whole into a heap of each of its threads, where nothing else can
+  // use that memory again. An all-to-all of one copy for each rank does not.
+  return all_to_all(whole, part.repeat({size()}));
 }
 
 std::pair<at::Tensor, PendingCollective> Group::scatter_sum(at::Tensor whole) const {
-  // Gloo's reduce-scatter all-reduces a copy. An all-to-all sends half as much.
   const std::int64_t length = whole.numel() / size();
-  at::Tensor rows = whole.new_empty({whole.is_cpu() ? whole.numel() : length});
-  std::vector<std::int64_t> even;
-  return {rows.view({-1, length}), start(whole, [&](c10d::Backend& backend) {
-            return whole.is_cpu() ? backend.alltoall_base(rows, whole, even, even)
-                                  : backend._reduce_scatter_base(rows, whole);
-          })};
+  if (!whole.is_cpu()) {
+    at::Tensor sum = whole.new_empty({length});
+    const auto reduce = [&](c10d::Backend& nccl) { return nccl._reduce_scatter_base(sum, whole); };
+    return {sum.view({1, length}), start(whole, reduce)};
+  }
+  // Gloo's reduce-scatter all-reduces a copy. An all-to-all sends half as much.
+  const at::Tensor parts = whole.new_empty({whole.numel()});
+  return {parts.view({size(), length}), all_to_all(parts, whole)};
+}
+
+PendingCollective Group::all_to_all(at::Tensor received, at::Tensor sent) const {
+  std::vector<std::int64_t> equal_splits;
+  return start(received, [&](c10d::Backend& backend) {
+    return backend.alltoall_base(received, sent, equal_splits, equal_splits);
+  });
 }
 
 void Group::broadcast(const std::vector<at::Tensor>& tensors) const {
   if (tensors.empty() || size() == 1) return;
-  std::vector<at::Tensor> unseen;
-  unseen.reserve(tensors.size());
-  for (const at::Tensor& tensor : tensors) unseen.push_back(tensor.variable_data());
-  watchdog_.guard([&] { c10d::broadcast_coalesced(handle_, unseen, /*buffer_size=*/4 << 20); });
+  std::vector<at::Tensor> untracked;
+  untracked.reserve(tensors.size());
+  for (const at::Tensor& tensor : tensors) untracked.push_back(tensor.variable_data());
+  watchdog_.guard([&] { c10d::broadcast_coalesced(handle_, untracked, /*buffer_size=*/4 << 20); });
 }
 
 void Group::wait_for_device() const {

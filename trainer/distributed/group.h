@@ -25,16 +25,16 @@ class Group {
   [[nodiscard]] const c10::intrusive_ptr<c10d::ProcessGroup>& handle() const { return handle_; }
   [[nodiscard]] Watchdog& watchdog() const { return watchdog_; }
 
-  // In place.
+  // Replaces `values` with their sum over the ranks.
   [[nodiscard]] PendingCollective sum(const at::Tensor& values) const;
 
-  // `part` may lie in `whole`, at its own place.
+  // Fills `whole` with all ranks' parts, in order. `part` may lie in `whole`, at its own place.
   [[nodiscard]] PendingCollective gather(at::Tensor whole, at::Tensor part) const;
 
   // The rows of the first result add up to this rank's part of the sum of all ranks' `whole`.
   [[nodiscard]] std::pair<at::Tensor, PendingCollective> scatter_sum(at::Tensor whole) const;
 
-  // Gives them rank 0's values, unseen by autograd.
+  // Overwrites `tensors` with rank 0's values. Autograd does not record it.
   void broadcast(const std::vector<at::Tensor>& tensors) const;
 
   // NCCL's waits only order a stream. This waits for the GPU, so that a lost rank is named.
@@ -48,6 +48,8 @@ class Group {
  private:
   using Start = std::function<c10::intrusive_ptr<c10d::Work>(c10d::Backend&)>;
   [[nodiscard]] PendingCollective start(const at::Tensor& tensor, const Start& collective) const;
+  [[nodiscard]] PendingCollective all_to_all(at::Tensor received, at::Tensor sent) const;
+  void add_backend(at::DeviceType type, const c10::intrusive_ptr<c10d::Backend>& backend);
 
   Watchdog& watchdog_;
   at::Device device_;

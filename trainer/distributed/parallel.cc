@@ -1,6 +1,10 @@
 #include <c10/util/ScopeExit.h>
 
+#include <algorithm>
+#include <map>
 #include <set>
+#include <string_view>
+#include <utility>
 
 #include "headrace/error.h"
 #include "trainer/distributed/replicas.h"
@@ -15,20 +19,35 @@ namespace {
 
 // How many ranks together hold the optimizer's state once.
 int count_shards(const DistributedOptions& options, int ranks) {
-  if (options.strategy != Strategy::kMesh) return options.strategy == Strategy::kDdp ? 1 : ranks;
-  const std::int64_t shards =
-      options.shard > 0 ? options.shard : ranks / std::max<std::int64_t>(options.replicate, 1);
-  if (shards < 1 || ranks % shards != 0 ||
-      (options.replicate > 0 && options.replicate * shards != ranks)) {
+  if (options.strategy == Strategy::kDdp) return 1;
+  if (options.strategy != Strategy::kMesh) return ranks;
+  std::int64_t shards = options.shard;
+  if (shards <= 0) shards = ranks / std::max<std::int64_t>(options.replicate, 1);
+  const bool divides = shards >= 1 && ranks % shards == 0;
+  if (!divides || (options.replicate > 0 && options.replicate * shards != ranks)) {
     throw ArgumentError(
-        c10::str("distributed.replicate × distributed.shard must be the number of "
-                 "ranks, which is ",
+        c10::str("distributed.replicate × distributed.shard must be the number of ranks, which is ",
                  ranks, "; change them, or launch another number"));
   }
   return static_cast<int>(shards);
 }
 
-void check_model(const World& world, const Model& model, const DistributedOptions& options) {
+void check_model(const Model& model, at::Device device) {
+  std::set<const c10::TensorImpl*> seen;
+  for (const auto& [name, tensor] : model.weights()) {
+    if (tensor.device() != device) {
+      throw ArgumentError(c10::str("'", name, "' is on ", tensor.device(),
+                                   "; move the model to this rank's device, ", device));
+    }
+    if (!seen.insert(tensor.unsafeGetTensorImpl()).second) {
+      throw ArgumentError("'" + name + "' has a second name in the model; register it once");
+    }
+  }
+  if (model.parameters.empty()) throw ArgumentError("the model has no parameters to distribute");
+}
+
+// What decides the order and the sizes of the collectives, so that all ranks must agree on it.
+std::map<std::string, std::string> facts_of(const Model& model, const DistributedOptions& options) {
   const auto type = [](std::optional<DType> dtype) { return dtype ? name_of(*dtype) : "-"; };
   std::map<std::string, std::string> facts = {
       {"the strategy", std::to_string(static_cast<int>(options.strategy))},
@@ -38,28 +57,23 @@ void check_model(const World& world, const Model& model, const DistributedOption
       {"reduce_dtype", c10::str(type(options.reduce_dtype))},
       {"compute_dtype", c10::str(type(options.compute_dtype))},
       {"the list of blocks", c10::Join(", ", model.blocks)}};
-  std::set<const c10::TensorImpl*> seen;
-  for (const auto& [name, tensor] : model.weights()) {
-    facts["the model's " + name] = c10::str(tensor.dtype(), tensor.sizes(), " in place ",
-                                            seen.size(), tensor.requires_grad() ? "" : ", fixed");
-    if (tensor.device() != world.device()) {
-      throw ArgumentError(c10::str("'", name, "' is on ", tensor.device(),
-                                   "; move the model to this rank's device, ", world.device()));
-    }
-    if (!seen.insert(tensor.unsafeGetTensorImpl()).second) {
-      throw ArgumentError("'" + name + "' has a second name in the model; register it once");
-    }
+  const Tensors weights = model.weights();
+  for (std::size_t place = 0; place < weights.size(); ++place) {
+    const auto& [name, tensor] = weights[place];
+    facts["the model's " + name] = c10::str(tensor.dtype(), tensor.sizes(), " in place ", place,
+                                            tensor.requires_grad() ? "" : ", fixed");
   }
-  if (model.parameters.empty()) throw ArgumentError("the model has no parameters to distribute");
-  if (!(options.bucket_mb > 0)) throw ArgumentError("distributed.bucket_mb must be above 0");
-  check_offload(options, world.device());
-  world.require_same(facts);
+  return facts;
 }
 
 std::vector<at::Tensor> without_names(const Tensors& named) {
   std::vector<at::Tensor> tensors(named.size());
   std::ranges::transform(named, tensors.begin(), &Tensors::value_type::second);
   return tensors;
+}
+
+bool is_shard_of(const ShardedParameter& sharded, const at::Tensor& tensor) {
+  return tensor.sizes() == sharded.shard.sizes();
 }
 
 }  // namespace
@@ -73,20 +87,21 @@ struct Parallel::Impl {
   const DistributedOptions options;
   const Mesh mesh;
 
-  std::vector<ShardedParameter> shares;
-  std::map<std::string, std::size_t, std::less<>> share_named;
-  std::vector<bool> trained;
-  std::optional<Sharding> sharding;  // All but ddp.
-  std::optional<Replicas> replicas;  // ddp and zero1, from the first backward pass.
-  Model sharded;
+  std::vector<ShardedParameter> parameters;
+  std::map<std::string, std::size_t, std::less<>> index_of;
+  std::vector<bool> trained;         // Each parameter's requires_grad, when last seen.
+  std::optional<Sharding> sharding;  // For every strategy but ddp.
+  std::optional<Replicas> replicas;  // For ddp and zero1, from the first backward pass on.
+  Model rank_model;                  // What Parallel::model() returns.
 
-  bool buffers_differ = false;
+  bool buffers_differ = false;  // A step has ended since the ranks last took rank 0's buffers.
   bool in_backward = false;
-  bool accumulating = false;
-  bool loaded = false;
+  bool accumulating = false;  // The last backward pass was not its step's last.
+  bool loaded = false;        // A checkpoint may have changed frozen shards too.
 
   at::Tensor forward(const at::Tensor& input) {
-    if (options.broadcast_buffers && std::exchange(buffers_differ, false)) {
+    if (options.broadcast_buffers && buffers_differ) {
+      buffers_differ = false;
       mesh.all.broadcast(without_names(whole.buffers));
     }
     at::Tensor output = sharding ? sharding->forward(whole, input) : whole.forward(input);
@@ -98,78 +113,98 @@ struct Parallel::Impl {
     return output;
   }
 
-  void notice_what_trains() {
-    for (std::size_t i = 0; i < shares.size(); ++i) {
-      const bool trains = shares[i].parameter.requires_grad();
+  void follow_requires_grad() {
+    for (std::size_t i = 0; i < parameters.size(); ++i) {
+      const bool trains = parameters[i].parameter.requires_grad();
       if (trains == trained[i]) continue;
       if (!options.follow_trainable) {
         throw ArgumentError("requires_grad of '" + whole.parameters[i].first +
                             "' has changed; set follow_trainable to true");
       }
       trained[i] = trains;
-      shares[i].shard.set_requires_grad(trains);
-      shares[i].shard.mutable_grad().reset();
+      parameters[i].shard.set_requires_grad(trains);
+      parameters[i].shard.mutable_grad().reset();
       replicas.reset();
     }
   }
 
   // Under zero1 the optimizer clears only its shards' gradients, so each step starts afresh here.
   void backward_with_whole_gradients(const at::Tensor& loss, bool last, bool sync) {
-    if (!std::exchange(accumulating, !last) && sharding) {
-      for (const ShardedParameter& share : shares) {
-        share.parameter.mutable_grad().reset();
-        share.shard.mutable_grad().reset();
+    const bool starts_step = !accumulating;
+    accumulating = !last;
+    if (starts_step && sharding) {
+      for (const ShardedParameter& sharded : parameters) {
+        sharded.parameter.mutable_grad().reset();
+        sharded.shard.mutable_grad().reset();
       }
     }
     if (!replicas) replicas.emplace(mesh.all, without_names(whole.parameters), options);
     replicas->backward(loss, sync);
-    if (sharding && last) sharding->cut_gradients();
+    if (sharding && last) sharding->slice_gradients();
   }
 
   // The parameter that a checkpoint's tensor belongs to, or null.
   [[nodiscard]] const ShardedParameter* owner(std::string_view name) const {
     if (name.starts_with("optimizer.")) {
-      name = name.substr(0, name.rfind('.'));
+      name = name.substr(0, name.rfind('.'));  // Drops the state's name, such as ".exp_avg".
     } else if (!name.starts_with("model.")) {
       return nullptr;
     }
-    const auto found = share_named.find(name.substr(name.find('.') + 1));
-    return found == share_named.end() ? nullptr : &shares[found->second];
+    const auto found = index_of.find(name.substr(name.find('.') + 1));
+    return found == index_of.end() ? nullptr : &parameters[found->second];
+  }
+
+  // Whether this rank writes `tensor`, which belongs to `sharded`, into its file of a checkpoint.
+  [[nodiscard]] bool saves(const ShardedParameter& sharded, const at::Tensor& tensor) const {
+    // The replicas hold the same values, so they take turns by parameter.
+    const std::ptrdiff_t index = &sharded - parameters.data();
+    if (index % mesh.replicas.size() != mesh.replicas.rank()) return false;
+    if (sharded.parameter.numel() == 0) return mesh.shards.rank() == 0;
+    if (sharded.extent.count == 0) return false;
+    // What is no shard, such as AdamW's count of steps, is saved with the first element.
+    return is_shard_of(sharded, tensor) || sharded.extent.first == 0;
   }
 };
 
 Parallel::Parallel(const World& world, const Model& model, const DistributedOptions& options) {
-  check_model(world, model, options);
+  check_model(model, world.device());
+  if (!(options.bucket_mb > 0)) throw ArgumentError("distributed.bucket_mb must be above 0");
+  check_offload(options, world.device());
+  world.require_same(facts_of(model, options));
+
   const int shards = count_shards(options, world.size());
   World::Impl& ranks = *world.impl_;
-  const Mesh mesh{ranks.all(), ranks.group(shards), ranks.group(world.size() / shards, shards)};
+  const Mesh mesh{.all = ranks.all(),
+                  .shards = ranks.group(shards),
+                  .replicas = ranks.group(world.size() / shards, /*stride=*/shards)};
   impl_ = std::make_unique<Impl>(world, model, options, mesh);
   Impl& self = *impl_;
   if (options.sync_at_start) self.mesh.all.broadcast(without_names(model.weights()));
   for (const auto& [name, parameter] : model.parameters) {
-    self.share_named[name] = self.shares.size();
-    self.shares.push_back({parameter, parameter, {parameter.sizes().vec(), 0, parameter.numel()}});
+    self.index_of[name] = self.parameters.size();
+    const Extent all{.shape = parameter.sizes().vec(), .first = 0, .count = parameter.numel()};
+    self.parameters.push_back({.parameter = parameter, .shard = parameter, .extent = all});
     self.trained.push_back(parameter.requires_grad());
   }
   if (options.strategy != Strategy::kDdp) {
-    self.sharding.emplace(self.mesh, self.options, model, self.shares);
+    self.sharding.emplace(self.mesh, self.options, model, self.parameters);
   }
-  self.sharded = model;
-  self.sharded.forward = [&self](const at::Tensor& input) { return self.forward(input); };
-  self.sharded.parallel = this;
-  for (auto& [name, tensor] : self.sharded.parameters) {
-    tensor = self.shares[self.share_named[name]].shard;
+  self.rank_model = model;
+  self.rank_model.forward = [&self](const at::Tensor& input) { return self.forward(input); };
+  self.rank_model.parallel = this;
+  for (auto& [name, tensor] : self.rank_model.parameters) {
+    tensor = self.parameters[self.index_of[name]].shard;
   }
 }
 
 Parallel::~Parallel() = default;
 
 const World& Parallel::world() const { return impl_->world; }
-const Model& Parallel::model() const { return impl_->sharded; }
+const Model& Parallel::model() const { return impl_->rank_model; }
 
 void Parallel::backward(const at::Tensor& loss, bool last) {
   Impl& self = *impl_;
-  self.notice_what_trains();
+  self.follow_requires_grad();
   self.in_backward = true;
   const auto end = c10::make_scope_exit([&] { self.in_backward = false; });
   const bool sync = last || !self.options.no_sync;
@@ -183,11 +218,11 @@ void Parallel::backward(const at::Tensor& loss, bool last) {
 
 at::Tensor Parallel::clip_gradients(double max_norm) {
   std::vector<at::Tensor> gradients;
-  for (const ShardedParameter& share : impl_->shares) {
-    if (share.shard.grad().defined()) gradients.push_back(share.shard.grad());
+  for (const ShardedParameter& sharded : impl_->parameters) {
+    if (sharded.shard.grad().defined()) gradients.push_back(sharded.shard.grad());
   }
   // A rank may hold no gradient at all.
-  at::Tensor square = impl_->shares[0].shard.new_zeros({}, at::kDouble);
+  at::Tensor square = impl_->parameters[0].shard.new_zeros({}, at::kDouble);
   if (!gradients.empty()) square = total_norm(gradients).to(at::kDouble).square();
   impl_->mesh.shards.sum(square)();
   at::Tensor norm = square.sqrt();
@@ -200,12 +235,12 @@ void Parallel::share_update() {
 }
 
 at::Tensor Parallel::whole(const std::string& name, const at::Tensor& shard) const {
-  const ShardedParameter* share = impl_->owner("model." + name);
-  if (share == nullptr) throw ArgumentError("the model has no parameter '" + name + "'");
-  at::Tensor all = share->shard.new_zeros(share->extent.shape);
+  const ShardedParameter* sharded = impl_->owner("model." + name);
+  if (sharded == nullptr) throw ArgumentError("the model has no parameter '" + name + "'");
+  at::Tensor all = sharded->shard.new_zeros(sharded->extent.shape);
   if (shard.defined()) {
     all.view({-1})
-        .narrow(0, share->extent.first, share->extent.count)
+        .narrow(0, sharded->extent.first, sharded->extent.count)
         .copy_(shard.detach().reshape({-1}));
   }
   impl_->mesh.shards.sum(all)();
@@ -214,30 +249,25 @@ at::Tensor Parallel::whole(const std::string& name, const at::Tensor& shard) con
 
 void Parallel::save(const std::filesystem::path& run_dir, std::int64_t step, const TensorFile& file,
                     std::int64_t keep) const {
-  const Mesh& mesh = impl_->mesh;
   const int rank = world().rank();
   const std::int64_t id = shared_random_number(world());
   TensorFile head{.metadata = file.metadata};
   Tensors own;
   Extents extents;
   for (const auto& [name, tensor] : file.tensors) {
-    const ShardedParameter* share = impl_->owner(name);
-    if (share == nullptr) {
-      (name.starts_with("rank.") ? own : head.tensors).emplace_back(name, tensor);
-      continue;
+    const ShardedParameter* sharded = impl_->owner(name);
+    if (sharded != nullptr) {
+      if (!impl_->saves(*sharded, tensor)) continue;
+      own.emplace_back(name, tensor);
+      if (is_shard_of(*sharded, tensor)) extents[name] = sharded->extent;
+    } else if (name.starts_with("rank.")) {
+      own.emplace_back(name, tensor);
+    } else {
+      head.tensors.emplace_back(name, tensor);
     }
-    // Replicas take turns.
-    if ((share - impl_->shares.data()) % mesh.replicas.size() != mesh.replicas.rank()) continue;
-    const Extent& extent = share->extent;
-    const bool is_shard = tensor.sizes() == share->shard.sizes();
-    const bool leads = share->parameter.numel() == 0 ? mesh.shards.rank() == 0
-                                                     : extent.first == 0 && extent.count > 0;
-    if (!leads && !(is_shard && extent.count > 0)) continue;
-    own.emplace_back(name, tensor);
-    if (is_shard) extents[name] = extent;
   }
   save_shard(run_dir, {step, id, rank}, own, extents);
-  world().barrier();
+  world().barrier();  // The head makes the checkpoint count, so it comes after every shard.
   if (rank == 0) {
     name_shards(head, id, world().size());
     save_checkpoint(run_dir, step, head, keep);
@@ -249,9 +279,9 @@ std::optional<Checkpoint> Parallel::load(const std::filesystem::path& run_dir,
                                          const TensorFile& like) {
   Extents wanted;
   for (const auto& [name, tensor] : like.tensors) {
-    const ShardedParameter* share = impl_->owner(name);
-    if (impl_->sharding && share != nullptr && tensor.sizes() == share->shard.sizes()) {
-      wanted[name] = share->extent;
+    const ShardedParameter* sharded = impl_->owner(name);
+    if (impl_->sharding && sharded != nullptr && is_shard_of(*sharded, tensor)) {
+      wanted[name] = sharded->extent;
     }
   }
   std::optional<Checkpoint> checkpoint =

@@ -21,20 +21,22 @@
 namespace headrace::trainer {
 namespace {
 
-// This machine's address on the route to `host`. Its own name often stands for loopback.
+// This machine's address on the route to `host`. The machine's own name would not do, since it
+// often resolves to loopback. Empty if there is no route.
 std::string address_toward(const std::string& host) {
   const addrinfo hints{.ai_socktype = SOCK_DGRAM};
   addrinfo* found = nullptr;
   if (host.empty() || getaddrinfo(host.c_str(), "9", &hints, &found) != 0) return "";
   std::array<char, NI_MAXHOST> text{};
-  for (const addrinfo* far = found; far != nullptr && text[0] == 0; far = far->ai_next) {
-    const int probe = socket(far->ai_family, SOCK_DGRAM, 0);  // Connecting it sends nothing.
+  for (const addrinfo* remote = found; remote != nullptr && text[0] == 0;
+       remote = remote->ai_next) {
+    const int probe = socket(remote->ai_family, SOCK_DGRAM, 0);  // Connecting it sends nothing.
     sockaddr_storage storage{};
-    auto* near = reinterpret_cast<sockaddr*>(&storage);
+    auto* local = reinterpret_cast<sockaddr*>(&storage);
     socklen_t size = sizeof storage;
-    if (connect(probe, far->ai_addr, far->ai_addrlen) == 0 &&
-        getsockname(probe, near, &size) == 0) {
-      getnameinfo(near, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
+    if (connect(probe, remote->ai_addr, remote->ai_addrlen) == 0 &&
+        getsockname(probe, local, &size) == 0) {
+      getnameinfo(local, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
     }
     close(probe);
   }
@@ -44,8 +46,10 @@ std::string address_toward(const std::string& host) {
 
 std::uint16_t master_port() {
   const std::string text = environment("MASTER_PORT");
-  std::uint16_t port = text.empty() ? c10d::TCPStoreOptions::kDefaultPort : 0;
-  if (*std::from_chars(text.c_str(), text.c_str() + text.size(), port).ptr != 0 || port == 0) {
+  if (text.empty()) return c10d::TCPStoreOptions::kDefaultPort;
+  std::uint16_t port = 0;
+  const char* const end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, port).ptr != end || port == 0) {
     throw ArgumentError("MASTER_PORT is '" + text + "'; set it to a number from 1 to 65535");
   }
   return port;
@@ -56,7 +60,7 @@ void open_store(Rendezvous& rendezvous) {
   const std::string host = environment("MASTER_ADDR");
   if (file.empty() && host.empty()) {
     throw ArgumentError(
-        "the ranks have no meeting point; set MASTER_ADDR to rank 0's machine, or "
+        "the ranks do not know how to find each other; set MASTER_ADDR to rank 0's machine, or "
         "HEADRACE_MEETING_FILE to a new file in a folder that they share");
   }
   if (!file.empty()) {
@@ -80,62 +84,84 @@ void open_store(Rendezvous& rendezvous) {
   }
 }
 
+// Gives the ranks a prefix for their keys that no earlier job has used.
+//
 // A store may hold the keys of an earlier attempt, and no variable tells attempts apart on every
-// machine. So each rank offers a new token, and rank 0 answers it with the name of this job.
-std::string agree_on_job(const Rendezvous& rendezvous, std::vector<int>& absent) {
-  c10d::Store& store = *rendezvous.store;
-  const int rank = rendezvous.ranks.rank;
-  const int size = rendezvous.ranks.world_size;
-  const std::string token = std::to_string(random_number());
-  const std::string job_end = c10::str("/", size, "/");
-  store.set(c10::str("headrace/offer/", rank), token);
+// machine. So each rank offers a random token, and rank 0 answers each token with the prefix, which
+// holds its own token. An answer to a stale token is never read.
+class Handshake {
+ public:
+  explicit Handshake(Ranks ranks) : ranks_(ranks), answered_(ranks.world_size) {}
 
-  std::string job;
-  std::vector<std::string> answered(size);
-  const auto deadline = std::chrono::steady_clock::now() + rendezvous.timeout;
-  while (std::chrono::steady_clock::now() < deadline) {
-    for (const int other : rank == 0 ? absent : std::vector<int>()) {
-      const std::string key = c10::str("headrace/offer/", other);
-      const std::string offer = store.check({key}) ? store.get_to_str(key) : "";
-      if (std::exchange(answered[other], offer) == offer) continue;
-      store.set("headrace/answer/" + offer, c10::str("headrace/", token, job_end));
+  // Returns the prefix once every rank has it.
+  std::string run(c10d::Store& store, std::chrono::milliseconds timeout) {
+    store.set(offer_key(ranks_.rank), token_);
+    const auto deadline = std::chrono::steady_clock::now() + timeout;
+    while (std::chrono::steady_clock::now() < deadline) {
+      if (ranks_.rank == 0) answer_offers(store);
+      if (prefix_.empty()) read_answer(store);
+      if (!prefix_.empty()) absent_ = absent_ranks(store, prefix_ + "here/", ranks_.world_size);
+      if (absent_.empty()) return prefix_;
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
     }
-    if (job.empty() && store.check({"headrace/answer/" + token})) {
-      job = store.get_to_str("headrace/answer/" + token);
-      if (!job.ends_with(job_end)) {
-        throw ArgumentError(c10::str("rank ", rank, " counts ", size,
-                                     " ranks, and rank 0 does not; check how they were launched"));
-      }
-      store.set(c10::str(job, "here/", rank), token);
-    }
-    if (!job.empty()) absent = absent_ranks(store, job + "here/", size);
-    if (absent.empty()) return job;
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    throw Error(c10::str(name_ranks(absent_), " did not join within ",
+                         std::chrono::duration<double>(timeout).count(),
+                         " s; check how the job was launched, or raise distributed.timeout"));
   }
-  throw Error(c10::str(name_ranks(absent), " did not join within ",
-                       std::chrono::duration<double>(rendezvous.timeout).count(),
-                       " s; check how the job was launched, or raise distributed.timeout"));
-}
+
+  // The ranks that this one still waits for.
+  [[nodiscard]] const std::vector<int>& absent() const { return absent_; }
+
+ private:
+  static std::string offer_key(int rank) { return c10::str("headrace/offer/", rank); }
+  static std::string answer_key(const std::string& token) { return "headrace/answer/" + token; }
+  [[nodiscard]] std::string size_suffix() const { return c10::str("/", ranks_.world_size, "/"); }
+
+  void answer_offers(c10d::Store& store) {
+    for (const int rank : absent_) {
+      if (!store.check({offer_key(rank)})) continue;
+      const std::string offer = store.get_to_str(offer_key(rank));
+      if (offer == answered_[rank]) continue;
+      answered_[rank] = offer;
+      store.set(answer_key(offer), "headrace/" + token_ + size_suffix());
+    }
+  }
+
+  void read_answer(c10d::Store& store) {
+    if (!store.check({answer_key(token_)})) return;
+    prefix_ = store.get_to_str(answer_key(token_));
+    if (!prefix_.ends_with(size_suffix())) {
+      throw ArgumentError(c10::str("rank ", ranks_.rank, " counts ", ranks_.world_size,
+                                   " ranks, and rank 0 does not; check how they were launched"));
+    }
+    store.set(c10::str(prefix_, "here/", ranks_.rank), token_);
+  }
+
+  Ranks ranks_;
+  std::string token_ = std::to_string(random_number());
+  std::string prefix_;                 // Empty until rank 0 has answered.
+  std::vector<int> absent_ = {0};      // Before that answer, only rank 0 is known to be missing.
+  std::vector<std::string> answered_;  // In rank 0: the last token of each rank.
+};
 
 }  // namespace
 
 Rendezvous join_rendezvous(std::chrono::milliseconds timeout) {
   Rendezvous rendezvous{launcher_ranks().value_or(Ranks()), timeout};
-  rendezvous.address = ranks_on_this_host() >= rendezvous.ranks.world_size
-                           ? "127.0.0.1"
-                           : address_toward(environment("MASTER_ADDR"));
+  const bool all_are_local = ranks_on_this_host() >= rendezvous.ranks.world_size;
+  rendezvous.address = all_are_local ? "127.0.0.1" : address_toward(environment("MASTER_ADDR"));
   if (rendezvous.ranks.world_size == 1) {
     rendezvous.store = c10::make_intrusive<c10d::HashStore>();
     return rendezvous;
   }
-  std::vector<int> absent = {0};
+  Handshake handshake(rendezvous.ranks);
   try {
     open_store(rendezvous);
-    rendezvous.store =
-        c10::make_intrusive<c10d::PrefixStore>(agree_on_job(rendezvous, absent), rendezvous.store);
+    const std::string prefix = handshake.run(*rendezvous.store, timeout);
+    rendezvous.store = c10::make_intrusive<c10d::PrefixStore>(prefix, rendezvous.store);
   } catch (const c10::Error& error) {
-    throw Error(c10::str("the meeting point", rendezvous.store_is_in_rank_0 ? " in rank 0" : "",
-                         " closed before ", name_ranks(absent),
+    throw Error(c10::str("the rendezvous store", rendezvous.store_is_in_rank_0 ? " in rank 0" : "",
+                         " closed before ", name_ranks(handshake.absent()),
                          " had joined: ", first_line(error)));
   }
   return rendezvous;

@@ -18,11 +18,12 @@ struct Rendezvous {
   c10::intrusive_ptr<c10d::Store> store;
   bool store_is_in_rank_0 = false;
 
-  // Where the others can reach this rank. Empty if nothing here says.
+  // Where the others can reach this rank. Empty if it is unknown.
   std::string address;
 };
 
-// As the launcher's variables say. Throws an Error that names the ranks that do not come in time.
+// Waits for the ranks that the launcher's variables name. Throws an Error that names the ranks that
+// do not come in time.
 [[nodiscard]] Rendezvous join_rendezvous(std::chrono::milliseconds timeout);
 
 // "rank 2", or "ranks 2, 5".
@@ -32,7 +33,7 @@ struct Rendezvous {
 [[nodiscard]] std::vector<int> absent_ranks(c10d::Store& store, const std::string& prefix,
                                             int size);
 
-// Without the stack trace that LibTorch adds.
+// An error's message, without the stack trace that LibTorch adds.
 [[nodiscard]] std::string first_line(const std::exception& error);
 
 }  // namespace headrace::trainer

@@ -30,13 +30,15 @@ Replicas::Replicas(const Group& group, const std::vector<at::Tensor>& parameters
       can_accumulate_in_buckets_(options.bucket_views && !options.find_unused) {
   std::erase_if(trained_, [](const at::Tensor& parameter) { return !parameter.requires_grad(); });
   const auto bytes = static_cast<std::size_t>(options.bucket_mb * (1 << 20));
-  // The bucket that is ready last has no work to hide behind, so it is small.
-  const std::size_t last = std::min<std::size_t>(bytes, c10d::kDefaultFirstBucketBytes);
-  auto buckets = std::get<0>(c10d::compute_bucket_assignment_by_size(trained_, {last, bytes}));
+  // No computation overlaps the reduce of the bucket that is ready last, so that bucket is small.
+  const std::size_t last_bytes = std::min<std::size_t>(bytes, c10d::kDefaultFirstBucketBytes);
+  auto buckets =
+      std::get<0>(c10d::compute_bucket_assignment_by_size(trained_, {last_bytes, bytes}));
   std::ranges::reverse(buckets);
-  reducer_ = make_reducer(trained_, buckets, group.handle(), std::vector<bool>(), bytes,
-                          options.find_unused, options.bucket_views,
-                          std::unordered_map<std::size_t, std::string>(), last,
+  const std::vector<bool> no_sparse_gradients;
+  const std::unordered_map<std::size_t, std::string> no_names;
+  reducer_ = make_reducer(trained_, buckets, group.handle(), no_sparse_gradients, bytes,
+                          options.find_unused, options.bucket_views, no_names, last_bytes,
                           /*skip_all_reduce_unused_params=*/false, /*use_python_reducer=*/false);
   logger_ = std::make_shared<c10d::Logger>(reducer_);
   reducer_->set_logger(logger_);
@@ -67,7 +69,8 @@ void Replicas::backward(const at::Tensor& loss, bool sync) {
   }
 }
 
-// Or the sums over microbatches would be a second copy of all the gradients.
+// Points the gradients at the buckets before a pass that does not sync. Without this, the sums over
+// microbatches would be a second copy of all the gradients.
 void Replicas::accumulate_in_buckets() const {
   for (const c10d::GradBucket& bucket : reducer_->get_grad_buckets(/*return_zero_tensors=*/false)) {
     std::int64_t offset = 0;

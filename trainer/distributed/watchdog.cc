@@ -1,8 +1,10 @@
 #include "trainer/distributed/watchdog.h"
 
 #include <algorithm>
+#include <array>
 #include <condition_variable>
 #include <cstdlib>
+#include <map>
 #include <mutex>
 
 #include "headrace/error.h"
@@ -14,90 +16,103 @@ using std::chrono_literals::operator""ms;
 
 struct Watchdog::State {
   static constexpr auto kPoll = 200ms;
-  static constexpr auto kTimeToAnswer = 2000ms;
-  static constexpr auto kTimeToThrow = 2000ms;
+  static constexpr auto kTimeToAnswer = 2000ms;  // For each rank, to report its progress.
+  static constexpr auto kTimeToThrow = 2000ms;   // For the training thread, to take the cause.
 
-  Rendezvous rendezvous;  // With a connection of its own.
+  Rendezvous rendezvous;  // Its store has a connection of its own.
 
-  std::mutex mutex;
+  std::mutex mutex;  // Guards all below.
   std::condition_variable changed;
   std::vector<c10::intrusive_ptr<c10d::Backend>> backends;
-  std::string symptom;
-  std::string verdict;
-  bool own_error = false;
-  bool heard = false;  // The rank's own thread has the verdict, or wants none.
+  std::string symptom;     // The error of a collective in this rank.
+  std::string cause;       // Why the job has failed. Empty until that is known.
+  bool own_error = false;  // This rank is leaving through an exception of its own.
+  bool dismissed = false;  // The training thread has thrown the cause, or needs none.
   bool done = false;
 
   void run() {
     std::string found;
     try {
-      if (wait_for_alarm()) found = call_the_roll();
+      if (wait_for_alarm()) found = agree_on_cause();
     } catch (const std::exception&) {
       found = store_is_lost();
     }
     std::unique_lock lock(mutex);
-    if (verdict.empty()) verdict = found;
+    if (cause.empty()) cause = found;
     changed.notify_all();
-    if (!changed.wait_for(lock, kTimeToThrow, [&] { return heard; })) {
-      say(c10::str("headrace: rank ", rendezvous.ranks.rank, " stops: ", verdict));
+    if (!changed.wait_for(lock, kTimeToThrow, [&] { return dismissed; })) {
+      // The training thread is busy or stuck, so it cannot end the process.
+      say(c10::str("headrace: rank ", rendezvous.ranks.rank, " stops: ", cause));
       std::_Exit(1);
     }
     done = true;
     changed.notify_all();
   }
 
+  // Returns false if the job ends with no failure.
   bool wait_for_alarm() {
     do {
       std::unique_lock lock(mutex);
-      changed.wait_for(lock, kPoll, [&] { return heard || !symptom.empty(); });
+      changed.wait_for(lock, kPoll, [&] { return dismissed || !symptom.empty(); });
       if (own_error || !symptom.empty()) return true;
-      if (heard) return false;
+      if (dismissed) return false;
     } while (!rendezvous.store->check({"alarm"}));
     return true;
   }
 
-  std::string call_the_roll() {
-    c10d::Store& store = *rendezvous.store;
+  std::string agree_on_cause() {
     std::unique_lock lock(mutex);
-    std::uint64_t begun = 0;
-    for (const auto& backend : backends) begun += backend->getSequenceNumberForGroup();
-    std::string found =
-        own_error ? c10::str("rank ", rendezvous.ranks.rank, " failed, and prints why") : "";
-    const std::string seen = symptom;
+    std::uint64_t collectives_begun = 0;
+    for (const auto& backend : backends) collectives_begun += backend->getSequenceNumberForGroup();
+    const bool is_at_fault = own_error;
+    const std::string own_symptom = symptom;
     lock.unlock();
 
-    if (found.empty()) {
-      (void)store.compareSet("alarm", "", seen);
-      store.set(c10::str("begun/", rendezvous.ranks.rank), std::to_string(begun));
-      found = judge();
+    c10d::Store& store = *rendezvous.store;
+    const int rank = rendezvous.ranks.rank;
+    std::string proposed;
+    if (is_at_fault) {
+      proposed = c10::str("rank ", rank, " failed, and prints why");
+    } else {
+      (void)store.compareSet("alarm", "", own_symptom);
+      store.set(c10::str("begun/", rank), std::to_string(collectives_begun));
+      proposed = find_cause();
     }
-    found = store.compareSet("verdict", "", found);  // The first one holds for all.
-    (void)store.compareSet("alarm", "", found);
-    if (rendezvous.store_is_in_rank_0 && rendezvous.ranks.rank == 0) {
-      std::this_thread::sleep_for(4 * kPoll);  // For the others to read it.
+    std::string agreed = store.compareSet("cause", "", proposed);  // The first proposal wins.
+    (void)store.compareSet("alarm", "", agreed);
+    if (rendezvous.store_is_in_rank_0 && rank == 0) {
+      std::this_thread::sleep_for(4 *
+                                  kPoll);  // The store ends with this rank. Let the others read.
     }
-    return found;
+    return agreed;
   }
 
-  [[nodiscard]] std::string judge() const {
+  [[nodiscard]] std::string find_cause() const {
     c10d::Store& store = *rendezvous.store;
-    const int size = rendezvous.ranks.world_size;
     const auto deadline = std::chrono::steady_clock::now() + kTimeToAnswer;
-    for (std::vector<int> silent; !(silent = absent_ranks(store, "begun/", size)).empty();) {
-      if (store.check({"verdict"})) return store.get_to_str("verdict");
+    while (true) {
+      const std::vector<int> silent = absent_ranks(store, "begun/", rendezvous.ranks.world_size);
+      if (silent.empty()) return compare_progress();
+      if (store.check({"cause"})) return store.get_to_str("cause");
       if (std::chrono::steady_clock::now() > deadline) {
         return name_ranks(silent) + " died or froze. The same command resumes the run";
       }
       std::this_thread::sleep_for(kPoll / 4);
     }
+  }
+
+  // Every rank has answered.
+  [[nodiscard]] std::string compare_progress() const {
+    c10d::Store& store = *rendezvous.store;
     std::map<std::uint64_t, std::vector<int>> by_progress;
-    for (int rank = 0; rank < size; ++rank) {
-      by_progress[std::stoull(store.get_to_str(c10::str("begun/", rank)))].push_back(rank);
+    for (int rank = 0; rank < rendezvous.ranks.world_size; ++rank) {
+      const std::uint64_t begun = std::stoull(store.get_to_str(c10::str("begun/", rank)));
+      by_progress[begun].push_back(rank);
     }
     if (by_progress.size() == 1) {
-      return "all ranks live, but cannot reach each other; check the network and "
-             "GLOO_SOCKET_IFNAME (" +
-             store.get_to_str("alarm") + ")";
+      return c10::str(
+          "all ranks live, but cannot reach each other; check the network and GLOO_SOCKET_IFNAME (",
+          store.get_to_str("alarm"), ")");
     }
     return c10::str(name_ranks(by_progress.begin()->second), " stalled for ",
                     std::chrono::duration<double>(rendezvous.timeout).count(),
@@ -105,8 +120,9 @@ struct Watchdog::State {
   }
 
   [[nodiscard]] std::string store_is_lost() const {
-    return rendezvous.store_is_in_rank_0 ? "rank 0 died or froze. The same command resumes the run"
-                                         : "the meeting point of the ranks does not answer";
+    if (rendezvous.store_is_in_rank_0)
+      return "rank 0 died or froze. The same command resumes the run";
+    return "the rendezvous store does not answer; check the launcher, or HEADRACE_MEETING_FILE";
   }
 };
 
@@ -123,12 +139,12 @@ void Watchdog::count_collectives_of(c10::intrusive_ptr<c10d::Backend> backend) {
   state_->backends.push_back(std::move(backend));
 }
 
-void Watchdog::check() {
+void Watchdog::throw_if_failed() {
   const std::scoped_lock lock(state_->mutex);
-  if (state_->verdict.empty()) return;
-  state_->heard = true;
+  if (state_->cause.empty()) return;
+  state_->dismissed = true;
   state_->changed.notify_all();
-  throw Error(c10::str("rank ", state_->rendezvous.ranks.rank, " stops: ", state_->verdict));
+  throw Error(c10::str("rank ", state_->rendezvous.ranks.rank, " stops: ", state_->cause));
 }
 
 void Watchdog::fail(const std::string& symptom) {
@@ -136,24 +152,24 @@ void Watchdog::fail(const std::string& symptom) {
   state_->symptom = symptom;
   state_->changed.notify_all();
   if (!state_->changed.wait_for(lock, 2 * State::kTimeToAnswer,
-                                [&] { return !state_->verdict.empty(); })) {
-    state_->verdict = state_->store_is_lost();
+                                [&] { return !state_->cause.empty(); })) {
+    state_->cause = state_->store_is_lost();
   }
   lock.unlock();
-  check();
-  std::abort();
+  throw_if_failed();
+  std::abort();  // Not reached: there is a cause by now.
 }
 
 bool Watchdog::has_failed() const {
   const std::scoped_lock lock(state_->mutex);
-  return !state_->verdict.empty();
+  return !state_->cause.empty();
 }
 
 bool Watchdog::stop(bool own_error) {
   std::unique_lock lock(state_->mutex);
   if (thread_.joinable()) {
     state_->own_error = own_error;
-    state_->heard = true;
+    state_->dismissed = true;
     state_->changed.notify_all();
     if (state_->changed.wait_for(lock, State::kTimeToThrow, [&] { return state_->done; })) {
       thread_.join();
@@ -161,10 +177,10 @@ bool Watchdog::stop(bool own_error) {
       thread_.detach();
     }
   }
-  return own_error || !state_->verdict.empty();
+  return own_error || !state_->cause.empty();
 }
 
-// Autograd and futures pass errors on as text, so their types say little.
+// Autograd and futures pass errors on as text, so an error's type alone cannot tell.
 bool Watchdog::is_from_backend(const std::exception& error) {
   if (dynamic_cast<const Error*>(&error) != nullptr) return false;
   const std::string line = first_line(error);

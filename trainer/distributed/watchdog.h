@@ -27,7 +27,7 @@ class Watchdog {
   // cause.
   template <typename Call>
   auto guard(const Call& call) {
-    check();
+    throw_if_failed();
     try {
       return call();
     } catch (const std::exception& error) {
@@ -36,6 +36,7 @@ class Watchdog {
     }
   }
 
+  // Raises the alarm, and throws an Error with the cause that the ranks agree on.
   [[noreturn]] void fail(const std::string& symptom);
   [[nodiscard]] bool has_failed() const;
 
@@ -46,7 +47,7 @@ class Watchdog {
  private:
   struct State;
 
-  void check();
+  void throw_if_failed();
   static bool is_from_backend(const std::exception& error);
 
   std::shared_ptr<State> state_;  // The thread may be stuck in a frozen store, and outlive this.

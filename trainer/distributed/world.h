@@ -13,7 +13,7 @@ class World::Impl {
  public:
   explicit Impl(const WorldOptions& options);
 
-  // `count` ranks, `stride` apart, with this one among them. They meet at the first call.
+  // `count` ranks, `stride` apart, with this one among them. The first call waits for them all.
   [[nodiscard]] const Group& group(int count, int stride = 1);
   [[nodiscard]] const Group& all() { return group(rendezvous.ranks.world_size); }
 

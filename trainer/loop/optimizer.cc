@@ -16,41 +16,36 @@
 
 namespace headrace::trainer {
 
-using Kind = OptimizerOptions::Kind;
+namespace {
+
+using Algorithm = OptimizerOptions::Kind;
+
+// The first of `groups` that takes the parameter, or else their number: the default group's index.
+std::size_t group_index(const std::vector<ParameterGroup>& groups, const std::string& name,
+                        const at::Tensor& parameter) {
+  const auto found = std::ranges::find_if(groups, [&](const ParameterGroup& group) {
+    return matches(group.match, name) || (group.vectors && parameter.dim() <= 1);
+  });
+  return found - groups.begin();
+}
+
+at::Tensor scalar_beside(const at::Tensor& parameter) {
+  return at::zeros({}, parameter.options().dtype(at::kFloat));
+}
+
+}  // namespace
 
 Optimizer::Optimizer(const Tensors& parameters, OptimizerOptions options)
     : options_(std::move(options)) {
   for (const ParameterGroup& group : options_.groups) {
-    groups_.push_back({group.name, group.lr.value_or(options_.lr),
-                       group.weight_decay.value_or(options_.weight_decay)});
+    groups_.push_back({.name = group.name,
+                       .lr = group.lr.value_or(options_.lr),
+                       .weight_decay = group.weight_decay.value_or(options_.weight_decay)});
   }
-  groups_.push_back({"default", options_.lr, options_.weight_decay});
-
-  for (const auto& item : parameters) {
-    const std::string& name = item.first;
-    const at::Tensor& parameter = item.second;
+  groups_.push_back({.name = "default", .lr = options_.lr, .weight_decay = options_.weight_decay});
+  for (const auto& [name, parameter] : parameters) {
     if (!parameter.requires_grad()) continue;
-    const auto fit = std::ranges::find_if(options_.groups, [&](const ParameterGroup& group) {
-      return matches(group.match, name) || (group.vectors && parameter.dim() <= 1);
-    });
-    Group& group = groups_[fit - options_.groups.begin()];
-    const auto scalar = [&] { return at::zeros({}, parameter.options().dtype(at::kFloat)); };
-    const auto keep = [&](std::vector<at::Tensor>& list, const char* what, at::Tensor tensor) {
-      list.push_back(tensor);
-      state_.emplace_back(name + what, std::move(tensor));
-    };
-    if (group.lists.parameters.empty()) {
-      group.scheduled_lr = scalar();
-      group.shrink = scalar();
-    }
-    group.lists.parameters.push_back(parameter);
-    if (options_.kind == Kind::kAdamw) {
-      keep(group.lists.first_moments, ".exp_avg", at::zeros_like(parameter));
-      keep(group.lists.second_moments, ".exp_avg_sq", at::zeros_like(parameter));
-      keep(group.lists.steps, ".step", scalar());
-    } else if (options_.momentum > 0) {
-      keep(group.lists.first_moments, ".momentum_buffer", at::zeros_like(parameter));
-    }
+    add(groups_[group_index(options_.groups, name, parameter)], name, parameter);
   }
 
   if (groups_.back().lists.parameters.empty()) groups_.pop_back();
@@ -62,52 +57,87 @@ Optimizer::Optimizer(const Tensors& parameters, OptimizerOptions options)
   set_factor(1);
 }
 
+void Optimizer::add(Group& group, const std::string& name, const at::Tensor& parameter) {
+  Lists& lists = group.lists;
+  if (lists.parameters.empty()) {
+    group.scheduled_lr = scalar_beside(parameter);
+    group.shrink = scalar_beside(parameter);
+  }
+  lists.parameters.push_back(parameter);
+  const auto new_state = [&](const char* suffix, const at::Tensor& tensor) {
+    state_.emplace_back(name + suffix, tensor);
+    return tensor;
+  };
+  if (options_.kind == Algorithm::kAdamw) {
+    lists.first_moments.push_back(new_state(".exp_avg", at::zeros_like(parameter)));
+    lists.second_moments.push_back(new_state(".exp_avg_sq", at::zeros_like(parameter)));
+    lists.steps.push_back(new_state(".step", scalar_beside(parameter)));
+  } else if (options_.momentum > 0) {
+    lists.first_moments.push_back(new_state(".momentum_buffer", at::zeros_like(parameter)));
+  }
+}
+
 void Optimizer::set_factor(double factor) {
-  if (std::exchange(factor_, factor) == factor) return;
+  if (factor == factor_) return;
+  factor_ = factor;
   for (const Group& group : groups_) {
     group.scheduled_lr.fill_(group.lr * factor);
-    if (options_.kind == Kind::kSgdw) group.shrink.fill_(1 - group.weight_decay * factor);
+    if (options_.kind == Algorithm::kSgdw) group.shrink.fill_(1 - group.weight_decay * factor);
   }
 }
 
 void Optimizer::step(const std::optional<at::Tensor>& skip) {
   const c10::NoGradGuard no_grad;
-  for (const Group& group : groups_) step(group, skip);
-}
-
-void Optimizer::step(const Group& group, const std::optional<at::Tensor>& skip) const {
-  Lists active;
-  std::vector<at::Tensor> gradients;
-  for (std::size_t i = 0; i < group.lists.parameters.size(); ++i) {
-    const at::Tensor& gradient = group.lists.parameters[i].grad();
-    if (!gradient.defined()) continue;
-    gradients.push_back(gradient);
-    for (const auto list :
-         {&Lists::parameters, &Lists::first_moments, &Lists::second_moments, &Lists::steps}) {
-      if (!(group.lists.*list).empty()) (active.*list).push_back((group.lists.*list)[i]);
+  for (const Group& group : groups_) {
+    const Lists active = group.lists.with_gradients();
+    if (active.parameters.empty()) continue;
+    if (options_.kind == Algorithm::kAdamw) {
+      step_adamw(group, active, skip);
+    } else {
+      step_sgd(group, active, skip);
     }
   }
-  if (gradients.empty()) return;
+}
 
-  if (options_.kind == Kind::kAdamw) {
-    const at::Tensor one = skip ? skip->neg().add_(1) : group.scheduled_lr.new_ones({});
-    at::_foreach_add_(active.steps, one);
-    at::_fused_adamw_(active.parameters, gradients, active.first_moments, active.second_moments, {},
-                      active.steps, group.scheduled_lr, options_.beta1, options_.beta2,
-                      group.weight_decay, options_.eps, /*amsgrad=*/false, /*maximize=*/false, {},
-                      skip);
-    return;
+Optimizer::Lists Optimizer::Lists::with_gradients() const {
+  Lists active;
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    if (!parameters[i].grad().defined()) continue;
+    active.parameters.push_back(parameters[i]);
+    active.gradients.push_back(parameters[i].grad());
+    if (!first_moments.empty()) active.first_moments.push_back(first_moments[i]);
+    if (!second_moments.empty()) active.second_moments.push_back(second_moments[i]);
+    if (!steps.empty()) active.steps.push_back(steps[i]);
   }
-  const bool decoupled = options_.kind == Kind::kSgdw;
-  if (decoupled && group.weight_decay > 0) {
-    at::_foreach_mul_(active.parameters,
-                      skip ? group.shrink.masked_fill(skip->gt(0), 1) : group.shrink);
+  return active;
+}
+
+void Optimizer::step_adamw(const Group& group, const Lists& active,
+                           const std::optional<at::Tensor>& skip) const {
+  const at::Tensor steps_taken = skip ? skip->neg().add_(1) : group.scheduled_lr.new_ones({});
+  at::_foreach_add_(active.steps, steps_taken);
+  at::_fused_adamw_(
+      active.parameters, active.gradients, active.first_moments, active.second_moments,
+      /*max_exp_avg_sqs=*/{}, active.steps, group.scheduled_lr, options_.beta1, options_.beta2,
+      group.weight_decay, options_.eps, /*amsgrad=*/false, /*maximize=*/false, /*grad_scale=*/{},
+      /*found_inf=*/skip);
+}
+
+void Optimizer::step_sgd(const Group& group, const Lists& active,
+                         const std::optional<at::Tensor>& skip) const {
+  double weight_decay = group.weight_decay;
+  if (options_.kind == Algorithm::kSgdw) {
+    if (weight_decay > 0) {
+      const at::Tensor shrink = skip ? group.shrink.masked_fill(skip->gt(0), 1) : group.shrink;
+      at::_foreach_mul_(active.parameters, shrink);
+    }
+    weight_decay = 0;
   }
   // With no dampening, a momentum of zeros makes the first step like any other.
-  at::_fused_sgd_(active.parameters, gradients, active.first_moments,
-                  decoupled ? 0 : group.weight_decay, options_.momentum, group.scheduled_lr,
-                  /*dampening=*/0, options_.nesterov, /*maximize=*/false, /*is_first_step=*/false,
-                  {}, skip);
+  at::_fused_sgd_(active.parameters, active.gradients, active.first_moments, weight_decay,
+                  options_.momentum, group.scheduled_lr, /*dampening=*/0, options_.nesterov,
+                  /*maximize=*/false,
+                  /*is_first_step=*/false, /*grad_scale=*/{}, /*found_inf=*/skip);
 }
 
 void Optimizer::zero_grad() {

@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <cctype>
 #include <string>
 #include <vector>
 
@@ -15,7 +16,8 @@ inline bool matches(const std::vector<std::string>& patterns, const std::string&
   });
 }
 
-// "layer1.0.conv1.weight" is in "layer1.0", and "fc.bias" in "fc".
+// The layer or block that a parameter belongs to: "layer1.0.conv1.weight" is in "layer1.0", and
+// "fc.bias" in "fc".
 inline std::string part_of(const std::string& name) {
   const std::size_t dot = name.find('.');
   const bool numbered = dot != std::string::npos && std::isdigit(name[dot + 1]) != 0;

@@ -5,6 +5,19 @@
 #include "base/assert.h"
 
 namespace headrace::trainer {
+namespace {
+
+// LibTorch's default kind of event holds no time. Later versions have renamed the kind that does.
+template <typename Flag = c10::EventFlag>
+constexpr Flag timing_flag() {
+  if constexpr (requires { Flag::TIMING; }) {
+    return Flag::TIMING;
+  } else {
+    return Flag::BACKEND_DEFAULT;
+  }
+}
+
+}  // namespace
 
 PhaseTimer::PhaseTimer(at::Device device) : device_(device) {
   if (!device_.is_cpu()) record_event();
@@ -12,8 +25,7 @@ PhaseTimer::PhaseTimer(at::Device device) : device_(device) {
 
 void PhaseTimer::record_event() {
   const c10::Stream stream = c10::impl::VirtualGuardImpl(device_.type()).getStream(device_);
-  // LibTorch's default kind of event holds no time.
-  events_.emplace_back(device_.type(), c10::EventFlag::BACKEND_DEFAULT).record(stream);
+  events_.emplace_back(device_.type(), timing_flag()).record(stream);
 }
 
 void PhaseTimer::end(Phase phase) {

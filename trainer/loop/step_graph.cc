@@ -27,6 +27,9 @@ class CudaStepGraph : public StepGraph {
   explicit CudaStepGraph(at::Device device)
       : stream_(c10::cuda::getStreamFromPool(/*isHighPriority=*/false, device.index())) {}
 
+  // A graph must outlive its replays. The caller learns of an error from its own next call.
+  ~CudaStepGraph() override { (void)cudaStreamSynchronize(stream_); }
+
   StepResult run(const Example& batch, const Compute& compute) override {
     // Capture needs a side stream, and autograd must have warmed up on that same one.
     const c10::cuda::CUDAStream caller = c10::cuda::getCurrentCUDAStream(stream_.device_index());

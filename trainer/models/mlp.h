@@ -24,11 +24,14 @@ class Mlp : public torch::nn::Module {
       const std::string name = std::to_string(3 * layers_.size());
       const torch::nn::Linear layer = register_module(name, torch::nn::Linear(inputs, width));
       layers_.push_back(layer);
+      block_names_.push_back(name);
       weights_.push_back(layer->weight);
       weights_.push_back(layer->bias);
       inputs = width;
     }
   }
+
+  [[nodiscard]] const std::vector<std::string>& block_names() const { return block_names_; }
 
   at::Tensor forward(const at::Tensor& input) {
     at::Tensor x = input.reshape({input.size(0), -1});
@@ -54,6 +57,7 @@ class Mlp : public torch::nn::Module {
 
   ModelOptions::Mlp options_;
   std::vector<torch::nn::Linear> layers_;
+  std::vector<std::string> block_names_;
   std::vector<at::Tensor> weights_;  // Each layer's weight, then its bias.
 };
 

@@ -50,9 +50,10 @@ at::Device Model::device() const {
 
 void Model::to(at::Device device, bool channels_last) const {
   for (const auto& [name, tensor] : weights()) {
-    const auto layout = channels_last && tensor.dim() == 4 ? at::MemoryFormat::ChannelsLast
-                                                           : at::MemoryFormat::Preserve;
-    tensor.set_data(tensor.detach().to(device, tensor.scalar_type(), false, false, layout));
+    at::MemoryFormat layout = at::MemoryFormat::Preserve;
+    if (channels_last && tensor.dim() == 4) layout = at::MemoryFormat::ChannelsLast;
+    tensor.set_data(tensor.detach().to(device, tensor.scalar_type(), /*non_blocking=*/false,
+                                       /*copy=*/false, layout));
   }
 }
 
@@ -85,10 +86,11 @@ BlockScope::~BlockScope() {
 Loss cross_entropy(double label_smoothing) {
   return [label_smoothing](const at::Tensor& output, const at::Tensor& target) {
     const at::Tensor logits = widened(output);
-    const bool soft = target.is_floating_point() && target.sizes() == output.sizes();
-    return at::cross_entropy_loss(logits,
-                                  soft ? target.to(logits.scalar_type()) : as_classes(target), {},
-                                  at::Reduction::Mean, -100, label_smoothing);
+    const bool has_probabilities = target.is_floating_point() && target.sizes() == output.sizes();
+    const at::Tensor expected =
+        has_probabilities ? target.to(logits.scalar_type()) : as_classes(target);
+    return at::cross_entropy_loss(logits, expected, /*weight=*/{}, at::Reduction::Mean,
+                                  /*ignore_index=*/-100, label_smoothing);
   };
 }
 

@@ -4,6 +4,9 @@
 #include <ATen/ops/mm_cpu_dispatch.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include <algorithm>
+#include <cmath>
+
 namespace headrace::trainer {
 namespace {
 
@@ -16,7 +19,7 @@ void add_bias(const at::Tensor& values, const at::Tensor& biases, bool relu) {
   const auto* __restrict bias = biases.const_data_ptr<float>();
   auto* __restrict row = values.mutable_data_ptr<float>();
   for (std::int64_t left = values.size(0); left > 0; --left, row += width) {
-    // In this order, a NaN stays one.
+    // With the sum as its first argument, std::max() keeps a NaN.
     for (std::int64_t i = 0; i < width; ++i) row[i] = std::max(row[i] + bias[i], floor);
   }
 }
@@ -61,14 +64,16 @@ struct ReluStack : torch::autograd::Function<ReluStack> {
     TORCH_CHECK(!c10::GradMode::is_enabled(), "the built-in MLP has no second derivative");
     const variable_list saved = context->get_saved_variables();
     const at::AutoDispatchBelowADInplaceOrView unrecorded;
-    variable_list gradients(1 + saved.size());
+    variable_list gradients(1 + saved.size());  // The input's, then each weight's and bias's.
     at::Tensor gradient = from_above[0].contiguous();
     for (auto i = std::ssize(saved) - 2; i >= 0; i -= 2) {
-      gradients[i + 1] = at::cpu::mm(gradient.t(), saved[i]);
+      const at::Tensor& layer_input = saved[i];
+      const at::Tensor& weight = saved[i + 1];
+      gradients[i + 1] = at::cpu::mm(gradient.t(), layer_input);
       gradients[i + 2] = sum_rows(gradient);
       if (i == 0) break;
-      gradient = at::cpu::mm(gradient, saved[i + 1]);
-      zero_where_inactive(gradient, saved[i]);
+      gradient = at::cpu::mm(gradient, weight);
+      zero_where_inactive(gradient, layer_input);
     }
     if (context->needs_input_grad(0)) gradients[0] = at::cpu::mm(gradient, saved[1]);
     return gradients;

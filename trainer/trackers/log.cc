@@ -10,6 +10,13 @@
 namespace headrace::trainer {
 namespace {
 
+std::string log_entry(std::string_view name, double value) {
+  constexpr std::string_view kTimePrefix = "time/";
+  if (name.starts_with(kTimePrefix)) name.remove_prefix(kTimePrefix.size());
+  if (value >= 1e4 && value < 1e9) return fmt::format("  {} {:.0f}", name, value);  // No exponent.
+  return fmt::format("  {} {:.4g}", name, value);
+}
+
 class LogTracker : public Tracker {
  public:
   void start(const std::string& /*config*/, std::int64_t step, std::int64_t steps) override {
@@ -18,18 +25,14 @@ class LogTracker : public Tracker {
   }
 
   void scalars(std::int64_t step, const Scalars& values) override {
-    if (const auto loss = std::ranges::find(values, "loss", &Scalars::value_type::first);
-        has_bar() && loss != values.end()) {
+    // On a terminal, the training loss goes beside the bar. Only validation gets a line.
+    const auto loss = std::ranges::find(values, "loss", &Scalars::value_type::first);
+    if (has_bar() && loss != values.end()) {
       loss_ = fmt::format("  loss {:.4g}", loss->second);
       return;
     }
     std::string line = fmt::format("step {}/{}", step, steps_);
-    for (const auto& [name, value] : values) {
-      std::string_view shown = name;
-      if (shown.starts_with("time/")) shown.remove_prefix(5);
-      line += value >= 1e4 && value < 1e9 ? fmt::format("  {} {:.0f}", shown, value)
-                                          : fmt::format("  {} {:.4g}", shown, value);
-    }
+    for (const auto& [name, value] : values) line += log_entry(name, value);
     if (bar_) bar_->erase();
     std::cout << line << '\n' << std::flush;
   }

@@ -8,7 +8,10 @@
 #include <mutex>
 #include <nlohmann/json.hpp>
 #include <numeric>
+#include <optional>
+#include <set>
 #include <thread>
+#include <utility>
 
 #include "base/environment.h"
 #include "base/interrupt.h"
@@ -26,8 +29,8 @@ using namespace std::chrono_literals;
 
 std::int64_t now_ms() { return std::llround(wall_time() * 1000); }
 
-// MLflow refuses a whole batch for one name with any other character.
-std::string legal(std::string name) {
+// Replaces the characters that MLflow forbids. It refuses a whole batch for one such name.
+std::string mlflow_name(std::string name) {
   std::ranges::replace_if(
       name,
       [](unsigned char c) { return std::isalnum(c) == 0 && c != '.' && c != '/' && c != '-'; },
@@ -58,35 +61,9 @@ class MlflowRun {
 
   // Continues the run whose id the folder holds, if the server has it. Else makes one.
   void open(const std::string& config, bool resumed) {
-    if (resumed && id_.empty() && std::filesystem::exists(id_file_)) {
-      const std::string id = read_text(id_file_);
-      if (find("runs/get?run_id=" + remote::percent_encoded(id))) id_ = id;
-    }
-    if (id_.empty()) {
-      const auto found =
-          find("experiments/get-by-name?experiment_name=" + remote::percent_encoded(experiment_));
-      const Json experiment =
-          found ? found->at("experiment") : post("experiments/create", {{"name", experiment_}});
-      const Json run = post("runs/create", {{"experiment_id", experiment.at("experiment_id")},
-                                            {"run_name", id_file_.parent_path().string()},
-                                            {"start_time", now_ms()}});
-      id_ = run.at("run").at("info").at("run_id");
-      make_folder(id_file_.parent_path());
-      write_text(id_file_, id_);
-    }
-    // A parameter cannot change, so the first start's value stands.
-    auto parameters = Setting::parse(config, "the config").flatten();
-    const Json data = send("runs/get?run_id=" + remote::percent_encoded(id_)).at("run");
-    Json fresh = Json::array();
-    const Json known = data.value("/data/params"_json_pointer, Json::array());
-    for (const auto& [key, value] : parameters) {
-      if (std::ranges::any_of(known,
-                              [name = legal(key)](const Json& p) { return p.at("key") == name; }))
-        continue;
-      fresh.push_back({{"key", legal(key)}, {"value", value.substr(0, 500)}});
-      if (fresh.size() == 100) log("params", std::exchange(fresh, Json::array()));
-    }
-    log("params", fresh);
+    if (resumed && id_.empty()) find_earlier_run();
+    if (id_.empty()) create_run();
+    log_new_parameters(config);
     post("runs/update", {{"run_id", id_}, {"status", "RUNNING"}});
   }
 
@@ -102,7 +79,49 @@ class MlflowRun {
   }
 
  private:
-  // A GET, or a POST if there is a body. The tracker does the trying again.
+  static constexpr std::size_t kMaxParametersInBatch = 100;
+  static constexpr std::size_t kMaxParameterLength = 500;
+
+  void find_earlier_run() {
+    if (!std::filesystem::exists(id_file_)) return;
+    const std::string id = read_text(id_file_);
+    if (find("runs/get?run_id=" + remote::percent_encoded(id))) id_ = id;
+  }
+
+  Json find_or_create_experiment() {
+    const std::optional<Json> found =
+        find("experiments/get-by-name?experiment_name=" + remote::percent_encoded(experiment_));
+    if (found) return found->at("experiment");
+    return post("experiments/create", {{"name", experiment_}});
+  }
+
+  void create_run() {
+    const Json experiment = find_or_create_experiment();
+    const Json run = post("runs/create", {{"experiment_id", experiment.at("experiment_id")},
+                                          {"run_name", id_file_.parent_path().string()},
+                                          {"start_time", now_ms()}});
+    id_ = run.at("run").at("info").at("run_id");
+    make_folder(id_file_.parent_path());
+    write_text(id_file_, id_);
+  }
+
+  // MLflow lets no parameter change, so the value from the first start stands.
+  void log_new_parameters(const std::string& config) {
+    const Json run = send("runs/get?run_id=" + remote::percent_encoded(id_)).at("run");
+    std::set<std::string> logged;
+    for (const Json& parameter : run.value("/data/params"_json_pointer, Json::array())) {
+      logged.insert(parameter.at("key").get<std::string>());
+    }
+    Json batch = Json::array();
+    for (const auto& [key, value] : Setting::parse(config, "the config").flatten()) {
+      if (logged.contains(mlflow_name(key))) continue;
+      batch.push_back({{"key", mlflow_name(key)}, {"value", value.substr(0, kMaxParameterLength)}});
+      if (batch.size() == kMaxParametersInBatch) log("params", std::exchange(batch, Json::array()));
+    }
+    log("params", batch);
+  }
+
+  // A GET, or a POST if there is a body. It makes one attempt, since MlflowTracker retries.
   Json send(const std::string& path, std::string body = {}) {
     const auto explain = [](const remote::Refusal& refusal) {
       const Json said = Json::parse(refusal.body, nullptr, /*allow_exceptions=*/false);
@@ -122,11 +141,14 @@ class MlflowRun {
     return send(path, body.dump(-1, ' ', false, Json::error_handler_t::replace));
   }
 
-  std::optional<Json> find(const std::string& query) try {
-    return std::make_optional(send(query));
-  } catch (const FileError& error) {
-    if (error.code() != ENOENT) throw;
-    return std::nullopt;
+  // Nothing if the server answers 404.
+  std::optional<Json> find(const std::string& query) {
+    try {
+      return std::make_optional(send(query));
+    } catch (const FileError& error) {
+      if (error.code() != ENOENT) throw;
+      return std::nullopt;
+    }
   }
 
   std::string url_;
@@ -136,6 +158,8 @@ class MlflowRun {
   std::string id_;
 };
 
+// Queues values, and sends them every two seconds from a thread of its own, so that a slow or
+// absent server never holds up training.
 class MlflowTracker : public Tracker {
  public:
   MlflowTracker(std::string url, std::string experiment, const std::filesystem::path& dir)
@@ -151,7 +175,7 @@ class MlflowTracker : public Tracker {
     const std::scoped_lock lock(mutex_);
     for (const auto& [name, value] : values) {
       if (!std::isfinite(value) || queue_.size() >= kMaxQueued) continue;
-      queue_.push_back({legal(name), value, step, now_ms()});
+      queue_.push_back({mlflow_name(name), value, step, now_ms()});
     }
   }
 
@@ -169,8 +193,9 @@ class MlflowTracker : public Tracker {
     changed_.wait_for(lock, 10s, [this] { return done_; });
     lock.unlock();
     abandon();
-    if (!queue_.empty())
+    if (!queue_.empty()) {
       say("MLflow did not get the last " + std::to_string(queue_.size()) + " values");
+    }
   }
 
  private:
@@ -205,13 +230,13 @@ class MlflowTracker : public Tracker {
       try {
         if (!opened) run_.open(config, resumed);
         opened = true;
-        while (send_some()) {
-        }
+        bool more = true;
+        while (more) more = send_some();
         if (outcome) run_.close(*outcome);
       } catch (const std::exception& error) {
         if (!std::exchange(warned, true) && !abandoned_) {
           say(std::string("MLflow: ") + error.what() +
-              ". Training goes on, and it is tried again.");
+              ". Training goes on, and the values are sent once the server answers.");
         }
       }
       lock.lock();
@@ -228,9 +253,11 @@ class MlflowTracker : public Tracker {
     const std::vector<Metric> some(queue_.begin(), queue_.begin() + count);
     lock.unlock();
     Json metrics = Json::array();
-    for (const Metric& m : some) {
-      metrics.push_back(
-          {{"key", m.key}, {"value", m.value}, {"step", m.step}, {"timestamp", m.time}});
+    for (const Metric& metric : some) {
+      metrics.push_back({{"key", metric.key},
+                         {"value", metric.value},
+                         {"step", metric.step},
+                         {"timestamp", metric.time}});
     }
     run_.log("metrics", metrics);
     lock.lock();

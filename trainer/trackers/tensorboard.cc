@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 
+#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -24,13 +25,55 @@ std::string varint(std::uint64_t value) {
   return bytes + static_cast<char>(value);
 }
 
-std::string integer(int field, std::uint64_t value) { return varint(field << 3) + varint(value); }
-std::string float64(int field, double value) { return varint(field << 3 | 1) + raw(value); }
-std::string float32(int field, float value) { return varint(field << 3 | 5) + raw(value); }
+enum WireType { kVarint = 0, kFixed64 = 1, kLengthDelimited = 2, kFixed32 = 5 };
+
+std::string tag_of(int field, WireType type) { return varint(field << 3 | type); }
+
+// Each of these encodes one field of a message.
+std::string integer(int field, std::uint64_t value) {
+  return tag_of(field, kVarint) + varint(value);
+}
+std::string float64(int field, double value) { return tag_of(field, kFixed64) + raw(value); }
+std::string float32(int field, float value) { return tag_of(field, kFixed32) + raw(value); }
 std::string nested(int field, const std::string& bytes) {
-  return varint(field << 3 | 2) + varint(bytes.size()) + bytes;
+  return tag_of(field, kLengthDelimited) + varint(bytes.size()) + bytes;
 }
 
+// The numbers of the fields, from TensorBoard's event.proto, summary.proto and tensor.proto.
+enum EventField {
+  kEventTime = 1,
+  kEventStep = 2,
+  kEventFileVersion = 3,
+  kEventSummary = 5,
+  kEventSessionLog = 7
+};
+enum ValueField {
+  kValueTag = 1,
+  kValueNumber = 2,
+  kValueHistogram = 5,
+  kValueTensor = 8,
+  kValueMetadata = 9
+};
+enum HistogramField {
+  kHistogramMin = 1,
+  kHistogramMax,
+  kHistogramCount,
+  kHistogramSum,
+  kHistogramSumSquares,
+  kHistogramLimits,
+  kHistogramBuckets
+};
+enum TensorField { kTensorType = 1, kTensorString = 8 };
+constexpr int kSummaryValue = 1;
+constexpr int kSessionStatus = 1;
+constexpr int kMetadataPlugin = 1;
+constexpr int kPluginName = 1;
+
+// Values of their enums.
+constexpr int kSessionStart = 1;
+constexpr int kStringType = 7;
+
+// TFRecord follows a record's length, and then its data, with this checksum.
 std::string with_masked_crc32c(const std::string& bytes) {
   std::uint32_t crc = ~0U;
   for (const unsigned char byte : bytes) {
@@ -40,9 +83,38 @@ std::string with_masked_crc32c(const std::string& bytes) {
   return bytes + raw<std::uint32_t>(std::rotr(~crc, 15) + 0xa282ead8);
 }
 
-// One Summary.Value.
-std::string tagged(const std::string& tag, const std::string& content) {
-  return nested(1, nested(1, tag) + content);
+std::string summary_value(const std::string& tag, const std::string& content) {
+  return nested(kSummaryValue, nested(kValueTag, tag) + content);
+}
+
+// TensorBoard reads text as Markdown, which shows indented lines as they are.
+std::string verbatim_text(const std::string& text) {
+  std::string markdown = "    ";
+  for (const char letter : text) {
+    markdown += letter;
+    if (letter == '\n') markdown += "    ";
+  }
+  const std::string metadata = nested(kMetadataPlugin, nested(kPluginName, "text"));
+  const std::string tensor = integer(kTensorType, kStringType) + nested(kTensorString, markdown);
+  return nested(kValueMetadata, metadata) + nested(kValueTensor, tensor);
+}
+
+std::string histogram_message(const Histogram& bins) {
+  std::string limits;
+  std::string counts;
+  for (std::size_t i = 0; i < bins.counts.size(); ++i) {
+    const double right_edge = static_cast<double>(i + 1) / static_cast<double>(bins.counts.size());
+    limits += raw(std::lerp(bins.min, bins.max, right_edge));
+    counts += raw(bins.counts[i]);
+  }
+  std::string message = float64(kHistogramMin, bins.min);
+  message += float64(kHistogramMax, bins.max);
+  message += float64(kHistogramCount, std::accumulate(bins.counts.begin(), bins.counts.end(), 0.0));
+  message += float64(kHistogramSum, bins.sum);
+  message += float64(kHistogramSumSquares, bins.sum_squares);
+  message += nested(kHistogramLimits, limits);
+  message += nested(kHistogramBuckets, counts);
+  return message;
 }
 
 class TensorBoardTracker : public Tracker {
@@ -52,49 +124,30 @@ class TensorBoardTracker : public Tracker {
   void start(const std::string& config, std::int64_t step, std::int64_t /*steps*/) override {
     // Readers take a folder's files in the order of their names.
     file_.open(folder_ / fmt::format("events.out.tfevents.{:.6f}.headrace", wall_time()));
-    write(0, nested(kFileVersion, "brain.Event:2"));
-    write(step + 1, nested(kSessionLog, integer(1, 1)));  // START: forget this step and later ones.
-
-    std::string markdown = "    ";  // Indented, it is shown as it is.
-    for (const char c : Setting::parse(config, "the config").yaml()) {
-      markdown += c == '\n' ? "\n    " : std::string(1, c);
-    }
-    const std::string text_plugin = nested(9, nested(1, nested(1, "text")));
-    const std::string string_tensor = nested(8, integer(1, 7) + nested(8, markdown));
-    write(step, nested(kSummary, tagged("config", text_plugin + string_tensor)));
+    write(0, nested(kEventFileVersion, "brain.Event:2"));
+    // A session's start makes readers forget what earlier files have for that step and later ones.
+    write(step + 1, nested(kEventSessionLog, integer(kSessionStatus, kSessionStart)));
+    const std::string yaml = Setting::parse(config, "the config").yaml();
+    write(step, nested(kEventSummary, summary_value("config", verbatim_text(yaml))));
   }
 
   void scalars(std::int64_t step, const Scalars& values) override {
     std::string summary;
     for (const auto& [name, value] : values) {
-      summary += tagged(name, float32(2, static_cast<float>(value)));
+      summary += summary_value(name, float32(kValueNumber, static_cast<float>(value)));
     }
-    write(step, nested(kSummary, summary));
+    write(step, nested(kEventSummary, summary));
   }
 
   void histogram(std::int64_t step, const std::string& name, const Histogram& bins) override {
-    std::string limits;
-    std::string counts;
-    for (std::size_t i = 0; i < bins.counts.size(); ++i) {
-      limits +=
-          raw(std::lerp(bins.min, bins.max,
-                        static_cast<double>(i + 1) / static_cast<double>(bins.counts.size())));
-      counts += raw(bins.counts[i]);
-    }
-    const double total = std::accumulate(bins.counts.begin(), bins.counts.end(), 0.0);
-    const std::string proto = float64(1, bins.min) + float64(2, bins.max) + float64(3, total) +
-                              float64(4, bins.sum) + float64(5, bins.sum_squares) +
-                              nested(6, limits) + nested(7, counts);
-    write(step, nested(kSummary, tagged(name, nested(5, proto))));
+    const std::string content = nested(kValueHistogram, histogram_message(bins));
+    write(step, nested(kEventSummary, summary_value(name, content)));
   }
 
  private:
-  static constexpr int kFileVersion = 3;
-  static constexpr int kSummary = 5;
-  static constexpr int kSessionLog = 7;
-
   void write(std::int64_t step, const std::string& content) {
-    const std::string event = float64(1, wall_time()) + integer(2, step) + content;
+    const std::string event =
+        float64(kEventTime, wall_time()) + integer(kEventStep, step) + content;
     file_.append(with_masked_crc32c(raw<std::uint64_t>(event.size())) + with_masked_crc32c(event));
   }
 

@@ -13,11 +13,12 @@ struct Example {
   at::Tensor input;
   at::Tensor target;
 
-  // How many samples at the end only give this rank as many as the others. They count for nothing.
+  // How many samples at the end are repeats that only give all ranks batches of one size. They
+  // count in no loss or metric.
   std::int64_t padding = 0;
 };
 
-// An endless run of batches, epoch after epoch.
+// An endless sequence of batches, epoch after epoch.
 class Batches {
  public:
   virtual ~Batches() = default;
@@ -26,13 +27,14 @@ class Batches {
   [[nodiscard]] virtual std::int64_t size() const = 0;
   virtual Example next() = 0;
 
-  // The place in the run, for a checkpoint.
+  // The position in that sequence, for a checkpoint.
   [[nodiscard]] virtual Bytes state() const = 0;
   virtual void load_state(const Bytes& state) = 0;
 };
 
-// Two of the loader's fields. Pass `channels_last` if the input's pipeline has ChannelsLast: the
-// images are then given as N×C×H×W views. Throws ArgumentError if an epoch has no batch.
+// Batches of two of the loader's fields. Pass `channels_last` if the input's pipeline has
+// ChannelsLast: the images are then given as N×C×H×W views. Throws ArgumentError if an epoch has no
+// batch.
 [[nodiscard]] std::unique_ptr<Batches> batches_of(Loader loader, std::string input = "image",
                                                   std::string target = "label",
                                                   bool channels_last = false);
@@ -45,7 +47,7 @@ template <std::same_as<TorchLoader> Source>
                                                   std::string target = "label",
                                                   bool channels_last = false);
 
-// One batch, over and over: the ceiling that no loader can pass.
+// One batch, over and over. It shows how fast training would be with no data loading at all.
 [[nodiscard]] std::unique_ptr<Batches> repeat(Example batch, std::int64_t epoch_size);
 
 }  // namespace headrace::trainer

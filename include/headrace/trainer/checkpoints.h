@@ -19,8 +19,8 @@ struct Checkpoint {
 void save_checkpoint(const std::filesystem::path& run_dir, std::int64_t step,
                      const TensorFile& file, std::int64_t keep);
 
-// The newest one that is whole, with any shards joined; each damaged one is reported on standard
-// error. Nothing if there are none, but a FormatError if all are damaged.
+// Reads the newest checkpoint that is whole, and joins any shards. Each damaged one is reported on
+// standard error. Returns nothing if there is none, and throws FormatError if all are damaged.
 [[nodiscard]] std::optional<Checkpoint> load_checkpoint(const std::filesystem::path& run_dir);
 
 // A model's weights and the metadata, from a run's folder, a checkpoint or any safetensors file.

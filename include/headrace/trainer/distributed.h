@@ -16,7 +16,8 @@
 namespace headrace::trainer {
 
 struct WorldOptions {
-  // On GPUs each rank takes that of its local rank, and NCCL. That has not run on a GPU.
+  // With at::kCUDA, each rank takes the GPU of its local rank, and the ranks use NCCL. That has not
+  // run on a GPU.
   at::DeviceType device = at::kCPU;
 
   // How many seconds a rank waits for the others, at the start and at any later time.
@@ -41,11 +42,12 @@ class World {
   [[nodiscard]] int size() const;
   [[nodiscard]] at::Device device() const;
 
-  // Over the ranks. Call the result of start_sum() to wait for it. For `values` on a GPU that
-  // orders the current stream, and the host goes on.
+  // The sum over the ranks. start_sum() returns a function that waits for it. For `values` on a GPU
+  // that orders the current stream, and the host goes on.
   [[nodiscard]] at::Tensor sum(const at::Tensor& values) const { return start_sum(values)(); }
   [[nodiscard]] std::function<at::Tensor()> start_sum(const at::Tensor& values) const;
 
+  // Whether any rank passes true.
   [[nodiscard]] bool any(bool here) const;
 
   // Waits for all the ranks, and for this rank's GPU.
@@ -91,7 +93,8 @@ class Parallel {
   // mesh, it ends all earlier forward passes.
   void backward(const at::Tensor& loss, bool last = true);
 
-  // As the function of this name, for the whole model.
+  // Returns the norm of the whole model's gradients. With `max_norm` above 0, it clips them to
+  // that.
   at::Tensor clip_gradients(double max_norm);
 
   // Call it once the shards have changed: after the optimizer's step, or a copy from load().
@@ -106,8 +109,8 @@ class Parallel {
   void save(const std::filesystem::path& run_dir, std::int64_t step, const TensorFile& file,
             std::int64_t keep) const;
 
-  // As load_checkpoint(), from any strategy or number of ranks. It cuts shards like those in
-  // `like`.
+  // As load_checkpoint(), from any strategy or number of ranks. Each tensor that has a
+  // shard's shape in `like` comes back as this rank's shard.
   [[nodiscard]] std::optional<Checkpoint> load(const std::filesystem::path& run_dir,
                                                const TensorFile& like);
 

@@ -30,7 +30,7 @@ Evaluation evaluate(const Model& model, const Loss& loss, Batches& batches, bool
 
 struct TrainResult {
   Outcome outcome = Outcome::kComplete;
-  std::int64_t step = 0;  // Of the whole run. All below is of this call alone.
+  std::int64_t step = 0;  // Counted over the whole run. The members below cover only this call.
   double seconds = 0;     // 0 if the run was already complete.
   double loss = 0;        // The mean of the last logged steps.
 

@@ -25,7 +25,7 @@ class Optimizer {
 
   [[nodiscard]] std::vector<at::Tensor> gradients() const;
 
-  // By group. The parameters that fit none are "default".
+  // Each group's name and current rate. The parameters that fit no group are in "default".
   [[nodiscard]] Scalars learning_rates() const;
 
   // The live tensors: copy into them to restore.
@@ -34,7 +34,11 @@ class Optimizer {
  private:
   // One entry for each parameter, in the lists that the optimizer uses.
   struct Lists {
+    // The entries of the parameters that have a gradient now. Only the result has `gradients`.
+    [[nodiscard]] Lists with_gradients() const;
+
     std::vector<at::Tensor> parameters;
+    std::vector<at::Tensor> gradients;
     std::vector<at::Tensor> first_moments;
     std::vector<at::Tensor> second_moments;
     std::vector<at::Tensor> steps;
@@ -48,7 +52,11 @@ class Optimizer {
     Lists lists;
   };
 
-  void step(const Group& group, const std::optional<at::Tensor>& skip) const;
+  void add(Group& group, const std::string& name, const at::Tensor& parameter);
+  void step_adamw(const Group& group, const Lists& active,
+                  const std::optional<at::Tensor>& skip) const;
+  void step_sgd(const Group& group, const Lists& active,
+                const std::optional<at::Tensor>& skip) const;
 
   OptimizerOptions options_;
   std::vector<Group> groups_;

@@ -75,8 +75,8 @@ struct StepOptions {
   bool cuda_graph = false;  // Experimental: it has not run on a GPU.
 };
 
-// Each shards what the one before does, and more: the optimizer's state, the gradients, the
-// parameters. A mesh is several replicas, each under fsdp.
+// kDdp shards nothing. kZero1 shards the optimizer's state, kZero2 also the gradients, and kFsdp
+// also the parameters. kMesh is several replicas, each under fsdp.
 enum class Strategy : std::uint8_t { kDdp, kZero1, kZero2, kFsdp, kMesh };
 
 struct DistributedOptions {

@@ -24,7 +24,8 @@ struct TensorFile {
   // Throws FileError, or FormatError if the file is foreign or damaged. The tensors are on the CPU.
   [[nodiscard]] static TensorFile read(const std::filesystem::path& path);
 
-  // Atomic and synced. Adds a checksum to the metadata, which read() checks.
+  // Replaces the file atomically, and syncs it. Adds a checksum to the metadata, which read()
+  // checks.
   void write(const std::filesystem::path& path) const;
 
   // The tensors whose names start with `prefix`, without it.

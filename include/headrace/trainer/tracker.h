@@ -40,7 +40,7 @@ class Tracker {
 
 using Trackers = std::vector<std::shared_ptr<Tracker>>;
 
-// Standard output: a progress bar on a terminal, else plain lines.
+// Prints to standard output: a progress bar on a terminal, else plain lines.
 [[nodiscard]] std::shared_ptr<Tracker> log_tracker();
 
 // Appends a JSON object a line. docs/train.md lists them.

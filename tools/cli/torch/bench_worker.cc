@@ -1,4 +1,5 @@
-// Serves LibTorch's DataLoader to `headrace bench`, by the line protocol of its rivals.
+// Serves LibTorch's DataLoader to `headrace bench`, through the line protocol that all the peers
+// use.
 
 #include <ATen/Parallel.h>
 
@@ -30,15 +31,20 @@ std::vector<Op> read_ops(const Json& list) {
   for (const Json& op : list) {
     Op::Arguments arguments;
     for (const auto& [name, value] : op.at("arguments").items()) {
-      arguments[name] = value.is_string() ? Op::Argument(value.get<std::string>())
-                                          : Op::Argument(value.get<std::vector<double>>());
+      if (value.is_string()) {
+        arguments[name] = value.get<std::string>();
+      } else {
+        arguments[name] = value.get<std::vector<double>>();
+      }
     }
     ops.push_back(Op::make(op.at("name").get<std::string>(), arguments));
   }
   return ops;
 }
 
-Json run(trainer::Batches& batches, Seconds limit, Seconds step, int prefetch) {
+// Takes batches until `limit` has passed, and sleeps for a training step's time after each.
+Json time_batches(trainer::Batches& batches, Seconds limit, Seconds step, int prefetch) {
+  // The batches that were made ahead would count as free.
   std::int64_t drained = 0;
   for (int i = 0; i < prefetch; ++i) drained += batches.next().input.size(0);
   const auto start = Clock::now();
@@ -57,13 +63,26 @@ Json run(trainer::Batches& batches, Seconds limit, Seconds step, int prefetch) {
   return {{"samples", samples}, {"seconds", elapsed.count()}, {"drained", drained}};
 }
 
-Json sample(trainer::Batches& batches, const std::string& path) {
+// Writes one batch to `path`, for a comparison of the pixels.
+Json save_batch(trainer::Batches& batches, const std::string& path) {
   const trainer::Example batch = batches.next();
   const at::Tensor images = batch.input.contiguous();
   File::create(path).write(0,
                            {static_cast<const std::uint8_t*>(images.data_ptr()), images.nbytes()});
   const auto* indices = batch.target.data_ptr<std::int64_t>();
   return {{"shape", images.sizes().vec()}, {"indices", Shape(indices, indices + images.size(0))}};
+}
+
+// A request is "run SECONDS STEP_SECONDS" or "sample PATH".
+Json serve(const std::string& request, trainer::Batches& batches, int prefetch) {
+  const std::string operands = request.substr(request.find(' ') + 1);
+  if (request.starts_with("sample ")) return save_batch(batches, operands);
+  if (!request.starts_with("run "))
+    throw ArgumentError("bench-worker: unknown request '" + request + "'");
+  double seconds = 0;
+  double step_seconds = 0;
+  std::istringstream(operands) >> seconds >> step_seconds;
+  return time_batches(batches, Seconds(seconds), Seconds(step_seconds), prefetch);
 }
 
 }  // namespace
@@ -90,18 +109,8 @@ void bench_worker_command(const TorchArguments& arguments) {
   const auto start = Clock::now();
   batches->next();
   answer({{"name", kName}, {"first_batch_ms", 1000 * Seconds(Clock::now() - start).count()}});
-
   for (std::string line; std::getline(std::cin, line);) {
-    if (line.starts_with("run ")) {
-      double seconds = 0;
-      double step = 0;
-      std::istringstream(line.substr(4)) >> seconds >> step;
-      answer(run(*batches, Seconds(seconds), Seconds(step), options.prefetch));
-    } else if (line.starts_with("sample ")) {
-      answer(sample(*batches, line.substr(7)));
-    } else {
-      throw ArgumentError("bench-worker: unknown request '" + line + "'");
-    }
+    answer(serve(line, *batches, options.prefetch));
   }
 }
 

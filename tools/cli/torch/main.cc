@@ -9,8 +9,8 @@
 namespace headrace {
 namespace {
 
-// LibTorch's own errors carry a stack trace.
-void in_one_line(const std::function<void()>& command) {
+// Runs `command`, and drops the stack trace from an error of LibTorch's.
+void run_with_short_errors(const std::function<void()>& command) {
   try {
     command();
   } catch (const c10::Error& error) {
@@ -23,7 +23,7 @@ void define(CLI::App& app, TorchArguments& arguments, int& signal) {
   const auto add = [&](const char* name, const char* purpose, const char* example,
                        const std::function<void(const TorchArguments&)>& command) {
     return add_command(app, name, purpose, example).callback([&arguments, command] {
-      in_one_line([&] { command(arguments); });
+      run_with_short_errors([&] { command(arguments); });
     });
   };
   const auto take_config = [&](CLI::App* command, const char* name, const char* what) {

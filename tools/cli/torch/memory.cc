@@ -16,8 +16,10 @@
 namespace headrace {
 namespace {
 
-// LibTorch's own calls posix_memalign, for which glibc seeks a larger hole than a freed block of
-// the same size leaves. The heap then grows to several times what a sharded model holds.
+// Aligns tensors within plain malloc() blocks. The byte before a tensor holds its padding.
+//
+// LibTorch's own allocator calls posix_memalign, for which glibc seeks a larger hole than a freed
+// block of the same size leaves. The heap then grows to several times what a sharded model holds.
 class PaddingAllocator : public c10::Allocator {
  public:
   at::DataPtr allocate(std::size_t bytes) override {

@@ -9,7 +9,7 @@ namespace headrace {
 
 using Table = std::vector<std::vector<std::string>>;
 
-// The first column to the left, and the others to the right.
+// Aligns the first column to the left, and the others to the right.
 void print_table(const Table& rows);
 
 // `value` with so many decimals, and its unit.
