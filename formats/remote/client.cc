@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "base/assert.h"
 #include "base/paths.h"
-#include "formats/remote/s3.h"
+#include "formats/remote/store.h"
 #include "headrace/error.h"
 
 namespace headrace::remote {
@@ -14,7 +15,23 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool is_s3(const fs::path& path) { return path.native().starts_with("s3://"); }
+struct Scheme {
+  std::string_view prefix;
+  std::unique_ptr<Store> (*make_store)();
+};
+constexpr Scheme kSchemes[] = {
+    {"s3://", make_s3_store}, {"gs://", make_google_store}, {"hf://", make_hugging_face_store}};
+
+// Null unless `path` is the URL of a store.
+const Scheme* scheme_of(const fs::path& path) {
+  for (const Scheme& scheme : kSchemes) {
+    if (path.native().starts_with(scheme.prefix)) return &scheme;
+  }
+  return nullptr;
+}
+
+bool is_in_store(const fs::path& path) { return scheme_of(path) != nullptr; }
+
 bool is_http(const fs::path& path) {
   return path.native().starts_with("https://") || path.native().starts_with("http://");
 }
@@ -31,11 +48,11 @@ std::vector<fs::path> expand_http(const std::string& url) {
 }
 
 // The objects that a URL with *, ? or [] matches, in natural order.
-std::vector<std::string> matching_objects(const S3& s3, const std::string& pattern) {
+std::vector<std::string> matching_objects(const Store& store, const std::string& pattern) {
   const std::size_t wildcard = pattern.find_first_of("*?[");
   if (wildcard == std::string::npos) return {pattern};
   const bool deep = pattern.find('/', wildcard) != std::string::npos;
-  std::vector<std::string> found = s3.list(pattern.substr(0, wildcard), deep);
+  std::vector<std::string> found = store.list(pattern.substr(0, wildcard), deep);
   if (std::ranges::count(found, pattern) > 0) return {pattern};
   std::erase_if(found, [&](const std::string& url) {
     return url.ends_with('/') ||
@@ -49,40 +66,48 @@ std::vector<std::string> matching_objects(const S3& s3, const std::string& patte
 
 }  // namespace
 
-bool is_url(const fs::path& path) { return is_s3(path) || is_http(path); }
+bool is_url(const fs::path& path) { return is_in_store(path) || is_http(path); }
 
 std::string shown(const fs::path& path) {
   const std::string& text = path.native();
   if (text.find("://") == std::string::npos) return text;
-  if (!is_s3(path)) return without_secrets(text);
-  // In an S3 key, ? and # are ordinary characters.
+  if (!is_in_store(path)) return without_secrets(text);
+  // In an object's key, ? and # are ordinary characters.
   const std::size_t key = std::min(text.find('/', text.find("://") + 3), text.size());
   return without_secrets(text.substr(0, key)) + text.substr(key);
 }
 
-const S3& Client::s3() {
-  if (!s3_) s3_ = std::make_shared<S3>();
-  return *s3_;
+const Store& Client::store_of(const fs::path& url) {
+  const Scheme* scheme = scheme_of(url);
+  HEADRACE_ASSERT(scheme != nullptr);
+  std::shared_ptr<const Store>& store = stores_[scheme->prefix];
+  if (!store) store = scheme->make_store();
+  return *store;
 }
 
 Request Client::request(const fs::path& url) {
-  if (is_s3(url)) return s3().request(url.native());
-  return {.url = url, .name = shown(url), .connections = connections_};
+  if (is_in_store(url)) return store_of(url).request(url.native());
+  return {.url = url,
+          .name = shown(url),
+          .redirect_target = std::make_shared<SharedText>(),
+          .connections = connections_};
 }
 
 std::vector<fs::path> Client::expand(const fs::path& pattern) {
   if (is_http(pattern)) return expand_http(pattern);
-  if (is_s3(pattern)) {
+  if (is_in_store(pattern)) {
     std::vector<fs::path> urls;
     for (const std::string& name : expand_braces(pattern.native())) {
-      for (std::string& url : matching_objects(s3(), name)) urls.emplace_back(std::move(url));
+      for (std::string& url : matching_objects(store_of(pattern), name))
+        urls.emplace_back(std::move(url));
     }
     return urls;
   }
   std::error_code ignored;
   if (pattern.native().find("://") != std::string::npos && !fs::exists(pattern, ignored)) {
     throw ArgumentError(shown(pattern) +
-                        ": a URL starts with s3://, https:// or http://. For another store, use "
+                        ": a URL starts with s3://, gs://, hf://, https:// or http://. For Azure, "
+                        "give the blob's https:// URL. For another store, use "
                         "s3:// and set AWS_ENDPOINT_URL.");
   }
   return expand_pattern(pattern);
@@ -90,8 +115,8 @@ std::vector<fs::path> Client::expand(const fs::path& pattern) {
 
 bool Client::is_folder(const fs::path& url) {
   const std::string& text = url.native();
-  if (!is_s3(url)) return false;
-  if (text.ends_with('/') || std::ranges::count(text, '/') == 2) return true;
+  if (!is_in_store(url)) return false;
+  if (text.ends_with('/') || store_of(url).is_root(text)) return true;
   Request probe = request(url);
   probe.length = 1;
   try {
@@ -99,13 +124,14 @@ bool Client::is_folder(const fs::path& url) {
     return false;
   } catch (const FileError& error) {
     // Some stores deny what they do not have.
-    if ((error.code() != ENOENT && error.code() != EACCES) || list(url).empty()) throw;
+    if ((error.code() != ENOENT && error.code() != EACCES) || list(url, /*deep=*/true).empty())
+      throw;
     return true;
   }
 }
 
-std::vector<fs::path> Client::list(const fs::path& folder) {
-  const std::vector<std::string> urls = s3().list((folder / "").native(), /*deep=*/false);
+std::vector<fs::path> Client::list(const fs::path& folder, bool deep) {
+  const std::vector<std::string> urls = store_of(folder).list((folder / "").native(), deep);
   return {urls.begin(), urls.end()};
 }
 

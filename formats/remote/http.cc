@@ -14,6 +14,7 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <charconv>
 #include <chrono>
 #include <cinttypes>
 #include <cstdio>
@@ -26,6 +27,7 @@
 #include "base/assert.h"
 #include "base/environment.h"
 #include "base/interrupt.h"
+#include "formats/remote/xml.h"
 #include "headrace/error.h"
 
 namespace headrace::remote {
@@ -35,6 +37,7 @@ using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
 constexpr std::size_t kMaxRefusalBytes = 64 << 10;
+constexpr int kMaxCorrections = 2;
 constexpr const char* kHashOfNoBody =
     "x-amz-content-sha256: e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
 
@@ -55,9 +58,10 @@ Seconds seconds_from(const char* variable, double otherwise) {
 }
 
 // A libcurl that came in a wheel does not know where this system keeps its certificates.
-std::string certificate_bundle(CURL* curl) {
-  for (const char* name : {"AWS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"}) {
-    if (std::string path = environment(name); !path.empty()) return path;
+std::string certificate_bundle(CURL* curl, const Request& request) {
+  for (const std::string& path : {environment("AWS_CA_BUNDLE"), request.certificates,
+                                  environment("CURL_CA_BUNDLE"), environment("SSL_CERT_FILE")}) {
+    if (!path.empty()) return path;
   }
   const char* built_in = nullptr;
   curl_easy_getinfo(curl, CURLINFO_CAINFO, &built_in);
@@ -78,7 +82,13 @@ bool is_permanent(CURLcode code) {
 bool is_transient(const Refusal& reply) {
   if (reply.status == 408 || reply.status == 429) return true;
   if (reply.status >= 500 && reply.status != 501 && reply.status != 505) return true;
-  return reply.body.find("<Code>RequestTimeout</Code>") != std::string::npos;
+  // S3 and STS send these with the status 400, and AWS's SDKs try again.
+  constexpr std::string_view kCodes[] = {
+      "RequestTimeout",      "RequestTimeoutException", "PriorRequestNotComplete", "Throttling",
+      "ThrottlingException", "RequestLimitExceeded",    "IDPCommunicationError"};
+  return std::ranges::any_of(kCodes, [&](std::string_view code) {
+    return reply.body.find(fmt::format("<Code>{}</Code>", code)) != std::string::npos;
+  });
 }
 
 // Exponential, and random so that ranks that failed together do not return together.
@@ -141,6 +151,26 @@ struct Attempt {
     return tag;
   }
 
+  // From Retry-After, or from a RateLimit header such as "api";r=0;t=55, as the Hub sends.
+  [[nodiscard]] Seconds pause_asked_for() const {
+    curl_off_t seconds = 0;
+    curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &seconds);
+    const std::string limit = reply_header("RateLimit");
+    const std::size_t reset = limit.find("t=");
+    if (seconds == 0 && reply.status == 429 && reset != std::string::npos)
+      std::from_chars(limit.data() + reset + 2, limit.data() + limit.size(), seconds);
+    return Seconds(seconds);
+  }
+
+  // Where redirects have led, or empty if there were none.
+  [[nodiscard]] std::string redirect_target() const {
+    long redirects = 0;
+    const char* url = nullptr;
+    curl_easy_getinfo(curl, CURLINFO_REDIRECT_COUNT, &redirects);
+    curl_easy_getinfo(curl, CURLINFO_EFFECTIVE_URL, &url);
+    return redirects > 0 && url != nullptr ? url : "";
+  }
+
   [[nodiscard]] bool is_success() const { return reply.status == 200 || reply.status == 206; }
 
   CURLM* multi;
@@ -150,7 +180,10 @@ struct Attempt {
   Refusal reply;             // Its status is 0 until the headers have come.
   bool is_accepted = false;  // The body holds the bytes that were asked for.
   bool object_changed = false;
-  std::int64_t bytes_to_skip = 0;  // Where the body starts before the range that was asked for.
+  bool is_redirect_checked = false;
+  bool skips_redirect = false;        // It goes to the target that an earlier attempt was sent to.
+  bool ignored_suffix_range = false;  // The last bytes were asked for, and all are coming.
+  std::int64_t bytes_to_skip = 0;     // Where the body starts before the range that was asked for.
 };
 
 }  // namespace
@@ -210,6 +243,7 @@ class Download::Transfer {
   }
 
   std::string version;
+  std::string links;
   std::optional<std::uint64_t> size;
   bool serves_ranges = true;
 
@@ -218,15 +252,27 @@ class Download::Transfer {
   [[nodiscard]] std::string range() const {
     if (position_ < 0) return std::to_string(position_);
     if (request_.length >= 0) return fmt::format("{}-{}", position_, position_ + bytes_left_ - 1);
+    // Azure takes a range with no end only from clients that name a version of its API.
+    if (position_ > 0 && size) return fmt::format("{}-{}", position_, *size - 1);
     if (position_ > 0) return fmt::format("{}-", position_);
     return {};
   }
 
   void start_attempt() {
-    const Signing signing = request_.sign ? request_.sign() : Signing();
+    Access access = request_.access ? request_.access() : Access{request_.url};
+    std::string url = access.url;
+    if (request_.redirect_target && may_skip_redirect_) {
+      if (std::string target = request_.redirect_target->get(); !target.empty())
+        url = std::move(target);
+    }
     Attempt& attempt = attempt_.emplace(connection_->multi_handle());
+    attempt.skips_redirect = url != access.url;
     for (const std::string& header : request_.headers) attempt.add_header(header);
-    attempt.sign(signing);
+    attempt.sign(access.signing);
+    // libcurl itself drops this header where a redirect leads to another origin.
+    if (!access.bearer_token.empty() && have_same_origin(url, access.url))
+      attempt.add_header("Authorization: Bearer " + access.bearer_token);
+    attempt.reply.access = std::move(access);
     if (version.starts_with('"')) attempt.add_header("If-Match: " + version);
     if (!range().empty()) attempt.set(CURLOPT_RANGE, range().c_str());
     if (!request_.post.empty()) attempt.set(CURLOPT_POSTFIELDS, request_.post.c_str());
@@ -235,13 +281,14 @@ class Download::Transfer {
       attempt.add_header("Content-Length: 0");
     }
 
-    attempt.set(CURLOPT_URL, request_.url.c_str());
+    attempt.set(CURLOPT_URL, url.c_str());
     attempt.set(CURLOPT_PROTOCOLS_STR, "http,https");
-    if (!request_.sign && request_.headers.empty()) attempt.set(CURLOPT_FOLLOWLOCATION, 1L);
-    if (request_.url.starts_with("https")) attempt.set(CURLOPT_REDIR_PROTOCOLS_STR, "https");
+    if (request_.redirect_target || (!request_.access && request_.headers.empty()))
+      attempt.set(CURLOPT_FOLLOWLOCATION, 1L);
+    if (url.starts_with("https")) attempt.set(CURLOPT_REDIR_PROTOCOLS_STR, "https");
     attempt.set(CURLOPT_MAXREDIRS, 10L);
     if (request_.link_local) attempt.set(CURLOPT_PROXY, "");
-    const std::string bundle = certificate_bundle(attempt.curl);
+    const std::string bundle = certificate_bundle(attempt.curl, request_);
     if (!bundle.empty()) attempt.set(CURLOPT_CAINFO, bundle.c_str());
 
     attempt.set(CURLOPT_USERAGENT, "headrace");
@@ -275,6 +322,7 @@ class Download::Transfer {
       const int numbers = std::sscanf(content_range.c_str(), "bytes %18" SCNd64 "-%*18d/%18" SCNd64,
                                       &first, &total);
       if (numbers < 1 || first < 0) return;
+      serves_ranges = true;
     }
 
     const std::string new_version = attempt.object_version();
@@ -284,9 +332,13 @@ class Download::Transfer {
     if (attempt.object_changed) return;
     if (version.empty()) version = new_version;
     if (total >= 0) size = total;
-    if (position_ < 0 && total >= 0) position_ = std::max<std::int64_t>(0, total + position_);
+    links = attempt.reply_header("Link");
+    if (position_ < 0 && total >= 0) {
+      position_ = std::max<std::int64_t>(0, total + position_);
+      attempt.ignored_suffix_range = position_ > first;
+    }
     attempt.bytes_to_skip = position_ - first;
-    attempt.is_accepted = attempt.bytes_to_skip >= 0;
+    attempt.is_accepted = attempt.bytes_to_skip >= 0 && !attempt.ignored_suffix_range;
   }
 
   static std::size_t on_data(char* data, std::size_t /*one*/, std::size_t count, void* self) {
@@ -318,6 +370,14 @@ class Download::Transfer {
     return skipped + wanted.size() == data.size();
   }
 
+  // This takes a lock that may throw, so it stays out of libcurl's callbacks.
+  void remember_redirect() {
+    if (!request_.redirect_target || !attempt_->is_success()) return;
+    if (std::exchange(attempt_->is_redirect_checked, true)) return;
+    std::string target = attempt_->redirect_target();
+    if (!target.empty()) request_.redirect_target->set(std::move(target));
+  }
+
   // Lets libcurl work for at most one period of the Interruptible.
   void advance() {
     if (Clock::now() - last_interrupt_check_ >= Interruptible::kPeriod) {
@@ -328,17 +388,43 @@ class Download::Transfer {
     int count = 0;
     curl_multi_poll(attempt_->multi, nullptr, 0, Interruptible::kPeriod.count(), nullptr);
     curl_multi_perform(attempt_->multi, &count);
+    remember_redirect();
     if (const CURLMsg* done = curl_multi_info_read(attempt_->multi, &count)) {
       finish_attempt(done->data.result);
     } else if (Clock::now() - last_heard_ > stall_time_) {
+      may_skip_redirect_ = false;
       retry(fmt::format("nothing came for {:g} s", stall_time_.count()), ETIMEDOUT, retry_time_);
     }
+  }
+
+  // Whether the attempt that has ended shows a better way to ask, which needs no pause.
+  bool try_another_way() {
+    Attempt& attempt = *attempt_;
+    // Azure has no suffix ranges. The size is known now, so the range can have a start.
+    if (attempt.ignored_suffix_range) return true;
+    if (attempt.is_accepted) return false;
+    if (attempt.skips_redirect) {  // The target's signature may have expired.
+      request_.redirect_target->set("");
+      may_skip_redirect_ = false;
+      return true;
+    }
+    if (attempt.reply.status == 0 || attempt.is_success()) return false;
+    attempt.reply.region = attempt.reply_header("x-amz-bucket-region");
+    attempt.reply.error_code = attempt.reply_header("X-Error-Code");
+    if (!request_.correct || corrections_ == kMaxCorrections) return false;
+    if (!request_.correct(attempt.reply)) return false;
+    ++corrections_;
+    return true;
   }
 
   void finish_attempt(CURLcode code) {
     Attempt& attempt = *attempt_;
     if (code == CURLE_OK && attempt.reply.status == 0) read_headers();  // The body was empty.
     const long status = attempt.reply.status;
+    if (try_another_way()) {
+      attempt_.reset();
+      return;
+    }
     if (attempt.object_changed || status == 412) throw_changed(request_.name);
 
     const bool starts_past_the_end = status == 416;
@@ -362,12 +448,11 @@ class Download::Transfer {
     Refusal& reply = attempt_->reply;
     const long status = reply.status;
     if (is_transient(reply)) {
-      curl_off_t retry_after = 0;
-      curl_easy_getinfo(attempt_->curl, CURLINFO_RETRY_AFTER, &retry_after);
-      return retry(fmt::format("the server answered HTTP {}", status), EIO, retry_time_,
-                   Seconds(retry_after));
+      std::string fault = fmt::format("the server answered HTTP {}", status);
+      const std::string code = quotable_word(xml_value(reply.body, "Code"));
+      if (!code.empty()) fault += fmt::format(" ({})", code);
+      return retry(fault, EIO, retry_time_, attempt_->pause_asked_for());
     }
-    reply.region = attempt_->reply_header("x-amz-bucket-region");
     if (request_.explain) request_.explain(reply);
     if (status == 401 || status == 403)
       fail(fmt::format("access is denied (HTTP {}). Check the URL's credentials.", status), EACCES);
@@ -413,6 +498,8 @@ class Download::Transfer {
   std::int64_t position_;    // In the object, of the next byte to arrive.
   std::int64_t bytes_left_;  // Of the range.
   bool ended_ = false;
+  bool may_skip_redirect_ = true;
+  int corrections_ = 0;
   int failures_ = 0;  // Since the last progress.
   Clock::time_point last_progress_ = Clock::now();
   Clock::time_point last_heard_;
@@ -444,6 +531,7 @@ std::string Download::text(std::size_t max_bytes) {
 
 std::optional<std::uint64_t> Download::object_size() const { return transfer_->size; }
 const std::string& Download::version() const { return transfer_->version; }
+const std::string& Download::links() const { return transfer_->links; }
 bool Download::serves_ranges() const { return transfer_->serves_ranges; }
 
 }  // namespace headrace::remote

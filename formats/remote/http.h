@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "formats/remote/connections.h"
+#include "formats/remote/shared_text.h"
 #include "formats/remote/url.h"
 
 namespace headrace::remote {
@@ -25,11 +26,20 @@ struct Signing {
   std::string region;
 };
 
+// Where one attempt of a request goes, and with which credentials.
+struct Access {
+  std::string url;
+  Signing signing;           // Not used if its key is empty.
+  std::string bearer_token;  // Only the origin of `url` gets it.
+};
+
 // A reply that is no success.
 struct Refusal {
   long status = 0;
   std::string body;
-  std::string region;  // Its x-amz-bucket-region.
+  std::string region;      // Its x-amz-bucket-region.
+  std::string error_code;  // Its X-Error-Code.
+  Access access;           // Of the attempt that was refused.
 };
 
 struct Request {
@@ -39,9 +49,18 @@ struct Request {
   std::int64_t length = -1;  // At most so many bytes. Negative: all.
   std::string version;       // An earlier Download's. It is an error if the object has changed.
 
-  // With either of these, no redirect is followed. `sign` is called before each attempt.
   std::vector<std::string> headers;
-  std::function<Signing()> sign;
+  std::string certificates;  // A file of authorities to trust, unless AWS_CA_BUNDLE names one.
+
+  // Called before each attempt, since credentials expire. If null, the attempt goes to `url`.
+  std::function<Access()> access;
+
+  // Holds where `url` last redirected to. Copies of this request go straight there until that
+  // fails. Without it, a request that has `headers` or `access` follows no redirect.
+  std::shared_ptr<SharedText> redirect_target;
+
+  // Called first for a refusal. True if `access` will now give something better, to try at once.
+  std::function<bool(const Refusal&)> correct;
 
   // Called for a refusal that is not worth another try. May throw a better error than the default.
   std::function<void(const Refusal&)> explain;
@@ -79,6 +98,9 @@ class Download {
 
   // The object's ETag, or else its date, or else empty.
   [[nodiscard]] const std::string& version() const;
+
+  // The reply's Link header, or empty.
+  [[nodiscard]] const std::string& links() const;
 
   // False if a range was asked for and the server sent all. read() gives the range all the same.
   [[nodiscard]] bool serves_ranges() const;

@@ -94,6 +94,7 @@ Profile::Profile()
                     name_));
   }
   settings_ = credentials[name_];
+  has_keys_ = settings_.contains("aws_access_key_id");
   settings_.merge(config[title]);
   if (name_ == "default") settings_.merge(config[name_]);
   services_ = config["services " + (*this)["services"]];
@@ -125,10 +126,9 @@ std::string Profile::endpoint(const std::string& service) const {
   return url;
 }
 
-std::string Profile::aws_host(const std::string& service) const {
-  const std::string where = region();
-  return fmt::format("{}.{}.amazonaws.com{}", service, where,
-                     where.starts_with("cn-") ? ".cn" : "");
+std::string aws_endpoint(const std::string& service, const std::string& region) {
+  const char* domain = region.starts_with("cn-") ? "amazonaws.com.cn" : "amazonaws.com";
+  return fmt::format("https://{}.{}.{}", service, region, domain);
 }
 
 }  // namespace headrace::remote

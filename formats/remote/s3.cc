@@ -1,39 +1,24 @@
-#include "formats/remote/s3.h"
+// Amazon S3, or another store that the AWS variables and files describe.
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <cerrno>
-#include <chrono>
-#include <set>
+#include <map>
+#include <memory>
+#include <mutex>
 #include <utility>
 
 #include "base/context.h"
+#include "base/environment.h"
+#include "base/text.h"
+#include "formats/remote/bucket_store.h"
+#include "formats/remote/credentials.h"
+#include "formats/remote/profile.h"
 #include "formats/remote/xml.h"
 #include "headrace/error.h"
 
 namespace headrace::remote {
 namespace {
-
-constexpr std::size_t kMaxPageBytes = 64 << 20;
-constexpr int kMaxListings = 16;
-
-std::pair<std::string_view, std::string_view> bucket_and_key(std::string_view url) {
-  const std::string_view rest = url.substr(std::string_view("s3://").size());
-  const std::string_view bucket = rest.substr(0, rest.find('/'));
-  // The URL is not quoted, since what stands there may be a password.
-  if (!is_plain_word(bucket)) {
-    throw ArgumentError(
-        "an S3 URL is s3://BUCKET/KEY, with only letters, digits, dots and dashes in BUCKET. "
-        "Credentials go in the AWS variables or a profile.");
-  }
-  return {bucket, rest.substr(std::min(bucket.size() + 1, rest.size()))};
-}
-
-// A message quotes only single words of a reply, since S3's own messages repeat keys and tokens.
-std::string word_or_nothing(const std::string& text) {
-  return is_plain_word(text) && text.size() <= 64 ? text : "";
-}
 
 struct Explanation {
   std::string text;  // Empty if the default message says as much.
@@ -62,7 +47,8 @@ Explanation explain_denial(const Refusal& reply, const std::string& code, const 
   if (reply.status == 403) {
     return {
         "access is denied. The credentials need s3:GetObject and s3:ListBucket; without the "
-        "second, a missing object is denied too.",
+        "second, a missing object is denied too. For a Requester Pays bucket, agree to pay with "
+        "AWS_REQUEST_PAYER=requester.",
         EACCES};
   }
   if (code.empty()) return {};
@@ -77,17 +63,14 @@ bool is_misdirected(const Refusal& reply, const std::string& code) {
 // The bucket's region, if the refusal is about the region and names it. Else empty.
 std::string region_named_in(const Refusal& reply) {
   if (!is_misdirected(reply, xml_value(reply.body, "Code")) && reply.status != 400) return {};
-  return word_or_nothing(reply.region.empty() ? xml_value(reply.body, "Region") : reply.region);
+  const std::string region = reply.region.empty() ? xml_value(reply.body, "Region") : reply.region;
+  // The name goes into a host's name, so it must have no dots.
+  return region.find('.') == std::string::npos ? quotable_word(region) : "";
 }
 
-Explanation explain(const Refusal& reply, const Signing& signing) {
-  const std::string code = word_or_nothing(xml_value(reply.body, "Code"));
-  const std::string region = region_named_in(reply);
-  if (!region.empty() && region != signing.region) {
-    return {fmt::format("the bucket is in region {0}, not {1}. Set AWS_REGION={0}.", region,
-                        signing.region),
-            EINVAL};
-  }
+Explanation explain_s3_refusal(const Refusal& reply) {
+  const Signing& signing = reply.access.signing;
+  const std::string code = quotable_word(xml_value(reply.body, "Code"));
   if (is_misdirected(reply, code)) {
     return {fmt::format("the bucket is not served here for region {} (HTTP {}). Check AWS_REGION "
                         "and the endpoint; a signed request follows no redirect.",
@@ -100,100 +83,102 @@ Explanation explain(const Refusal& reply, const Signing& signing) {
   return explain_denial(reply, code, signing);
 }
 
+bool agrees_to_pay() {
+  const std::string payer = environment("AWS_REQUEST_PAYER");
+  if (payer.empty() || lower_case(payer) == "requester") return !payer.empty();
+  throw ArgumentError(
+      fmt::format("AWS_REQUEST_PAYER is '{}'; set it to requester, or leave it unset", payer));
+}
+
+// What a store and its requests share. A bucket is taken to be in the configured region, until a
+// refusal names another.
+class S3Account {
+ public:
+  [[nodiscard]] const Profile& profile() const { return profile_; }
+  [[nodiscard]] const std::string& endpoint() const { return endpoint_; }
+
+  std::string region_of(const std::string& bucket) {
+    const std::scoped_lock lock(mutex_);
+    return regions_.try_emplace(bucket, default_region_).first->second;
+  }
+
+  void set_region(const std::string& bucket, const std::string& region) {
+    const std::scoped_lock lock(mutex_);
+    regions_[bucket] = region;
+  }
+
+  [[nodiscard]] std::string bucket_url(const std::string& bucket, const std::string& region) const {
+    const std::string service = endpoint_.empty() ? aws_endpoint("s3", region) : endpoint_;
+    // AWS's certificate does not cover a bucket with dots, and a host's name has no capitals.
+    const bool suits_a_host =
+        bucket.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") == std::string::npos;
+    const std::string style = profile_["s3.addressing_style"];
+    const bool in_host =
+        style == "virtual" || (style != "path" && endpoint_.empty() && suits_a_host);
+    if (!in_host) return fmt::format("{}/{}", service, bucket);
+    if (const auto url = with_subdomain(service, bucket)) return *url;
+    throw ArgumentError(fmt::format(
+        "the bucket '{}' cannot be a part of the endpoint's host name; set addressing_style = path",
+        bucket));
+  }
+
+  Access access(const std::string& bucket, const std::string& path_or_query) {
+    Signing signing = credentials_.current();
+    signing.region = region_of(bucket);
+    return {bucket_url(bucket, signing.region) + path_or_query, signing};
+  }
+
+ private:
+  Profile profile_;
+  std::string default_region_ = profile_.region();
+  std::string endpoint_ = profile_.endpoint("s3");
+  Credentials credentials_{find_aws_credentials};
+  InterruptibleMutex mutex_;
+  std::map<std::string, std::string> regions_;
+};
+
+class S3Store : public BucketStore {
+ private:
+  [[nodiscard]] Request bucket_request(const std::string& bucket, const std::string& path_or_query,
+                                       const std::string& name) const override {
+    Request request{
+        .url = account_->bucket_url(bucket, account_->region_of(bucket)) + path_or_query,
+        .name = name,
+        .certificates = account_->profile()["ca_bundle"],
+        .connections = connections_};
+    if (agrees_to_pay_) request.headers.emplace_back("x-amz-request-payer: requester");
+    request.access = [account = account_, bucket, path_or_query, name] {
+      try {
+        return account->access(bucket, path_or_query);
+      } catch (const Error&) {
+        rethrow_at(name);
+      }
+    };
+    // The address comes from our own settings and the region's name, never from the reply.
+    request.correct = [account = account_, bucket](const Refusal& reply) {
+      const std::string region = region_named_in(reply);
+      if (region.empty() || region == reply.access.signing.region) return false;
+      account->set_region(bucket, region);
+      return true;
+    };
+    request.explain = [name](const Refusal& reply) {
+      const auto [text, error_number] = explain_s3_refusal(reply);
+      if (!text.empty()) throw FileError(name + ": " + text, error_number);
+    };
+    return request;
+  }
+
+  [[nodiscard]] bool uses_tls() const override {
+    return !account_->endpoint().starts_with("http://");
+  }
+
+  std::shared_ptr<S3Account> account_ = std::make_shared<S3Account>();
+  std::shared_ptr<ConnectionPool> connections_ = std::make_shared<ConnectionPool>();
+  bool agrees_to_pay_ = agrees_to_pay();
+};
+
 }  // namespace
 
-std::string S3::bucket_url(std::string_view bucket) const {
-  const std::string service = endpoint_.empty() ? "https://" + profile_.aws_host("s3") : endpoint_;
-  // AWS's certificate does not cover a bucket with dots, and a host's name has no capitals.
-  const bool suits_a_host =
-      bucket.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") == std::string_view::npos;
-  const std::string style = profile_["s3.addressing_style"];
-  const bool in_host = style == "virtual" || (style != "path" && endpoint_.empty() && suits_a_host);
-  if (!in_host) return fmt::format("{}/{}", service, bucket);
-  if (const auto url = with_subdomain(service, bucket)) return *url;
-  throw ArgumentError(fmt::format(
-      "the bucket '{}' cannot be a part of the endpoint's host name; set addressing_style = path",
-      bucket));
-}
-
-Request S3::request(std::string_view bucket, const std::string& path_or_query,
-                    const std::string& name) const {
-  Request request{.url = bucket_url(bucket) + path_or_query, .name = name};
-  request.connections = connections_;
-  request.sign = [credentials = credentials_, region = region_, name] {
-    try {
-      Signing signing = credentials->current();
-      signing.region = region;
-      return signing;
-    } catch (const Error&) {
-      rethrow_at(name);
-    }
-  };
-  request.explain = [sign = request.sign, name](const Refusal& reply) {
-    const auto [text, error_number] = explain(reply, sign());
-    if (!text.empty()) throw FileError(name + ": " + text, error_number);
-  };
-  return request;
-}
-
-Request S3::request(std::string_view url) const {
-  const auto [bucket, key] = bucket_and_key(url);
-  // libcurl would resolve . and .. in the path, and so ask for another object.
-  const std::string path = fmt::format("/{}/", key);
-  if (path.find("/./") != std::string::npos || path.find("/../") != std::string::npos)
-    throw ArgumentError(fmt::format("{}: a key cannot have . or .. between its slashes", url));
-  return request(bucket, '/' + percent_encoded(key, /*keep_slashes=*/true), std::string(url));
-}
-
-std::vector<std::string> S3::list_once(std::string_view prefix, bool deep) const {
-  const auto [bucket, key_prefix] = bucket_and_key(prefix);
-  // Older libcurls sign a query as it stands, so its parameters must be in alphabetical order.
-  std::string query = "list-type=2";
-  if (!deep) query = "delimiter=%2F&" + query;
-  if (!key_prefix.empty()) query += "&prefix=" + percent_encoded(key_prefix);
-
-  std::vector<std::string> urls;
-  std::set<std::string> tokens;
-  std::string continuation;
-  for (;;) {
-    const std::string page =
-        Download(request(bucket, fmt::format("?{}{}", continuation, query), std::string(prefix)))
-            .text(kMaxPageBytes);
-    for (const std::string& key : xml_values(page, "ListBucketResult/Contents/Key"))
-      urls.push_back(fmt::format("s3://{}/{}", bucket, key));
-    if (xml_value(page, "ListBucketResult/IsTruncated") == "false") return urls;
-    const std::string token = xml_value(page, "ListBucketResult/NextContinuationToken");
-    if (token.empty() || !tokens.insert(token).second) {
-      throw FileError(
-          fmt::format("{}: the reply is not a listing of S3's. Check the endpoint.", prefix),
-          EBADMSG);
-    }
-    continuation = fmt::format("continuation-token={}&", percent_encoded(token));
-  }
-}
-
-// A listing has no checksum, and one wrong byte could leave a file out. So where TLS does not guard
-// a listing, it must come twice alike. A refusal must come twice too, since a damaged continuation
-// token may have caused it.
-std::vector<std::string> S3::list(std::string_view prefix, bool deep) const {
-  require_xml(fmt::format("to list {}", prefix));
-  std::set<std::vector<std::string>> seen;
-  int refusals = 0;
-  for (int attempt = 1; attempt <= kMaxListings; ++attempt) {
-    const auto start = std::chrono::steady_clock::now();
-    try {
-      std::vector<std::string> urls = list_once(prefix, deep);
-      if (!endpoint_.starts_with("http://") || !seen.insert(urls).second) return urls;
-    } catch (const FileError& error) {
-      if (attempt == kMaxListings) throw;
-      if (error.code() == EBADMSG) continue;
-      const bool was_retried = std::chrono::steady_clock::now() - start > std::chrono::seconds(2);
-      ++refusals;
-      if (was_retried || refusals == 2) throw;
-    }
-  }
-  throw FileError(fmt::format("{}: its listing keeps changing. Wait until all is written.", prefix),
-                  EAGAIN);
-}
+std::unique_ptr<Store> make_s3_store() { return std::make_unique<S3Store>(); }
 
 }  // namespace headrace::remote

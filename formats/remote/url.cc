@@ -2,8 +2,12 @@
 
 #include <curl/curl.h>
 
+#include <algorithm>
+#include <array>
 #include <memory>
 #include <new>
+
+#include "headrace/error.h"
 
 namespace headrace::remote {
 namespace {
@@ -57,7 +61,28 @@ std::string percent_encoded(std::string_view text, bool keep_slashes) {
   return encoded;
 }
 
+std::string encoded_path(std::string_view path, std::string_view url) {
+  const std::string enclosed = '/' + std::string(path) + '/';
+  if (enclosed.find("/./") != std::string::npos || enclosed.find("/../") != std::string::npos)
+    throw ArgumentError(std::string(url) + ": a key cannot have . or .. between its slashes");
+  return '/' + percent_encoded(path, /*keep_slashes=*/true);
+}
+
+bool have_same_origin(const std::string& first, const std::string& second) {
+  ParsedUrl one;
+  ParsedUrl other;
+  if (!one.set(CURLUPART_URL, first) || !other.set(CURLUPART_URL, second)) return false;
+  return std::ranges::all_of(
+      std::array{CURLUPART_SCHEME, CURLUPART_HOST, CURLUPART_PORT}, [&](CURLUPart part) {
+        return one.get(part, CURLU_DEFAULT_PORT) == other.get(part, CURLU_DEFAULT_PORT);
+      });
+}
+
 bool is_plain_word(std::string_view text) { return !text.empty() && percent_encoded(text) == text; }
+
+std::string quotable_word(const std::string& text) {
+  return is_plain_word(text) && text.size() <= 64 ? text : "";
+}
 
 std::optional<std::string> with_subdomain(const std::string& url, std::string_view subdomain) {
   ParsedUrl parsed;

@@ -1,7 +1,7 @@
 #pragma once
 
-// Reads the XML of AWS's replies. `path` is an element's name, or several joined by slashes, and
-// may start at any depth. Malformed XML has no elements, and nor has any in a build without
+// Reads the XML of a store's replies. `path` is an element's name, or several joined by slashes,
+// and may start at any depth. Malformed XML has no elements, and nor has any in a build without
 // pugixml.
 
 #include <string>

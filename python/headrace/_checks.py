@@ -31,7 +31,7 @@ def path_of(name: str, value: PathLike) -> Path:
 def location_of(name: str, value: PathLike) -> Path | str:
     """A path, or a URL as text. A Path made from a URL has lost a slash, and gets it back."""
     path = path_of(name, value)
-    text = re.sub(r"^(s3|https?):/(?!/)", r"\1://", os.fsdecode(value))
+    text = re.sub(r"^(s3|gs|hf|https?):/(?!/)", r"\1://", os.fsdecode(value))
     return text if re.match(r"[A-Za-z][\w+.-]*://", text) else path
 
 

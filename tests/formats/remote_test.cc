@@ -72,19 +72,19 @@ TEST_F(AwsSettings, ProfilesAreReadAsPeopleSaveThem) {
   write(
       "credentials",
       "\xef\xbb\xbf[a b]\r\nAWS_ACCESS_KEY_ID\t=\tkey \r\n\r\naws_secret_access_key = a#b;c=\r\n");
-  EXPECT_EQ(request().sign().key, "");
+  EXPECT_EQ(request().access().signing.key, "");
   set("AWS_PROFILE", "a b");
-  const Signing signing = request().sign();
+  const Signing signing = request().access().signing;
   EXPECT_EQ(signing.key + ' ' + signing.secret + ' ' + signing.region, "key a#b;c= eu-west-1");
   set("AWS_ACCESS_KEY_ID", "variable");
-  EXPECT_THAT([] { request().sign(); }, fails_with<ArgumentError>("set both"));
+  EXPECT_THAT([] { request().access(); }, fails_with<ArgumentError>("set both"));
   set("AWS_SECRET_ACCESS_KEY", "secret");
-  EXPECT_EQ(request().sign().key, "variable");
+  EXPECT_EQ(request().access().signing.key, "variable");
 
   set("AWS_ACCESS_KEY_ID", std::nullopt);
   set("AWS_SECRET_ACCESS_KEY", std::nullopt);
   set("AWS_PROFILE", "sso");
-  EXPECT_THAT([] { request().sign(); }, fails_with<ArgumentError>("export-credentials"));
+  EXPECT_THAT([] { request().access(); }, fails_with<ArgumentError>("export-credentials"));
   set("AWS_PROFILE", "other");
   EXPECT_THAT([] { request(); }, fails_with<ArgumentError>("the profile 'other'"));
 }

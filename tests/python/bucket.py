@@ -14,8 +14,11 @@ KEY, SECRET = "AKIAHEADRACETESTS", "s3cret/with+signs"
 
 
 def isolated_environment(proxy_url, folder):
-    """This process's, with each AWS address on the proxy, and no file or proxy of the user's."""
-    foreign = re.compile(r"AWS_|RCLONE_|HEADRACE_(AWS|CACHE|RETRY|STALL)|.*_proxy$", re.IGNORECASE)
+    """This process's, with each store's address on the proxy, and no setting of the user's."""
+    foreign = re.compile(
+        r"AWS_|GOOGLE_|HF_|HUGGING_|RCLONE_|HEADRACE_(AWS|GCP|CACHE|RETRY|STALL)|.*_proxy$",
+        re.IGNORECASE,
+    )
     return {name: value for name, value in os.environ.items() if not foreign.match(name)} | {
         "AWS_ENDPOINT_URL": proxy_url,
         "AWS_EC2_METADATA_SERVICE_ENDPOINT": proxy_url,
@@ -23,6 +26,11 @@ def isolated_environment(proxy_url, folder):
         "AWS_SECRET_ACCESS_KEY": SECRET,
         "AWS_CONFIG_FILE": str(folder / "config"),
         "AWS_SHARED_CREDENTIALS_FILE": str(folder / "credentials"),
+        "STORAGE_EMULATOR_HOST": proxy_url,
+        "GCE_METADATA_HOST": proxy_url.partition("//")[2],
+        "CLOUDSDK_CONFIG": str(folder / "gcloud"),
+        "HF_ENDPOINT": proxy_url,
+        "HF_HOME": str(folder / "hub"),
         "HEADRACE_CACHE_DIR": str(folder / "cache"),
     }
 

@@ -157,7 +157,7 @@ def test_folders_patterns_and_lists_name_objects_as_they_name_files():
         with pytest.raises(FileNotFoundError, match="s3://data/par"):
             headrace.Dataset(missing)
     with pytest.raises(ValueError, match="AWS_ENDPOINT_URL"):
-        headrace.Dataset("gs://data/parts")
+        headrace.Dataset("oss://data/parts")
 
 
 def test_listings_are_paged_and_keys_may_hold_any_character(data, proxy):
@@ -301,7 +301,6 @@ def test_each_refusal_has_its_own_message_and_none_has_a_secret(proxy):
     assert "credentials are wrong" in message(ONE, PermissionError)
 
     os.environ["AWS_SESSION_TOKEN"] = "t0ken"
-    region = {"x-amz-bucket-region": "eu-west-1"}
     for reply, kind, expected in [
         (
             refusal(403, "AccessDenied", f"<Message>{KEY}</Message>"),
@@ -311,12 +310,7 @@ def test_each_refusal_has_its_own_message_and_none_has_a_secret(proxy):
         (refusal(400, "ExpiredToken", "<Token-0>t0ken</Token-0>"), PermissionError, "expired"),
         (refusal(412, "PreconditionFailed"), OSError, "the object changed"),
         (refusal(403, "RequestTimeTooSkewed"), PermissionError, "clock"),
-        (refusal(301, "PermanentRedirect", headers=region), OSError, "AWS_REGION=eu-west-1"),
-        (
-            refusal(400, "AuthorizationHeaderMalformed", "<Region>eu-west-2</Region>"),
-            OSError,
-            "AWS_REGION=eu-west-2",
-        ),
+        (refusal(301, "PermanentRedirect"), OSError, "Check AWS_REGION"),
     ]:
         proxy.fault = lambda seen, reply=reply: reply
         assert expected in message(ONE, kind)
@@ -393,6 +387,7 @@ def test_a_mock_metadata_service_is_asked_only_when_allowed(proxy, tmp_path):
     lease = json.dumps({"AccessKeyId": KEY, "SecretAccessKey": SECRET, "Token": "t0ken"})
     roles = "/latest/meta-data/iam/security-credentials/"
     identity = f"<AccessKeyId>{KEY}</AccessKeyId><SecretAccessKey>{SECRET}</SecretAccessKey>"
+    identity = f"<Credentials>{identity}</Credentials>"
 
     def service(seen):
         proof = seen.headers.get("x-aws-ec2-metadata-token") or seen.headers.get("authorization")
