@@ -43,6 +43,13 @@ Array::Array(DType dtype, Shape shape, std::shared_ptr<void> memory)
       size_bytes_(checked_size(dtype_, shape_)),
       memory_(std::move(memory)) {}
 
+void Array::check_readable_as(DType other) const {
+  const bool is_half = dtype_ == DType::kFloat16 || dtype_ == DType::kBFloat16;
+  if (size_bytes_ == 0 || (is_half && other == DType::kUInt16)) return;
+  throw ArgumentError(
+      fmt::format("as<T>() asks for {}, but the array holds {}", name_of(other), name_of(dtype_)));
+}
+
 Array Array::copy_of(DType dtype, Shape shape, const void* data) {
   Array array(dtype, std::move(shape));
   if (array.size_bytes() > 0) std::memcpy(array.data(), data, array.size_bytes());

@@ -174,7 +174,9 @@ void bind_writer(nb::module_& module) {
            [](Self& self, const nb::list& values, const std::string& name) {
              Sample sample;
              for (const nb::handle value : values) sample.push_back(to_value(value));
-             self.use([&](Writer& writer) { writer.add(std::move(sample), name); });
+             self.use([&](Writer& writer) {
+               WriterAccess::add_without_copying(writer, std::move(sample), name);
+             });
            })
       .def("reject",
            [](Self& self, const std::string& name, const std::string& reason) {

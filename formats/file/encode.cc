@@ -46,7 +46,8 @@ void check_shape(const Field& field, const Shape& shape) {
 Bytes encode_number(const Field& field, const Value& value) {
   Bytes bytes(size_of(field.dtype));
   if (const auto* integer = std::get_if<std::int64_t>(&value)) {
-    if (!field.classes.empty() && (*integer < 0 || *integer >= std::ssize(field.classes))) {
+    // -1 marks a sample that has no label.
+    if (!field.classes.empty() && (*integer < -1 || *integer >= std::ssize(field.classes))) {
       throw ArgumentError(
           fmt::format("the label is {}, but there are {} classes", *integer, field.classes.size()));
     }

@@ -138,6 +138,11 @@ File create_partial(const fs::path& path, const Schema& schema, const WriterOpti
   if (!path.has_filename() || fs::is_directory(path, ignored))
     throw_file_error(path, "write", EISDIR);
   check_replaceable(path, options.overwrite);
+  if (path.has_parent_path() && !fs::exists(path.parent_path(), ignored)) {
+    std::error_code error;
+    fs::create_directories(path.parent_path(), error);
+    if (error) throw_file_error(path.parent_path(), "create", error.value());
+  }
   return File::create(path.string() + ".partial", options.resume);
 }
 
@@ -375,7 +380,14 @@ Writer& Writer::operator=(Writer&&) noexcept = default;
 Writer::~Writer() = default;
 
 void Writer::add(Sample sample, std::string name) {
-  impl_->add({std::move(sample), std::move(name)});
+  for (Value& value : sample) {
+    if (auto* array = std::get_if<Array>(&value))
+      *array = Array::copy_of(array->dtype(), array->shape(), array->data());
+  }
+  WriterAccess::add_without_copying(*this, std::move(sample), std::move(name));
+}
+void WriterAccess::add_without_copying(Writer& writer, Sample sample, std::string name) {
+  writer.impl_->add({std::move(sample), std::move(name)});
 }
 void Writer::reject(std::string name, std::string reason) {
   impl_->add({{}, std::move(name), std::move(reason)});

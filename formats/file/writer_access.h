@@ -6,6 +6,9 @@ namespace headrace {
 
 // What only our own code does with a Writer.
 struct WriterAccess {
+  // As add(), for a sample whose Arrays nobody will change.
+  static void add_without_copying(Writer& writer, Sample sample, std::string name);
+
   // As finish(), under another name on the same file system. The first name is left as it was.
   static void finish_as(Writer& writer, const std::filesystem::path& path);
 };

@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 namespace headrace {
@@ -55,13 +56,37 @@ class Array {
   [[nodiscard]] std::size_t size_bytes() const { return size_bytes_; }
   [[nodiscard]] void* data() const { return memory_.get(); }
 
-  // The elements. T must be the C++ type of dtype().
+  // The elements. Throws ArgumentError if T is another kind of number than dtype(). Any array may
+  // be read as bytes (uint8_t or char), and 16-bit floats as uint16_t. A T that is no built-in
+  // number, such as a library's half-precision type, is not checked.
   template <typename T>
   [[nodiscard]] std::span<T> as() const {
+    using Plain = std::remove_cv_t<T>;
+    constexpr bool kIsByte = std::is_same_v<Plain, std::uint8_t> || std::is_same_v<Plain, char>;
+    if constexpr (std::is_arithmetic_v<Plain> && !kIsByte) {
+      if (dtype_ != dtype_of<Plain>()) check_readable_as(dtype_of<Plain>());
+    }
     return {static_cast<T*>(data()), size_bytes_ / sizeof(T)};
   }
 
  private:
+  template <typename T>
+  static constexpr DType dtype_of() {
+    static_assert(sizeof(T) <= 8, "no dtype is this wide");
+    if (std::is_same_v<T, bool>) return DType::kBool;
+    if (std::is_floating_point_v<T>) {
+      if (sizeof(T) == 2) return DType::kFloat16;
+      return sizeof(T) == 4 ? DType::kFloat32 : DType::kFloat64;
+    }
+    constexpr bool kIsSigned = std::is_signed_v<T>;
+    if (sizeof(T) == 1) return kIsSigned ? DType::kInt8 : DType::kUInt8;
+    if (sizeof(T) == 2) return kIsSigned ? DType::kInt16 : DType::kUInt16;
+    if (sizeof(T) == 4) return kIsSigned ? DType::kInt32 : DType::kUInt32;
+    return kIsSigned ? DType::kInt64 : DType::kUInt64;
+  }
+
+  void check_readable_as(DType other) const;
+
   DType dtype_ = DType::kUInt8;
   Shape shape_ = {0};
   std::size_t size_bytes_ = 0;

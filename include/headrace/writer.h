@@ -82,7 +82,7 @@ class Writer {
   ~Writer();
 
   // Queues a sample, and blocks while the queue is full. `name` is stored with it and appears in
-  // errors. An Array must not change after this call.
+  // errors. An Array is copied, so the caller may fill it again at once.
   //
   // Samples are checked on other threads, so the error for a bad one may come from a later add()
   // or from finish(). It names the sample, and every later call throws it again.

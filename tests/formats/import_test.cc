@@ -51,5 +51,31 @@ TEST(Import, NamesAMissingOrShortCifarBatch) {
   EXPECT_EQ(convert(), 5);
 }
 
+TEST(Writer, StoresWhatAnArrayHeldAtTheCallInAFolderThatItMakes) {
+  const TempDir dir;
+  Writer writer(dir / "new/folder/a.hr", {Field::array("x", DType::kInt32, {2})});
+  const Array buffer(DType::kInt32, {2});
+  for (int i = 0; i < 50; ++i) {
+    buffer.as<std::int32_t>()[1] = i;
+    writer.add({buffer});
+  }
+  writer.finish();
+  const Dataset dataset(dir / "new/folder/a.hr");
+  for (int i = 0; i < 50; ++i) EXPECT_EQ(std::get<Array>(dataset.at(i)[0]).as<int>()[1], i);
+}
+
+TEST(Array, IsReadOnlyAsItsOwnTypeOrAsBytes) {
+  const Array labels(DType::kInt64, {3});
+  EXPECT_EQ(labels.as<const long long>().size(), 3);
+  EXPECT_EQ(labels.as<std::uint8_t>().size(), 24);
+  EXPECT_THAT([&] { std::ignore = labels.as<int>(); },
+              fails_with<ArgumentError>("asks for int32, but the array holds int64"));
+  EXPECT_THROW(std::ignore = labels.as<double>(), ArgumentError);
+  EXPECT_THROW(std::ignore = labels.as<std::uint64_t>(), ArgumentError);
+  EXPECT_EQ(Array(DType::kBFloat16, {3}).as<std::uint16_t>().size(), 3);
+  EXPECT_THROW(std::ignore = Array(DType::kFloat16, {3}).as<std::int16_t>(), ArgumentError);
+  EXPECT_TRUE(Array().as<float>().empty());
+}
+
 }  // namespace
 }  // namespace headrace
