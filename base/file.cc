@@ -27,14 +27,25 @@ struct stat status_of(const File& file) {
   return status;
 }
 
+const char* advice_for(int code) {
+  if (code == ENOSPC || code == EDQUOT) return ". Free some space, or write elsewhere.";
+  if (code == ENOENT) return ". Check the path.";
+  return "";
+}
+
+// Not every file system can sync a folder, so a failure is ignored.
+void sync_folder(const std::filesystem::path& folder) {
+  const int descriptor = ::open(folder.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return;
+  fsync(descriptor);
+  close(descriptor);
+}
+
 }  // namespace
 
 void throw_file_error(const std::filesystem::path& path, std::string_view action, int code) {
-  const char* cure = code == ENOSPC || code == EDQUOT ? ". Free some space, or write elsewhere."
-                     : code == ENOENT                 ? ". Check the path."
-                                                      : "";
   throw FileError(fmt::format("{}: cannot {} it: {}{}", path.string(), action,
-                              std::generic_category().message(code), cure),
+                              std::generic_category().message(code), advice_for(code)),
                   code);
 }
 
@@ -64,11 +75,13 @@ File File::open(const std::filesystem::path& path) {
 
 File File::create(const std::filesystem::path& path, bool keep_contents) {
   File file(path, O_RDWR | O_CREAT | O_NOFOLLOW);
-  // Some network file systems have no locks; only a lock that is held counts. A writer that held
-  // it until just now has renamed the file, which must then be left alone.
-  const bool locked = flock(file.descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  // Some network file systems have no locks, so only a lock that another holds counts.
+  const bool is_locked = flock(file.descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  // A writer that held the lock until just now has renamed the file, which must be left alone.
   struct stat named{};
-  if (locked || stat(path.c_str(), &named) != 0 || named.st_ino != status_of(file).st_ino) {
+  const bool was_renamed =
+      stat(path.c_str(), &named) != 0 || named.st_ino != status_of(file).st_ino;
+  if (is_locked || was_renamed) {
     throw FileError(path.string() + ": another writer is making this file; wait for it to end",
                     EBUSY);
   }
@@ -90,7 +103,8 @@ void File::read(std::uint64_t offset, std::span<std::uint8_t> to) const {
 }
 
 void File::read_blocks(std::uint64_t offset, std::span<std::uint8_t> to, std::size_t needed) const {
-  for (const std::size_t spare = to.size() - needed; to.size() > spare;) {
+  const std::size_t spare = to.size() - needed;
+  while (to.size() > spare) {
     const ssize_t count = pread(descriptor_, to.data(), to.size(), static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) throw_file_error(path_, "read", errno);
@@ -140,16 +154,18 @@ void File::will_need(std::uint64_t offset, std::uint64_t size) const {
   }
 }
 
-void File::forget(std::uint64_t offset, std::uint64_t size) const {
+void File::drop_from_cache(std::uint64_t offset, std::uint64_t size) const {
   // Only whole pages are dropped.
-  posix_fadvise(descriptor_, static_cast<off_t>(offset / kBlock * kBlock),
-                static_cast<off_t>((offset % kBlock + size + kBlock - 1) / kBlock * kBlock),
+  const std::uint64_t begin = offset / kBlock * kBlock;
+  const std::uint64_t end = whole_blocks(offset + size);
+  posix_fadvise(descriptor_, static_cast<off_t>(begin), static_cast<off_t>(end - begin),
                 POSIX_FADV_DONTNEED);
 }
 
 void File::bypass_cache(bool direct) {
   posix_fadvise(descriptor_, 0, 0, POSIX_FADV_RANDOM);
   if (!direct || fcntl(descriptor_, F_SETFL, O_DIRECT) != 0) return;
+  // Some file systems take the flag, and then refuse the reads.
   alignas(kBlock) char block[kBlock];
   direct_ = pread(descriptor_, block, kBlock, 0) >= 0;
   if (!direct_) fcntl(descriptor_, F_SETFL, 0);
@@ -157,7 +173,7 @@ void File::bypass_cache(bool direct) {
 #else
 bool File::is_cached(std::uint64_t) const { return true; }
 void File::will_need(std::uint64_t, std::uint64_t) const {}
-void File::forget(std::uint64_t, std::uint64_t) const {}
+void File::drop_from_cache(std::uint64_t, std::uint64_t) const {}
 void File::bypass_cache(bool) {}
 #endif
 
@@ -166,13 +182,7 @@ void File::publish(const std::filesystem::path& path, bool overwrite) {
   if (!overwrite && std::filesystem::exists(path)) throw_file_error(path, "create", EEXIST);
   if (rename(path_.c_str(), path.c_str()) != 0) throw_file_error(path, "create", errno);
   path_ = path;
-  // Not every file system can sync a folder, and the file is whole either way.
-  const int folder =
-      ::open(std::filesystem::absolute(path).parent_path().c_str(), O_RDONLY | O_CLOEXEC);
-  if (folder >= 0) {
-    fsync(folder);
-    close(folder);
-  }
+  sync_folder(std::filesystem::absolute(path).parent_path());
 }
 
 ScratchFolder::ScratchFolder() {

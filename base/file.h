@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string_view>
 
 #include "base/pixels.h"
@@ -55,13 +57,20 @@ class File {
   // Hints about the page cache. Where the system takes none they do nothing, and all is cached.
   [[nodiscard]] bool is_cached(std::uint64_t offset) const;
   void will_need(std::uint64_t offset, std::uint64_t size) const;
-  void forget(std::uint64_t offset, std::uint64_t size) const;
+  void drop_from_cache(std::uint64_t offset, std::uint64_t size) const;
 
-  // Reads past the page cache where the file system can, and else with no read-ahead. Then
-  // `offset` and `to` of each read must be aligned to kBlock, and it may end past the file's end.
+  // The size and alignment of a page, and of a direct read.
   static constexpr std::size_t kBlock = 4096;
+  static constexpr std::uint64_t whole_blocks(std::uint64_t bytes) {
+    return (bytes + kBlock - 1) / kBlock * kBlock;
+  }
+
+  // Turns off the system's read-ahead. With `direct`, reads also go past the page cache, where the
+  // file system can do that. `offset` and `to` of each read must then be aligned to kBlock.
   void bypass_cache(bool direct);
   [[nodiscard]] bool is_direct() const { return direct_; }
+
+  // As read(), but only the first `needed` bytes of `to` must lie within the file.
   void read_blocks(std::uint64_t offset, std::span<std::uint8_t> to, std::size_t needed) const;
 
   // Syncs the file, gives it its final name in one step, and syncs that.

@@ -83,14 +83,14 @@ void cold(const Path& path) {
   const double megabytes = static_cast<double>(file.size()) / 1e6;
   const auto budget = static_cast<std::int64_t>(file.size() / 10);
   for (int pass = 0; pass < 3; ++pass) {
-    file.forget(0, file.size());
+    file.drop_from_cache(0, file.size());
     auto start = Clock::now();
     Bytes buffer(4 << 20);
     for (off_t at = 0; pread(file.descriptor(), buffer.data(), buffer.size(), at) > 0;)
       at += std::ssize(buffer);
     const double plain = megabytes / seconds_since(start);
 
-    file.forget(0, file.size());
+    file.drop_from_cache(0, file.size());
     const double before = private_mb();
     const double read_before = number_after("/proc/self/io", "read_bytes:");
     start = Clock::now();

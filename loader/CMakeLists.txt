@@ -7,6 +7,7 @@ headrace_library(loader
     schedule/batch_maker.cc schedule/batch_queue.cc schedule/buffer_pool.cc schedule/lender.cc
     schedule/meter.cc schedule/prefetch_depth.cc schedule/scheduler.cc
 
-    source/fetcher.cc source/read_ahead.cc
+    source/group_fetcher.cc source/group_table.cc source/read_ahead.cc source/read_policy.cc
+    source/run_reader.cc
   PUBLIC headrace::formats headrace::transforms
   PRIVATE headrace::codecs fmt::fmt)

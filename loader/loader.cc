@@ -2,12 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <chrono>
 #include <utility>
 
 #include "base/ranks.h"
 #include "base/resources.h"
 #include "base/threads.h"
-#include "formats/file/remote_file.h"
 #include "headrace/error.h"
 #include "loader/loader_access.h"
 #include "loader/order/state.h"
@@ -63,10 +63,16 @@ class Loader::Impl {
         weighted(!given.weights.empty()),
         options(resolve(given, dataset)),
         order(std::make_shared<Order>(dataset, options)),
-        read_ahead(std::make_shared<ReadAhead>(dataset, order, options)),
         given_prefetch(given.prefetch),
         scheduler(options.threads) {
+    read_ahead = make_read_ahead(order, options);
     use(make_maker(options, transforms, read_ahead));
+  }
+
+  [[nodiscard]] std::shared_ptr<ReadAhead> make_read_ahead(std::shared_ptr<const Order> along,
+                                                           LoaderOptions& with) const {
+    return std::make_shared<ReadAhead>(dataset, std::move(along), with,
+                                       scheduler.arrival_listener());
   }
 
   [[nodiscard]] std::shared_ptr<BatchMaker> make_maker(LoaderOptions with, const Transforms& ops,
@@ -172,6 +178,7 @@ std::optional<Batch> Loader::next(const std::function<void()>& poll) {
   impl_->refuse_after_fork();
   if (impl_->phase == Impl::Phase::kEpochEnded || size() == 0) return std::nullopt;
   if (!impl_->started) impl_->restart();
+  impl_->read_ahead->resume_if_paused_here();
   Meter& meter = impl_->scheduler.meter();
   meter.begin_wait();
   auto [finished, error] = impl_->scheduler.take(poll);
@@ -210,7 +217,7 @@ void Loader::set_indices(std::vector<std::int64_t> indices) {
   LoaderOptions options = impl_->options;
   options.indices = std::move(indices);
   auto order = std::make_shared<const Order>(impl_->dataset, options);
-  auto read_ahead = std::make_shared<ReadAhead>(impl_->dataset, order, options);
+  auto read_ahead = impl_->make_read_ahead(order, options);
   auto maker = impl_->make_maker(options, impl_->transforms, read_ahead);
   impl_->stop();
   impl_->order = std::move(order);
@@ -228,10 +235,13 @@ void Loader::load_state(const Bytes& state) {
 }
 
 LoaderStats Loader::stats() const {
+  ReadAhead& read_ahead = *impl_->read_ahead;
+  // After a fork its lock may be held for ever.
+  const auto idle_time =
+      impl_->home.is_inherited() ? std::chrono::nanoseconds() : read_ahead.idle_time();
   LoaderStats stats =
-      impl_->scheduler.meter().stats(impl_->options, impl_->read_ahead->reads_groups());
-  if (const RemoteStore* store = Reader::of(dataset()).remote())
-    stats.fetched_bytes = static_cast<std::int64_t>(store->fetched_bytes);
+      impl_->scheduler.meter().stats(impl_->options, read_ahead.reads_groups(), idle_time);
+  stats.fetched_bytes = static_cast<std::int64_t>(read_ahead.source().fetched_bytes());
   return stats;
 }
 void Loader::start_trace() { impl_->scheduler.meter().start_trace(); }

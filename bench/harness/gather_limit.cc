@@ -9,7 +9,7 @@
 #include <numeric>
 
 #include "bench/harness/contender.h"
-#include "formats/file/reader.h"
+#include "formats/file/file_source.h"
 #include "headrace/error.h"
 #include "loader/order/permutation.h"
 #include "loader/schedule/buffer_pool.h"
@@ -69,11 +69,11 @@ class GatherLimit : public Contender {
   GatherLimit(const Workload& workload, int threads, std::size_t column)
       : batch_size_(workload.batch_size),
         threads_(std::min<std::size_t>(threads, batch_size_)),
-        sample_size_(Reader::of(workload.dataset).layout().stride(column)),
+        sample_size_(reader_of(workload.dataset).layout().stride(column)),
         batch_(static_cast<float*>(allocate_buffer(batch_size_ * sample_size_ * sizeof(float))),
                std::free) {
     name = "gather limit";
-    const Reader& reader = Reader::of(workload.dataset);
+    const Reader& reader = reader_of(workload.dataset);
     const Permutation order(reader.size(), Random(0));
     samples_.resize(
         std::min<std::size_t>(reader.size(), std::max<std::size_t>(batch_size_, 1 << 22)) /
@@ -136,7 +136,7 @@ class GatherLimit : public Contender {
 
 std::unique_ptr<Contender> make_gather_limit(const Workload& workload, int threads) {
   const std::size_t column = workload.dataset.field_index(workload.field);
-  const Reader& reader = Reader::of(workload.dataset);
+  const Reader& reader = reader_of(workload.dataset);
   if (workload.resizes || reader.remote() != nullptr || !reader.layout().is_dense(column))
     return nullptr;
   return std::make_unique<GatherLimit>(workload, threads, column);

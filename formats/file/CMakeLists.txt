@@ -1,5 +1,9 @@
 headrace_library(formats
-  SOURCES dataset.cc encode.cc file_builder.cc journal.cc metadata.cc part.cc reader.cc
+  SOURCES
+    ../source/blocking_reader.cc ../source/source.cc
+
+    bucket_source.cc buffered_source.cc dataset.cc encode.cc file_builder.cc file_source.cc
+    journal.cc mapped_source.cc metadata.cc open_parts.cc part.cc piece_checksums.cc reader.cc
     remote_file.cc reshaping.cc tally.cc writer.cc
   ALONE layout.cc  # The fuzzer replaces its checksum, which the linker can do only between units.
   PUBLIC headrace::base headrace::remote

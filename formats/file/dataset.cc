@@ -4,15 +4,38 @@
 
 #include <numeric>
 #include <optional>
+#include <span>
+#include <type_traits>
+#include <utility>
 
 #include "base/context.h"
+#include "base/file.h"
 #include "base/names.h"
 #include "base/numbers.h"
-#include "formats/file/reader.h"
+#include "base/object_pool.h"
+#include "formats/file/dataset_access.h"
+#include "formats/file/file_source.h"
+#include "formats/remote/client.h"
+#include "formats/source/blocking_reader.h"
 #include "headrace/error.h"
 
 namespace headrace {
 namespace {
+
+std::vector<std::size_t> first_fields(std::size_t count) {
+  std::vector<std::size_t> fields(count);
+  std::iota(fields.begin(), fields.end(), 0);
+  return fields;
+}
+
+// What one thread needs to read samples.
+struct ReadTools {
+  explicit ReadTools(const Source& source)
+      : reader(source, first_fields(source.schema().size() + 1)) {}
+
+  BlockingReader reader;
+  ImageDecoder decoder;
+};
 
 Array interleaved(const Pixels& pixels) {
   Array array(DType::kUInt8, {pixels.height, pixels.width, pixels.channels});
@@ -27,18 +50,21 @@ Number number_in(ByteSpan bytes, DType from, DType to) {
   return number;
 }
 
-Value read_value(const Reader& reader, const Row& row, std::size_t column, bool decode) {
-  const Field& field = reader.metadata().schema[column];
+// With no decoder, an encoded image stays as it is.
+Value image_value(const StoredImage& image, const Field& field, ImageDecoder* decoder) {
+  if (image.info.format == ImageFormat::kRaw) return interleaved(image.pixels);
+  if (decoder == nullptr) return Bytes(image.encoded.bytes.begin(), image.encoded.bytes.end());
+  const Rect whole{0, 0, image.info.height, image.info.width};
+  const auto channels = static_cast<int>(field.shape[2]);
+  return interleaved(decoder->decode(image.encoded, whole, channels));
+}
+
+Value read_value(const Source& source, const Row& row, std::size_t column, ImageDecoder* decoder) {
+  const Field& field = source.schema()[column];
   Scratch scratch;
-  if (field.type == FieldType::kImage) {
-    const StoredImage image = reader.image(row, column, scratch);
-    if (image.info.format == ImageFormat::kRaw) return interleaved(image.pixels);
-    if (!decode) return Bytes(image.encoded.bytes.begin(), image.encoded.bytes.end());
-    thread_local ImageDecoder decoder;
-    return interleaved(decoder.decode(image.encoded, {0, 0, image.info.height, image.info.width},
-                                      static_cast<int>(field.shape[2])));
-  }
-  const auto [shape, bytes] = reader.array(row, column, scratch);
+  if (field.type == FieldType::kImage)
+    return image_value(source.image(row, column, scratch), field, decoder);
+  const auto [shape, bytes] = source.array(row, column, scratch);
   switch (field.type) {
     case FieldType::kInteger:
       return number_in<std::int64_t>(bytes, field.dtype, DType::kInt64);
@@ -53,65 +79,75 @@ Value read_value(const Reader& reader, const Row& row, std::size_t column, bool 
   }
 }
 
-// Calls `read` with the sample's row, whose `columns` are readable, and names the sample in any
-// error.
-template <typename Read>
-auto with_row(const Reader& reader, std::int64_t index, std::span<const std::size_t> columns,
-              const Read& read) {
-  if (index < 0 || index >= reader.size()) {
-    throw ArgumentError(fmt::format("{}: there is no sample {}; it has {}", reader.path().string(),
-                                    index, reader.size()));
-  }
-  std::optional<decltype(read(Row()))> result;
-  try {
-    Row row = reader.find(index);
-    const std::shared_ptr<void> held = reader.fetch(row, columns);
-    result = read(row);
-  } catch (const Error&) {
-    reader.check_unchanged({&index, 1});
-    rethrow_at(reader.place_of(index));
-  }
-  reader.check_unchanged({&index, 1});
-  return std::move(*result);
-}
-
 }  // namespace
 
-std::shared_ptr<const Reader> Dataset::open(const std::vector<std::filesystem::path>& paths) {
-  return std::make_shared<Reader>(paths);
+class Dataset::Impl {
+ public:
+  explicit Impl(std::shared_ptr<const Source> from) : source(std::move(from)) {}
+
+  // Calls `read` with the sample's row, in which `fields` are readable, and with a decoder. Names
+  // the sample in any error.
+  template <typename Read>
+  auto with_row(std::int64_t index, FieldList fields, const Read& read) const {
+    if (index < 0 || index >= source->size()) {
+      throw ArgumentError(fmt::format("{}: there is no sample {}; it has {}",
+                                      source->path().string(), index, source->size()));
+    }
+    const auto tools = tools_.borrow(*source);
+    std::invoke_result_t<Read, const Row&, ImageDecoder&> result;
+    source->before_reading();
+    try {
+      result = read(tools->reader.read(index, fields), tools->decoder);
+    } catch (const Error&) {
+      source->check_unchanged({&index, 1});
+      rethrow_at(source->place_of(index));
+    }
+    source->check_unchanged({&index, 1});
+    return result;
+  }
+
+  const std::shared_ptr<const Source> source;
+
+ private:
+  mutable ObjectPool<ReadTools> tools_;
+};
+
+Dataset DatasetAccess::make(std::shared_ptr<const Source> source) {
+  return Dataset(std::make_shared<const Dataset::Impl>(std::move(source)));
+}
+
+const std::shared_ptr<const Source>& DatasetAccess::source(const Dataset& dataset) {
+  return dataset.impl_->source;
+}
+
+Dataset::Dataset(const std::vector<std::filesystem::path>& paths) {
+  Sources inputs;
+  for (const std::filesystem::path& path : paths) inputs.push_back({path});
+  *this = from_sources(inputs);
 }
 
 Dataset Dataset::from_sources(const Sources& sources) {
-  std::vector<std::filesystem::path> paths;
-  std::vector<std::size_t> sizes;
-  for (const auto& source : sources) {
-    paths.insert(paths.end(), source.begin(), source.end());
-    sizes.push_back(source.size());
-  }
-  return Dataset(std::make_shared<const Reader>(paths, sizes));
+  return DatasetAccess::make(open_file_source(sources));
 }
 
 Dataset::Sources Dataset::sources() const {
   Sources sources;
-  const auto firsts = reader_->source_parts();
-  for (std::size_t i = 0; i < reader_->parts().size(); ++i) {
-    if (sources.size() < firsts.size() && firsts[sources.size()] == i) sources.emplace_back();
-    sources.back().push_back(reader_->parts()[i]->absolute_path());
-  }
+  for (Source::Input& input : impl_->source->inputs()) sources.push_back(std::move(input.files));
   return sources;
 }
 
 std::vector<std::filesystem::path> Dataset::files() const {
   std::vector<std::filesystem::path> files;
-  for (const auto& part : reader_->parts())
-    files.push_back(part->remote() != nullptr ? part->path() : part->absolute_path());
+  for (const Source::Input& input : impl_->source->inputs()) {
+    for (const std::filesystem::path& file : input.files) files.emplace_back(remote::shown(file));
+  }
   return files;
 }
 
-const std::filesystem::path& Dataset::path() const { return reader_->path(); }
-std::int64_t Dataset::size() const { return reader_->size(); }
-const Schema& Dataset::schema() const { return reader_->metadata().schema; }
-std::uint64_t Dataset::content_hash() const { return reader_->content_hash(); }
+const std::filesystem::path& Dataset::path() const { return impl_->source->path(); }
+std::int64_t Dataset::size() const { return impl_->source->size(); }
+const Schema& Dataset::schema() const { return impl_->source->schema(); }
+std::uint64_t Dataset::content_hash() const { return impl_->source->content_hash(); }
 
 std::size_t Dataset::field_index(std::string_view name) const try {
   std::vector<std::string_view> names;
@@ -122,7 +158,7 @@ std::size_t Dataset::field_index(std::string_view name) const try {
 }
 
 const FieldStats& Dataset::stats(std::string_view field) const {
-  return reader_->metadata().stats[field_index(field)];
+  return impl_->source->stats(field_index(field));
 }
 
 const std::vector<std::string>& Dataset::classes() const {
@@ -134,29 +170,26 @@ const std::vector<std::string>& Dataset::classes() const {
 }
 
 Sample Dataset::at(std::int64_t index) const {
-  std::vector<std::size_t> columns(schema().size());
-  std::iota(columns.begin(), columns.end(), 0);
-  return with_row(*reader_, index, columns, [&](const Row& row) {
+  const std::vector<std::size_t> columns = first_fields(schema().size());
+  return impl_->with_row(index, columns, [&](const Row& row, ImageDecoder& decoder) {
     Sample sample;
-    for (const std::size_t column : columns) {
-      sample.push_back(read_value(*reader_, row, column, /*decode=*/true));
-    }
+    for (const std::size_t column : columns)
+      sample.push_back(read_value(*impl_->source, row, column, &decoder));
     return sample;
   });
 }
 
 Value Dataset::stored(std::int64_t index, std::string_view field) const {
   const std::size_t column = field_index(field);
-  return with_row(*reader_, index, {&column, 1}, [&](const Row& row) {
-    return read_value(*reader_, row, column, /*decode=*/false);
+  return impl_->with_row(index, {&column, 1}, [&](const Row& row, ImageDecoder& /*decoder*/) {
+    return read_value(*impl_->source, row, column, /*decoder=*/nullptr);
   });
 }
 
 std::string Dataset::name(std::int64_t index) const {
-  const std::size_t column = reader_->layout().name_column();
-  return with_row(*reader_, index, {&column, 1}, [&](const Row& row) {
-    Scratch scratch;
-    return std::string(text_of(reader_->value(row, column, scratch)));
+  const std::size_t names = schema().size();
+  return impl_->with_row(index, {&names, 1}, [&](const Row& row, ImageDecoder& /*decoder*/) {
+    return impl_->source->name(row);
   });
 }
 

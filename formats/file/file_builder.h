@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -22,18 +23,32 @@ class FileBuilder {
   // One value for each column, the name last. Returns the group that this row ends, if any.
   const GroupEntry* append(std::span<const EncodedValue> row);
 
-  // May be called again, to replace the metadata.
+  // Ends the file. It may be called again, to replace the metadata.
   void write_directory(const Metadata& metadata);
 
  private:
-  void write_group();
+  [[nodiscard]] std::uint64_t end_offset() const { return written_ + unwritten_.size(); }
+  void append_cell(std::size_t column, const EncodedValue& value);
+  void end_group();
+  void add_group(const GroupEntry& entry, ByteSpan bytes);
+  void write_huge_pages();
+  void end_samples();
 
   File& file_;
   GroupLayout layout_;
   std::vector<GroupEntry> groups_;  // 48 bytes for each 4 MiB: all that grows with the dataset.
+  std::int64_t samples_ = 0;
+
+  // The file has `written_` bytes, and `unwritten_` follows them.
   std::uint64_t written_ = 0;
   Bytes unwritten_;
-  std::int64_t samples_ = 0;
+
+  // The checksums of pieces may be gigabytes, so they wait in a file that has no name.
+  File piece_spool_;
+  std::uint64_t spooled_bytes_ = 0;
+
+  bool has_ended_samples_ = false;
+  std::vector<Section> sections_;  // Those that do not depend on the metadata.
 
   // The group in the making. Its cells' offsets count from the start of the heap.
   std::uint64_t rows_ = 0;

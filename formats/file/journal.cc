@@ -1,7 +1,6 @@
 #include "formats/file/journal.h"
 
 #include "formats/file/byte_cursor.h"
-#include "formats/file/part.h"
 
 namespace headrace {
 namespace {
@@ -39,7 +38,7 @@ bool Journal::restore_next(const File& partial, Ledger& ledger) {
 
   ByteCursor cursor(record);
   const auto group = cursor.take<GroupEntry>();
-  if (checksum(bytes_at(partial, group.offset, group.size)) != group.contents) return false;
+  if (checksum(bytes_at(partial, group.offset, group.size)) != group.checksum) return false;
   ledger.counts = cursor.take<Ledger::Counts>();
   for (Tally& tally : ledger.tallies) tally.restore(cursor);
   ledger.rejects += text_of(cursor.rest());

@@ -4,9 +4,11 @@
 
 #include <array>
 #include <bit>
+#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "base/file.h"
@@ -25,9 +27,15 @@ inline constexpr std::size_t kMaxFields = 4096;
 inline constexpr std::size_t kMaxDimensions = 16;
 inline constexpr std::uint64_t kMaxValueBytes = 0x7e000000;  // LZ4's limit, just under 2 GiB.
 
+// XXH3-64.
 std::uint64_t checksum(ByteSpan bytes, std::uint64_t seed = 0);
 
 constexpr std::uint64_t align64(std::uint64_t offset) { return (offset + 63) & ~std::uint64_t{63}; }
+
+// Whether `size` bytes at `offset` end by `limit`. No sum can overflow.
+constexpr bool fits(std::uint64_t offset, std::uint64_t size, std::uint64_t limit) {
+  return offset <= limit && size <= limit - offset;
+}
 
 template <typename T>
 ByteSpan bytes_of(const T& record) {
@@ -35,8 +43,14 @@ ByteSpan bytes_of(const T& record) {
   return {reinterpret_cast<const std::uint8_t*>(&record), sizeof record};
 }
 
+template <typename T>
+ByteSpan bytes_of_all(const std::vector<T>& records) {
+  return {reinterpret_cast<const std::uint8_t*>(records.data()), records.size() * sizeof(T)};
+}
+
 inline void extend(Bytes& to, ByteSpan bytes) { to.insert(to.end(), bytes.begin(), bytes.end()); }
 
+// Reads a record from bytes that need not be aligned.
 template <typename T>
 T load(const std::uint8_t* bytes) {
   T record;
@@ -63,7 +77,7 @@ struct GroupEntry {
   std::uint64_t rows = 0;
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
-  std::uint64_t contents = 0;  // The checksum of the group's bytes.
+  std::uint64_t checksum = 0;  // Of the group's bytes.
   std::uint64_t check = 0;
 };
 
@@ -71,13 +85,14 @@ struct Section {
   using Name = std::array<char, 16>;
   static constexpr Name kMetadata = {"metadata"};
   static constexpr Name kGroups = {"groups"};
+  static constexpr Name kPieces = {"pieces"};
   static constexpr std::uint64_t kRequired = 1;
 
   Name name = {};
   std::uint64_t flags = 0;
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
-  std::uint64_t contents = 0;
+  std::uint64_t checksum = 0;
 };
 
 struct Trailer {
@@ -96,13 +111,13 @@ struct Cell {
   std::uint64_t offset = 0;  // From the start of the group.
   std::uint32_t stored_size = 0;
   std::uint32_t size = 0;  // The value is an LZ4 block exactly when this is the greater.
-  std::uint64_t contents = 0;
+  std::uint64_t checksum = 0;
 
-  // It covers the size and the sample's place too, so a cell that points elsewhere fails.
+  // The checksum covers the size and the sample's place too, so a cell that points elsewhere fails.
   [[nodiscard]] std::uint64_t checksum_of(ByteSpan stored, std::int64_t sample,
                                           std::size_t column) const {
-    return checksum(
-        stored, (static_cast<std::uint64_t>(sample) * 8192 + column) ^ (std::uint64_t{size} << 32));
+    const std::uint64_t place = static_cast<std::uint64_t>(sample) * 8192 + column;
+    return headrace::checksum(stored, place ^ (std::uint64_t{size} << 32));
   }
 };
 
@@ -122,31 +137,64 @@ bool has_fixed_shape(const Field& field);
 // Throws ArgumentError, naming the field, unless a file can hold this schema.
 void check_schema(const Schema& schema);
 
+// Where a group stands in its file.
+struct GroupPlace {
+  std::uint64_t number = 0;
+  std::uint64_t first_sample = 0;
+  std::uint64_t rows = 0;
+};
+
 // Where the columns of a group lie. The last column, after the schema's, holds the samples' names.
 class GroupLayout {
  public:
   explicit GroupLayout(const Schema& schema);
 
-  [[nodiscard]] std::size_t columns() const { return dense_.size(); }
+  [[nodiscard]] std::size_t columns() const { return columns_.size() - 1; }
   [[nodiscard]] std::size_t name_column() const { return columns() - 1; }
 
   // A dense column holds its values. Any other holds Cells.
-  [[nodiscard]] bool is_dense(std::size_t column) const { return dense_[column] != 0; }
-  [[nodiscard]] std::uint64_t stride(std::size_t column) const {
-    return before_[column + 1] - before_[column];
-  }
+  [[nodiscard]] bool is_dense(std::size_t column) const { return columns_[column].is_dense; }
+  [[nodiscard]] bool has_dense_column() const { return columns_.back().weight_before > 0; }
+  [[nodiscard]] std::uint64_t stride(std::size_t column) const { return columns_[column].stride; }
 
   // The 64 spare bytes for each column let it be aligned with no sum over those before it.
   [[nodiscard]] std::uint64_t column_offset(std::size_t column, std::uint64_t rows) const {
-    return align64(rows * before_[column]) + 64 * column;
+    return align64(rows * columns_[column].stride_before) + 64 * column;
   }
   [[nodiscard]] std::uint64_t heap_offset(std::uint64_t rows) const {
     return column_offset(columns(), rows);
   }
 
+  // A dense column of a group is cut into pieces, each of which has a checksum. A piece has the
+  // fewest rows that fill kPieceBytes and are a power of two, but at most kMaxPieceRows.
+  static constexpr std::uint64_t kPieceBytes = 1024;
+  static constexpr std::uint64_t kMaxPieceRows = 1024;
+  [[nodiscard]] int piece_shift(std::size_t column) const { return columns_[column].piece_shift; }
+  [[nodiscard]] std::uint64_t rows_per_piece(std::size_t column) const {
+    return std::uint64_t{1} << piece_shift(column);
+  }
+
+  // The slot of the column's first piece in the file's section of checksums. Here too a spare slot
+  // for each column saves a sum over those before it. For columns(), it is where the group's end.
+  [[nodiscard]] std::uint64_t first_slot(const GroupPlace& group, std::size_t column) const {
+    const std::uint64_t weight = group.first_sample * columns_.back().weight_before +
+                                 group.rows * columns_[column].weight_before;
+    return weight / kMaxPieceRows + group.number * columns() + column;
+  }
+
  private:
-  std::vector<std::uint8_t> dense_;
-  std::vector<std::uint64_t> before_;  // The sum of the strides before each column.
+  // A column's weight is the number of its pieces in kMaxPieceRows rows.
+  struct Column {
+    std::uint64_t stride = 0;
+    std::uint64_t stride_before = 0;  // The sum over the columns before it.
+    std::uint64_t weight_before = 0;
+    int piece_shift = 0;
+    bool is_dense = false;
+  };
+
+  void add_column(bool is_dense, std::uint64_t stride);
+
+  std::vector<Column> columns_;  // One more follows the last, and holds the sums over all.
 };
 
 }  // namespace headrace

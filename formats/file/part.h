@@ -4,46 +4,54 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "base/file.h"
 #include "base/mapping.h"
 #include "formats/file/layout.h"
-#include "formats/file/metadata.h"
+#include "formats/file/piece_checksums.h"
+#include "formats/source/source.h"
 
 namespace headrace {
 
 class Part;
 class RemoteFile;
 
-// Where one sample lies.
-struct Row {
-  std::int64_t index = 0;               // Within its part.
-  const std::uint8_t* group = nullptr;  // In a mapping or a copy. Null until fetched, if remote.
-  std::uint64_t group_size = 0;
-  std::uint64_t rows = 0;
-  std::uint64_t row = 0;
+// A row, and where it lies in its file. Its `index` counts from the start of that file.
+struct FileRow : Row {
   const Part* part = nullptr;
-  std::uint64_t group_offset = 0;  // In the part's file.
+  std::uint64_t group_number = 0;
+  std::uint64_t group_offset = 0;
+
+  void advance(std::uint64_t distance) {
+    row += distance;
+    index += static_cast<std::int64_t>(distance);
+  }
 };
 
-[[noreturn]] void damaged(std::string_view what);
+// Throws a FormatError that says "`what` is damaged", and what to do.
+[[noreturn]] void throw_damaged(std::string_view what);
 
-constexpr bool fits(std::uint64_t offset, std::uint64_t size, std::uint64_t limit) {
-  return offset <= limit && size <= limit - offset;
-}
+// The same for a sample whose group fails its checksum.
+[[noreturn]] void throw_damaged_group();
 
-// One file of a dataset: its directory, and the only way to its bytes. Immutable.
+// One file of a dataset: its directory, and the only way to its bytes. Threads may share one.
 class Part {
  public:
+  // How the file will be read: through the page cache, at scattered places with no read-ahead by
+  // the system, or in large blocks past the page cache.
   enum class Access : std::uint8_t { kCached, kScattered, kDirect };
 
   // Unless it `stays_open` it holds no descriptor, so that a dataset may have more files than a
-  // process may open. The file's metadata goes to `metadata`.
-  Part(const std::filesystem::path& path, bool stays_open, Metadata& metadata);
-  Part(const std::filesystem::path& url, std::unique_ptr<RemoteFile> remote, Metadata& metadata);
+  // process may open. The file's section of metadata goes to `metadata_json`.
+  Part(const std::filesystem::path& path, bool stays_open, std::string& metadata_json);
+  Part(const std::filesystem::path& url, std::unique_ptr<RemoteFile> remote,
+       std::string& metadata_json);
   ~Part();
 
-  // Of a URL, the first leaves out any secret, and the second is all of it.
+  // Of a URL, path() leaves out any secret, and absolute_path() is all of it.
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
   [[nodiscard]] const std::filesystem::path& absolute_path() const { return absolute_path_; }
   [[nodiscard]] std::uint64_t file_size() const { return trailer_.file_size; }
@@ -51,26 +59,28 @@ class Part {
   [[nodiscard]] std::uint64_t content_hash() const { return trailer_.content_hash; }
   [[nodiscard]] bool stays_open() const { return file_ != nullptr; }
 
-  // Requires 0 <= index < size().
-  [[nodiscard]] Row find(std::int64_t index, const GroupLayout& layout) const;
-
   // Null for a local file.
   [[nodiscard]] const RemoteFile* remote() const { return remote_.get(); }
 
-  // Which group holds the sample. Its entry is not checked.
-  [[nodiscard]] std::uint64_t group_number(std::int64_t index) const;
+  // Null for a remote file, and for one that has no checksums of pieces.
+  [[nodiscard]] const PieceChecksums* pieces() const { return pieces_.get(); }
+
+  // Requires 0 <= index < size(). It checks the entry of the sample's group.
+  [[nodiscard]] FileRow find(std::int64_t index, const GroupLayout& layout) const;
+
+  // The entry is not checked.
   [[nodiscard]] GroupEntry group(std::uint64_t number) const {
     return load<GroupEntry>(groups_.data() + number * sizeof(GroupEntry));
   }
 
-  // Bytes within the file and never from the cache, and whether they have this checksum. A remote
-  // file's may go to `room`, and are fetched again before the answer is no.
+  // Reads bytes from the file itself and never from the cache, and compares their checksum. A
+  // remote file's may go to `buffer`, and are fetched again before they count as damaged.
   struct Checked {
     ByteSpan bytes;
     bool is_sound = false;
   };
   [[nodiscard]] Checked read_checked(std::uint64_t offset, std::uint64_t size,
-                                     std::uint64_t contents, Bytes& room) const;
+                                     std::uint64_t expected_checksum, Bytes& buffer) const;
 
   // For reading a local file by ranges. Throws FileError if it must open the file anew, and finds
   // another.
@@ -82,25 +92,33 @@ class Part {
   void check_mapping() const;
 
   // Checks all that opening leaves out: every checksum outside the groups, and that no byte lies
-  // outside one. Returns the groups, whose contents are then all that is left to check.
+  // outside a checksum. Returns the groups, whose contents are then all that is left to check.
   [[nodiscard]] std::vector<GroupEntry> check_directory(const GroupLayout& layout) const;
 
  private:
-  [[nodiscard]] ByteSpan read(std::uint64_t offset, std::uint64_t size, Bytes& room) const;
-  Metadata read_directory(std::uint64_t size);
-  [[nodiscard]] bool ends_alike(const File& file) const;
+  [[nodiscard]] ByteSpan read(std::uint64_t offset, std::uint64_t size, Bytes& buffer) const;
+  [[nodiscard]] std::string read_directory(std::uint64_t size);
+  void read_trailer_and_sections(std::uint64_t size);
+  [[nodiscard]] std::vector<Section> sections() const;
+  [[nodiscard]] std::uint64_t group_count() const { return groups_.size() / sizeof(GroupEntry); }
+  [[nodiscard]] std::uint64_t search_groups(std::uint64_t index) const;
   [[nodiscard]] bool is_sound(const GroupEntry& entry, const GroupLayout& layout) const;
+  [[nodiscard]] bool has_our_trailer(const File& file) const;
+  [[nodiscard]] bool is_our_file(const File& file) const;
 
   std::filesystem::path path_;
   std::filesystem::path absolute_path_;
   std::shared_ptr<const File> file_;
   std::optional<Mapping> mapping_;
   std::unique_ptr<RemoteFile> remote_;
+  std::unique_ptr<const PieceChecksums> pieces_;
   Trailer trailer_;
-  ByteSpan sections_;
+
+  // These lie in the mapping, in a remote file's tail, or in the buffers below.
+  ByteSpan section_table_;
   ByteSpan groups_;
-  Bytes fetched_sections_;
-  Bytes fetched_groups_;
+  Bytes section_table_buffer_;
+  Bytes groups_buffer_;
 };
 
 }  // namespace headrace

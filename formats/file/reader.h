@@ -1,103 +1,102 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "base/pixels.h"
 #include "formats/codecs/image.h"
 #include "formats/file/layout.h"
 #include "formats/file/metadata.h"
+#include "formats/file/open_parts.h"
 #include "formats/file/part.h"
+#include "formats/source/source.h"
 #include "headrace/dataset.h"
 
 namespace headrace {
 
-struct RemoteStore;
-
-// Finds values in the files of a dataset, and checks each offset before it uses it. Threads may
+// Finds values in the .hr files of a dataset, and checks each offset before it uses it. Threads may
 // share one. Once it is open, its errors name neither file nor sample: callers add place_of().
 class Reader {
  public:
-  // Each part takes one of the 65,530 mappings that Linux allows a process by default.
-  static constexpr std::size_t kMaxParts = 50'000;
+  // Each path or URL is a file, a folder of them or a pattern. Each list of paths is one input.
+  explicit Reader(const Dataset::Sources& inputs);
 
-  // Each path or URL is a file, a folder of them or a pattern. By default each is one source; else
-  // `source_sizes` says how many in a row are.
-  explicit Reader(const std::vector<std::filesystem::path>& paths,
-                  std::span<const std::size_t> source_sizes = {});
-
-  static const Reader& of(const Dataset& dataset) { return *dataset.reader_; }
-
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-  [[nodiscard]] std::span<const std::unique_ptr<const Part>> parts() const { return parts_; }
-  [[nodiscard]] std::uint64_t file_size() const { return file_size_; }  // Of all parts.
+  [[nodiscard]] const std::filesystem::path& path() const { return files_.path; }
+  [[nodiscard]] std::span<const std::unique_ptr<const Part>> parts() const { return files_.parts; }
+  [[nodiscard]] std::span<const std::size_t> parts_per_input() const {
+    return files_.parts_per_input;
+  }
+  [[nodiscard]] const Metadata& metadata() const { return files_.metadata; }
+  [[nodiscard]] const GroupLayout& layout() const { return layout_; }
   [[nodiscard]] std::int64_t size() const { return size_; }
   [[nodiscard]] std::uint64_t content_hash() const { return content_hash_; }
-  [[nodiscard]] const Metadata& metadata() const { return metadata_; }
-  [[nodiscard]] const GroupLayout& layout() const { return layout_; }
 
-  // Each source's first part.
-  [[nodiscard]] std::span<const std::size_t> source_parts() const { return source_parts_; }
-  [[nodiscard]] std::int64_t first_sample_of(std::size_t part) const { return starts_[part]; }
+  // Of all parts, and of the local ones.
+  [[nodiscard]] std::uint64_t file_size() const { return file_size_; }
+  [[nodiscard]] std::uint64_t local_bytes() const { return local_bytes_; }
 
   // Null if all parts are local.
-  [[nodiscard]] const RemoteStore* remote() const { return remote_.get(); }
+  [[nodiscard]] const RemoteStore* remote() const { return files_.remote.get(); }
 
-  // Requires 0 <= index < size(). A remote row must be fetched before its values are read.
-  [[nodiscard]] Row find(std::int64_t index) const {
-    const std::size_t part = part_of(index);
-    return parts_[part]->find(index - starts_[part], layout_);
+  // Finding samples. `index` counts over all parts, and must be below size().
+
+  [[nodiscard]] std::int64_t first_sample_of(std::size_t part) const { return starts_[part]; }
+  [[nodiscard]] const Part& part_of(std::int64_t index) const {
+    return *files_.parts[part_number(index)];
   }
 
-  // Makes these columns of the row readable while the result is held. It may wait for the network.
-  [[nodiscard]] std::shared_ptr<void> fetch(Row& row, std::span<const std::size_t> columns) const;
-
-  // Calls `visit` with each i below `count` and the row of `sample(i)`, whose column is readable.
-  // For a remote dataset the calls come in any order, from several threads.
-  void each_row(std::int64_t count, const std::function<std::int64_t(std::int64_t)>& sample,
-                std::size_t column,
-                const std::function<void(std::int64_t, const Row&)>& visit) const;
-
-  // Visits where in `file` each column's value lies, and its Cell if it has one.
-  template <typename Visit>
-  void each_extent(const Row& row, std::span<const std::size_t> columns, const File& file,
-                   const Visit& visit) const {
-    for (const std::size_t column : columns) {
-      const std::uint64_t entry = row.group_offset + entry_offset(row, column);
-      if (layout_.is_dense(column)) {
-        visit(column, entry, layout_.stride(column), std::optional<Cell>());
-        continue;
-      }
-      std::array<std::uint8_t, sizeof(Cell)> bytes{};
-      file.read(entry, bytes);
-      const auto cell = load<Cell>(bytes.data());
-      // value() refuses a cell that points outside its group.
-      const bool sound = fits(cell.offset, cell.stored_size, row.group_size);
-      visit(column, row.group_offset + (sound ? cell.offset : 0),
-            std::uint64_t{sound ? cell.stored_size : 0}, std::optional(cell));
-    }
+  // The row is resident if its part is local.
+  [[nodiscard]] FileRow find(std::int64_t index) const {
+    const std::size_t part = part_number(index);
+    return files_.parts[part]->find(index - starts_[part], layout_);
   }
 
-  // Makes the row a group of its own, in memory. With `forget` it leaves nothing in the page cache.
-  [[nodiscard]] std::shared_ptr<void> copy(Row& row, std::span<const std::size_t> columns,
-                                           const File& file, bool forget) const;
+  // Reading rows that are not resident.
 
-  // Each group's first sample.
-  [[nodiscard]] std::vector<std::int64_t> group_starts() const;
+  // Fills `to` with the bytes at `offset` from the start of a row's group.
+  using ReadBytes = std::function<void(std::uint64_t offset, std::span<std::uint8_t> to)>;
 
-  // Throws FileError if a file of these samples has been cut short, replaced or has failed to read
-  // since it was opened. What was read from it is then not to be trusted, so call this after
-  // reading.
-  void check_unchanged(std::span<const std::int64_t> samples) const;
+  // For a group that starts at `group_offset` of `file`, which must outlive the result.
+  [[nodiscard]] static ReadBytes reading(const File& file, std::uint64_t group_offset);
 
-  // Where the row's entry in a column lies, from the start of its group.
-  [[nodiscard]] std::uint64_t entry_offset(const Row& row, std::size_t column) const {
-    return layout_.column_offset(column, row.rows) + row.row * layout_.stride(column);
+  // Where a value lies in its group.
+  struct Extent {
+    std::uint64_t offset = 0;
+    std::uint64_t size = 0;
+  };
+  [[nodiscard]] Extent extent_of(const Row& row, std::size_t column, const ReadBytes& read) const;
+
+  // Makes these columns of the row a group of their own, in memory.
+  [[nodiscard]] HeldRow copy(const Row& row, FieldList columns, const ReadBytes& read) const;
+
+  // The same for a remote row. Returns nothing unless its group is in the disk cache.
+  [[nodiscard]] std::optional<HeldRow> copy_from_cache(const FileRow& row, FieldList columns) const;
+
+  // Checking dense values. All three do nothing for a column of cells, for a file that has no
+  // checksums of pieces, and for a piece that has passed before. They throw FormatError.
+
+  // Checks the piece that holds the value of a resident row.
+  void check_dense_value(const FileRow& row, std::size_t column) const {
+    if (needs_check(row, column)) check_piece(row, column, nullptr);
   }
+
+  // The same for a row that is not resident.
+  void check_dense_value(const FileRow& row, std::size_t column, const ReadBytes& read) const {
+    if (needs_check(row, column)) check_piece(row, column, &read);
+  }
+
+  // Checks each piece of the column in a resident group.
+  void check_dense_column(const FileRow& first_row, std::size_t column) const;
+
+  // The values of resident rows.
 
   // The row's entry in a column: its value if the column is dense, else its Cell.
   [[nodiscard]] const std::uint8_t* entry(const Row& row, std::size_t column) const {
@@ -108,43 +107,57 @@ class Reader {
   [[nodiscard]] ByteSpan value(const Row& row, std::size_t column, Scratch& scratch) const;
   [[nodiscard]] StoredImage image(const Row& row, std::size_t column, Scratch& scratch) const;
   [[nodiscard]] StoredArray array(const Row& row, std::size_t column, Scratch& scratch) const;
+  [[nodiscard]] std::string name(const Row& row) const;
 
-  // The value of a field with a fixed shape, other than an image.
-  [[nodiscard]] ByteSpan elements(const Row& row, std::size_t column, Scratch& scratch) const {
-    return layout_.is_dense(column) ? ByteSpan(entry(row, column), layout_.stride(column))
-                                    : array(row, column, scratch).elements;
-  }
+  // Faults.
+
+  // Throws FileError if a file of these samples has been cut short, replaced or has failed to read
+  // since it was opened. What was read from it is then not to be trusted, so call this after
+  // reading.
+  void check_unchanged(std::span<const std::int64_t> samples) const;
 
   // Such as "train.hr: sample 7 (cat/1.jpg)". It leaves out a name that it cannot read, or would
   // have to download.
   [[nodiscard]] std::string place_of(std::int64_t index) const;
 
  private:
-  Metadata open_parts(const std::vector<std::filesystem::path>& paths,
-                      std::span<const std::size_t> source_sizes);
-  [[nodiscard]] std::shared_ptr<void> fetch_cached(Row& row,
-                                                   std::span<const std::size_t> columns) const;
-  void add(std::unique_ptr<const Part> part, const Metadata& metadata, Metadata& whole);
-
-  // A search with no branch to mispredict.
-  [[nodiscard]] std::size_t part_of(std::int64_t index) const {
+  // A binary search with no branch to mispredict.
+  [[nodiscard]] std::size_t part_number(std::int64_t index) const {
     std::size_t low = 0;
     for (std::size_t span = starts_.size(); span > 1; span -= span / 2)
       low += starts_[low + span / 2] <= index ? span / 2 : 0;
     return low;
   }
 
-  std::filesystem::path path_;
-  std::vector<std::unique_ptr<const Part>> parts_;
+  // From the start of the row's group.
+  [[nodiscard]] std::uint64_t entry_offset(const Row& row, std::size_t column) const {
+    return layout_.column_offset(column, row.rows) + row.row * layout_.stride(column);
+  }
+
+  [[nodiscard]] std::uint64_t piece_slot(const FileRow& row, std::size_t column) const {
+    const std::uint64_t first_sample = row.index - row.row;
+    return layout_.first_slot({row.group_number, first_sample, row.rows}, column) +
+           (row.row >> layout_.piece_shift(column));
+  }
+
+  [[nodiscard]] bool needs_check(const FileRow& row, std::size_t column) const {
+    const PieceChecksums* pieces = row.part->pieces();
+    return pieces != nullptr && layout_.is_dense(column) &&
+           !pieces->has_passed(piece_slot(row, column));
+  }
+
+  void check_piece(const FileRow& row, std::size_t column, const ReadBytes* read) const;
+  [[nodiscard]] Cell read_cell(const Row& row, std::size_t column, const ReadBytes& read) const;
+  [[nodiscard]] std::string name_if_at_hand(std::int64_t index) const;
+
+  OpenParts files_;
+  GroupLayout layout_;
   std::vector<std::int64_t> starts_;  // Each part's first sample.
-  std::vector<std::size_t> source_parts_;
-  std::shared_ptr<RemoteStore> remote_;
   std::int64_t size_ = 0;
   std::uint64_t file_size_ = 0;
+  std::uint64_t local_bytes_ = 0;
   std::uint64_t content_hash_ = 0;
-  Metadata metadata_;
-  GroupLayout layout_;
-  alignas(64) mutable std::atomic<std::size_t> turn_ = 0;
+  alignas(64) mutable std::atomic<std::size_t> next_part_to_check_ = 0;
 };
 
 }  // namespace headrace

@@ -1,6 +1,7 @@
 #include "formats/file/remote_file.h"
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 
 #include "formats/file/part.h"
@@ -9,12 +10,13 @@
 namespace headrace {
 namespace {
 
-// It holds the directory of a file of a gigabyte or so.
+// A tail of this size holds the directory of a file of a gigabyte or so.
 constexpr std::int64_t kTailBytes = 32 << 10;
 
 // A server that ignores ranges sends the whole file for each group.
 constexpr std::uint64_t kMaxBytesWithoutRanges = 16 << 20;
 
+// The stamp of a group that is damaged in the object itself, and so is not fetched again.
 constexpr remote::Cache::Stamp kDamaged = -1;
 
 }  // namespace
@@ -28,8 +30,9 @@ void RemoteFile::open() {
     reply.emplace(request);
   }
   const std::optional<std::uint64_t> size = reply->object_size();
-  if (!size || (request.offset == 0 && *size > kTailBytes) ||
-      (!reply->serves_ranges() && *size > kMaxBytesWithoutRanges)) {
+  const bool can_be_read = size && (request.offset != 0 || *size <= kTailBytes) &&
+                           (reply->serves_ranges() || *size <= kMaxBytesWithoutRanges);
+  if (!can_be_read) {
     throw FileError(request_.name +
                         ": the server does not send ranges of a file. Use one that does, or "
                         "download the file.",
@@ -52,15 +55,17 @@ void RemoteFile::download(std::uint64_t offset, std::span<std::uint8_t> to) cons
   store_->fetched_bytes += to.size();
 }
 
-ByteSpan RemoteFile::read(std::uint64_t offset, std::uint64_t size, Bytes& room) const {
-  if (size_ - offset <= tail_.size()) return ByteSpan(tail_).last(size_ - offset).first(size);
-  room.resize(size + kPixelSlack);
-  download(offset, std::span(room).first(size));
-  return ByteSpan(room).first(size);
+ByteSpan RemoteFile::read(std::uint64_t offset, std::uint64_t size, Bytes& buffer) const {
+  const std::uint64_t tail_offset = size_ - tail_.size();
+  if (offset >= tail_offset) return ByteSpan(tail_).subspan(offset - tail_offset, size);
+  buffer.resize(size + kPixelSlack);
+  const std::span bytes = std::span(buffer).first(size);
+  download(offset, bytes);
+  return bytes;
 }
 
 // Not every server gives an object a version that changes with it.
-bool RemoteFile::ends_alike() const {
+bool RemoteFile::has_same_trailer() const {
   std::array<std::uint8_t, sizeof(Trailer)> end{};
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     download(size_ - end.size(), end);
@@ -69,25 +74,29 @@ bool RemoteFile::ends_alike() const {
   return false;
 }
 
+void RemoteFile::download_group(std::size_t number, const GroupEntry& group,
+                                std::span<std::uint8_t> to) const {
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    if (stamps_[number] == kDamaged) throw_damaged_group();
+    download(group.offset, to);
+    if (checksum(to) == group.checksum) return;
+  }
+  if (!has_same_trailer()) remote::throw_changed(request_.name);
+  stamps_[number] = kDamaged;
+  throw_damaged_group();
+}
+
 void RemoteFile::load(std::size_t number, const GroupEntry& group, std::uint8_t* to,
                       bool read_soon) const {
   const std::span bytes(to, group.size);
-  const auto is_sound = [&] { return checksum(bytes) == group.contents; };
-  const auto fetch = [&] {
-    for (int attempt = 0; attempt < kAttempts && stamps_[number] != kDamaged; ++attempt) {
-      download(group.offset, bytes);
-      if (is_sound()) return;
-    }
-    if (stamps_[number] != kDamaged && !ends_alike()) remote::throw_changed(request_.name);
-    stamps_[number] = kDamaged;
-    damaged("its group fails its checksum, so it");
-  };
-  stamps_[number] =
-      store_->cache.load({group.contents, group.size}, to, read_soon, is_sound, fetch);
+  const auto is_sound = [&] { return checksum(bytes) == group.checksum; };
+  const auto fetch = [&] { download_group(number, group, bytes); };
+  const remote::Cache::Block block{group.checksum, group.size};
+  stamps_[number] = store_->cache.load(block, to, read_soon, is_sound, fetch);
 }
 
 std::optional<File> RemoteFile::cached(std::size_t number, const GroupEntry& group) const {
-  return store_->cache.open({group.contents, group.size}, stamps_[number]);
+  return store_->cache.open({group.checksum, group.size}, stamps_[number]);
 }
 
 }  // namespace headrace

@@ -1,8 +1,12 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "formats/file/layout.h"
@@ -17,8 +21,8 @@ struct RemoteStore {
   std::atomic<std::uint64_t> fetched_bytes = 0;
 };
 
-// A dataset file behind a URL. Its groups come whole and through the cache, since only a whole
-// group has a checksum for every byte. Once it is open, threads may share one.
+// A dataset file behind a URL. Its groups are fetched whole, checked by their checksums, and kept
+// in the disk cache. Once it is open, threads may share one.
 class RemoteFile {
  public:
   // Bytes that fail a check this often were not damaged on the way.
@@ -27,19 +31,23 @@ class RemoteFile {
   RemoteFile(remote::Request request, std::shared_ptr<RemoteStore> store)
       : request_(std::move(request)), store_(std::move(store)) {}
 
-  // The two steps of opening. The first fetches the tail, and fixes the object's version.
+  // The two steps of opening. The first fetches the file's tail, and fixes the object's version.
   void open();
-  void expect_groups(std::size_t count) { stamps_ = std::vector<Stamp>(count); }
+  void set_group_count(std::size_t count) { stamps_ = std::vector<Stamp>(count); }
 
   [[nodiscard]] std::uint64_t size() const { return size_; }
 
-  // As the server has them, unchecked. Unless they lie in the tail, they are fetched into `room`.
-  [[nodiscard]] ByteSpan read(std::uint64_t offset, std::uint64_t size, Bytes& room) const;
+  // The bytes as the server has them, unchecked. Unless they lie in the tail, they are fetched into
+  // `buffer`.
+  [[nodiscard]] ByteSpan read(std::uint64_t offset, std::uint64_t size, Bytes& buffer) const;
 
-  // The group's checked bytes, into room_for() bytes. Throws FormatError if the object's are wrong.
+  // Fills `to` with the group's checked bytes, from the cache or the server. Throws FormatError if
+  // the object's own bytes are wrong. Cache::load() explains `read_soon`.
   void load(std::size_t number, const GroupEntry& group, std::uint8_t* to, bool read_soon) const;
-  static std::uint64_t room_for(const GroupEntry& group) {
-    return remote::Cache::padded(group.size) + kPixelSlack;
+
+  // The memory that load() needs.
+  static std::uint64_t buffer_size(std::uint64_t group_size) {
+    return remote::Cache::padded(group_size) + kPixelSlack;
   }
 
   // A file of the group's bytes, if load() has checked it and it has not changed since.
@@ -49,13 +57,15 @@ class RemoteFile {
   using Stamp = std::atomic<remote::Cache::Stamp>;
 
   void download(std::uint64_t offset, std::span<std::uint8_t> to) const;
-  [[nodiscard]] bool ends_alike() const;
+  void download_group(std::size_t number, const GroupEntry& group,
+                      std::span<std::uint8_t> to) const;
+  [[nodiscard]] bool has_same_trailer() const;
 
   remote::Request request_;
   std::shared_ptr<RemoteStore> store_;
   std::uint64_t size_ = 0;
   Bytes tail_;
-  mutable std::vector<Stamp> stamps_;
+  mutable std::vector<Stamp> stamps_;  // For each group, of its file in the cache.
 };
 
 }  // namespace headrace

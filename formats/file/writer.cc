@@ -337,7 +337,7 @@ class Writer::Impl {
 
   // Only now is the number of samples known, so the sample is drawn from the file itself.
   void sample_encoded_images() {
-    const Reader reader({partial_.name});
+    const Reader reader(Dataset::Sources{{partial_.name}});
     const std::int64_t count = std::min(stored(), kStatsSamples);
     for (std::size_t column = 0; column < schema_.size(); ++column) {
       if (!ledger_.tallies[column].has_encoded_images()) continue;

@@ -9,7 +9,7 @@
 #include "base/context.h"
 #include "base/text.h"
 #include "formats/file/byte_cursor.h"
-#include "formats/file/part.h"
+#include "formats/file/layout.h"
 #include "formats/importers/kinds.h"
 #include "formats/importers/npy.h"
 #include "formats/importers/source.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "formats/file/part.h"
+#include "formats/file/layout.h"
 #include "formats/importers/kinds.h"
 #include "formats/importers/tree.h"
 

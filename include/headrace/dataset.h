@@ -1,32 +1,18 @@
 #pragma once
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "headrace/schema.h"
 
 namespace headrace {
-
-class Reader;
-
-// What the writer learned about one field.
-struct FieldStats {
-  // For an image: per channel, on the 0..1 scale. Exact where all images are stored as pixels,
-  // else from a seeded sample. Over many files, each counts by its number of samples.
-  std::vector<double> mean;
-  std::vector<double> std;
-
-  // The least and the greatest extent of each dimension. Empty if there are no samples.
-  Shape min_shape;
-  Shape max_shape;
-
-  std::uint64_t stored_bytes = 0;
-};
 
 // Random access to a dataset: one file, or many read as one. Opening a local file takes the same
 // time and memory at any size. Copies share the open files. It leaves no threads running, and may
@@ -40,9 +26,8 @@ class Dataset {
   // files' fields or classes differ.
   template <std::convertible_to<std::filesystem::path> Path>
   Dataset(const Path& path)  // NOLINT(google-explicit-constructor)
-      : reader_(open({std::filesystem::path(path)})) {}
-  // NOLINTNEXTLINE(google-explicit-constructor)
-  Dataset(const std::vector<std::filesystem::path>& paths) : reader_(open(paths)) {}
+      : Dataset(std::vector<std::filesystem::path>{std::filesystem::path(path)}) {}
+  Dataset(const std::vector<std::filesystem::path>& paths);  // NOLINT(google-explicit-constructor)
 
   // A source is what LoaderOptions::proportions gives one share to. Above, each path is one. Here
   // each list of paths is.
@@ -84,11 +69,11 @@ class Dataset {
   [[nodiscard]] std::string name(std::int64_t index) const;
 
  private:
-  friend class Reader;
-  explicit Dataset(std::shared_ptr<const Reader> reader) : reader_(std::move(reader)) {}
-  static std::shared_ptr<const Reader> open(const std::vector<std::filesystem::path>& paths);
+  friend struct DatasetAccess;
+  class Impl;
+  explicit Dataset(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
 
-  std::shared_ptr<const Reader> reader_;
+  std::shared_ptr<const Impl> impl_;
 };
 
 }  // namespace headrace

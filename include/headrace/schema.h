@@ -64,6 +64,20 @@ struct Field {
 
 using Schema = std::vector<Field>;
 
+// What the writer learned about one field.
+struct FieldStats {
+  // For an image: per channel, on the 0..1 scale. Exact where all images are stored as pixels,
+  // else from a seeded sample. Over many files, each counts by its number of samples.
+  std::vector<double> mean;
+  std::vector<double> std;
+
+  // The minimum and the maximum extent of each dimension. Empty if there are no samples.
+  Shape min_shape;
+  Shape max_shape;
+
+  std::uint64_t stored_bytes = 0;
+};
+
 // A value that the writer reads from a file, on one of its own threads.
 struct FileContents {
   std::filesystem::path path;

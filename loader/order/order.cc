@@ -3,9 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
-#include "formats/file/reader.h"
+#include "base/assert.h"
+#include "formats/file/dataset_access.h"
+#include "formats/source/blocking_reader.h"
 #include "headrace/error.h"
 
 namespace headrace {
@@ -18,140 +21,176 @@ constexpr std::uint64_t kSamplesKey = -1;
 constexpr std::uint64_t kBucketsKey = -2;
 constexpr std::uint64_t kReplacementKey = -3;
 
+std::optional<std::size_t> find_bucket_field(const Dataset& dataset, const std::string& name) {
+  if (name.empty()) return std::nullopt;
+  const std::size_t place = dataset.field_index(name);
+  const Field& field = dataset.schema()[place];
+  const bool varies = std::ranges::count(field.shape, kVariable) > 0;
+  if (!varies || field.type == FieldType::kImage) {
+    throw ArgumentError(fmt::format(
+        "bucket_by: field '{}' has no length that varies; name text, bytes or a variable array",
+        field.name));
+  }
+  return place;
+}
+
 }  // namespace
 
-std::int64_t Slice::sample(std::int64_t slot) const {
-  const Order& order = stretch->order;
-  const std::int64_t position = first + slot * stride;
-  if (slot >= size - padding) return stretch->samples[position % order.sampling_.length()];
-  if (!order.bucket_column_) return stretch->samples[position];
-  if (!stretch->is_sorted) {
-    const std::scoped_lock lock(stretch->sorting);
-    if (stretch->failure) std::rethrow_exception(stretch->failure);
-    try {
-      if (!stretch->is_sorted) stretch->sorted = order.sort_by_length(*stretch);
-    } catch (const FileError&) {
-      stretch->failure = std::current_exception();
-      throw;
-    }
-    stretch->is_sorted = true;
+OrderWindow::OrderWindow(const Order& order, const Cursor& start)
+    : order_(order),
+      start_(start),
+      random_(Random(order.seed_).fork(start.epoch)),
+      unsorted_(order.sampling_, random_.fork(kSamplesKey), Random(order.seed_).fork(kSamplesKey),
+                start.epoch) {}
+
+std::int64_t OrderWindow::epoch_length() const { return order_.sampling_.length(); }
+
+bool OrderWindow::is_bucketed() const { return order_.bucket_field_.has_value(); }
+
+std::int64_t OrderWindow::sample_at(std::int64_t position) {
+  if (!is_bucketed()) return unsorted_[position];
+  if (!is_sorted_) sort_once();
+  const std::int64_t place = position - start_.position;
+  HEADRACE_ASSERT(place >= 0 && place < std::ssize(sorted_));
+  return sorted_[place];
+}
+
+void OrderWindow::sort_once() {
+  const std::scoped_lock lock(sorting_);
+  if (is_sorted_) return;
+  if (sort_failure_) std::rethrow_exception(sort_failure_);
+  try {
+    sorted_ = sort_by_length();
+  } catch (const FileError&) {
+    sort_failure_ = std::current_exception();
+    throw;
   }
-  return stretch->sorted[position - stretch->start.position];
+  is_sorted_ = true;
+}
+
+std::vector<std::int64_t> OrderWindow::sort_by_length() const {
+  const std::int64_t batch_size = order_.global_batch_;
+  const std::int64_t size = std::min(kBucketBatches * batch_size, epoch_length() - start_.position);
+  std::vector<std::int64_t> samples(size);
+  std::iota(samples.begin(), samples.end(), start_.position);
+  unsorted_.look_up(samples);
+
+  const Source& source = source_of(order_.dataset_);
+  const std::size_t field = order_.bucket_field_.value();
+  const std::vector<std::int64_t> lengths = measure_samples(
+      source, samples, field,
+      [&](const Row& row) { return static_cast<std::int64_t>(source.value_size(row, field)); });
+
+  // A short last batch stays out of the sort, or drop_last would always drop the longest samples.
+  const std::int64_t full_batches = size / batch_size;
+  std::vector<std::int64_t> by_length(full_batches * batch_size);
+  std::iota(by_length.begin(), by_length.end(), 0);
+  std::ranges::stable_sort(by_length, {}, [&](std::int64_t place) { return lengths[place]; });
+
+  const Permutation shuffled(full_batches, random_.fork(kBucketsKey).fork(start_.position));
+  std::vector<std::int64_t> sorted = samples;
+  for (std::int64_t batch = 0; batch < full_batches; ++batch) {
+    const std::int64_t from = order_.shuffles_buckets_ ? shuffled[batch] : batch;
+    for (std::int64_t i = 0; i < batch_size; ++i)
+      sorted[batch * batch_size + i] = samples[by_length[from * batch_size + i]];
+  }
+  return sorted;
+}
+
+std::int64_t Slice::sample(std::int64_t slot) const {
+  const bool is_padding = slot >= size - padding;
+  if (is_padding) return window->unsorted()[position(slot) % window->epoch_length()];
+  return window->sample_at(position(slot));
 }
 
 void Slice::samples(std::int64_t first_slot, std::span<std::int64_t> out) const {
-  const bool direct = !stretch->order.bucket_column_ && padding == 0;
-  for (std::int64_t slot = first_slot; std::int64_t& each : out) {
-    each = direct ? first + slot * stride : sample(slot);
-    ++slot;
+  std::int64_t slot = first_slot;
+  if (window->is_bucketed() || padding > 0) {
+    for (std::int64_t& each : out) each = sample(slot++);
+    return;
   }
-  if (direct) stretch->samples.look_up(out);
+  for (std::int64_t& each : out) each = position(slot++);
+  window->unsorted().look_up(out);
 }
 
 std::int64_t Slice::replacement(std::int64_t slot, int attempt) const {
-  return stretch->samples
-      [draws(slot).fork(kReplacementKey).fork(attempt).below(stretch->order.sampling_.length())];
+  Random random = draws(slot).fork(kReplacementKey).fork(attempt);
+  return window->unsorted()[random.below(window->epoch_length())];
 }
 
 Order::Order(Dataset dataset, LoaderOptions& options)
     : dataset_(std::move(dataset)),
-      sampling_(dataset_, options),
+      sampling_(source_of(dataset_), options),
       seed_(options.seed),
       rank_(options.rank),
       world_size_(options.world_size),
       global_batch_(options.batch_size * options.world_size),
       drop_last_(options.drop_last),
-      keeps_streams_(options.world_size == 1 ||
-                     (options.repeats == 1 && options.bucket_by.empty())),
-      shuffles_buckets_(options.shuffle || options.block_shuffle || !options.proportions.empty()) {
-  if (options.bucket_by.empty()) return;
-  const std::size_t column = dataset_.field_index(options.bucket_by);
-  const Field& field = dataset_.schema()[column];
-  if (has_fixed_shape(field) || field.type == FieldType::kImage) {
-    throw ArgumentError(fmt::format(
-        "bucket_by: field '{}' has no length that varies; name text, bytes or a variable array",
-        field.name));
-  }
-  bucket_column_ = column;
+      keeps_streams_apart_(options.world_size == 1 ||
+                           (options.repeats == 1 && options.bucket_by.empty())),
+      shuffles_buckets_(sampling_.shuffles()),
+      bucket_field_(find_bucket_field(dataset_, options.bucket_by)) {}
+
+std::int64_t Order::steps() const {
+  if (drop_last_) return sampling_.length() / global_batch_;
+  return (sampling_.length() + global_batch_ - 1) / global_batch_;
 }
 
-std::int64_t Order::batch_at(std::int64_t position) const {
-  return (std::min(global_batch_, sampling_.length() - position) + world_size_ - 1) / world_size_;
+// All ranks have batches of one size, so a rank that the samples do not reach is padded.
+std::int64_t Order::batch_size_at(std::int64_t position) const {
+  const std::int64_t samples = std::min(global_batch_, sampling_.length() - position);
+  return (samples + world_size_ - 1) / world_size_;
 }
 
 Cursor Order::settled(const Cursor& cursor) const {
-  const bool has_batch = sampling_.length() - cursor.position >= (drop_last_ ? global_batch_ : 1);
-  return has_batch || cursor.position == 0 ? cursor : Cursor{cursor.epoch + 1, 0};
+  const std::int64_t min_samples = drop_last_ ? global_batch_ : 1;
+  const bool has_batch = sampling_.length() - cursor.position >= min_samples;
+  if (has_batch || cursor.position == 0) return cursor;
+  return {cursor.epoch + 1, 0};
+}
+
+std::shared_ptr<OrderWindow> Order::window_at(const Cursor& cursor) const {
+  Cursor start{cursor.epoch, 0};
+  if (bucket_field_)
+    start.position = cursor.position - cursor.position % (kBucketBatches * global_batch_);
+
+  const std::scoped_lock lock(mutex_);
+  auto* found = std::ranges::find_if(
+      recent_windows_, [&](const auto& window) { return window && window->start() == start; });
+  if (found == recent_windows_.end()) {
+    found = &recent_windows_.back();
+    *found = std::make_shared<OrderWindow>(*this, start);
+  }
+  std::rotate(recent_windows_.begin(), found, found + 1);
+  return recent_windows_.front();
 }
 
 Slice Order::slice(const Cursor& cursor) const {
-  const Cursor start{
-      cursor.epoch,
-      bucket_column_ ? cursor.position - cursor.position % (kBucketBatches * global_batch_) : 0};
-  const std::scoped_lock lock(mutex_);
-  auto* found = std::ranges::find_if(
-      recent_, [&](const auto& stretch) { return stretch && stretch->start == start; });
-  if (found == recent_.end()) {
-    const Random random = Random(seed_).fork(cursor.epoch);
-    *--found = std::shared_ptr<Stretch>(new Stretch{
-        *this,
-        start,
-        random,
-        {sampling_, random.fork(kSamplesKey), Random(seed_).fork(kSamplesKey), cursor.epoch}});
-  }
-  std::rotate(recent_.begin(), found, found + 1);
-  Slice slice{recent_.front(), cursor.position + rank_, world_size_, batch_at(cursor.position)};
-  slice.padding = slice.first + (slice.size - 1) * slice.stride >= sampling_.length() ? 1 : 0;
+  Slice slice{.window = window_at(cursor),
+              .first = cursor.position + rank_,
+              .stride = world_size_,
+              .size = batch_size_at(cursor.position)};
+  if (slice.position(slice.size - 1) >= sampling_.length()) slice.padding = 1;
   return slice;
 }
 
-// Lengths come from the cells, so no value is read. A short last batch stays out of the sort, or
-// drop_last would always drop the longest samples.
-std::vector<std::int64_t> Order::sort_by_length(const Stretch& stretch) const {
-  const Reader& reader = Reader::of(dataset_);
-  const std::int64_t size =
-      std::min(kBucketBatches * global_batch_, sampling_.length() - stretch.start.position);
-  std::vector<std::pair<std::uint32_t, std::int64_t>> entries(size);
-  for (std::int64_t i = 0; i < size; ++i)
-    entries[i].second = stretch.samples[stretch.start.position + i];
-  const std::size_t column = bucket_column_.value_or(0);
-  reader.each_row(
-      size, [&](std::int64_t i) { return entries[i].second; }, column,
-      [&](std::int64_t i, const Row& row) {
-        entries[i].first = load<Cell>(reader.entry(row, column)).size;
-      });
-  const std::int64_t batches = size / global_batch_;
-  std::stable_sort(entries.begin(), entries.begin() + batches * global_batch_,
-                   [](const auto& a, const auto& b) { return a.first < b.first; });
-  const Permutation shuffled(batches,
-                             stretch.random.fork(kBucketsKey).fork(stretch.start.position));
-  std::vector<std::int64_t> samples(size);
-  for (std::int64_t i = 0; i < size; ++i) {
-    const std::int64_t batch = i / global_batch_;
-    samples[i] =
-        entries[(shuffles_buckets_ && batch < batches ? shuffled[batch] : batch) * global_batch_ +
-                i % global_batch_]
-            .second;
-  }
-  return samples;
-}
-
 std::uint64_t Order::fingerprint() const {
-  if (!bucket_column_) return sampling_.fingerprint();
+  if (!bucket_field_) return sampling_.fingerprint();
   return Random(sampling_.fingerprint())
-      .fork(*bucket_column_)
+      .fork(*bucket_field_)
       .fork(global_batch_)
       .fork(shuffles_buckets_ ? 1 : 0)
       .bits();
 }
 
-int Order::open_groups() const {
-  return sampling_.is_dense() && owns_streams() ? groups_in_use() : 0;
+int Order::groups_in_use() const {
+  const int streams = sampling_.sequential_streams();
+  return owns_streams() ? streams / world_size_ : streams;
 }
 
-void Order::forget() const {
+void Order::clear_failures() const {
   const std::scoped_lock lock(mutex_);
-  recent_ = {};
+  recent_windows_ = {};
 }
 
 }  // namespace headrace

@@ -2,14 +2,18 @@
 
 #include <array>
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "base/interrupt.h"
 #include "headrace/loader.h"
+#include "headrace/random.h"
 #include "loader/order/sampling.h"
 
 namespace headrace {
@@ -24,31 +28,59 @@ struct Cursor {
 
 class Order;
 
-// A stretch of an epoch: all of it, or under bucketing as much as is sorted together.
-struct Stretch {
-  const Order& order;
-  Cursor start;
-  Random random;
-  EpochSamples samples;
-  InterruptibleMutex sorting;
-  std::atomic<bool> is_sorted = false;
-  std::vector<std::int64_t> sorted;
-  std::exception_ptr failure;  // So that each worker does not wait out a dead server anew.
+// What the batches of a stretch of an epoch share. It covers the whole epoch or, under `bucket_by`,
+// as many batches as are sorted together. Threads may share one.
+class OrderWindow {
+ public:
+  OrderWindow(const Order& order, const Cursor& start);
+
+  [[nodiscard]] const Cursor& start() const { return start_; }
+  [[nodiscard]] const Random& random() const { return random_; }
+
+  // The epoch's samples before any sorting.
+  [[nodiscard]] const EpochSamples& unsorted() const { return unsorted_; }
+  [[nodiscard]] std::int64_t epoch_length() const;
+
+  [[nodiscard]] bool is_bucketed() const;
+
+  // Under `bucket_by` the first call sorts the window, and may wait for the network.
+  [[nodiscard]] std::int64_t sample_at(std::int64_t position);
+
+ private:
+  void sort_once();
+  [[nodiscard]] std::vector<std::int64_t> sort_by_length() const;
+
+  const Order& order_;
+  Cursor start_;
+  Random random_;
+  EpochSamples unsorted_;
+
+  InterruptibleMutex sorting_;
+  std::atomic<bool> is_sorted_ = false;
+  std::vector<std::int64_t> sorted_;
+  std::exception_ptr sort_failure_;  // So that each worker does not wait out a dead server anew.
 };
 
-// One rank's batch. Threads may share one; its Order must outlive it.
+// One rank's batch. A slot is a place in it. Threads may share one; its Order must outlive it.
 struct Slice {
-  std::shared_ptr<Stretch> stretch;
-  std::int64_t first = 0;
-  std::int64_t stride = 1;
+  std::shared_ptr<OrderWindow> window;
+  std::int64_t first = 0;   // The position of slot 0 in the global order.
+  std::int64_t stride = 1;  // From one slot's position to the next.
   std::int64_t size = 0;
-  std::int64_t padding = 0;
+  std::int64_t padding = 0;  // How many of the last slots only repeat a sample.
 
+  [[nodiscard]] std::int64_t position(std::int64_t slot) const { return first + slot * stride; }
   [[nodiscard]] std::int64_t sample(std::int64_t slot) const;
+
+  // The same for neighbouring slots, and faster.
   void samples(std::int64_t first_slot, std::span<std::int64_t> out) const;
+
+  // A sample of the epoch to take the place of a damaged one.
   [[nodiscard]] std::int64_t replacement(std::int64_t slot, int attempt) const;
+
+  // The random stream of the slot's ops.
   [[nodiscard]] Random draws(std::int64_t slot) const {
-    return stretch->random.fork(first + slot * stride);
+    return window->random().fork(position(slot));
   }
 };
 
@@ -58,10 +90,9 @@ class Order {
   // Takes the indices and weights out of `options`.
   Order(Dataset dataset, LoaderOptions& options);
 
-  [[nodiscard]] std::int64_t steps() const {
-    return (sampling_.length() + (drop_last_ ? 0 : global_batch_ - 1)) / global_batch_;
-  }
-  [[nodiscard]] std::int64_t longest_batch() const { return batch_at(0); }
+  // The batches in an epoch.
+  [[nodiscard]] std::int64_t steps() const;
+  [[nodiscard]] std::int64_t longest_batch() const { return batch_size_at(0); }
   [[nodiscard]] Slice slice(const Cursor& cursor) const;
 
   // `cursor`, or the next epoch's start if no batch is left there.
@@ -70,31 +101,31 @@ class Order {
     return settled({cursor.epoch, cursor.position + global_batch_});
   }
 
+  // Differs between any two orders that give different samples from one seed.
   [[nodiscard]] std::uint64_t fingerprint() const;
 
-  // How many groups of the file this rank reads through at a time, or 0 if it needs only
-  // scattered samples of each.
-  [[nodiscard]] int open_groups() const;
+  // How many groups this rank needs at a time, if only for a few samples of each. 0 if it may need
+  // any group at any time.
+  [[nodiscard]] int groups_in_use() const;
 
-  // How many groups this rank needs at a time, if only for a few samples of each. 0 if it may
-  // need any group at any time.
-  [[nodiscard]] int groups_in_use() const {
-    return sampling_.sweeps() / (owns_streams() ? world_size_ : 1);
-  }
-
-  // Whether no other rank needs them meanwhile.
+  // Whether no other rank needs those groups meanwhile.
   [[nodiscard]] bool owns_streams() const {
-    return keeps_streams_ && sampling_.sweeps() % world_size_ == 0;
+    return keeps_streams_apart_ && sampling_.sequential_streams() % world_size_ == 0;
   }
 
-  // Lets the next slice() work out again what has failed.
-  void forget() const;
+  // Whether this rank needs so much of each of those groups that it is best read whole.
+  [[nodiscard]] bool reads_groups_through() const {
+    return sampling_.takes_much_of_each_group() && owns_streams() && groups_in_use() > 0;
+  }
+
+  // Lets the next slice() try again a sort that has failed.
+  void clear_failures() const;
 
  private:
-  friend Slice;
+  friend class OrderWindow;
 
-  [[nodiscard]] std::int64_t batch_at(std::int64_t position) const;
-  [[nodiscard]] std::vector<std::int64_t> sort_by_length(const Stretch& stretch) const;
+  [[nodiscard]] std::int64_t batch_size_at(std::int64_t position) const;
+  [[nodiscard]] std::shared_ptr<OrderWindow> window_at(const Cursor& cursor) const;
 
   Dataset dataset_;
   Sampling sampling_;
@@ -103,13 +134,13 @@ class Order {
   int world_size_;
   std::int64_t global_batch_;
   bool drop_last_;
-  bool keeps_streams_;
+  bool keeps_streams_apart_;  // Repeats and buckets move samples from one rank to another.
   bool shuffles_buckets_;
-  std::optional<std::size_t> bucket_column_;
+  std::optional<std::size_t> bucket_field_;
 
-  // The workers and the read-ahead may be in different ones.
+  // The most recently used comes first. The workers and the read-ahead may be in different ones.
   mutable std::mutex mutex_;
-  mutable std::array<std::shared_ptr<Stretch>, 3> recent_;
+  mutable std::array<std::shared_ptr<OrderWindow>, 3> recent_windows_;
 };
 
 }  // namespace headrace

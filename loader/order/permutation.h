@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstddef>
 #include <cstdint>
 #include <span>
 
@@ -16,7 +17,8 @@ class Permutation {
  public:
   Permutation(std::int64_t size, Random random) : size_(size) {
     // Halves of a bit or two mix badly, so a small set is a part of a larger one.
-    const int bits = std::max(8, static_cast<int>(std::bit_width(size_ - (size_ > 0 ? 1 : 0))));
+    const std::uint64_t max_value = size_ > 0 ? size_ - 1 : 0;
+    const int bits = std::max(kMinBits, static_cast<int>(std::bit_width(max_value)));
     low_bits_ = bits / 2;
     high_bits_ = bits - low_bits_;
     for (std::uint64_t& key : keys_) key = random.bits();
@@ -40,13 +42,17 @@ class Permutation {
   }
 
  private:
+  static constexpr int kMinBits = 8;
+
+  // The network's round function. It gives `bits` bits.
   static std::uint64_t scramble(std::uint64_t half, std::uint64_t key, int bits) {
     const auto product = static_cast<__uint128_t>(half ^ key) * (half ^ 0x9e3779b97f4a7c15);
-    return (static_cast<std::uint64_t>(product) ^ static_cast<std::uint64_t>(product >> 64)) *
-               0xbf58476d1ce4e5b9 >>
-           (64 - bits);
+    const auto low = static_cast<std::uint64_t>(product);
+    const auto high = static_cast<std::uint64_t>(product >> 64);
+    return ((low ^ high) * 0xbf58476d1ce4e5b9) >> (64 - bits);
   }
 
+  // One pass through the network: a permutation of all values of `low_bits_ + high_bits_` bits.
   [[nodiscard]] std::uint64_t step(std::uint64_t value) const {
     std::uint64_t low = value & ((std::uint64_t{1} << low_bits_) - 1);
     std::uint64_t high = value >> low_bits_;

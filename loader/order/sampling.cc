@@ -8,102 +8,133 @@
 #include <unordered_map>
 #include <utility>
 
-#include "base/numbers.h"
-#include "formats/file/reader.h"
+#include "formats/file/layout.h"
+#include "formats/source/blocking_reader.h"
 #include "headrace/error.h"
 
 namespace headrace {
 namespace {
 
+// A group is worth reading whole if one of this many of its samples is needed.
+constexpr std::int64_t kMaxSamplesPerMember = 4;
+
 template <typename T>
 std::uint64_t hash_of(const std::vector<T>& values, std::uint64_t seed) {
-  return checksum({reinterpret_cast<const std::uint8_t*>(values.data()), values.size() * sizeof(T)},
-                  seed);
+  return checksum(bytes_of_all(values), seed);
+}
+
+void check_combination(const LoaderOptions& options) {
+  const bool has_weights = !options.weights.empty();
+  const bool is_weighted = has_weights || options.balance_classes;
+  const bool is_mixed = !options.proportions.empty();
+  if (int{has_weights} + int{options.balance_classes} + int{options.block_shuffle} > 1) {
+    throw ArgumentError(
+        "weights, balance_classes and block_shuffle each set the order; give one of them");
+  }
+  if (is_weighted && is_mixed)
+    throw ArgumentError("proportions cannot go with weights or balance_classes; give one of them");
+  if (options.samples_per_epoch > 0 && !is_weighted && !is_mixed)
+    throw ArgumentError("samples_per_epoch goes with weights, balance_classes or proportions");
+  const bool is_random = is_weighted || is_mixed || options.shuffle || options.block_shuffle;
+  if (options.repeats > 1 && !is_random)
+    throw ArgumentError("repeats needs a shuffle, or every epoch would leave out the same samples");
 }
 
 }  // namespace
 
-Sampling::Sampling(const Dataset& dataset, LoaderOptions& options)
+Sampling::Sampling(const Source& source, LoaderOptions& options)
     : indices_(std::exchange(options.indices, std::nullopt)),
-      members_(indices_ ? std::ssize(*indices_) : dataset.size()),
+      members_(indices_ ? std::ssize(*indices_) : source.size()),
       length_(options.samples_per_epoch > 0 ? options.samples_per_epoch : members_),
-      shuffle_(options.shuffle || options.block_shuffle || !options.proportions.empty()),
-      repeats_(options.repeats) {
-  for (std::int64_t i = 0; indices_ && i < members_; ++i) {
-    if (member(i) < 0 || member(i) >= dataset.size()) {
-      throw ArgumentError(fmt::format("indices[{}] is {}, but {} has {} samples", i, member(i),
-                                      dataset.path().string(), dataset.size()));
-    }
-  }
-  const bool draws = options.balance_classes || !options.weights.empty();
-  if (int{options.balance_classes} + int{!options.weights.empty()} + int{options.block_shuffle} >
-      1) {
-    throw ArgumentError(
-        "weights, balance_classes and block_shuffle each set the order; give one of them");
-  }
-  const bool mixes = !options.proportions.empty();
-  if (draws && mixes)
-    throw ArgumentError("proportions cannot go with weights or balance_classes; give one of them");
-  if (options.samples_per_epoch > 0 && !draws && !mixes)
-    throw ArgumentError("samples_per_epoch goes with weights, balance_classes or proportions");
-  if (repeats_ > 1 && !draws && !shuffle_)
-    throw ArgumentError("repeats needs a shuffle, or every epoch would leave out the same samples");
-  if (draws)
-    accumulate(options.balance_classes ? class_weights(dataset)
-                                       : std::exchange(options.weights, {}));
-  if (options.block_shuffle) find_blocks(dataset, options.streams);
-  if (mixes) mix(dataset, options.proportions);
+      shuffles_(options.shuffle || options.block_shuffle || !options.proportions.empty()),
+      repeats_(options.repeats),
+      takes_much_of_each_group_(members_ * kMaxSamplesPerMember >= source.size()) {
+  check_indices(source);
+  check_combination(options);
 
-  if (!draws && (!indices_ || std::ranges::is_sorted(*indices_)))
-    sweeps_ = options.block_shuffle ? options.streams : shuffle_ ? 0 : 1;
-  dense_ = members_ * 4 >= dataset.size();
-  fingerprint_ = hash_of(std::vector<std::int64_t>{length_, shuffle_ && !draws ? 1 : 0, repeats_,
-                                                   std::ssize(stream_starts_)},
-                         hash_of(cumulative_weights_, indices_ ? hash_of(*indices_, 0) : 0));
-  if (mixture_) fingerprint_ = mixture_->fingerprint(fingerprint_);
+  const bool is_weighted = options.balance_classes || !options.weights.empty();
+  if (options.balance_classes) set_weights(class_weights(source));
+  if (!options.weights.empty()) set_weights(std::exchange(options.weights, {}));
+  if (options.block_shuffle) {
+    block_starts_ = to_member_starts(group_starts(source));
+    cut_into_streams(options.streams);
+  }
+  if (!options.proportions.empty()) mix(source, options.proportions);
+
+  if (options.block_shuffle) {
+    sequential_streams_ = options.streams;
+  } else if (!is_weighted && !shuffles_ && (!indices_ || std::ranges::is_sorted(*indices_))) {
+    sequential_streams_ = 1;
+  }
+  fingerprint_ = make_fingerprint(is_weighted);
 }
 
-std::vector<double> Sampling::class_weights(const Dataset& dataset) const {
-  const auto field = std::ranges::find(dataset.schema(), Role::kLabel, &Field::role);
-  if (field == dataset.schema().end() || field->type != FieldType::kInteger) {
-    throw ArgumentError(dataset.path().string() +
+void Sampling::check_indices(const Source& source) const {
+  if (!indices_) return;
+  for (std::int64_t i = 0; i < members_; ++i) {
+    if (member(i) >= 0 && member(i) < source.size()) continue;
+    throw ArgumentError(fmt::format("indices[{}] is {}, but {} has {} samples", i, member(i),
+                                    source.path().string(), source.size()));
+  }
+}
+
+std::uint64_t Sampling::make_fingerprint(bool is_weighted) const {
+  const bool permutes = shuffles_ && !is_weighted;
+  const std::vector<std::int64_t> numbers = {length_, permutes ? 1 : 0, repeats_,
+                                             std::ssize(stream_starts_)};
+  std::uint64_t hash = indices_ ? hash_of(*indices_, 0) : 0;
+  hash = hash_of(cumulative_weights_, hash);
+  hash = hash_of(numbers, hash);
+  return mixture_ ? mixture_->fingerprint(hash) : hash;
+}
+
+std::int64_t Sampling::block_count() const {
+  return block_starts_.empty() ? 0 : std::ssize(block_starts_) - 1;
+}
+
+// Each member's weight is one over the size of its class.
+std::vector<double> Sampling::class_weights(const Source& source) const {
+  const Schema& schema = source.schema();
+  const auto field = std::ranges::find(schema, Role::kLabel, &Field::role);
+  if (field == schema.end() || field->type != FieldType::kInteger) {
+    throw ArgumentError(source.path().string() +
                         ": balance_classes needs a label field; give weights instead");
   }
-  const Reader& reader = Reader::of(dataset);
-  const std::size_t column = field - dataset.schema().begin();
-  std::vector<std::int64_t> labels(members_);
-  reader.each_row(
-      members_, [&](std::int64_t i) { return member(i); }, column,
-      [&](std::int64_t i, const Row& row) {
-        Scratch scratch;
-        convert_numbers(field->dtype, reader.elements(row, column, scratch).data(), DType::kInt64,
-                        &labels[i], 1);
-      });
-  std::unordered_map<std::int64_t, double> counts;
-  for (const std::int64_t label : labels) ++counts[label];
+  std::vector<std::int64_t> labels;
+  {
+    std::vector<std::int64_t> samples(members_);
+    for (std::int64_t i = 0; i < members_; ++i) samples[i] = member(i);
+    labels = read_integers(source, samples, field - schema.begin());
+  }
+  std::unordered_map<std::int64_t, double> class_sizes;
+  for (const std::int64_t label : labels) ++class_sizes[label];
   std::vector<double> weights(members_);
-  for (std::int64_t i = 0; i < members_; ++i) weights[i] = 1 / counts[labels[i]];
+  for (std::int64_t i = 0; i < members_; ++i) weights[i] = 1 / class_sizes[labels[i]];
   return weights;
 }
 
-void Sampling::accumulate(std::vector<double> weights) {
-  if (std::ssize(weights) != members_)
+void Sampling::set_weights(std::vector<double> weights) {
+  if (std::ssize(weights) != members_) {
     throw ArgumentError(
         fmt::format("there are {} weights for {} samples", weights.size(), members_));
+  }
   double sum = 0;
   for (std::size_t i = 0; i < weights.size(); ++i) {
-    if (!std::isfinite(sum + weights[i]) || weights[i] < 0)
+    sum += weights[i];
+    if (!std::isfinite(sum) || weights[i] < 0) {
       throw ArgumentError(
           fmt::format("weights[{}] is {}; give finite weights of 0 or more", i, weights[i]));
-    weights[i] = sum += weights[i];
+    }
+    weights[i] = sum;
   }
   if (!std::isnormal(sum) && length_ > 0)
     throw ArgumentError("no sample has a weight above 0, so none can be drawn");
   cumulative_weights_ = std::move(weights);
 }
 
-// Turns the samples at which some runs start into the members at which they do, and adds the end.
-std::vector<std::int64_t> Sampling::in_members(std::vector<std::int64_t> starts) {
+// Turns the samples at which some ranges start into the members at which they do, and adds the end.
+// It sorts the indices, so that the members of a range are neighbours.
+std::vector<std::int64_t> Sampling::to_member_starts(std::vector<std::int64_t> starts) {
   if (indices_) {
     std::ranges::sort(*indices_);
     for (std::int64_t& start : starts)
@@ -113,76 +144,89 @@ std::vector<std::int64_t> Sampling::in_members(std::vector<std::int64_t> starts)
   return starts;
 }
 
-void Sampling::mix(const Dataset& dataset, const std::vector<double>& proportions) {
-  const Reader& reader = Reader::of(dataset);
-  std::vector<std::int64_t> starts;
-  for (const std::size_t part : reader.source_parts())
-    starts.push_back(reader.first_sample_of(part));
-  mixture_.emplace(proportions, length_, in_members(std::move(starts)),
-                   std::exchange(block_starts_, {}));
-}
-
 // The shuffled blocks are laid end to end and cut into streams, which take turns. Neighbouring
-// streams start far apart, so that a small batch of a small file mixes well too.
-void Sampling::find_blocks(const Dataset& dataset, int streams) {
-  block_starts_ = in_members(Reader::of(dataset).group_starts());
-
+// streams start far apart, by the golden ratio, so that a small batch of a small file mixes too.
+void Sampling::cut_into_streams(int streams) {
   std::int64_t stride = streams * std::int64_t{618} / 1000;
   while (std::gcd(stride, streams) != 1) ++stride;
-  std::vector<std::int64_t> stream_at(streams);
+  std::vector<std::int64_t> streams_by_start(streams);
   for (std::int64_t stream = 0; stream < streams; ++stream)
-    stream_at[stream * stride % streams] = stream;
+    streams_by_start[stream * stride % streams] = stream;
+
   stream_starts_.resize(streams);
   std::int64_t start = 0;
-  for (const std::int64_t stream : stream_at) {
+  for (const std::int64_t stream : streams_by_start) {
     stream_starts_[stream] = start;
-    start += (length_ + streams - 1 - stream) / streams;
+    const std::int64_t turns = (length_ + streams - 1 - stream) / streams;
+    start += turns;
   }
 }
 
-EpochSamples::EpochSamples(const Sampling& sampling, Random random, Random lasting,
+void Sampling::mix(const Source& source, const std::vector<double>& proportions) {
+  std::vector<std::int64_t> first_samples;
+  for (const Source::Input& input : source.inputs()) first_samples.push_back(input.first_sample);
+  const std::vector<std::int64_t> input_starts = to_member_starts(std::move(first_samples));
+  mixture_.emplace(proportions, length_, input_starts, block_starts_);
+  block_starts_ = {};
+}
+
+EpochSamples::EpochSamples(const Sampling& sampling, Random epoch_random, Random run_random,
                            std::int64_t epoch)
     : sampling_(sampling),
-      random_(random),
-      permutation_(sampling.block_starts_.empty() ? sampling.members_
-                                                  : std::ssize(sampling.block_starts_) - 1,
-                   random) {
-  if (sampling.mixture_) mixed_.emplace(*sampling.mixture_, random, lasting, epoch);
+      random_(epoch_random),
+      permutation_(sampling.block_starts_.empty() ? sampling.members_ : sampling.block_count(),
+                   epoch_random) {
+  if (sampling.mixture_) mixed_.emplace(*sampling.mixture_, epoch_random, run_random, epoch);
   std::int64_t end = 0;
-  for (std::int64_t i = 0; i + 1 < std::ssize(sampling.block_starts_); ++i) {
-    const std::int64_t block = permutation_[i];
-    block_ends_.push_back(end += sampling.block_starts_[block + 1] - sampling.block_starts_[block]);
+  for (std::int64_t i = 0; i < sampling.block_count(); ++i) {
+    end += sampling.block_size(permutation_[i]);
+    block_ends_.push_back(end);
   }
 }
 
-std::int64_t EpochSamples::from_blocks(std::int64_t place) const {
+std::int64_t EpochSamples::draw_member(std::int64_t position) const {
+  const std::vector<double>& sums = sampling_.cumulative_weights_;
+  // It is above 0, so a member with no weight is never drawn.
+  const double drawn = (1 - random_.fork(position).uniform()) * sums.back();
+  return std::ranges::lower_bound(sums, drawn) - sums.begin();
+}
+
+// `place` counts along the shuffled blocks, each of which is shuffled within.
+std::int64_t EpochSamples::member_of_shuffled_blocks(std::int64_t place) const {
   const auto end = std::ranges::upper_bound(block_ends_, place);
   const std::int64_t block = permutation_[end - block_ends_.begin()];
-  const std::int64_t size = sampling_.block_starts_[block + 1] - sampling_.block_starts_[block];
-  return sampling_.block_starts_[block] +
-         Permutation(size, random_.fork(block))[place - (*end - size)];
+  const std::int64_t size = sampling_.block_size(block);
+  const std::int64_t place_in_block = place - (*end - size);
+  const Permutation within(size, random_.fork(block));
+  return sampling_.block_starts_[block] + within[place_in_block];
+}
+
+std::int64_t EpochSamples::member_at(std::int64_t position) const {
+  if (sampling_.repeats_ > 1) position /= sampling_.repeats_;
+  if (sampling_.draws_by_weight()) return draw_member(position);
+
+  std::int64_t place = position;
+  const std::int64_t streams = std::ssize(sampling_.stream_starts_);
+  if (streams > 0) place = sampling_.stream_starts_[position % streams] + position / streams;
+
+  if (mixed_) return (*mixed_)[place];
+  if (!block_ends_.empty()) return member_of_shuffled_blocks(place);
+  return sampling_.shuffles_ ? permutation_[place] : place;
 }
 
 std::int64_t EpochSamples::operator[](std::int64_t position) const {
-  if (sampling_.repeats_ > 1) position /= sampling_.repeats_;
-  const std::vector<double>& weights = sampling_.cumulative_weights_;
-  if (!weights.empty()) {
-    const double drawn = (1 - random_.fork(position).uniform()) * weights.back();
-    return sampling_.member(std::ranges::lower_bound(weights, drawn) - weights.begin());
-  }
-  if (const std::int64_t streams = std::ssize(sampling_.stream_starts_); streams > 0)
-    position = sampling_.stream_starts_[position % streams] + position / streams;
-  if (mixed_) return sampling_.member((*mixed_)[position]);
-  if (!block_ends_.empty()) return sampling_.member(from_blocks(position));
-  return sampling_.member(sampling_.shuffle_ ? permutation_[position] : position);
+  return sampling_.member(member_at(position));
 }
 
 void EpochSamples::look_up(std::span<std::int64_t> positions) const {
-  const bool only_shuffles = sampling_.shuffle_ && sampling_.repeats_ == 1 && !mixed_ &&
-                             sampling_.cumulative_weights_.empty() && block_ends_.empty() &&
-                             sampling_.stream_starts_.empty();
-  if (only_shuffles) permutation_.apply(positions);
-  for (std::int64_t& at : positions) at = only_shuffles ? sampling_.member(at) : (*this)[at];
+  const bool is_plain_shuffle = sampling_.shuffles_ && sampling_.repeats_ == 1 && !mixed_ &&
+                                !sampling_.draws_by_weight() && sampling_.stream_starts_.empty();
+  if (is_plain_shuffle) {
+    permutation_.apply(positions);
+    for (std::int64_t& each : positions) each = sampling_.member(each);
+  } else {
+    for (std::int64_t& each : positions) each = (*this)[each];
+  }
 }
 
 Split split(std::int64_t size, double validation_share, std::uint64_t seed) {
@@ -195,8 +239,13 @@ Split split(std::int64_t size, double validation_share, std::uint64_t seed) {
   const std::int64_t held_out = std::llround(static_cast<double>(size) * validation_share);
   Split parts;
   parts.train.reserve(size - held_out);
-  for (std::int64_t i = 0; i < size; ++i)
-    (permutation[i] < held_out ? parts.validation : parts.train).push_back(i);
+  for (std::int64_t i = 0; i < size; ++i) {
+    if (permutation[i] < held_out) {
+      parts.validation.push_back(i);
+    } else {
+      parts.train.push_back(i);
+    }
+  }
   return parts;
 }
 

@@ -2,11 +2,16 @@
 
 // Which sample stands at each position of an epoch. Stored states depend on every draw here: a
 // change needs a new state version that keeps the old order for old states.
+//
+// The samples that take part are the *members*: those of `indices`, or else all. A *block* is the
+// members of one of the source's groups.
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
+#include "formats/source/source.h"
 #include "headrace/loader.h"
 #include "headrace/random.h"
 #include "loader/order/mixture.h"
@@ -18,49 +23,63 @@ namespace headrace {
 class Sampling {
  public:
   // Takes the indices and weights out of `options`. Throws ArgumentError if they make no sense.
-  Sampling(const Dataset& dataset, LoaderOptions& options);
+  Sampling(const Source& source, LoaderOptions& options);
 
+  // The positions in an epoch.
   [[nodiscard]] std::int64_t length() const { return length_; }
+
+  // Whether any kind of shuffle was asked for.
+  [[nodiscard]] bool shuffles() const { return shuffles_; }
 
   // Differs between any two that give different orders from one seed.
   [[nodiscard]] std::uint64_t fingerprint() const { return fingerprint_; }
 
-  // How many stretches of the file are gone through side by side, or 0 if reads are scattered.
-  [[nodiscard]] int sweeps() const { return sweeps_; }
+  // How many stretches of the source are gone through side by side, or 0 if reads are scattered.
+  [[nodiscard]] int sequential_streams() const { return sequential_streams_; }
 
-  // Whether much of each stretch is needed.
-  [[nodiscard]] bool is_dense() const { return dense_; }
+  [[nodiscard]] bool takes_much_of_each_group() const { return takes_much_of_each_group_; }
 
  private:
   friend class EpochSamples;
 
   [[nodiscard]] std::int64_t member(std::int64_t i) const { return indices_ ? (*indices_)[i] : i; }
-  [[nodiscard]] std::vector<double> class_weights(const Dataset& dataset) const;
-  void accumulate(std::vector<double> weights);
-  [[nodiscard]] std::vector<std::int64_t> in_members(std::vector<std::int64_t> starts);
-  void mix(const Dataset& dataset, const std::vector<double>& proportions);
-  void find_blocks(const Dataset& dataset, int streams);
+  [[nodiscard]] bool draws_by_weight() const { return !cumulative_weights_.empty(); }
+  [[nodiscard]] std::int64_t block_count() const;
+  [[nodiscard]] std::int64_t block_size(std::int64_t block) const {
+    return block_starts_[block + 1] - block_starts_[block];
+  }
+
+  void check_indices(const Source& source) const;
+  [[nodiscard]] std::vector<double> class_weights(const Source& source) const;
+  void set_weights(std::vector<double> weights);
+  [[nodiscard]] std::vector<std::int64_t> to_member_starts(std::vector<std::int64_t> starts);
+  void cut_into_streams(int streams);
+  void mix(const Source& source, const std::vector<double>& proportions);
+  [[nodiscard]] std::uint64_t make_fingerprint(bool is_weighted) const;
 
   std::optional<std::vector<std::int64_t>> indices_;
   std::int64_t members_;
   std::int64_t length_;
-  bool shuffle_;
+  bool shuffles_;
   int repeats_;
   std::vector<double> cumulative_weights_;
-  std::vector<std::int64_t>
-      block_starts_;  // In members, with the end. Empty unless it shuffles blocks.
+
+  // Under `block_shuffle`. The first counts members and has the end too, unless a mixture took it.
+  std::vector<std::int64_t> block_starts_;
   std::vector<std::int64_t> stream_starts_;
+
   std::optional<Mixture> mixture_;
   std::uint64_t fingerprint_ = 0;
-  int sweeps_ = 0;
-  bool dense_ = false;
+  int sequential_streams_ = 0;
+  bool takes_much_of_each_group_ = false;
 };
 
 // One epoch. Immutable; `sampling` must outlive it.
 class EpochSamples {
  public:
-  // `random` is the epoch's own, and `lasting` is the same for all.
-  EpochSamples(const Sampling& sampling, Random random, Random lasting, std::int64_t epoch);
+  // `epoch_random` is the epoch's own stream, and `run_random` is the same for all epochs.
+  EpochSamples(const Sampling& sampling, Random epoch_random, Random run_random,
+               std::int64_t epoch);
 
   // Requires 0 <= position < length.
   [[nodiscard]] std::int64_t operator[](std::int64_t position) const;
@@ -69,7 +88,9 @@ class EpochSamples {
   void look_up(std::span<std::int64_t> positions) const;
 
  private:
-  [[nodiscard]] std::int64_t from_blocks(std::int64_t place) const;
+  [[nodiscard]] std::int64_t member_at(std::int64_t position) const;
+  [[nodiscard]] std::int64_t draw_member(std::int64_t position) const;
+  [[nodiscard]] std::int64_t member_of_shuffled_blocks(std::int64_t place) const;
 
   const Sampling& sampling_;
   Random random_;

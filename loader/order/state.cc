@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <array>
+#include <cstddef>
+
 #include "formats/file/layout.h"
 #include "headrace/error.h"
 
@@ -19,41 +22,63 @@ struct State {
   std::uint64_t check = 0;
 };
 
+// Epochs and positions stay below this, so that no sum of them overflows.
+constexpr std::int64_t kCursorLimit = std::int64_t{1} << 62;
+
+bool is_in_range(std::int64_t value) { return value >= 0 && value < kCursorLimit; }
+
+[[noreturn]] void throw_damaged_state() {
+  throw FormatError("the loader's state is damaged; use an earlier checkpoint");
+}
+
+State parse_state(const Bytes& bytes) {
+  constexpr std::size_t kVersionOffset = sizeof kStateMagic;
+  const bool has_version = bytes.size() >= kVersionOffset + sizeof kStateVersion;
+  if (!has_version || load<std::array<char, 4>>(bytes.data()) != kStateMagic)
+    throw FormatError("these bytes are not a loader's state");
+  const auto version = load<std::uint32_t>(&bytes[kVersionOffset]);
+  if (version != kStateVersion) {
+    throw FormatError(fmt::format(
+        "the loader's state has version {}, and this Headrace reads {}. Upgrade Headrace.", version,
+        kStateVersion));
+  }
+  if (bytes.size() != sizeof(State)) throw_damaged_state();
+  const auto state = load<State>(bytes.data());
+  if (state.check != own_checksum(state)) throw_damaged_state();
+  if (!is_in_range(state.cursor.epoch) || !is_in_range(state.cursor.position))
+    throw_damaged_state();
+  return state;
+}
+
+void check_identity(const OrderIdentity& saved, const OrderIdentity& present) {
+  if (saved.dataset != present.dataset) {
+    throw ArgumentError(fmt::format(
+        "the state is from another dataset: its content hash is {:016x}, and this one's is {:016x}",
+        saved.dataset, present.dataset));
+  }
+  if (saved.seed != present.seed) {
+    throw ArgumentError(fmt::format("the state has seed {}, and this loader {}; use the same",
+                                    saved.seed, present.seed));
+  }
+  if (saved.order != present.order) {
+    throw ArgumentError(
+        "the state is for another order; use the same shuffle, streams, indices, weights, "
+        "proportions, repeats and buckets");
+  }
+}
+
 }  // namespace
 
 Bytes encode_state(const OrderIdentity& identity, const Cursor& cursor) {
   State state{.identity = identity, .cursor = cursor};
   state.check = own_checksum(state);
-  return {bytes_of(state).begin(), bytes_of(state).end()};
+  const ByteSpan bytes = bytes_of(state);
+  return {bytes.begin(), bytes.end()};
 }
 
 Cursor decode_state(const OrderIdentity& identity, const Bytes& bytes) {
-  if (bytes.size() < 8 || load<std::array<char, 4>>(bytes.data()) != kStateMagic)
-    throw FormatError("these bytes are not a loader's state");
-  if (const auto version = load<std::uint32_t>(&bytes[4]); version != kStateVersion) {
-    throw FormatError(fmt::format(
-        "the loader's state has version {}, and this Headrace reads {}. Upgrade Headrace.", version,
-        kStateVersion));
-  }
-  const State state = bytes.size() == sizeof(State) ? load<State>(bytes.data()) : State{};
-  if (state.check != own_checksum(state) ||
-      (static_cast<std::uint64_t>(state.cursor.epoch | state.cursor.position) >> 62) != 0) {
-    throw FormatError("the loader's state is damaged; use an earlier checkpoint");
-  }
-  if (state.identity.dataset != identity.dataset) {
-    throw ArgumentError(fmt::format(
-        "the state is from another dataset: its content hash is {:016x}, and this one's is {:016x}",
-        state.identity.dataset, identity.dataset));
-  }
-  if (state.identity.seed != identity.seed) {
-    throw ArgumentError(fmt::format("the state has seed {}, and this loader {}; use the same",
-                                    state.identity.seed, identity.seed));
-  }
-  if (state.identity.order != identity.order) {
-    throw ArgumentError(
-        "the state is for another order; use the same shuffle, streams, indices, weights, "
-        "proportions, repeats and buckets");
-  }
+  const State state = parse_state(bytes);
+  check_identity(state.identity, identity);
   return state.cursor;
 }
 

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 
 #include "base/file.h"
@@ -12,7 +13,9 @@
 namespace headrace {
 
 void* allocate_buffer(std::size_t bytes) {
-  const std::size_t alignment = bytes >= kHugePage / 2 ? kHugePage : 64;
+  std::size_t alignment = 64;
+  if (bytes >= File::kBlock) alignment = File::kBlock;  // For direct reads.
+  if (bytes >= kHugePage / 2) alignment = kHugePage;
   void* memory = nullptr;
   if (posix_memalign(&memory, alignment, std::max<std::size_t>(bytes, 1)) != 0)
     throw Error(fmt::format("there is no memory for a batch of {} bytes; lower batch_size", bytes));
@@ -20,6 +23,11 @@ void* allocate_buffer(std::size_t bytes) {
   if (alignment == kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
 #endif
   return memory;
+}
+
+std::size_t BufferPool::rounded_size(std::size_t bytes) {
+  const std::size_t step = std::max<std::size_t>(std::bit_floor(bytes) / 8, 1);
+  return (bytes + step - 1) / step * step;
 }
 
 BufferPool::~BufferPool() {
@@ -33,8 +41,8 @@ std::shared_ptr<void> BufferPool::take(std::size_t bytes) {
     idle_.pop_back();
   }
   if (buffer.memory == nullptr || buffer.bytes < bytes) {
-    // Where sizes vary, round up so that the pool soon stops growing.
-    const std::size_t size = buffer.memory == nullptr ? bytes : bytes + bytes / 16;
+    const bool sizes_vary = buffer.memory != nullptr;
+    const std::size_t size = sizes_vary ? rounded_size(bytes) : bytes;
     std::free(buffer.memory);
     buffer = {allocate_buffer(size), size};
   }

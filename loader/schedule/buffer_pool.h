@@ -22,6 +22,10 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
 
   std::shared_ptr<void> take(std::size_t bytes);
 
+  // At most an eighth more than `bytes`. Where sizes vary, buffers come in these few sizes, so that
+  // they can be used again.
+  [[nodiscard]] static std::size_t rounded_size(std::size_t bytes);
+
  private:
   struct Buffer {
     void* memory = nullptr;

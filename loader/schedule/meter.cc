@@ -87,13 +87,15 @@ void Meter::add_batch(std::int64_t samples, const std::vector<std::string>& skip
   trace({-1, asked, given, samples});
 }
 
-LoaderStats Meter::stats(const LoaderOptions& options, bool large_reads) const {
+LoaderStats Meter::stats(const LoaderOptions& options, bool large_reads,
+                         std::chrono::nanoseconds idle_for_storage) const {
   LoaderStats stats = handed_over_;
   stats.read_seconds = total_seconds(&Totals::read);
   stats.decode_seconds = total_seconds(&Totals::decode);
   stats.lambda_seconds = total_seconds(&Totals::lambdas);
   const double named_seconds = stats.read_seconds + stats.decode_seconds + stats.lambda_seconds;
   stats.transform_seconds = std::max(0.0, total_seconds(&Totals::all) - named_seconds);
+  stats.read_seconds += seconds(idle_for_storage);
   stats.verdict = "There have been too few batches to tell.";
   if (stats.elapsed_seconds == 0) return stats;
   const auto [bottleneck, advice] = diagnose(stats, options, large_reads);

@@ -36,7 +36,8 @@ class Meter {
   void add_batch(std::int64_t samples, const std::vector<std::string>& skipped);
 
   // `options` and `large_reads` say which advice is still open.
-  [[nodiscard]] LoaderStats stats(const LoaderOptions& options, bool large_reads) const;
+  [[nodiscard]] LoaderStats stats(const LoaderOptions& options, bool large_reads,
+                                  std::chrono::nanoseconds idle_for_storage = {}) const;
 
   void start_trace();
   std::string stop_trace();

@@ -3,335 +3,253 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <numeric>
+#include <exception>
+#include <unordered_map>
 #include <utility>
 
-#include "base/timed.h"
-#include "base/workers.h"
+#include "base/interrupt.h"
+#include "formats/file/dataset_access.h"
 #include "headrace/error.h"
+#include "loader/source/run_reader.h"
 
 namespace headrace {
 namespace {
 
-constexpr std::uint64_t kSampleLeadBytes = 32 << 20;
-constexpr std::int64_t kLongestSkip = 64;
-constexpr int kReaders = 4;  // Reads in flight, which a network file system needs.
-constexpr int kProbes = 4;
+constexpr int kProbesPerBatch = 4;
+constexpr std::int64_t kMaxProbeStride = 64;
 
-// Buffers for groups come in few sizes, so that they can be used again.
-std::uint64_t buffer_size(std::uint64_t bytes) {
-  constexpr std::uint64_t kStep = 256 << 10;
-  return std::max<std::uint64_t>((bytes + kPixelSlack + kStep - 1) / kStep * kStep, 4 * kStep);
+// After a jump the count of steps leaps by more than GroupTable keeps groups for, so that all that
+// was kept for the old place may be evicted.
+constexpr std::int64_t kStepsPerJump = 3;
+
+std::vector<std::size_t> places_in_schema(const Dataset& dataset,
+                                          const std::vector<std::string>& names) {
+  std::vector<std::size_t> places;
+  places.reserve(names.size());
+  for (const std::string& name : names) places.push_back(dataset.field_index(name));
+  return places;
 }
-
-class RowReader final : public SampleReader {
- public:
-  RowReader(ReadAhead& storage, const Reader& reader, std::span<const std::size_t> columns)
-      : storage_(storage), reader_(reader), columns_(columns) {}
-
-  bool try_open(std::span<const std::int64_t> samples,
-                std::chrono::nanoseconds& read_time) override {
-    open(samples, read_time);
-    return true;
-  }
-
-  void open(std::span<const std::int64_t> samples, std::chrono::nanoseconds& read_time) override {
-    rows_.resize(samples.size());
-    held_ = storage_.fetch(samples, rows_, read_time);
-    // In one burst, so that the misses in the address translation cache overlap.
-    for (const std::size_t column : columns_) {
-      for (const Row& row : rows_) __builtin_prefetch(reader_.entry(row, column));
-    }
-  }
-
-  void close() override { held_.clear(); }
-
-  std::size_t dense_values(std::size_t field,
-                           std::span<const std::uint8_t*> addresses) const override {
-    if (!reader_.layout().is_dense(field)) return 0;
-    for (std::size_t i = 0; i < addresses.size(); ++i)
-      addresses[i] = reader_.entry(rows_[i], field);
-    return reader_.layout().stride(field);
-  }
-
-  StoredImage image(std::size_t sample, std::size_t field, Scratch& scratch) const override {
-    return reader_.image(rows_[sample], field, scratch);
-  }
-
-  StoredArray array(std::size_t sample, std::size_t field, Scratch& scratch) const override {
-    if (!reader_.layout().is_dense(field)) return reader_.array(rows_[sample], field, scratch);
-    return {reader_.metadata().schema[field].shape,
-            reader_.elements(rows_[sample], field, scratch)};
-  }
-
- private:
-  ReadAhead& storage_;
-  const Reader& reader_;
-  std::span<const std::size_t> columns_;
-  std::vector<Row> rows_;
-  ReadAhead::Held held_;
-};
 
 }  // namespace
 
-std::unique_ptr<SampleReader> ReadAhead::make_reader() {
-  return std::make_unique<RowReader>(*this, reader_, columns_);
-}
+// What the look-ahead has found out about one batch.
+struct ReadAhead::BatchNeeds {
+  bool is_cold = false;
+  std::vector<GroupFetcher::Need> groups;  // In the order of their first samples in the batch.
+};
 
-ReadAhead::ReadAhead(Dataset dataset, std::shared_ptr<const Order> order, LoaderOptions& options)
-    : dataset_(std::move(dataset)),
-      reader_(Reader::of(dataset_)),
-      order_(std::move(order)),
-      reads_groups_(order_->open_groups() > 0) {
-  for (const std::string& name : options.fields) columns_.push_back(dataset_.field_index(name));
-  for (const auto& part : reader_.parts())
-    local_bytes_ += part->remote() != nullptr ? 0 : part->file_size();
-  if (reader_.remote() != nullptr) {
-    fetcher_ = std::make_unique<Fetcher>(reader_, *order_, columns_, options);
-    if (local_bytes_ == 0) return;
-  }
-  if (options.io == Io::kAuto) {
-    const bool limited = options.memory_budget > 0;
-    const bool exceeds =
-        std::cmp_greater(local_bytes_, limited ? options.memory_budget : available_memory() / 2);
-    options.io = exceeds && (reads_groups_ || limited) ? Io::kRead : Io::kMap;
-  }
-  budget_ = options.memory_budget > 0
-                ? options.memory_budget
-                : std::max(kLeastBudget, 2 * kUsualGroup * order_->open_groups());
-  if (!fetcher_) options.memory_budget = static_cast<std::int64_t>(budget_);
-
-  const std::uint64_t sample_bytes =
-      reader_.file_size() / std::max<std::int64_t>(reader_.size(), 1) + 1;
-  const std::uint64_t lead =
-      reads_groups_ ? std::min(budget_, reader_.file_size()) / sample_bytes
-                    : std::min(budget_ / 2, kSampleLeadBytes) / (sample_bytes + File::kBlock);
-  lead_ = std::clamp<std::int64_t>(
-      static_cast<std::int64_t>(lead) / std::max<std::int64_t>(order_->longest_batch(), 1), 2,
-      1 << 16);
-  reads_ = options.io == Io::kRead;
-  for (const auto& part : reader_.parts()) {
-    if (!reads_ || !part->stays_open()) continue;
-    for (const auto access : {Part::Access::kScattered, Part::Access::kDirect})
-      files_[{part.get(), access}] = part->open(access);
-  }
-}
-
-// Under Io::kMap all access goes through the page cache.
-std::shared_ptr<const File> ReadAhead::open(const Part& part, Part::Access access) const {
-  const auto kept = files_.find({&part, access});
-  return kept != files_.end() ? kept->second : part.open(reads_ ? access : Part::Access::kCached);
-}
+ReadAhead::ReadAhead(const Dataset& dataset, std::shared_ptr<const Order> order,
+                     LoaderOptions& options, std::function<void()> arrival_listener)
+    : order_(std::move(order)),
+      source_(choose_io(DatasetAccess::source(dataset), *order_, options)),
+      fields_(places_in_schema(dataset, options.fields)),
+      policy_(*source_, *order_, options),
+      fetcher_(*source_, policy_, fields_, options.threads, std::move(arrival_listener)),
+      lead_limit_((policy_.max_lead + 3) / 4),
+      pause_at_exit_(std::bind_front(&ReadAhead::pause_for_exit, this)) {}
 
 ReadAhead::~ReadAhead() {
-  {
-    const Lock lock(mutex_);
-    stopping_ = true;
-  }
-  work_.notify_all();
-  for (std::thread& thread : threads_) thread.join();
+  stop_look_ahead();
+  if (thread_.joinable()) thread_.join();
 }
 
-std::string ReadAhead::describe() const {
-  const char* unit = reads_groups_ ? "whole groups" : "single samples";
-  std::string local =
-      reads_ ? fmt::format("storage: reading {} within {} MB", unit, budget_ / 1'000'000)
-             : fmt::format("storage: mapped, reading {} ahead", unit);
-  if (!fetcher_) return local;
-  return local_bytes_ == 0 ? fetcher_->describe() : local + "\n" + fetcher_->describe();
+std::unique_ptr<SampleReader> ReadAhead::make_reader() {
+  return make_run_reader(*source_, fields_, fetcher_, is_cold_);
 }
+
+// Following the workers.
 
 void ReadAhead::restart(const Cursor& cursor, int prefetch) {
-  if (fetcher_) fetcher_->restart(cursor, prefetch);
-  if (local_bytes_ == 0) return;
+  order_->clear_failures();
   const Lock lock(mutex_);
-  // Past every step that was known, so that all that is held may go.
-  started_ = looked_at_ = std::max(started_, looked_at_) + 3;
-  look_at_ = cursor;
-  full_ = false;
-  skip_ = 1;
-  for (const auto& group : std::exchange(unread_, {})) group->done = true;
-  group_done_.notify_all();
-  while (std::ssize(threads_) < (reads_ && reads_groups_ ? kReaders : 1))
-    threads_.push_back(start_thread([this] { run(); }));
-  work_.notify_one();
+  if (policy_.refetches && !std::exchange(has_warned_, true)) {
+    fmt::print(stderr,
+               "headrace: {}: this order needs more of it at a time than the cache or "
+               "memory_budget holds, so it will be fetched many times over. Use block_shuffle, or "
+               "raise HEADRACE_CACHE_SIZE.\n",
+               source_->path().string());
+  }
+  steps_opened_ = std::max(steps_opened_, next_step_) + kStepsPerJump;
+  next_step_ = steps_opened_;
+  next_cursor_ = cursor;
+  is_budget_spent_ = false;
+  stride_ = 1;
+  epoch_ = cursor.epoch;
+  prefetch_ = prefetch;
+  lead_grows_from_step_ = steps_opened_ + prefetch;
+  fetcher_.restart();
+  fetcher_.set_steps_opened(steps_opened_);
+  may_look_.notify_one();
 }
 
 void ReadAhead::step(const Cursor& cursor) {
-  if (fetcher_) fetcher_->step(cursor);
+  source_->before_reading();
   const Lock lock(mutex_);
-  full_ = false;
-  if (++started_ > looked_at_ && !looking_) {
-    looked_at_ = started_;
-    look_at_ = cursor;
+  // The thread starts this late so that, where threads are scarce, the workers get them.
+  if (!has_tried_to_start_) start_look_ahead();
+  ++steps_opened_;
+  fetcher_.set_steps_opened(steps_opened_);
+  is_budget_spent_ = false;
+
+  // Looking at batches that the workers have passed would gain nothing.
+  if (next_step_ + 1 < steps_opened_ && !is_looking_) {
+    next_step_ = steps_opened_;
+    next_cursor_ = cursor;
   }
-  // While the file is warm, few wake-ups matter more than a full lead.
-  if (looked_at_ - started_ <= (skip_ > 1 ? lead_ / 2 : lead_ - 1)) work_.notify_one();
+
+  if (is_remote()) {
+    if (std::exchange(epoch_, cursor.epoch) != cursor.epoch)
+      lead_grows_from_step_ = steps_opened_ + prefetch_;
+    const bool has_had_its_lead = steps_opened_ > lead_grows_from_step_ + lead_limit_ / 2;
+    if (fetcher_.take_has_waited() && has_had_its_lead)
+      lead_limit_ = std::min(2 * lead_limit_, policy_.max_lead);
+  }
+
+  // While the samples are warm, few wake-ups matter more than a full lead.
+  const bool can_wait = stride_ > 1 && next_step_ - steps_opened_ > policy_.max_lead / 2;
+  if (!can_wait && may_look_ahead()) may_look_.notify_one();
 }
 
-template <typename Visit>
-void ReadAhead::each_extent(const Row& row, const Visit& visit) const {
-  if (row.part->remote() != nullptr) return;
-  const std::shared_ptr<const File> file = open(*row.part, Part::Access::kScattered);
-  reader_.each_extent(row, columns_, *file,
-                      [&](std::size_t, std::uint64_t offset, std::uint64_t size, const auto&) {
-                        visit(*file, offset, size);
-                      });
-}
-
-ReadAhead::Held ReadAhead::fetch(std::span<const std::int64_t> indices, std::span<Row> rows,
-                                 std::chrono::nanoseconds& waited) {
-  std::ranges::transform(indices, rows.begin(),
-                         [&](std::int64_t index) { return reader_.find(index); });
-  if (!reads_ && !fetcher_ && !cold_.load(std::memory_order_relaxed)) return {};
-  const Timed timed(waited);
-  Held held = fetcher_ ? fetcher_->fetch(rows) : Held();
-  for (Row& row : rows) {
-    if (row.part->remote() != nullptr) continue;
-    if (!reads_) {  // Take the page faults here, where they count as reading.
-      for (const std::size_t column : columns_)
-        std::ignore =
-            std::uint8_t{*static_cast<const volatile std::uint8_t*>(reader_.entry(row, column))};
-      continue;
-    }
-    const Place place{row.part, row.group_offset};
-    std::shared_ptr<void> memory;
-    if (Lock lock(mutex_); groups_.contains(place)) {
-      const std::shared_ptr<Group> group = groups_[place];
-      group_done_.wait(lock, [&] { return group->done; });
-      memory = group->memory;
-    }
-    if (memory)
-      row.group = static_cast<const std::uint8_t*>(memory.get()) + row.group_offset % File::kBlock;
-    held.push_back(memory ? memory
-                          : reader_.copy(row, columns_, *open(*row.part, Part::Access::kScattered),
-                                         /*forget=*/true));
-  }
-  return held;
-}
-
-void ReadAhead::run() {
-  for (Lock lock(mutex_); !stopping_;) {
-    // Looking comes first, unless it would leave this the only reader and the disk idle.
-    if (may_look_ahead() && (unread_.empty() || threads_.size() > 1)) {
-      look_ahead(lock);
-    } else if (!unread_.empty()) {
-      read_group(lock);
-    } else {
-      work_.wait(lock);
-    }
-  }
+// A loop may end with any epoch, or after a look at one batch, and a download costs money. So the
+// lead starts from nothing in each epoch, and grows as the caller takes batches. That also lets the
+// first batch have the network. Its limit is raised only if workers have to wait.
+std::int64_t ReadAhead::remote_lead() const {
+  return std::clamp<std::int64_t>(2 * (steps_opened_ - lead_grows_from_step_), 1, lead_limit_);
 }
 
 bool ReadAhead::may_look_ahead() const {
-  return !looking_ && !full_ && looked_at_ - started_ < lead_;
+  if (is_budget_spent_) return false;
+  const std::int64_t lead = next_step_ - steps_opened_;
+  if (!is_remote()) return lead < policy_.max_lead;
+  const bool starts_next_epoch = next_cursor_ == Cursor{epoch_ + 1, 0};
+  if (next_cursor_.epoch > epoch_ && !starts_next_epoch) return false;
+  return lead < remote_lead();
 }
 
-bool ReadAhead::is_cold(const Slice& slice) const {
-  bool cold = false;
-  for (int probe = 0; probe < kProbes && !cold; ++probe) {
-    const Row row = reader_.find(slice.sample(slice.size * probe / kProbes));
-    each_extent(row, [&](const File& file, std::uint64_t offset, std::uint64_t size) {
-      cold |= !file.is_cached(offset + size / 2);
+// The look-ahead's thread.
+
+void ReadAhead::start_look_ahead() {
+  has_tried_to_start_ = true;
+  if (is_stopping_) return;
+  try {
+    thread_ = start_thread([this] { run_look_ahead(); });
+    is_running_ = true;
+  } catch (const Error&) {
+    return;  // The workers then ask for each sample when they need it.
+  }
+}
+
+void ReadAhead::stop_look_ahead() {
+  const Lock lock(mutex_);
+  is_stopping_ = true;
+  may_look_.notify_one();
+}
+
+void ReadAhead::pause_for_exit(Clock::time_point deadline) {
+  stop_look_ahead();
+  fetcher_.pause_for_exit(deadline);
+  Lock lock(mutex_);
+  stopped_.wait_until(lock, deadline, [&] { return !is_running_; });
+}
+
+void ReadAhead::run_look_ahead() {
+  // Under `bucket_by`, the order itself may wait for the network.
+  const Interruptible interruptible([this] {
+    if (is_stopping_) throw Cancelled();
+  });
+  Lock lock(mutex_);
+  while (!is_stopping_) {
+    if (may_look_ahead()) {
+      look_at_next_batch(lock);
+    } else {
+      may_look_.wait(lock);
+    }
+  }
+  is_running_ = false;
+  stopped_.notify_all();
+}
+
+void ReadAhead::look_at_next_batch(Lock& lock) {
+  const std::int64_t step = next_step_;
+  const Cursor cursor = next_cursor_;
+  is_looking_ = true;
+  lock.unlock();
+  const BatchNeeds needs = examine(cursor);
+  lock.lock();
+  is_looking_ = false;
+  if (step != next_step_) return;  // There has been a restart.
+
+  std::vector<SampleGroup> to_prefetch;
+  is_budget_spent_ = !needs.groups.empty() && !fetcher_.plan(step, needs.groups, to_prefetch);
+  // Workers that have reached this batch demand what is left of it.
+  if (!is_budget_spent_ || step < steps_opened_) advance(needs.is_cold);
+
+  if (to_prefetch.empty()) return;
+  lock.unlock();
+  prefetch_groups(to_prefetch);
+  lock.lock();
+}
+
+void ReadAhead::advance(bool was_cold) {
+  // One warm batch proves little, so the samples count as warm only after many.
+  const bool all_lie_in_place = policy_.footprint.buffered_bytes == 0 && !is_remote();
+  stride_ = was_cold || !all_lie_in_place ? 1 : std::min(2 * stride_, kMaxProbeStride);
+  if (was_cold || stride_ == kMaxProbeStride || !all_lie_in_place) is_cold_ = was_cold;
+  for (std::int64_t i = 0; i < stride_; ++i) next_cursor_ = order_->after(next_cursor_);
+  next_step_ += stride_;
+}
+
+// Prefetches the batch's single samples, and returns the groups that it needs whole.
+ReadAhead::BatchNeeds ReadAhead::examine(const Cursor& cursor) const try {
+  const Slice slice = order_->slice(cursor);
+  BatchNeeds needs{.is_cold = is_cold(slice)};
+  if (!needs.is_cold && policy_.footprint.buffered_bytes == 0 && !is_remote()) return needs;
+
+  std::unordered_map<std::int64_t, std::size_t> places;  // In `needs.groups`, by first sample.
+  SampleGroup group;
+  for (std::int64_t slot = 0; slot < slice.size && !is_stopping_; ++slot) {
+    const std::int64_t sample = slice.sample(slot);
+    if (!group.contains(sample)) group = source_->group_of(sample);
+    if (group.residence == Residence::kInPlace && !needs.is_cold) continue;
+    if (group.residence != Residence::kRemote && !policy_.reads_local_groups) {
+      source_->prefetch_sample(sample, fields_);
+      continue;
+    }
+    const auto [place, is_new] = places.try_emplace(group.first, needs.groups.size());
+    if (is_new) needs.groups.push_back({group});
+    ++needs.groups[place->second].samples;
+  }
+  if (is_remote() && !policy_.keeps_remote_groups) {
+    std::erase_if(needs.groups, [&](const GroupFetcher::Need& need) {
+      return need.group.residence == Residence::kRemote && !is_worth_caching(need.group);
     });
   }
-  return cold;
+  return needs;
+} catch (const std::exception&) {
+  return {.is_cold = true};  // The worker that needs these samples meets the fault, and reports it.
 }
 
-// Asks for a batch's samples, or returns its groups.
-std::map<ReadAhead::Place, ReadAhead::Extent> ReadAhead::prepare(const Slice& slice) const {
-  std::map<Place, Extent> groups;
-  for (std::int64_t slot = 0; slot < slice.size; ++slot) {
-    const Row row = reader_.find(slice.sample(slot));
-    if (row.part->remote() != nullptr) continue;
-    if (reads_groups_) {
-      groups[{row.part, row.group_offset}] = {row.part, row.group_offset, row.group_size};
-    } else {
-      each_extent(row, [&](const File& file, std::uint64_t offset, std::uint64_t size) {
-        file.will_need(offset, size);
-      });
-    }
+// Whether the batch's samples that lie in place seem to be missing from the page cache.
+bool ReadAhead::is_cold(const Slice& slice) const {
+  if (policy_.footprint.in_place_bytes == 0) return false;
+  for (int probe = 0; probe < kProbesPerBatch; ++probe) {
+    const std::int64_t sample = slice.sample(slice.size * probe / kProbesPerBatch);
+    const bool lies_in_place = source_->group_of(sample).residence == Residence::kInPlace;
+    if (lies_in_place && !source_->is_cached(sample, fields_)) return true;
   }
-  return groups;
+  return false;
 }
 
-void ReadAhead::look_ahead(Lock& lock) {
-  looking_ = true;
-  const std::int64_t step = looked_at_;
-  const Cursor cursor = look_at_;
-  bool cold = true;
-  std::map<Place, Extent> groups;
-  lock.unlock();
-  try {
-    const Slice slice = order_->slice(cursor);
-    cold = reads_ || is_cold(slice);
-    if (cold) groups = prepare(slice);
-  } catch (const std::exception&) {
-    groups.clear();  // The worker that needs these samples meets the same fault, and reports it.
-  }
-  lock.lock();
-  looking_ = false;
-  if (step != looked_at_) return;
-  for (const auto& [place, extent] : groups) {
-    if (groups_.contains(place)) groups_[place]->last_step = step;
-  }
-  for (const auto& [place, extent] : groups) full_ |= !admit(extent);
-  if (!unread_.empty()) work_.notify_all();
-  if (full_) return;
-  skip_ = cold ? 1 : std::min(2 * skip_, kLongestSkip);
-  if (cold || skip_ == kLongestSkip) cold_ = cold;
-  for (; looked_at_ < step + skip_; ++looked_at_) look_at_ = order_->after(look_at_);
+bool ReadAhead::is_worth_caching(const SampleGroup& group) const {
+  return group.bytes < policy_.footprint.cache_bytes && !source_->is_cached(group.first, fields_);
 }
 
-// False if the budget is spent on groups that are needed sooner.
-bool ReadAhead::admit(const Extent& extent) {
-  const Place place{extent.part, extent.offset};
-  if (const auto known = groups_.find(place); known != groups_.end()) {
-    if (!known->second->done || known->second->memory || !reads_) return true;
-    held_bytes_ -= buffer_size(known->second->extent.size);  // Its read was called off, or failed.
-    groups_.erase(known);
+void ReadAhead::prefetch_groups(const std::vector<SampleGroup>& groups) const try {
+  for (const SampleGroup& group : groups) {
+    if (!is_stopping_) source_->prefetch_group(group);
   }
-  const std::uint64_t lead_in = extent.offset % File::kBlock;
-  const Extent blocks{extent.part, extent.offset - lead_in,
-                      (lead_in + extent.size + File::kBlock - 1) / File::kBlock * File::kBlock};
-  // The rest is for the buffers that are idle, or that a worker still holds.
-  const std::uint64_t usable = budget_ - std::min(budget_ / 2, 3 * kUsualGroup);
-  if (buffer_size(blocks.size) > usable) return true;
-  while (held_bytes_ + buffer_size(blocks.size) > usable) {
-    const auto oldest = std::ranges::min_element(
-        groups_, {}, [](const auto& entry) { return entry.second->last_step; });
-    if (oldest->second->last_step + 2 >= started_ || !oldest->second->done) return false;
-    held_bytes_ -= buffer_size(oldest->second->extent.size);
-    groups_.erase(oldest);
-  }
-  held_bytes_ += buffer_size(blocks.size);
-  unread_.push_back(groups_[place] =
-                        std::make_shared<Group>(Group{blocks, lead_in + extent.size, looked_at_}));
-  return true;
-}
-
-void ReadAhead::read_group(Lock& lock) {
-  const std::shared_ptr<Group> group = std::move(unread_.front());
-  unread_.pop_front();
-  lock.unlock();
-  const auto [part, offset, size] = group->extent;
-  std::shared_ptr<void> memory;
-  try {
-    const std::shared_ptr<const File> file = open(*part, Part::Access::kDirect);
-    if (reads_) {
-      memory = pool_->take(buffer_size(size));
-      file->read_blocks(offset, {static_cast<std::uint8_t*>(memory.get()), size}, group->needed);
-      if (!file->is_direct()) file->forget(offset, size);
-    } else {
-      file->will_need(offset, size);
-    }
-  } catch (const std::exception&) {
-    memory = nullptr;  // Its samples are then read one by one, and an error names the sample.
-  }
-  lock.lock();
-  group->memory = std::move(memory);
-  group->done = true;
-  group_done_.notify_all();
+} catch (const std::exception&) {
+  return;  // As in examine().
 }
 
 }  // namespace headrace

@@ -1,115 +1,129 @@
 #pragma once
 
+// Brings a source's samples into memory before the workers need them, since the order is known.
+//
+// One thread, the look-ahead, walks along the order some batches in front of the workers. For each
+// batch it finds the groups, and ReadPolicy says what to do about them:
+//
+//   where they are    the order reads groups through    the order is scattered
+//   in place          prefetch the group                prefetch each sample
+//   buffered          read the group, and keep it       prefetch each sample
+//   remote            fetch the group, and keep it      fetch the group into the cache
+//
+// GroupFetcher reads and keeps the groups, on more threads. Prefetching is advice to the page
+// cache. For samples that lie in place it is given only while a few probes find them cold; while
+// they are warm, the look-ahead probes one batch in 64, and workers never meet it.
+//
+// All this is only for speed. A worker that finds a sample missing reads it from the disk, or
+// demands its group from the fetcher. So the look-ahead may fall behind, fail or not start at all.
+
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <deque>
-#include <map>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
-#include <optional>
-#include <span>
+#include <string>
 #include <thread>
 #include <vector>
 
-#include "formats/file/reader.h"
+#include "base/threads.h"
+#include "formats/source/source.h"
+#include "headrace/loader.h"
 #include "loader/order/order.h"
-#include "loader/schedule/buffer_pool.h"
-#include "loader/source/fetcher.h"
+#include "loader/source/group_fetcher.h"
+#include "loader/source/read_policy.h"
 #include "loader/source/sample_reader.h"
 
 namespace headrace {
 
-// Brings samples into memory before the workers need them, since the order is known. Its threads
-// only wait for the disk, so they are not taken from the workers' pool.
-//
-// Where the order reads groups through, it fetches whole groups, as far ahead as the budget
-// allows; else single samples. Under Io::kMap that is advice to the page cache, given only while
-// probes find the file cold. Under Io::kRead the groups go to buffers of its own, and a sample in
-// none of them is read by itself. So no worker ever waits for memory, whatever the budget.
-//
-// It leaves the remote parts of a dataset to a Fetcher.
 class ReadAhead {
  public:
-  // Fills in `io` and `memory_budget`.
-  ReadAhead(Dataset dataset, std::shared_ptr<const Order> order, LoaderOptions& options);
+  // Fills in `options.io` and `options.memory_budget`. `arrival_listener` is called, on any thread,
+  // when a run for which SampleReader::try_open() returned false is worth trying again.
+  ReadAhead(const Dataset& dataset, std::shared_ptr<const Order> order, LoaderOptions& options,
+            std::function<void()> arrival_listener);
+  ReadAhead(const ReadAhead&) = delete;
+  ReadAhead& operator=(const ReadAhead&) = delete;
   ~ReadAhead();
 
+  [[nodiscard]] const Source& source() const { return *source_; }
   [[nodiscard]] const Order& order() const { return *order_; }
-  [[nodiscard]] bool reads_groups() const { return reads_groups_; }
-  [[nodiscard]] bool is_remote() const { return fetcher_ != nullptr; }
-  [[nodiscard]] std::string describe() const;
+  [[nodiscard]] bool reads_groups() const { return policy_.reads_local_groups; }
+  [[nodiscard]] bool is_remote() const { return policy_.has_remote_groups(); }
+  [[nodiscard]] std::string describe() const { return policy_.describe(); }
 
-  // The workers' next batch is at `cursor`: after a jump, or because they have started one.
+  // The next batch to be opened is at `cursor`, after a jump. It also forgets a failure. Cancel the
+  // open batches first.
   void restart(const Cursor& cursor, int prefetch);
+
+  // A batch is being opened, and the next will be at `cursor`.
   void step(const Cursor& cursor);
 
   // A reader for one worker. It must not outlive this.
   [[nodiscard]] std::unique_ptr<SampleReader> make_reader();
 
-  [[nodiscard]] const Reader& source() const { return reader_; }
+  // How long workers have been idle for want of bytes, summed over them.
+  [[nodiscard]] std::chrono::nanoseconds idle_time() { return fetcher_.idle_time(); }
 
-  // Finds the samples, which stay in memory while the result is held. Adds any wait to `waited`.
-  using Held = std::vector<std::shared_ptr<void>>;
-  [[nodiscard]] Held fetch(std::span<const std::int64_t> indices, std::span<Row> rows,
-                           std::chrono::nanoseconds& waited);
+  // Reading pauses when the process exits. The exiting thread calls this if it wants a batch still.
+  void resume_if_paused_here() { fetcher_.resume_if_paused_here(); }
 
  private:
   using Lock = std::unique_lock<std::mutex>;
-  using Place = std::pair<const Part*, std::uint64_t>;
-  struct Extent {
-    const Part* part = nullptr;
-    std::uint64_t offset = 0;
-    std::uint64_t size = 0;
-  };
-  struct Group {
-    Extent extent;               // Widened to whole blocks.
-    std::uint64_t needed = 0;    // How much of that the file has.
-    std::int64_t last_step = 0;  // The latest that is known to need it.
-    bool done = false;
-    std::shared_ptr<void> memory;  // Null until done, and if the read failed.
-  };
+  using Clock = std::chrono::steady_clock;
+  struct BatchNeeds;
 
-  [[nodiscard]] std::shared_ptr<const File> open(const Part& part, Part::Access access) const;
-  template <typename Visit>
-  void each_extent(const Row& row, const Visit& visit) const;
-
-  void run();
-  [[nodiscard]] bool may_look_ahead() const;
-  void look_ahead(Lock& lock);
+  // These are called without the mutex.
+  void run_look_ahead();
+  [[nodiscard]] BatchNeeds examine(const Cursor& cursor) const;
   [[nodiscard]] bool is_cold(const Slice& slice) const;
-  [[nodiscard]] std::map<Place, Extent> prepare(const Slice& slice) const;
-  bool admit(const Extent& extent);
-  void read_group(Lock& lock);
+  [[nodiscard]] bool is_worth_caching(const SampleGroup& group) const;
+  void prefetch_groups(const std::vector<SampleGroup>& groups) const;
+  void stop_look_ahead();
+  void pause_for_exit(Clock::time_point deadline);
 
-  Dataset dataset_;
-  const Reader& reader_;
-  std::shared_ptr<const Order> order_;
-  std::vector<std::size_t> columns_;
-  std::unique_ptr<Fetcher> fetcher_;
-  std::uint64_t local_bytes_ = 0;
-  bool reads_groups_;
-  std::uint64_t budget_ = 0;
-  std::int64_t lead_ = 0;  // How many steps to look ahead.
-  bool reads_ = false;     // Under Io::kRead.
-  std::map<std::pair<const Part*, Part::Access>, std::shared_ptr<const File>> files_;
-  std::shared_ptr<BufferPool> pool_ = std::make_shared<BufferPool>(2);
-  std::atomic<bool> cold_ = false;
+  // These require the mutex.
+  void start_look_ahead();
+  [[nodiscard]] bool may_look_ahead() const;
+  [[nodiscard]] std::int64_t remote_lead() const;
+  void look_at_next_batch(Lock& lock);
+  void advance(bool was_cold);
 
-  std::mutex mutex_;  // Guards all below.
-  std::condition_variable work_;
-  std::condition_variable group_done_;
-  bool stopping_ = false;
-  bool looking_ = false;
-  bool full_ = false;         // Until the next step.
-  std::int64_t skip_ = 1;     // Steps between probes, while they find the file warm.
-  std::int64_t started_ = 0;  // Steps are counted since the start, across jumps.
-  std::int64_t looked_at_ = 0;
-  Cursor look_at_;
-  std::map<Place, std::shared_ptr<Group>> groups_;
-  std::uint64_t held_bytes_ = 0;
-  std::deque<std::shared_ptr<Group>> unread_;
-  std::vector<std::thread> threads_;
+  const std::shared_ptr<const Order> order_;
+  const std::shared_ptr<const Source> source_;
+  const std::vector<std::size_t> fields_;
+  const ReadPolicy policy_;
+  GroupFetcher fetcher_;
+
+  std::atomic<bool> is_cold_ = false;  // Whether samples that lie in place are in the page cache.
+  std::atomic<bool> is_stopping_ = false;
+
+  std::mutex mutex_;  // Guards all below. It is taken before the fetcher's.
+  std::condition_variable may_look_;
+  std::condition_variable stopped_;
+  std::thread thread_;
+  bool has_tried_to_start_ = false;
+  bool is_running_ = false;
+  bool has_warned_ = false;
+
+  // Steps are counted since the start, across jumps: one for each batch.
+  std::int64_t steps_opened_ = 0;
+  std::int64_t next_step_ = 0;  // For the look-ahead, whose batch is at `next_cursor_`.
+  Cursor next_cursor_;
+  bool is_looking_ = false;
+  bool is_budget_spent_ = false;  // Until the next step.
+  std::int64_t stride_ = 1;       // The steps between probes, while they find the samples warm.
+
+  // For remote_lead().
+  std::int64_t epoch_ = 0;  // Of the next batch to be opened.
+  int prefetch_ = 0;
+  std::int64_t lead_grows_from_step_ = 0;
+  std::int64_t lead_limit_ = 0;
+
+  ExitHook pause_at_exit_;  // It comes last, since it uses all the others.
 };
 
 }  // namespace headrace

@@ -5,8 +5,8 @@
 
 #include "formats/codecs/image.h"
 #include "formats/codecs/jpeg/seek_index.h"
+#include "formats/file/file_source.h"
 #include "formats/file/layout.h"
-#include "formats/file/reader.h"
 #include "support/datasets.h"
 
 namespace headrace {
@@ -92,7 +92,7 @@ TEST(Format, Version1StillOpens) { expect_every_kind("tests/golden/dataset-v1.hr
 // Else libjpeg-turbo would step in, and test_golden.py would see the right pixels all the same.
 TEST(Format, SeekIndexesOfVersion1AreStillUsed) {
   const Dataset dataset("tests/golden/photos-v1");
-  const Reader& reader = Reader::of(dataset);
+  const Reader& reader = reader_of(dataset);
   Scratch scratch;
   for (std::int64_t i = 0; i < 5; ++i)
     EXPECT_TRUE(

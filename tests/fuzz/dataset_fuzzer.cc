@@ -1,7 +1,7 @@
 // A dataset file and a writer's journal, with every checksum forged: the linker makes them all 0.
 
+#include "formats/file/file_source.h"
 #include "formats/file/journal.h"
-#include "formats/file/reader.h"
 #include "headrace/writer.h"
 #include "input_folder.h"
 
@@ -44,7 +44,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     for (const Field& field : dataset.schema()) std::ignore = dataset.stored(index, field.name);
     std::ignore = dataset.name(index);
   }
-  const Reader& reader = Reader::of(dataset);
+  const Reader& reader = reader_of(dataset);
   std::ignore = reader.parts()[0]->check_directory(reader.layout());
   return 0;
 } catch (const headrace::Error&) {

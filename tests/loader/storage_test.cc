@@ -4,7 +4,8 @@
 #include <set>
 
 #include "base/file.h"
-#include "formats/file/reader.h"
+#include "formats/file/dataset_access.h"
+#include "formats/file/file_source.h"
 #include "support/datasets.h"
 
 namespace headrace {
@@ -32,7 +33,7 @@ TEST(Storage, NoModeOrBudgetChangesTheBatches) {
       options.memory_budget = budget;
       Loader loader(sorted_dataset(), options);
       loader.begin();  // A jump with reads under way.
-      Reader::of(sorted_dataset()).parts()[0]->open()->forget(0, 1 << 30);
+      reader_of(sorted_dataset()).parts()[0]->open()->drop_from_cache(0, 1 << 30);
       return contents_of(loader);
     };
     const Bytes expected = contents(Io::kMap, 0);
@@ -57,7 +58,7 @@ TEST(Storage, ABlockShuffleMixesASortedFileAndKeepsRanksToTheirOwnGroups) {
     distinct += std::set(batch, batch + 16).size();
   EXPECT_GE(distinct / 625, 15.5);
 
-  const Reader& reader = Reader::of(sorted_dataset());
+  const Reader& reader = reader_of(sorted_dataset());
   std::set<const std::uint8_t*> groups;
   for (const auto sample : epoch_of(sorted_dataset(), {.batch_size = 500,
                                                        .fields = {"label"},
@@ -67,7 +68,7 @@ TEST(Storage, ABlockShuffleMixesASortedFileAndKeepsRanksToTheirOwnGroups) {
                                                        .world_size = 3})) {
     groups.insert(reader.find(sample).group);
   }
-  EXPECT_LE(groups.size(), reader.group_starts().size() / 3 + 2);
+  EXPECT_LE(groups.size(), group_starts(source_of(sorted_dataset())).size() / 3 + 2);
 }
 
 TEST(Storage, AFileThatChangesDuringARunIsAnErrorAndNeverAWrongBatch) {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "formats/file/reader.h"
+#include "formats/file/file_source.h"
 #include "headrace/inspect.h"
 #include "tools/cli/commands.h"
 
@@ -18,7 +18,7 @@ using Balance = std::vector<std::pair<std::int64_t, std::int64_t>>;
 // so those of a remote one are not counted.
 Balance balance_of(const Dataset& dataset, const Field& field) {
   if (field.role != Role::kLabel || field.type != FieldType::kInteger ||
-      Reader::of(dataset).remote() != nullptr)
+      reader_of(dataset).remote() != nullptr)
     return {};
   auto counts = count_labels(dataset, field.name);
   for (std::int64_t label = 0; label < std::ssize(field.classes); ++label)
@@ -48,12 +48,12 @@ void print_balance(const Field& field, Balance balance) {
 }
 
 nlohmann::ordered_json as_json(const Dataset& dataset) {
-  auto fields = nlohmann::ordered_json::parse(to_json(Reader::of(dataset).metadata()))["fields"];
+  auto fields = nlohmann::ordered_json::parse(to_json(reader_of(dataset).metadata()))["fields"];
   for (std::size_t i = 0; i < fields.size(); ++i)
     fields[i]["label_counts"] = balance_of(dataset, dataset.schema()[i]);
   return {{"path", dataset.path().string()},
           {"samples", dataset.size()},
-          {"bytes", Reader::of(dataset).file_size()},
+          {"bytes", reader_of(dataset).file_size()},
           {"content_hash", fmt::format("{:016x}", dataset.content_hash())},
           {"fields", fields},
           {"classes", dataset.classes()}};
@@ -76,7 +76,7 @@ std::string shape_text(const Field& field, const FieldStats& stats) {
 void print_text(const Dataset& dataset) {
   fmt::print("{}: {} samples, {:.1f} MB, content hash {:016x}\n",
              printable(dataset.path().string()), dataset.size(),
-             static_cast<double>(Reader::of(dataset).file_size()) / 1e6, dataset.content_hash());
+             static_cast<double>(reader_of(dataset).file_size()) / 1e6, dataset.content_hash());
   for (const Field& field : dataset.schema()) {
     const FieldStats& stats = dataset.stats(field.name);
     fmt::print("  {}: {}, {}{}{}, {:.1f} MB\n", printable(field.name), name_of(field.type),

@@ -2,11 +2,13 @@
 
 #include <deque>
 #include <future>
+#include <numeric>
 
-#include "base/numbers.h"
 #include "base/workers.h"
-#include "formats/file/reader.h"
+#include "formats/file/dataset_access.h"
+#include "formats/file/file_source.h"
 #include "formats/remote/concurrently.h"
+#include "formats/source/blocking_reader.h"
 #include "headrace/error.h"
 #include "headrace/inspect.h"
 
@@ -15,13 +17,14 @@ namespace {
 
 using Faults = std::vector<std::string>;
 
-void check_value(const Reader& reader, const Row& row, std::size_t column, Scratch& scratch) {
+void check_value(const Reader& reader, const FileRow& row, std::size_t column, Scratch& scratch,
+                 ImageDecoder& decoder) {
+  reader.check_dense_value(row, column);
   const Field& field = reader.metadata().schema[column];
   if (field.type != FieldType::kImage) {
     std::ignore = reader.array(row, column, scratch);
     return;
   }
-  thread_local ImageDecoder decoder;
   const StoredImage image = reader.image(row, column, scratch);
   if (image.info.format == ImageFormat::kRaw) return;
   decoder.decode(image.encoded, {0, 0, image.info.height, image.info.width},
@@ -34,7 +37,7 @@ struct Contents {
   std::optional<Part::Checked> checked;
 
   void read(const Part& part, const GroupEntry& group) {
-    if (!checked) checked = part.read_checked(group.offset, group.size, group.contents, room);
+    if (!checked) checked = part.read_checked(group.offset, group.size, group.checksum, room);
   }
 };
 
@@ -44,13 +47,14 @@ Faults check_group(const Reader& reader, const Part& part, std::int64_t first,
   const Schema& schema = reader.metadata().schema;
   Faults faults;
   Scratch scratch;
-  Row row = part.find(static_cast<std::int64_t>(group.first), reader.layout());
+  ImageDecoder decoder;
+  FileRow row = part.find(static_cast<std::int64_t>(group.first), reader.layout());
   contents.read(part, group);
   row.group = contents.checked->bytes.data();
-  for (; row.row < row.rows; ++row.row, ++row.index) {
+  for (; row.row < row.rows; row.advance(1)) {
     std::size_t column = 0;
     try {
-      for (; column < schema.size(); ++column) check_value(reader, row, column, scratch);
+      for (; column < schema.size(); ++column) check_value(reader, row, column, scratch, decoder);
       std::ignore = reader.value(row, column, scratch);
     } catch (const FormatError& error) {
       faults.push_back(
@@ -133,7 +137,8 @@ class Checks {
 }  // namespace
 
 std::vector<std::string> verify(const Dataset& dataset, const ProgressCallback& progress) {
-  const Reader& reader = Reader::of(dataset);
+  const Reader& reader = reader_of(dataset);
+  source_of(dataset).before_reading();
   Checks checks(reader, progress);
   std::int64_t first = 0;
   for (const auto& part : reader.parts()) {
@@ -147,22 +152,14 @@ std::map<std::int64_t, std::int64_t> count_labels(const Dataset& dataset, std::s
   const std::size_t column = dataset.field_index(field);
   if (dataset.schema()[column].type != FieldType::kInteger)
     throw ArgumentError(fmt::format("field '{}' holds no integers to count", field));
-  const Reader& reader = Reader::of(dataset);
   std::map<std::int64_t, std::int64_t> counts;
   constexpr std::int64_t kAtOnce = 1 << 20;
-  for (std::int64_t first = 0; first < reader.size(); first += kAtOnce) {
-    std::vector<std::int64_t> labels(std::min(kAtOnce, reader.size() - first));
-    reader.each_row(
-        std::ssize(labels), [&](std::int64_t i) { return first + i; }, column,
-        [&](std::int64_t i, const Row& row) {
-          Scratch scratch;
-          convert_numbers(dataset.schema()[column].dtype,
-                          reader.elements(row, column, scratch).data(), DType::kInt64, &labels[i],
-                          1);
-        });
-    for (const std::int64_t label : labels) ++counts[label];
+  for (std::int64_t first = 0; first < dataset.size(); first += kAtOnce) {
+    std::vector<std::int64_t> samples(std::min(kAtOnce, dataset.size() - first));
+    std::iota(samples.begin(), samples.end(), first);
+    for (const std::int64_t label : read_integers(source_of(dataset), samples, column))
+      ++counts[label];
   }
-  for (const auto& part : reader.parts()) part->check_mapping();
   return counts;
 }
 

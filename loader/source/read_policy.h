@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "formats/source/source.h"
+#include "headrace/loader.h"
+#include "loader/order/order.h"
+
+namespace headrace {
+
+// Fills in `options.io`, and returns the form of `source` that it asks for.
+[[nodiscard]] std::shared_ptr<const Source> choose_io(std::shared_ptr<const Source> source,
+                                                      const Order& order, LoaderOptions& options);
+
+// How one order reads one source: what is read whole, what stays in memory, and how far ahead.
+// No choice here can change a batch.
+struct ReadPolicy {
+  // Fills in `options.memory_budget`, unless some groups are remote.
+  ReadPolicy(const Source& source, const Order& order, LoaderOptions& options);
+
+  [[nodiscard]] bool has_remote_groups() const { return footprint.remote_bytes > 0; }
+  [[nodiscard]] bool has_local_groups() const {
+    return footprint.in_place_bytes + footprint.buffered_bytes > 0 || !has_remote_groups();
+  }
+
+  // A line for local groups and a line for remote ones, as far as there are any.
+  [[nodiscard]] std::string describe() const;
+
+  Source::Footprint footprint;
+
+  // Whether the order needs so much of each local group that it is read whole. If not, local
+  // samples are read one by one.
+  bool reads_local_groups = false;
+
+  // Whether fetched groups stay in memory. If not, workers read single samples from the cache.
+  bool keeps_remote_groups = false;
+
+  // Whether all groups fit the budget, so that none need ever be dropped.
+  bool keeps_everything = false;
+
+  // Whether a fetched group will soon be read from the cache, by a worker or by another rank.
+  bool rereads_cache = false;
+
+  // Whether neither memory nor the cache can hold what the order needs at a time.
+  bool refetches = false;
+
+  // The budget, and how much of it may go to groups that are kept.
+  std::uint64_t budget_bytes = 0;
+  std::uint64_t max_kept_bytes = 0;
+
+  std::int64_t max_lead = 1;  // How many batches to look ahead.
+  int max_io_threads = 1;
+  std::size_t max_idle_buffers = 0;
+
+ private:
+  void choose_for_local(const Source& source, const Order& order, const LoaderOptions& options);
+  void choose_for_remote(const Source& source, const Order& order, const LoaderOptions& options);
+  [[nodiscard]] std::uint64_t total_bytes() const;
+};
+
+}  // namespace headrace
