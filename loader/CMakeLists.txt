@@ -1,6 +1,6 @@
 headrace_library(loader
   SOURCES
-    collate.cc loader.cc plan.cc sample_maker.cc
+    loader.cc
 
     order/mixture.cc order/order.cc order/sampling.cc order/state.cc
 

@@ -12,10 +12,10 @@ nb::list list_ops() {
   for (const OpGroup& group : op_table()) {
     for (const OpEntry& entry : group.ops) {
       nb::list parameters;
-      for (const auto& [name, kind, preset] : entry.parameters) {
+      for (const auto& [name, kind, default_value] : entry.parameters) {
         if (!name.empty())
-          parameters.append(
-              nb::make_tuple(name, kind, preset != nullptr ? to_str(preset) : nb::none()));
+          parameters.append(nb::make_tuple(
+              name, kind, default_value != nullptr ? to_str(default_value) : nb::none()));
       }
       ops.append(nb::make_tuple(group.title, entry.name, entry.doc, parameters));
     }

@@ -1,9 +1,14 @@
 headrace_library(transforms
-  SOURCES ops/annotation_ops.cc run/batch.cc ops/batch_ops.cc ops/colour_ops.cc ops/container_ops.cc
-    ops/erase_ops.cc run/follow.cc
-    ops/geometry_ops.cc ops/lambdas.cc ops/output_ops.cc run/patch.cc plan/pipeline.cc
-    ops/policy_ops.cc plan/step.cc ops/table.cc
-    ops/transforms.cc ops/warp_ops.cc
-  ALONE run/canvas.cc kernels/emit.cc kernels/kernels.cc
+  SOURCES
+    ops/annotation_ops.cc ops/arguments.cc ops/batch_ops.cc ops/colour_ops.cc ops/container_ops.cc
+    ops/erase_ops.cc ops/geometry_ops.cc ops/lambdas.cc ops/output_ops.cc ops/parsed_op.cc
+    ops/policy_ops.cc ops/table.cc ops/transforms.cc ops/warp_ops.cc
+
+    plan/check.cc plan/draw.cc plan/draw_colour.cc plan/draw_geometry.cc plan/draw_policies.cc
+    plan/draw_warps.cc plan/fields.cc plan/fuse.cc plan/nodes.cc plan/plan.cc
+
+    run/apply_edits.cc run/batch.cc run/batch_builder.cc run/batch_passes.cc run/collate.cc
+    run/executor.cc run/follow.cc run/user_calls.cc run/write_image.cc
+  ALONE run/lazy_image.cc kernels/emit.cc kernels/kernels.cc
   PUBLIC headrace::base
   PRIVATE headrace::codecs fmt::fmt hwy::hwy)

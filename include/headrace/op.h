@@ -13,7 +13,7 @@
 
 namespace headrace {
 
-class Step;
+struct ParsedOp;
 
 // One number or several, as torchvision takes sizes and paddings: 32 or {24, 32}.
 struct Numbers {
@@ -53,13 +53,13 @@ class Op {
   [[nodiscard]] std::string describe() const;
 
  private:
-  friend class Step;
+  friend struct ParsedOp;
   Op() = default;
 
   std::string name_;
   Arguments arguments_;
   std::vector<Op> transforms_;
-  std::shared_ptr<const Step> step_;
+  std::shared_ptr<const ParsedOp> parsed_;
 };
 
 // Numbers, or a name such as "random".
@@ -74,7 +74,8 @@ struct NumbersOrName {
   Op::Argument value;
 };
 
-// The ops for each field. A plain list applies to the first image field.
+// The ops for each field. A plain list applies to the first image: of the loaded image fields that
+// are not masks, the one that the dataset stores first.
 class Transforms {
  public:
   using ByField = std::map<std::string, std::vector<Op>>;

@@ -36,10 +36,10 @@ std::int64_t run_length(std::int64_t nanoseconds_per_item) {
                                   PendingBatch::kMaxRunLength);
 }
 
-std::size_t bytes_of(const Batch& batch) {
-  std::size_t bytes = batch.indices.size_bytes();
-  for (const Column& column : batch.columns) bytes += column.values.size_bytes();
-  return bytes;
+std::size_t bytes_of(const FinishedBatch& finished) {
+  std::size_t bytes = finished.batch.indices.size_bytes();
+  for (const Column& column : finished.batch.columns) bytes += column.values.size_bytes();
+  return bytes - finished.untouched_bytes;
 }
 
 bool has_runs_to_deal(const BatchQueue::Job& job) {
@@ -365,7 +365,7 @@ void BatchQueue::end_phase(Lock& lock, Job& job, int worker) {
 void BatchQueue::finish(Job& job) {
   if (job.is_cancelled) return;
   if (!job.error) {
-    depth_.note_finished_batch(bytes_of(job.batch->result().batch));
+    depth_.note_finished_batch(bytes_of(job.batch->result()));
     prefetch_ = depth_.current();
   }
   job.is_finished = true;

@@ -22,6 +22,7 @@ struct Run {
 struct FinishedBatch {
   Batch batch;
   std::vector<std::string> skipped;  // The errors of the samples that were replaced.
+  std::size_t untouched_bytes = 0;   // Padding in its columns that takes no memory.
 };
 
 // A batch that is being made, in phases. A phase has a number of items, which several threads work

@@ -3,7 +3,7 @@
 #include "base/numbers.h"
 #include "support/datasets.h"
 #include "support/simd_targets.h"
-#include "transforms/run/canvas.h"
+#include "transforms/run/lazy_image.h"
 
 namespace headrace {
 namespace {
@@ -29,7 +29,7 @@ struct PlainImage {
     *this = {channels, new_height, new_width, next};
   }
 
-  void pad(const Padding& padding) {
+  void pad(const edit::Pad& padding) {
     const auto inside = [&](int i, int size) {
       const int again = padding.mode == PadMode::kSymmetric ? 1 : 0;
       if (padding.mode == PadMode::kEdge || size == 1) return std::clamp(i, 0, size - 1);
@@ -70,7 +70,7 @@ struct PlainImage {
   }
 };
 
-void apply_random_op(Random& random, PlainImage& plain, Canvas& canvas) {
+void apply_random_op(Random& random, PlainImage& plain, LazyImage& lazy) {
   const auto below = [&](int bound) { return static_cast<int>(random.below(bound)); };
   const int op = below(6);
   if (op == 0) {
@@ -78,32 +78,32 @@ void apply_random_op(Random& random, PlainImage& plain, Canvas& canvas) {
               plain.width >= 32 && below(2) == 0 ? 32 : 1 + below(plain.width)};
     rect.top = below(plain.height - rect.height + 1);
     rect.left = below(plain.width - rect.width + 1);
-    canvas.crop(rect);
+    lazy.crop(rect);
     plain.become(rect.height, rect.width,
                  [&](int c, int y, int x) { return plain.at(c, y + rect.top, x + rect.left); });
   } else if (op == 1) {
-    canvas.flip_horizontally();
+    lazy.flip({.horizontal = true});
     plain.become(plain.height, plain.width,
                  [&](int c, int y, int x) { return plain.at(c, y, plain.width - 1 - x); });
   } else if (op == 2) {
-    canvas.flip_vertically();
+    lazy.flip({.vertical = true});
     plain.become(plain.height, plain.width,
                  [&](int c, int y, int x) { return plain.at(c, plain.height - 1 - y, x); });
   } else if (op == 3) {
     const Resizing to{0, 0, 1 + below(6), 1 + below(48), static_cast<Filter>(below(3))};
-    canvas.resize(to.to_height, to.to_width, to.filter);
+    lazy.resize({to.to_height, to.to_width}, to.filter);
     plain.resize(to.to_height, to.to_width, to.filter);
   } else {
-    const Padding padding{
+    const edit::Pad padding{
         below(20), below(3), below(20), below(3), static_cast<PadMode>(below(4)), {9, 130, 255}};
-    canvas.pad(padding);
+    lazy.pad(padding);
     plain.pad(padding);
   }
 }
 
 TEST(Transforms, AnyFusedChainEqualsItsOpsOneByOneOnEverySimdTarget) {
   on_every_simd_target([] {
-    Canvas canvas;
+    LazyImage lazy;
     Scratch source;
     Scratch out;
     for (int seed = 0; seed < 1200; ++seed) {
@@ -113,8 +113,8 @@ TEST(Transforms, AnyFusedChainEqualsItsOpsOneByOneOnEverySimdTarget) {
       const MutablePixels pixels = source.pixels(plain.channels, plain.height, plain.width);
       std::ranges::copy(plain.pixels, pixels.data);
       const StoredImage stored{{ImageFormat::kRaw, plain.height, plain.width}, pixels};
-      canvas.start(stored, plain.channels, false);
-      for (auto ops = random.below(5); ops > 0; --ops) apply_random_op(random, plain, canvas);
+      lazy.start(stored, plain.channels, false);
+      for (auto ops = random.below(5); ops > 0; --ops) apply_random_op(random, plain, lazy);
 
       constexpr DType kTypes[] = {DType::kUInt8, DType::kFloat16, DType::kBFloat16,
                                   DType::kFloat32};
@@ -125,7 +125,7 @@ TEST(Transforms, AnyFusedChainEqualsItsOpsOneByOneOnEverySimdTarget) {
       expected.resize(expected.size() + 64, 0xee);  // Nothing may be written past the end.
       std::uint8_t* to = out.reserve(expected.size() + 8) + 4 * random.below(3);
       std::fill_n(to, expected.size(), 0xee);
-      canvas.write(format, to, {}, streams);
+      lazy.write(format, to, {}, streams);
       ASSERT_TRUE(std::equal(expected.begin(), expected.end(), to)) << "seed " << seed;
     }
   });

@@ -16,7 +16,7 @@ struct Axis {
   int origin = 0;
   int step = 1;  // Or -1.
 
-  [[nodiscard]] int least() const { return step > 0 ? origin : origin - size + 1; }
+  [[nodiscard]] int min() const { return step > 0 ? origin : origin - size + 1; }
 };
 
 // Any chain of crops and flips with one padding.

@@ -161,28 +161,28 @@ HWY_INLINE Vector level_of(Vector share) {
 // so they are rounded at the same points as in Pillow.
 void turn_hue(const MutablePixels& image, int by) {
   change_colours(image, [by](Vector& r, Vector& g, Vector& b) HWY_ATTR {
-    const Vector most = hn::Max(r, hn::Max(g, b));
-    const Vector range = most - hn::Min(r, hn::Min(g, b));
-    const auto by_most = [&](Vector red, Vector green, Vector blue) HWY_ATTR {
-      return hn::IfThenElse(r == most, red, hn::IfThenElse(g == most, green, blue));
+    const Vector max = hn::Max(r, hn::Max(g, b));
+    const Vector range = max - hn::Min(r, hn::Min(g, b));
+    const auto by_max = [&](Vector red, Vector green, Vector blue) HWY_ATTR {
+      return hn::IfThenElse(r == max, red, hn::IfThenElse(g == max, green, blue));
     };
-    const Vector after = by_most(g, b, r);
-    const Vector before = by_most(b, r, g);
-    const Vector primary = by_most(all(0), all(2), all(4));
-    const Vector fall = (most - hn::Max(after, before)) / hn::Max(range, all(1));
+    const Vector after = by_max(g, b, r);
+    const Vector before = by_max(b, r, g);
+    const Vector primary = by_max(all(0), all(2), all(4));
+    const Vector fall = (max - hn::Max(after, before)) / hn::Max(range, all(1));
     const Vector sixths =
         hn::IfThenElse(after < before, (primary - all(1)) + fall, (primary + all(1)) - fall);
     const Vector turns = sixths / all(6) + hn::IfThenElseZero(sixths < all(0), all(1));
     Vector hue = level_of(turns) + all(static_cast<float>(by & 255));
     hue = hue - hn::IfThenElseZero(hue > all(255), all(256));
-    const Vector drop = most * level_of(range / hn::Max(most, all(1)));
+    const Vector drop = max * level_of(range / hn::Max(max, all(1)));
 
-    // A channel is at its most within a sixth of a turn of its own hue, and least from two sixths
+    // A channel is highest within a sixth of a turn of its own hue, and lowest from two sixths
     // on.
     const Vector place = hue * all(6);
     const auto level = [&](Vector distance) HWY_ATTR {
       const Vector way = hn::Min(hn::Max(distance - all(255), all(0)), all(255));
-      return most - hn::Floor(drop * way * all(1.0F / 65025) + all(0.5F));
+      return max - hn::Floor(drop * way * all(1.0F / 65025) + all(0.5F));
     };
     r = level(all(765) - hn::Abs(place - all(765)));
     g = level(hn::Abs(place - all(510)));
@@ -191,13 +191,13 @@ void turn_hue(const MutablePixels& image, int by) {
 }
 
 std::array<Byte, 2> range(ByteSpan levels) {
-  Byte least = 255;
-  Byte most = 0;
+  Byte min = 255;
+  Byte max = 0;
   for (const Byte level : levels) {
-    least = std::min(least, level);
-    most = std::max(most, level);
+    min = std::min(min, level);
+    max = std::max(max, level);
   }
-  return {least, most};
+  return {min, max};
 }
 
 // Blends with Pillow's SMOOTH filter, which leaves the border as it is.

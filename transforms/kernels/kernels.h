@@ -49,7 +49,7 @@ struct Kernels {
 
   std::int64_t (*sum)(ByteSpan levels);
 
-  // The least and the greatest.
+  // The minimum and the maximum.
   std::array<std::uint8_t, 2> (*range)(ByteSpan levels);
   void (*sharpen)(const Pixels& from, float factor, const MutablePixels& to);
 
@@ -62,7 +62,7 @@ struct Kernels {
   void (*mix)(DType dtype, void* own, const void* other, std::size_t count, double share);
 };
 
-// Those for this processor.
+// The kernels that are compiled for this processor.
 const Kernels& kernels();
 
 }  // namespace headrace

@@ -4,196 +4,311 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
+#include <cstdint>
 #include <limits>
-#include <utility>
+#include <optional>
+#include <span>
+#include <type_traits>
+#include <variant>
 
 #include "base/numbers.h"
 #include "headrace/error.h"
-#include "transforms/ops/adjust.h"
+#include "transforms/run/apply_edits.h"
 
 namespace headrace {
 namespace {
 
-void replay(const Move& move, std::uint8_t fill, Canvas& mask) {
-  if (const auto* rect = std::get_if<Rect>(&move)) {
-    mask.crop(*rect);
-  } else if (const auto* flip = std::get_if<Flip>(&move)) {
-    *flip == Flip::kHorizontal ? mask.flip_horizontally() : mask.flip_vertically();
-  } else if (const auto* size = std::get_if<Size>(&move)) {
-    mask.resize(size->height, size->width, Filter::kNearest);
-  } else if (const auto* warp = std::get_if<Warp>(&move)) {
-    mask.warp({warp->matrix, warp->height, warp->width, Filter::kNearest, {fill}});
-  } else {
-    Padding padding = std::get<Padding>(move);
-    padding.fill = {fill};
-    mask.pad(padding);
-  }
+// The edits that move pixels.
+using Motion = std::variant<edit::Crop, edit::Flip, edit::Pad, edit::Resample, edit::Warp>;
+
+// Each kind of edit must be named here, so that no new one leaves the annotations behind.
+std::optional<Motion> motion_of(const edit::Crop& crop) { return crop; }
+std::optional<Motion> motion_of(const edit::Pad& padding) { return padding; }
+std::optional<Motion> motion_of(const edit::Resample& resample) { return resample; }
+std::optional<Motion> motion_of(const edit::Warp& warp) { return warp; }
+std::optional<Motion> motion_of(const edit::Adjust& /*adjust*/) { return std::nullopt; }
+std::optional<Motion> motion_of(const edit::Blur& /*blur*/) { return std::nullopt; }
+std::optional<Motion> motion_of(const edit::Fill& /*fill*/) { return std::nullopt; }
+std::optional<Motion> motion_of(const edit::Patch& /*patch*/) { return std::nullopt; }
+std::optional<Motion> motion_of(const edit::Flip& flip) {
+  if (!flip.horizontal && !flip.vertical) return std::nullopt;
+  return flip;
 }
 
-// No move mixes pixels, so each byte of a wide type can go as an image of its own.
-Array follow_mask(const Array& mask, double fill, const Scene& scene, Canvas& canvas) {
+Size size_after(const edit::Crop& crop, Size /*size*/) {
+  return {crop.rect.height, crop.rect.width};
+}
+Size size_after(const edit::Flip& /*flip*/, Size size) { return size; }
+Size size_after(const edit::Pad& padding, Size size) {
+  return {padding.top + size.height + padding.bottom, padding.left + size.width + padding.right};
+}
+Size size_after(const edit::Resample& resample, Size /*size*/) { return resample.size; }
+Size size_after(const edit::Warp& warp, Size /*size*/) { return {warp.height, warp.width}; }
+
+// One motion, with the image's size on both sides of it.
+struct SizedMotion {
+  Motion motion;
+  Size before;
+  Size after;
+};
+
+std::vector<SizedMotion> motions_of(const Draws& draws) {
+  std::vector<SizedMotion> motions;
+  Size size = draws.initial_size();
+  for (const Edit& edit : draws.edits()) {
+    const auto motion = std::visit([](const auto& kind) { return motion_of(kind); }, edit);
+    if (!motion) continue;
+    const Size after =
+        std::visit([&](const auto& kind) { return size_after(kind, size); }, *motion);
+    motions.push_back({*motion, size, after});
+    size = after;
+  }
+  return motions;
+}
+
+// Masks.
+
+// The same motion with the nearest pixel, and with the mask's fill.
+Edit edit_for_mask(const Motion& motion, std::uint8_t fill) {
+  return std::visit(
+      [&](auto kind) -> Edit {
+        if constexpr (requires { kind.filter; }) kind.filter = Filter::kNearest;
+        if constexpr (requires { kind.fill; }) kind.fill = {fill};
+        return kind;
+      },
+      motion);
+}
+
+Shape shape_of_moved_mask(const Array& mask, Size before, Size after) {
   Shape shape = mask.shape();
-  if (shape.size() < 2 || (mask.size_bytes() > 0 && (shape.end()[-2] != scene.size.height ||
-                                                     shape.back() != scene.size.width))) {
+  const std::size_t axes = shape.size();
+  const bool is_empty = mask.size_bytes() == 0;
+  const bool fits =
+      axes >= 2 && (is_empty || (shape[axes - 2] == before.height && shape.back() == before.width));
+  if (!fits) {
     throw ArgumentError(
         fmt::format("the mask is [{}], but its image is {}x{}; give them one size, or write it "
                     "with the type 'array'",
-                    fmt::join(shape, ", "), scene.size.height, scene.size.width));
+                    fmt::join(shape, ", "), before.height, before.width));
   }
-  Size size = scene.size;
-  for (const Move& move : scene.moves) size = size_after(size, move);
-  shape.end()[-2] = size.height;
-  shape.back() = size.width;
-  if (mask.size_bytes() == 0) shape[0] = 0;
-  Array result(mask.dtype(), shape);
+  shape[axes - 2] = after.height;
+  shape[axes - 1] = after.width;
+  if (is_empty) shape[0] = 0;
+  return shape;
+}
 
-  std::array<std::uint8_t, 8> fills = {};
-  convert_numbers(DType::kFloat64, &fill, mask.dtype(), fills.data(), 1);
-  const std::size_t width = size_of(mask.dtype());
-  const std::size_t area = std::size_t{1} * scene.size.height * scene.size.width;
-  Bytes moved(std::size_t{1} * size.height * size.width);
-  for (std::size_t plane = 0; plane < mask.size_bytes() / area; ++plane) {
-    const std::size_t byte = plane % width;
-    const std::uint8_t* in = &mask.as<std::uint8_t>()[(plane - byte) * area + byte];
-    const MutablePixels pixels = canvas.spare(1, scene.size.height, scene.size.width);
-    std::uint8_t any = fills[byte];
-    for (std::size_t i = 0; i < area; ++i) any |= pixels.data[i] = in[i * width];
-    if (any == 0) continue;
-    canvas.become(pixels);
-    for (const Move& move : scene.moves) replay(move, fills[byte], canvas);
-    canvas.write({}, moved.data());
-    std::uint8_t* out = &result.as<std::uint8_t>()[(plane - byte) * moved.size() + byte];
-    for (const std::uint8_t level : moved) *std::exchange(out, out + width) = level;
+// No motion of a mask mixes pixels, so each byte of a wide type can go as an image of its own.
+Array follow_mask(const Array& mask, double fill, const Draws& draws, LazyImage& image) {
+  const Size before = draws.initial_size();
+  const Size after = draws.size();
+  Array result(mask.dtype(), shape_of_moved_mask(mask, before, after));
+  const std::vector<SizedMotion> motions = motions_of(draws);
+
+  std::array<std::uint8_t, 8> fill_bytes = {};
+  convert_numbers(DType::kFloat64, &fill, mask.dtype(), fill_bytes.data(), 1);
+  const std::size_t value_size = size_of(mask.dtype());
+  const std::size_t area_before = static_cast<std::size_t>(before.height) * before.width;
+  const std::size_t area_after = static_cast<std::size_t>(after.height) * after.width;
+  const std::size_t planes = mask.size_bytes() / value_size / area_before;
+  Bytes moved(area_after);
+  for (std::size_t plane = 0; plane < planes; ++plane) {
+    for (std::size_t byte = 0; byte < value_size; ++byte) {
+      const std::uint8_t* in = &mask.as<std::uint8_t>()[plane * area_before * value_size + byte];
+      const MutablePixels pixels = image.spare(1, before);
+      std::uint8_t any_bits = fill_bytes[byte];
+      for (std::size_t i = 0; i < area_before; ++i) {
+        const std::uint8_t level = in[i * value_size];
+        pixels.data[i] = level;
+        any_bits |= level;
+      }
+      if (any_bits == 0) continue;  // The result starts as zeros.
+
+      image.replace_with(pixels);
+      for (const SizedMotion& each : motions) {
+        const Edit edit = edit_for_mask(each.motion, fill_bytes[byte]);
+        apply_edits({&edit, 1}, image);
+      }
+      image.write({}, moved.data());
+      std::uint8_t* out = &result.as<std::uint8_t>()[plane * area_after * value_size + byte];
+      const std::uint8_t* levels = moved.data();
+      for (std::size_t i = 0; i < area_after; ++i) out[i * value_size] = levels[i];
+    }
   }
   return result;
 }
 
-// A flip takes x to `size.width - inset - x`: boxes lie between pixels, and keypoints on them.
-Point moved(Point point, const Move& move, Size size, int inset) {
-  const auto [x, y] = point;
-  if (const auto* rect = std::get_if<Rect>(&move)) return {x - rect->left, y - rect->top};
-  if (const auto* padding = std::get_if<Padding>(&move))
-    return {x + padding->left, y + padding->top};
-  if (const auto* to = std::get_if<Size>(&move))
-    return {x * to->width / size.width, y * to->height / size.height};
-  if (const auto* flip = std::get_if<Flip>(&move))
-    return *flip == Flip::kHorizontal ? Point{size.width - inset - x, y}
-                                      : Point{x, size.height - inset - y};
-  // The matrix goes from the result to the source, so this solves its two equations.
-  const auto& m = std::get<Warp>(move).matrix;
-  const double a = m[0] - x * m[6];
-  const double b = m[1] - x * m[7];
-  const double c = m[3] - y * m[6];
-  const double d = m[4] - y * m[7];
-  return {(d * (x - m[2]) - b * (y - m[5])) / (a * d - b * c),
-          (a * (y - m[5]) - c * (x - m[2])) / (a * d - b * c)};
-}
+// Points.
 
-using Box = std::array<double, 4>;
+// Where a motion takes one point.
+struct PointMover {
+  Point point;
+  Size size;
 
-Box corners_of(const double* box, BoxFormat format) {
-  if (format == BoxFormat::kXyxy) return {box[0], box[1], box[2], box[3]};
-  const double back = format == BoxFormat::kCxcywh ? 0.5 : 0;
-  const Point first{box[0] - back * box[2], box[1] - back * box[3]};
-  return {first.x, first.y, first.x + box[2], first.y + box[3]};
-}
+  // A flip takes x to `size.width - inset - x`. Boxes lie between pixels, with an inset of 0.
+  // Keypoints lie on them, with an inset of 1.
+  int inset = 0;
 
-Box in_format(const Box& box, BoxFormat format) {
-  if (format == BoxFormat::kXyxy) return box;
-  const double on = format == BoxFormat::kCxcywh ? 0.5 : 0;
-  const Point sides{box[2] - box[0], box[3] - box[1]};
-  return {box[0] + on * sides.x, box[1] + on * sides.y, sides.x, sides.y};
-}
-
-void follow_box(double* values, BoxFormat format, const Scene& scene) {
-  Box box = corners_of(values, format);
-  Size size = scene.size;
-  for (const Move& move : scene.moves) {
-    std::array<Point, 4> corners;
-    for (int i = 0; i < 4; ++i)
-      corners[i] = moved({box[i & 2], box[1 + 2 * (i & 1)]}, move, size, 0);
-    size = size_after(size, move);
-    const auto [left, right] = std::ranges::minmax(corners, {}, &Point::x);
-    const auto [top, bottom] = std::ranges::minmax(corners, {}, &Point::y);
-    box = {left.x, top.y, right.x, bottom.y};
-    if (std::holds_alternative<Flip>(move) || std::holds_alternative<Size>(move)) continue;
-    for (int i = 0; i < 4; ++i)
-      box[i] = std::clamp<double>(box[i], 0, i % 2 == 0 ? size.width : size.height);
+  Point operator()(const edit::Crop& crop) const {
+    return {point.x - crop.rect.left, point.y - crop.rect.top};
   }
-  std::ranges::copy(in_format(box, format), values);
-}
 
-void follow_point(std::span<double> values, const Scene& scene) {
+  Point operator()(const edit::Pad& padding) const {
+    return {point.x + padding.left, point.y + padding.top};
+  }
+
+  Point operator()(const edit::Resample& resample) const {
+    return {point.x * resample.size.width / size.width,
+            point.y * resample.size.height / size.height};
+  }
+
+  Point operator()(const edit::Flip& flip) const {
+    Point flipped = point;
+    if (flip.horizontal) flipped.x = size.width - inset - point.x;
+    if (flip.vertical) flipped.y = size.height - inset - point.y;
+    return flipped;
+  }
+
+  // The matrix goes from the result to the source, so this solves its two equations.
+  Point operator()(const edit::Warp& warp) const {
+    const auto [x, y] = point;
+    const auto& m = warp.matrix;
+    const double a = m[0] - x * m[6];
+    const double b = m[1] - x * m[7];
+    const double c = m[3] - y * m[6];
+    const double d = m[4] - y * m[7];
+    const double determinant = a * d - b * c;
+    return {(d * (x - m[2]) - b * (y - m[5])) / determinant,
+            (a * (y - m[5]) - c * (x - m[2])) / determinant};
+  }
+};
+
+// `values` is (x, y), or (x, y, visibility), or has further columns that stay as they are.
+void follow_keypoint(std::span<double> values, std::span<const SizedMotion> motions) {
   Point point{values[0], values[1]};
-  Size size = scene.size;
-  for (const Move& move : scene.moves) {
-    point = moved(point, move, size, 1);
-    size = size_after(size, move);
-    const bool inside =
-        point.x > -1 && point.x < size.width && point.y > -1 && point.y < size.height;
-    if (!inside && values.size() == 3) values[2] = 0;
+  for (const auto& [motion, before, after] : motions) {
+    point = std::visit(PointMover{point, before, /*inset=*/1}, motion);
+    const bool is_inside =
+        point.x > -1 && point.x < after.width && point.y > -1 && point.y < after.height;
+    if (!is_inside && values.size() == 3) values[2] = 0;
   }
   values[0] = point.x;
   values[1] = point.y;
 }
 
-// A copy as float64, whose last axis has from `least` to `most` values.
-Array coordinates_of(const Array& value, std::int64_t least, std::int64_t most) {
+// Boxes.
+
+struct Box {
+  double left;
+  double top;
+  double right;
+  double bottom;
+
+  [[nodiscard]] double width() const { return right - left; }
+  [[nodiscard]] double height() const { return bottom - top; }
+};
+
+Box read_box(std::span<const double> values, BoxFormat format) {
+  if (format == BoxFormat::kXyxy) return {values[0], values[1], values[2], values[3]};
+  const double anchor = format == BoxFormat::kCxcywh ? 0.5 : 0;  // As a share of each side.
+  const double left = values[0] - anchor * values[2];
+  const double top = values[1] - anchor * values[3];
+  return {left, top, left + values[2], top + values[3]};
+}
+
+std::array<double, 4> values_of(const Box& box, BoxFormat format) {
+  if (format == BoxFormat::kXyxy) return {box.left, box.top, box.right, box.bottom};
+  const double anchor = format == BoxFormat::kCxcywh ? 0.5 : 0;
+  return {box.left + anchor * box.width(), box.top + anchor * box.height(), box.width(),
+          box.height()};
+}
+
+Box clamp_box(const Box& box, Size image) {
+  const auto clamp_x = [&](double x) { return std::clamp<double>(x, 0, image.width); };
+  const auto clamp_y = [&](double y) { return std::clamp<double>(y, 0, image.height); };
+  return {clamp_x(box.left), clamp_y(box.top), clamp_x(box.right), clamp_y(box.bottom)};
+}
+
+void follow_box(std::span<double> values, BoxFormat format, std::span<const SizedMotion> motions) {
+  Box box = read_box(values, format);
+  for (const auto& [motion, before, after] : motions) {
+    std::array<Point, 4> corners = {{{box.left, box.top},
+                                     {box.left, box.bottom},
+                                     {box.right, box.top},
+                                     {box.right, box.bottom}}};
+    for (Point& corner : corners) corner = std::visit(PointMover{corner, before}, motion);
+    const auto [left, right] = std::ranges::minmax(corners, {}, &Point::x);
+    const auto [top, bottom] = std::ranges::minmax(corners, {}, &Point::y);
+    box = {left.x, top.y, right.x, bottom.y};
+    // torchvision clamps after every op but these two.
+    const bool stays_inside = std::holds_alternative<edit::Flip>(motion) ||
+                              std::holds_alternative<edit::Resample>(motion);
+    if (!stays_inside) box = clamp_box(box, after);
+  }
+  std::ranges::copy(values_of(box, format), values.begin());
+}
+
+// A copy as float64, whose last axis has from `min_columns` to `max_columns` values.
+Array copy_coordinates(const Array& value, std::int64_t min_columns, std::int64_t max_columns) {
   const Shape& shape = value.shape();
-  if (value.size_bytes() == 0) return {DType::kFloat64, shape.size() > 1 ? shape : Shape{0, least}};
-  if (shape.empty() || shape.back() < least || shape.back() > most) {
+  if (value.size_bytes() == 0) {
+    return {DType::kFloat64, shape.size() > 1 ? shape : Shape{0, min_columns}};
+  }
+  if (shape.empty() || shape.back() < min_columns || shape.back() > max_columns) {
     throw ArgumentError(fmt::format("a SampleLambda gave it the shape [{}]; give [..., {}]",
-                                    fmt::join(shape, ", "), least));
+                                    fmt::join(shape, ", "), min_columns));
   }
   return converted(Array::copy_of(value.dtype(), shape, value.data()), DType::kFloat64);
 }
 
 }  // namespace
 
-Size size_after(Size size, const Move& move) {
-  if (const auto* rect = std::get_if<Rect>(&move)) return {rect->height, rect->width};
-  if (const auto* warp = std::get_if<Warp>(&move)) return {warp->height, warp->width};
-  if (const auto* by = std::get_if<Padding>(&move))
-    return {by->top + size.height + by->bottom, by->left + size.width + by->right};
-  return std::holds_alternative<Size>(move) ? std::get<Size>(move) : size;
-}
-
-Array follow(const Array& value, const Following& how, const Scene& scene, Canvas& canvas) {
-  if (how.role == Role::kMask) return follow_mask(value, how.fill, scene, canvas);
-  const bool boxes = how.role == Role::kBoxes;
-  Array result = boxes ? coordinates_of(value, 4, 4)
-                       : coordinates_of(value, 2, std::numeric_limits<std::int64_t>::max());
-  const std::span<double> all = result.as<double>();
-  for (std::size_t at = 0, each = result.shape().back(); at < all.size(); at += each)
-    boxes ? follow_box(&all[at], how.format, scene) : follow_point(all.subspan(at, each), scene);
+Array follow(const Array& value, const node::Follow& how, const Draws& draws, LazyImage& scratch) {
+  if (how.role == Role::kMask) return follow_mask(value, how.fill, draws, scratch);
+  const bool has_boxes = how.role == Role::kBoxes;
+  Array result = has_boxes ? copy_coordinates(value, 4, 4)
+                           : copy_coordinates(value, 2, std::numeric_limits<std::int64_t>::max());
+  const std::vector<SizedMotion> motions = motions_of(draws);
+  const std::span<double> values = result.as<double>();
+  const std::size_t columns = result.shape().back();
+  for (std::size_t start = 0; start < values.size(); start += columns) {
+    if (has_boxes) {
+      follow_box(values.subspan(start, columns), how.format, motions);
+    } else {
+      follow_keypoint(values.subspan(start, columns), motions);
+    }
+  }
   return result;
 }
 
-std::vector<bool> passing(const Array& boxes, BoxFormat format, const BoxFilter& filter) {
-  const Array coordinates = coordinates_of(boxes, 4, 4);
-  std::vector<bool> kept;
-  for (std::size_t at = 0; at < coordinates.as<double>().size(); at += 4) {
-    const Box box = in_format(corners_of(&coordinates.as<double>()[at], format), BoxFormat::kXywh);
-    kept.push_back(std::min(box[2], box[3]) >= filter.min_size &&
-                   box[2] * box[3] >= filter.min_area);
+std::vector<bool> boxes_to_keep(const Array& boxes, BoxFormat format,
+                                const node::SanitizeBoxes& limits) {
+  const Array coordinates = copy_coordinates(boxes, 4, 4);
+  const std::span<const double> values = coordinates.as<double>();
+  std::vector<bool> keep;
+  for (std::size_t start = 0; start < values.size(); start += 4) {
+    const Box box = read_box(values.subspan(start, 4), format);
+    keep.push_back(std::min(box.width(), box.height()) >= limits.min_size &&
+                   box.width() * box.height() >= limits.min_area);
   }
-  return kept;
+  return keep;
 }
 
-Array rows_of(const Array& value, const std::vector<bool>& kept) {
+Array select_rows(const Array& value, const std::vector<bool>& keep) {
   Shape shape = value.shape();
-  if (shape.empty() || shape[0] != std::ssize(kept)) {
+  if (shape.empty() || shape[0] != std::ssize(keep)) {
     throw ArgumentError(
         fmt::format("SanitizeBoundingBoxes: it is [{}] for {} boxes; name only the fields with a "
                     "row for each as 'labels'",
-                    fmt::join(shape, ", "), kept.size()));
+                    fmt::join(shape, ", "), keep.size()));
   }
-  shape[0] = std::count(kept.begin(), kept.end(), true);
+  shape[0] = std::count(keep.begin(), keep.end(), true);
   Array result(value.dtype(), shape);
+  const std::uint8_t* in = value.as<std::uint8_t>().data();
   std::uint8_t* out = result.as<std::uint8_t>().data();
-  for (std::size_t i = 0; i < kept.size(); ++i) {
-    const std::size_t row = value.size_bytes() / kept.size();
-    if (kept[i]) out = std::copy_n(value.as<std::uint8_t>().data() + i * row, row, out);
+  for (std::size_t row = 0; row < keep.size(); ++row) {
+    const std::size_t row_bytes = value.size_bytes() / keep.size();
+    if (keep[row]) out = std::copy_n(in + row * row_bytes, row_bytes, out);
   }
   return result;
 }

@@ -1,25 +1,26 @@
 #pragma once
 
-// Takes masks, boxes and keypoints through the moves that their image has made.
+// Takes masks, boxes and keypoints through the edits that were drawn for their image.
 
 #include <vector>
 
-#include "transforms/plan/step.h"
+#include "headrace/array.h"
+#include "transforms/plan/draw.h"
+#include "transforms/plan/nodes.h"
+#include "transforms/run/lazy_image.h"
 
 namespace headrace {
 
-// `value` after the scene's moves. Boxes and keypoints come as float64. Throws ArgumentError if its
-// shape does not fit.
-[[nodiscard]] Array follow(const Array& value, const Following& how, const Scene& scene,
-                           Canvas& canvas);
+// `value` after the image's edits. Boxes and keypoints come back as float64. A mask is worked on in
+// `scratch`. Throws ArgumentError if the value's shape does not fit.
+[[nodiscard]] Array follow(const Array& value, const node::Follow& how, const Draws& draws,
+                           LazyImage& scratch);
 
-[[nodiscard]] Size size_after(Size size, const Move& move);
+// For each box, whether it is large enough.
+[[nodiscard]] std::vector<bool> boxes_to_keep(const Array& boxes, BoxFormat format,
+                                              const node::SanitizeBoxes& limits);
 
-// Whether each box passes.
-[[nodiscard]] std::vector<bool> passing(const Array& boxes, BoxFormat format,
-                                        const BoxFilter& filter);
-
-// Throws ArgumentError unless `value` has a row for each of `kept`.
-[[nodiscard]] Array rows_of(const Array& value, const std::vector<bool>& kept);
+// Throws ArgumentError unless `value` has a row for each of `keep`.
+[[nodiscard]] Array select_rows(const Array& value, const std::vector<bool>& keep);
 
 }  // namespace headrace

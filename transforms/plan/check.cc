@@ -1,0 +1,428 @@
+#include "transforms/plan/check.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <iterator>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/assert.h"
+#include "base/context.h"
+#include "base/names.h"
+#include "base/numbers.h"
+#include "headrace/error.h"
+
+namespace headrace {
+namespace {
+
+// Has an overload for each kind of node. Each throws if its node cannot come here, and otherwise
+// brings the state up to date.
+class Checker {
+ public:
+  explicit Checker(FieldState state) : state_(std::move(state)) {}
+
+  void check_all(Nodes& nodes) {
+    for (Node& node : nodes) check_one(node);
+  }
+
+  [[nodiscard]] const FieldState& state() const { return state_; }
+
+  // Crops, flips and resizes.
+
+  void operator()(const node::Pad& pad) { add_padding(require_image(Stage::kImage), pad.padding); }
+
+  void operator()(const node::RandomCrop& crop) {
+    ImageState& image = require_image(Stage::kImage);
+    add_padding(image, crop.padding);
+    if (may_be_smaller(image, crop.size)) {
+      if (!crop.pad_if_needed) {
+        throw ArgumentError(fmt::format(
+            "images may be as small as {}x{} here; add padding, set pad_if_needed, or resize first",
+            image.height.min, image.width.min));
+      }
+      check_padding(image, crop.padding);
+    }
+    set_size(image, crop.size);
+  }
+
+  void operator()(const node::CenterCrop& crop) {
+    ImageState& image = require_image(Stage::kImage);
+    if (may_be_smaller(image, crop.size)) check_padding(image, {});
+    set_size(image, crop.size);
+  }
+
+  void operator()(const node::RandomFlip& /*flip*/) { require_image(Stage::kImage); }
+
+  void operator()(const node::Resize& resize) {
+    ImageState& image = require_pixels();
+    if (!resize.keeps_aspect || image.has_one_size()) {
+      set_size(image, resize.result_for({image.height.min, image.width.min}));
+    } else if (resize.max_side > 0) {
+      image.height = image.width = {1, resize.max_side};
+    } else {
+      image.height = image.width = {resize.size.height, kUnbounded};
+    }
+  }
+
+  void operator()(const node::RandomResize& resize) {
+    ImageState& image = require_pixels();
+    image.height = image.width = {resize.min_side, kUnbounded};
+  }
+
+  void operator()(const node::RandomResizedCrop& crop) { set_size(require_pixels(), crop.size); }
+
+  // Warps, colour and policies.
+
+  void operator()(const node::RandomRotation& rotation) {
+    ImageState& image = require_warpable(rotation.interpolation);
+    if (!rotation.expands) return;
+    image.height = image.width = {std::min(image.height.min, image.width.min), kUnbounded};
+  }
+
+  void operator()(const node::RandomAffine& warp) { require_warpable(warp.interpolation); }
+  void operator()(const node::RandomPerspective& warp) { require_warpable(warp.interpolation); }
+  void operator()(const node::RandomAdjust& /*adjust*/) { require_pixels(); }
+  void operator()(const node::Grayscale& grey) { require_pixels().channels = grey.channels; }
+  void operator()(const node::ColorJitter& /*jitter*/) { require_pixels(); }
+  void operator()(const node::GaussianBlur& /*blur*/) { require_pixels(); }
+  void operator()(const node::RandAugment& policy) { require_warpable(policy.interpolation); }
+  void operator()(const node::TrivialAugment& policy) { require_warpable(policy.interpolation); }
+  void operator()(const node::AutoAugment& policy) { require_warpable(policy.interpolation); }
+  void operator()(const node::TimmRandAugment& policy) { require_warpable(policy.interpolation); }
+
+  void operator()(const node::Erase& erase) {
+    const ImageState& image = require_image(Stage::kPatches);
+    if (std::ssize(erase.value) > image.channels) {
+      throw ArgumentError("'value' is a colour, but the images have one channel; give one value");
+    }
+    if (state_.dtype != DType::kUInt8) {
+      state_.stage = Stage::kPatches;
+      return;
+    }
+    if (erase.value.empty()) {
+      throw ArgumentError("noise needs floating-point values; put it after ToTensor");
+    }
+    for (const double value : erase.value) {
+      if (value >= 0 && value <= 255 && value == static_cast<int>(value)) continue;
+      throw ArgumentError(
+          "before ToTensor, 'value' is a level from 0 to 255; put it after ToTensor");
+    }
+  }
+
+  // Conversions.
+
+  void operator()(const node::ToTensor& conversion) { fold(conversion); }
+  void operator()(const node::ChannelsLast& conversion) { fold(conversion); }
+
+  void operator()(const node::Normalize& conversion) {
+    const ImageState& image = require_image(Stage::kPatches);
+    require_floats();
+    if (std::max(std::ssize(conversion.mean), std::ssize(conversion.deviation)) > image.channels) {
+      throw ArgumentError(
+          "it has values for three channels, but the images have one; give one mean and one std");
+    }
+    fold(conversion);
+  }
+
+  void operator()(const node::ToDtype& conversion) {
+    require_stage(Stage::kValues);
+    if (conversion.scales && !state_.image) {
+      throw ArgumentError("only an image can be scaled; leave 'scale' out");
+    }
+    if (state_.stage == Stage::kValues) {
+      replacement_ = node::Cast{.to = conversion.dtype};
+    } else if (state_.image) {
+      fold(conversion);
+    } else if (is_string(*state_.field)) {
+      throw ArgumentError("text and bytes take no ops but a Lambda");
+    } else {
+      node::Cast cast{.to = conversion.dtype};
+      if (state_.dtype_is_certain) cast.from = state_.dtype;
+      replacement_ = cast;
+      state_.dtype = conversion.dtype;
+    }
+  }
+
+  // No op makes these two.
+  void operator()(const node::Write& /*write*/) { HEADRACE_ASSERT(false); }
+  void operator()(const node::Cast& /*cast*/) { HEADRACE_ASSERT(false); }
+
+  void operator()(node::UserCall& call) {
+    require_stage(Stage::kValues);
+    call.takes_pixels = state_.image && state_.dtype == DType::kUInt8;
+    if (call.takes_pixels) {
+      state_.image->size_is_open = true;
+    } else {
+      state_.stage = Stage::kValues;
+    }
+  }
+
+  // Ops on the batch.
+
+  void operator()(node::Mix& mix) {
+    require_image(Stage::kBatch);
+    if (mix.kind == node::Mix::kMixUp && !state_.ends_with_user) require_floats();
+    complete(mix.labels);
+    state_.stage = Stage::kBatch;
+  }
+
+  void operator()(node::OneHot& one_hot) {
+    complete(one_hot.labels);
+    state_.stage = Stage::kBatch;
+  }
+
+  void operator()(const node::BatchUserCall& /*call*/) { state_.stage = Stage::kBatch; }
+
+  // Declarations.
+
+  void operator()(const node::Follow& follow) {
+    require_stage(Stage::kImage);
+    if (state_.has_ops) {
+      throw ArgumentError("it must be the first op in its field's list; move it there");
+    }
+    const Field& field = *state_.field;
+    check_can_follow(field, follow.role);
+    std::int64_t fill = 0;  // A fill that the type cannot hold fails now, and not in the loop.
+    convert_numbers(DType::kFloat64, &follow.fill, field.dtype, &fill, 1);
+    follows_ = true;
+    state_.image.reset();
+    if (follow.role != Role::kMask) {
+      state_.dtype = coordinate_dtype(field);
+      state_.dtype_is_certain = false;
+    }
+  }
+
+  void operator()(const node::SanitizeBoxes& filter) {
+    require_stage(Stage::kValues);
+    state_.box_filter = filter;
+  }
+
+  // Containers.
+
+  void operator()(node::Choice& choice) {
+    state_.has_ops = true;
+    const Checker before = *this;
+    for (Nodes& branch : choice.branches) {
+      Checker checker = before;
+      checker.check_all(branch);
+      if (&branch == &choice.branches.front()) state_ = checker.state_;
+      merge(checker.state_);
+    }
+    state_.ends_with_user &= before.state_.ends_with_user;  // One inside a choice does not count.
+  }
+
+  // The planner splits a list at its first Views before this runs, so this one is out of place.
+  void operator()(const node::Views& /*views*/) {
+    require_image(Stage::kImage);
+    throw ArgumentError(
+        "it can come only once, and not inside another op; move it to the field's list");
+  }
+
+ private:
+  void check_one(Node& node) {
+    try {
+      std::visit(*this, node.kind);
+    } catch (const Error&) {
+      rethrow_at(node.place());
+    }
+    if (replacement_) node.kind = *std::exchange(replacement_, std::nullopt);
+    state_.has_ops = true;
+    if (const auto* call = node.as<node::UserCall>()) {
+      state_.ends_with_user = call->takes_pixels;
+    } else if (state_.stage != Stage::kBatch) {
+      state_.ends_with_user = false;
+    }
+  }
+
+  void require_stage(Stage latest) const {
+    if (state_.stage <= latest) return;
+    const char* earlier = "the ops on the batch";
+    if (state_.stage == Stage::kPatches) earlier = "the erasing";
+    if (state_.stage == Stage::kValues) earlier = "the Lambda";
+    throw ArgumentError(fmt::format("it comes too late; put it before {}", earlier));
+  }
+
+  ImageState& require_image(Stage latest) {
+    if (follows_) {
+      throw ArgumentError(
+          "this field follows its image's geometry; put the op in the image's list");
+    }
+    if (!state_.image) throw ArgumentError("it works on images, and this field is not one");
+    require_stage(latest);
+    return *state_.image;
+  }
+
+  ImageState& require_pixels() {
+    ImageState& image = require_image(Stage::kImage);
+    if (state_.dtype != DType::kUInt8) {
+      throw ArgumentError("it works on 8-bit pixels; put it before ToTensor and Normalize");
+    }
+    return image;
+  }
+
+  ImageState& require_warpable(const Interpolation& interpolation) {
+    ImageState& image = require_pixels();
+    check_fill(image, interpolation.fill);
+    return image;
+  }
+
+  void require_floats() const {
+    if (state_.dtype != DType::kUInt8) return;
+    throw ArgumentError("it needs floating-point values; put ToTensor before it");
+  }
+
+  void fold(const auto& conversion) {
+    ImageState& image = require_image(Stage::kPatches);
+    image.write.fold(conversion);
+    state_.dtype = image.write.dtype();
+  }
+
+  static void set_size(ImageState& image, Size size) {
+    image.height = {size.height, size.height};
+    image.width = {size.width, size.width};
+    image.size_is_open = false;
+  }
+
+  static bool may_be_smaller(const ImageState& image, Size size) {
+    return !image.size_is_open && (image.height.min < size.height || image.width.min < size.width);
+  }
+
+  static void check_fill(const ImageState& image, const Colour& fill) {
+    if (image.channels == 3 || std::ranges::count(fill, fill[0]) == 3) return;
+    throw ArgumentError("'fill' is a colour, but the images have one channel; give one value");
+  }
+
+  // Padding is done on pixels. After ToTensor, a constant is right only if it is a level of 0 and
+  // that level still becomes 0.
+  void check_padding(const ImageState& image, const edit::Pad& padding) {
+    const bool zero_stays_zero = std::ranges::all_of(image.write.passes, [](const auto& pass) {
+      return pass.offset == std::array<double, 3>{};
+    });
+    const bool pads_with_zero = padding.fill == Colour{} && zero_stays_zero;
+    if (padding.mode == PadMode::kConstant && !pads_with_zero) require_pixels();
+    check_fill(image, padding.fill);
+  }
+
+  void add_padding(ImageState& image, const edit::Pad& padding) {
+    if (padding.is_empty()) return;
+    check_padding(image, padding);
+    const auto grow = [](SideRange& side, int by) {
+      side.min = std::min(side.min + by, kUnbounded);
+      side.max = std::min(side.max + by, kUnbounded);
+    };
+    grow(image.height, padding.top + padding.bottom);
+    grow(image.width, padding.left + padding.right);
+  }
+
+  static void check_can_follow(const Field& field, Role role) {
+    const Shape& shape = field.shape;
+    const bool is_image = field.type == FieldType::kImage;
+    const bool has_axes = !is_image && !is_string(field) && !shape.empty();
+    bool fits = false;
+    const char* wanted = nullptr;
+    if (role == Role::kMask) {
+      fits = is_image || (has_axes && shape.size() >= 2);
+      wanted = "an image, or [..., height, width]";
+    } else if (role == Role::kBoxes) {
+      fits = has_axes && shape.back() == 4;
+      wanted = "[..., 4]";
+    } else {
+      fits = has_axes && (shape.back() >= 2 || shape.back() == kVariable);
+      wanted = "[..., 2] or [..., 3]";
+    }
+    if (fits) return;
+    throw ArgumentError(
+        fmt::format("the field is {} [{}]; put this op in the list of one that is {}",
+                    name_of(field.type), fmt::join(shape, ", "), wanted));
+  }
+
+  // The field named `name`. Without a name, an image's first label, or else this field itself.
+  [[nodiscard]] const Field& label_field(const std::string& name) const {
+    if (!name.empty()) {
+      std::vector<std::string_view> names;
+      for (const Field* field : state_.loaded) names.emplace_back(field->name);
+      return *state_.loaded[index_named("field", name, names)];
+    }
+    if (!state_.image) return *state_.field;
+    const auto label = std::ranges::find(state_.loaded, Role::kLabel, &Field::role);
+    if (label == state_.loaded.end()) {
+      throw ArgumentError("no label field is loaded; load one, or name a field as 'labels'");
+    }
+    return **label;
+  }
+
+  // Fills in the field and the number of classes.
+  void complete(SoftLabels& labels) {
+    const Field& field = label_field(labels.field);
+    const bool has_numbers = field.shape.empty() && !is_floating(field.dtype);
+    const bool has_shares = field.shape.size() == 1 && field.shape[0] > 0;
+    if (!has_numbers && !has_shares) {
+      throw ArgumentError(
+          fmt::format("field '{}' holds neither class numbers nor a share for each class; name "
+                      "another as 'labels'",
+                      field.name));
+    }
+    const std::int64_t stored_classes = has_shares ? field.shape[0] : std::ssize(field.classes);
+    labels.field = field.name;
+    if (labels.classes == 0 && state_.soft_labels) labels.classes = state_.soft_labels->classes;
+    if (labels.classes == 0) labels.classes = stored_classes;
+    if (labels.classes == 0) {
+      throw ArgumentError(
+          fmt::format("field '{}' names no classes; give 'num_classes'", field.name));
+    }
+    if (labels.classes < stored_classes || (has_shares && labels.classes != stored_classes)) {
+      throw ArgumentError(fmt::format("field '{}' has {} classes; give that as 'num_classes'",
+                                      field.name, stored_classes));
+    }
+    state_.soft_labels = labels;
+  }
+
+  // Widens the state so that it also covers the end of one branch of a choice.
+  void merge(const FieldState& branch) {
+    bool has_same_form = state_.dtype == branch.dtype && state_.box_filter == branch.box_filter;
+    if (state_.image) {
+      ImageState& image = *state_.image;
+      has_same_form &= image.channels == branch.image->channels;
+      has_same_form &= image.write == branch.image->write;
+      image.height = covering(image.height, branch.image->height);
+      image.width = covering(image.width, branch.image->width);
+      image.size_is_open |= branch.image->size_is_open;
+    }
+    if (!has_same_form) {
+      throw ArgumentError(
+          "the samples would differ in type, channels or scale; put the op that changes those "
+          "outside it");
+    }
+    if (state_.soft_labels && branch.soft_labels && state_.soft_labels != branch.soft_labels) {
+      throw ArgumentError("its ops differ in 'labels' or 'num_classes'; give them the same");
+    }
+    if (branch.soft_labels) state_.soft_labels = branch.soft_labels;
+    state_.stage = std::max(state_.stage, branch.stage);
+    state_.ends_with_user &= branch.ends_with_user;
+  }
+
+  static SideRange covering(SideRange a, SideRange b) {
+    return {std::min(a.min, b.min), std::max(a.max, b.max)};
+  }
+
+  FieldState state_;
+  bool follows_ = false;
+  std::optional<node::Cast> replacement_;  // For the node that is being checked.
+};
+
+}  // namespace
+
+CheckedNodes check(Nodes nodes, FieldState state) {
+  Checker checker(std::move(state));
+  checker.check_all(nodes);
+  return {std::move(nodes), checker.state()};
+}
+
+DType coordinate_dtype(const Field& field) {
+  return field.dtype == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32;
+}
+
+}  // namespace headrace

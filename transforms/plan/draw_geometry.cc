@@ -1,0 +1,79 @@
+// The draws of crops, flips and resizes.
+
+#include <algorithm>
+#include <cmath>
+
+#include "transforms/plan/draw.h"
+
+namespace headrace {
+namespace {
+
+// How much the image lacks of `size`, along each axis.
+Size shortfall(Size image, Size size) {
+  return {std::max(0, size.height - image.height), std::max(0, size.width - image.width)};
+}
+
+// As in torchvision: ten tries at a crop that fits, and then the middle of the image.
+Rect draw_crop_by_area(Size image, Interval scale, Interval ratio, Random& random) {
+  for (int attempt = 0; attempt < 10; ++attempt) {
+    const double area = static_cast<double>(image.height) * image.width * scale.draw(random);
+    const double aspect = std::exp(random.uniform(std::log(ratio.min), std::log(ratio.max)));
+    const int height = round_half_even(std::sqrt(area / aspect));
+    const int width = round_half_even(std::sqrt(area * aspect));
+    const bool fits = height >= 1 && height <= image.height && width >= 1 && width <= image.width;
+    if (fits) return draw_place(image, {height, width}, random);
+  }
+  Size size = image;
+  const double aspect = static_cast<double>(image.width) / image.height;
+  if (aspect < ratio.min) size.height = std::max(1, round_half_even(image.width / ratio.min));
+  if (aspect > ratio.max) size.width = std::max(1, round_half_even(image.height * ratio.max));
+  const int top = (image.height - size.height) / 2;
+  const int left = (image.width - size.width) / 2;
+  return {top, left, size.height, size.width};
+}
+
+}  // namespace
+
+void draw(const node::Pad& pad, Draws& draws) { draws.pad(pad.padding); }
+
+void draw(const node::RandomCrop& crop, Draws& draws) {
+  draws.pad(crop.padding);
+  if (crop.pad_if_needed) {  // torchvision adds what is missing on both sides.
+    const auto [y, x] = shortfall(draws.size(), crop.size);
+    draws.pad({x, y, x, y, crop.padding.mode, crop.padding.fill});
+  }
+  draws.crop(draw_place(draws.size(), crop.size, draws.random()));
+}
+
+void draw(const node::CenterCrop& crop, Draws& draws) {
+  const auto [y, x] = shortfall(draws.size(), crop.size);
+  draws.pad({.left = x / 2, .top = y / 2, .right = (x + 1) / 2, .bottom = (y + 1) / 2});
+  const int top = round_half_even((draws.size().height - crop.size.height) / 2.0);
+  const int left = round_half_even((draws.size().width - crop.size.width) / 2.0);
+  draws.crop({top, left, crop.size.height, crop.size.width});
+}
+
+void draw(const node::RandomFlip& flip, Draws& draws) {
+  const bool flips = draws.random().uniform() < flip.probability;
+  if (flip.is_horizontal) {
+    draws.add(edit::Flip{.horizontal = flips});
+  } else {
+    draws.add(edit::Flip{.vertical = flips});
+  }
+}
+
+void draw(const node::Resize& resize, Draws& draws) {
+  draws.resample(resize.result_for(draws.size()), resize.filter);
+}
+
+void draw(const node::RandomResize& resize, Draws& draws) {
+  const int side = resize.min_side + draw_up_to(draws.random(), resize.max_side - resize.min_side);
+  draw(node::Resize{.size = {side, side}, .keeps_aspect = true, .filter = resize.filter}, draws);
+}
+
+void draw(const node::RandomResizedCrop& crop, Draws& draws) {
+  draws.crop(draw_crop_by_area(draws.size(), crop.scale, crop.ratio, draws.random()));
+  draws.resample(crop.size, crop.filter);
+}
+
+}  // namespace headrace

@@ -1,0 +1,27 @@
+#pragma once
+
+// The rules on what a field is to the ops. Python asks these functions, and has no copy of them.
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "headrace/schema.h"
+
+namespace headrace {
+
+// Whether the field is an image that is not a mask.
+[[nodiscard]] bool is_picture(const Field& field);
+
+// "The first image": the field that a plain list of ops applies to, and that masks, boxes and
+// keypoints follow. Of the loaded pictures, it is the one that is stored first, so the order of
+// `loaded` does not matter. A mask counts only in a schema that has no picture. Returns its place
+// in the schema.
+[[nodiscard]] std::optional<std::size_t> first_image(const Schema& schema,
+                                                     std::span<const std::string> loaded);
+
+// The name of the column for one of a field's views, such as "image.0".
+[[nodiscard]] std::string view_name(const std::string& field, std::size_t view);
+
+}  // namespace headrace

@@ -1,0 +1,121 @@
+#pragma once
+
+// A plan says how each column of a batch is made from the stored fields. It is data, and does not
+// change once it is made, so all threads share one.
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "headrace/batch.h"
+#include "headrace/op.h"
+#include "headrace/schema.h"
+#include "transforms/kernels/emit.h"
+#include "transforms/plan/nodes.h"
+
+namespace headrace {
+
+// A column's fused nodes, by the stage in which they run.
+struct Pipeline {
+  Nodes on_image;
+  std::optional<node::Write> write;  // Only an image has one.
+  Nodes on_values;
+  Nodes on_batch;
+};
+
+// Where a column's samples go when they are made.
+enum class Collation : std::uint8_t {
+  kDirect,   // Straight into the batch, since the plan knows their type and shape.
+  kStacked,  // Into arrays, which must turn out alike.
+  kPadded,   // Into arrays, which are padded to the largest.
+};
+
+// How an image is written. It is the first pass of its Write, in the kernel's terms.
+struct ImageOutput {
+  OutputFormat format;
+  Size size;  // Only for kDirect.
+  bool has_patches = false;
+  bool outgrows_cache = false;  // Whether streaming stores may be faster.
+};
+
+struct ColumnPlan {
+  std::string name;
+  std::size_t index = 0;  // Its place in the batch.
+
+  const Field* field = nullptr;
+  std::size_t field_index = 0;  // The field's place in the schema.
+  std::optional<std::size_t> view;
+
+  Pipeline pipeline;
+  std::optional<node::Follow> follow;
+  bool has_row_per_box = false;
+
+  // Unless the collation is kDirect, `dtype` and `shape` hold no more than the plan knows.
+  Collation collation = Collation::kDirect;
+  DType dtype = DType::kUInt8;
+  Shape shape;
+  std::size_t sample_bytes = 0;  // 0 unless it is kDirect.
+
+  ImageOutput output;
+  std::optional<Conversion> deferred;  // What is left to the batch's user.
+};
+
+// Columns that are made together, one sample at a time. Each column is in one group.
+struct ColumnGroup {
+  enum Kind : std::uint8_t {
+    kSingle,  // One column that depends on no other.
+    kViews,   // The views of one image, which is decoded once.
+    kLinked,  // A leading column, then those that follow it or that its SampleLambda sees.
+  };
+
+  Kind kind = kSingle;
+  std::vector<std::size_t> columns;
+  Nodes before_views;
+};
+
+struct BoxFilter {
+  node::SanitizeBoxes limits;
+  std::size_t column = 0;  // That of the boxes.
+};
+
+struct PlanOptions {
+  std::int64_t batch_size = 1;
+  int threads = 1;
+  bool fast_decode = false;
+  bool defer_conversion = false;
+  std::optional<std::int64_t> padding_label;
+};
+
+struct Plan {
+  PlanOptions options;
+  std::vector<ColumnPlan> columns;
+  std::vector<ColumnGroup> groups;  // In the order in which they are made.
+  std::optional<BoxFilter> box_filter;
+
+  bool uses_sample_streams = false;  // If not, no op on samples reads a random stream.
+  bool calls_user_on_samples = false;
+  bool calls_user_on_batches = false;
+
+  // What one sample takes in a finished batch, if the plan knows that.
+  std::optional<std::size_t> sample_bytes;
+
+  std::string description;  // For the user: a line for each column.
+};
+
+// A field to load, and the least and greatest extent of each of its axes. Those are empty if the
+// dataset has no samples.
+struct LoadedField {
+  std::size_t index = 0;  // Its place in the schema.
+  Shape min_shape;
+  Shape max_shape;
+};
+
+// `schema` must outlive the plan. Throws ArgumentError, with `dataset_name`, the field, the op and
+// the cure, if the ops cannot work.
+[[nodiscard]] Plan make_plan(const std::string& dataset_name, const Schema& schema,
+                             const std::vector<LoadedField>& fields, const Transforms& transforms,
+                             const PlanOptions& options);
+
+}  // namespace headrace

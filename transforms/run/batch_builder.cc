@@ -1,0 +1,229 @@
+#include "transforms/run/batch_builder.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "base/assert.h"
+#include "base/context.h"
+#include "base/numbers.h"
+#include "headrace/error.h"
+#include "transforms/run/collate.h"
+#include "transforms/run/user_calls.h"
+
+namespace headrace {
+namespace {
+
+// A smaller pass takes less time than it would take to share it.
+constexpr std::size_t kMinSharedBytes = 512 << 10;
+
+Column& column_named(Batch& batch, const std::string& name) {
+  return batch.columns[&batch.column(name) - batch.columns.data()];
+}
+
+Size size_of_images(const Array& images, bool channels_last) {
+  const Shape& shape = images.shape();
+  if (shape.size() != 4) throw ArgumentError("CutMix: a Lambda gave it no images; give three axes");
+  const std::size_t height_axis = channels_last ? 1 : 2;
+  return {static_cast<int>(shape[height_axis]), static_cast<int>(shape[height_axis + 1])};
+}
+
+}  // namespace
+
+BatchBuilder::BatchBuilder(const Plan& plan, const BatchHost& host, Batch& batch, Random random)
+    : plan_(plan),
+      host_(host),
+      batch_(batch),
+      padding_(batch.padding),
+      first_sample_random_(random) {
+  batch.columns.reserve(plan.columns.size());
+  for (const ColumnPlan& column : plan.columns) {
+    Column& added = batch.columns.emplace_back(
+        Column{.name = column.name,
+               .type = column.follow ? FieldType::kArray : column.field->type,
+               .pending = column.deferred});
+    if (column.collation != Collation::kDirect) {
+      samples_.resize(plan.columns.size());
+      samples_[column.index].resize(batch.size());
+      continue;
+    }
+    // A short batch takes a full buffer, so that all buffers of a column are alike.
+    const std::size_t bytes = column.sample_bytes * plan.options.batch_size;
+    std::shared_ptr<void> memory = host.users_memory(bytes);
+    if (!memory) memory = host.pooled_memory(column.index, bytes);
+    Shape shape(column.shape.size() + 1, batch.size());
+    std::ranges::copy(column.shape, shape.begin() + 1);
+    added.values = Array(column.dtype, std::move(shape), std::move(memory));
+  }
+}
+
+void BatchBuilder::put(const ColumnPlan& column, std::int64_t slot, Array value) {
+  if (column.collation != Collation::kDirect) {
+    samples_[column.index][slot] = std::move(value);
+    return;
+  }
+  HEADRACE_ASSERT(value.dtype() == column.dtype && value.size_bytes() == column.sample_bytes);
+  std::ranges::copy(value.as<std::uint8_t>(), address_of(column, slot));
+}
+
+const BatchPass* BatchBuilder::next_shared_pass(Scratch& scratch,
+                                                std::chrono::nanoseconds& user_time) {
+  do {
+    while (next_pass_ < passes_.size()) {
+      const BatchPass& pass = *passes_[next_pass_++];
+      if (pass.bytes() >= kMinSharedBytes && pass.item_count() > 1) return &pass;
+      for (std::int64_t item = 0; item < pass.item_count(); ++item) pass.run(item, scratch);
+    }
+    passes_.clear();
+    next_pass_ = 0;
+  } while (prepare_next_step(user_time));
+  return nullptr;
+}
+
+std::size_t BatchBuilder::untouched_bytes() const {
+  std::size_t bytes = 0;
+  for (const SparseColumn& sparse : sparse_columns_) {
+    // A BatchLambda may have replaced the column.
+    const bool is_still_there = std::ranges::any_of(batch_.columns, [&](const Column& column) {
+      return column.values.data() == sparse.values.data() &&
+             column.values.size_bytes() == sparse.values.size_bytes();
+    });
+    if (is_still_there) bytes += sparse.untouched_bytes;
+  }
+  return bytes;
+}
+
+bool BatchBuilder::prepare_next_step(std::chrono::nanoseconds& user_time) {
+  HEADRACE_ASSERT(passes_.empty());
+  if (step_ == Step::kCollate) {
+    first_index_ = batch_.indices.as<std::int64_t>()[0];
+    collate_columns();
+    step_ = Step::kMarkPadding;
+    return true;
+  }
+  if (step_ == Step::kMarkPadding) {
+    mark_padding();
+    step_ = Step::kBatchOps;
+    return true;
+  }
+  try {
+    return prepare_next_op(user_time);
+  } catch (const Error&) {
+    rethrow_at(host_.place_of(first_index_) + ", or another in its batch");
+  }
+}
+
+void BatchBuilder::collate_columns() {
+  for (const ColumnPlan& column : plan_.columns) {
+    if (column.collation == Collation::kDirect) continue;
+    Collated collated = collate(std::move(samples_[column.index]), column, batch_, host_);
+    passes_.push_back(std::move(collated.copy));
+    if (collated.untouched_bytes > 0) {
+      sparse_columns_.push_back({batch_.columns[column.index].values, collated.untouched_bytes});
+    }
+  }
+}
+
+std::int64_t BatchBuilder::labelled_samples() const {
+  return batch_.size() - (plan_.options.padding_label ? padding_ : 0);
+}
+
+void BatchBuilder::mark_padding() {
+  if (labelled_samples() == batch_.size()) return;
+  for (const ColumnPlan& column : plan_.columns) {
+    const Array& labels = batch_.columns[column.index].values;
+    if (column.field->role != Role::kLabel || labels.shape().size() != 1) continue;
+    for (std::int64_t slot = labelled_samples(); slot < batch_.size(); ++slot) {
+      convert_numbers(DType::kInt64, &*plan_.options.padding_label, labels.dtype(),
+                      &labels.as<std::uint8_t>()[slot * size_of(labels.dtype())], 1);
+    }
+  }
+}
+
+bool BatchBuilder::prepare_next_op(std::chrono::nanoseconds& user_time) {
+  const Node* node = walker_.next(random_);
+  while (node == nullptr) {
+    if (next_column_ == plan_.columns.size()) return false;
+    column_ = &plan_.columns[next_column_++];
+    // All views of a field have the same ops on the batch, and those run once.
+    if (column_->pipeline.on_batch.empty() || column_->view.value_or(0) > 0) continue;
+    walker_.start(column_->pipeline.on_batch);
+    // A sample's streams are forked by the field's index, so the complement gives another.
+    random_ = first_sample_random_.fork(~column_->field_index);
+    node = walker_.next(random_);
+  }
+  prepare_op(*node, user_time);
+  return true;
+}
+
+void BatchBuilder::prepare_op(const Node& node, std::chrono::nanoseconds& user_time) {
+  if (const auto* mix = node.as<node::Mix>()) return prepare_mix(*mix);
+  if (const auto* one_hot = node.as<node::OneHot>()) {
+    const Array& shares = to_one_hot(one_hot->labels);
+    if (one_hot->smoothing == 0) return;
+    passes_.push_back(smoothing_pass(shares, labelled_samples(), one_hot->smoothing));
+    return;
+  }
+  HEADRACE_ASSERT(node.is<node::BatchUserCall>());
+  try {
+    call_user(*node.as<node::BatchUserCall>(), batch_, random_, user_time);
+  } catch (const Error&) {
+    rethrow_at(node.op);
+  }
+}
+
+void BatchBuilder::prepare_mix(const node::Mix& mix) {
+  const Array& images = batch_[column_->name];
+  MixDraws draws;
+  if (mix.kind == node::Mix::kMixUp) {
+    draws = draw_mix(mix, {}, random_);
+    queue_blend(images, draws.own_share);
+  } else {
+    const bool channels_last = column_->pipeline.write->channels_last;
+    draws = draw_mix(mix, size_of_images(images, channels_last), random_);
+    passes_.push_back(paste_pass(images, channels_last, draws.pasted, plan_.options.threads));
+  }
+  queue_blend(to_one_hot(mix.labels), draws.own_share);
+}
+
+void BatchBuilder::queue_blend(const Array& values, double own_share) {
+  if (!is_floating(values.dtype()) || values.dtype() == DType::kFloat64) {
+    throw ArgumentError(fmt::format("MixUp: a Lambda gave it {}; give float16, bfloat16 or float32",
+                                    name_of(values.dtype())));
+  }
+  passes_.push_back(blend_pass(values, own_share, plan_.options.threads));
+}
+
+// Makes the labels float32 N × classes, and returns them. If they were class numbers, the values
+// are there only after the pass that this queues.
+const Array& BatchBuilder::to_one_hot(const SoftLabels& labels) {
+  Column& column = column_named(batch_, labels.field);
+  const Shape shape = {batch_.size(), labels.classes};
+  column.type = FieldType::kArray;
+  if (column.values.shape() == shape) {
+    column.values = converted(column.values, DType::kFloat32);
+    return column.values;
+  }
+  if (column.values.shape().size() != 1) {
+    throw ArgumentError(
+        fmt::format("field '{}' does not have {} classes; give every op the same 'num_classes'",
+                    labels.field, labels.classes));
+  }
+  const Array numbers = converted(column.values, DType::kInt64);
+  const auto classes = numbers.as<std::int64_t>().first(labelled_samples());
+  for (std::size_t i = 0; i < classes.size(); ++i) {
+    if (classes[i] >= 0 && classes[i] < labels.classes) continue;
+    throw ArgumentError(fmt::format(
+        "sample {} has the label {}, which is not one of {} classes; check 'num_classes'",
+        batch_.indices.as<std::int64_t>()[i], classes[i], labels.classes));
+  }
+  // The pass sets every value, so this leaves them uninitialized.
+  const std::shared_ptr<float[]> memory(new float[batch_.size() * labels.classes]);
+  column.values = Array(DType::kFloat32, shape, memory);
+  passes_.push_back(one_hot_pass({classes.begin(), classes.end()}, column.values));
+  return column.values;
+}
+
+}  // namespace headrace

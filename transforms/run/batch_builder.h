@@ -1,0 +1,96 @@
+#pragma once
+
+// One batch, from its allocation to its last op.
+//
+// First, executors on any threads put each sample in its place. Then the batch is finished in
+// steps: collating, marking the padding's labels, and each op on the batch. A step is prepared on
+// one thread, which draws and allocates but touches no pixel, and leaves its loops as BatchPasses.
+// A pass that is large enough is shared among the threads. Only a BatchLambda runs on one thread as
+// a whole.
+//
+// Invariant: a step is prepared only when all passes before it have run.
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "base/pixels.h"
+#include "headrace/batch.h"
+#include "headrace/random.h"
+#include "transforms/plan/draw.h"
+#include "transforms/plan/plan.h"
+#include "transforms/run/batch_host.h"
+#include "transforms/run/batch_passes.h"
+
+namespace headrace {
+
+class BatchBuilder {
+ public:
+  // Allocates the columns of `batch`, which has only its indices and padding so far. `random` is
+  // the stream of its first sample. The references must outlive the builder.
+  BatchBuilder(const Plan& plan, const BatchHost& host, Batch& batch, Random random);
+
+  // For executors. Threads may fill different slots at once.
+
+  // Where a sample of a kDirect column goes.
+  [[nodiscard]] std::uint8_t* address_of(const ColumnPlan& column, std::int64_t slot) const {
+    return static_cast<std::uint8_t*>(batch_.columns[column.index].values.data()) +
+           slot * column.sample_bytes;
+  }
+
+  // Takes a sample of any column.
+  void put(const ColumnPlan& column, std::int64_t slot, Array value);
+
+  // For finishing the batch, once all samples are in.
+
+  // Works on this thread until it comes to a pass that is worth sharing, and returns that. Call it
+  // again once each of the pass's items has run. Returns null when the batch is finished.
+  [[nodiscard]] const BatchPass* next_shared_pass(Scratch& scratch,
+                                                  std::chrono::nanoseconds& user_time);
+
+  // How much of the finished batch is padding that takes no memory.
+  [[nodiscard]] std::size_t untouched_bytes() const;
+
+ private:
+  enum class Step : std::uint8_t { kCollate, kMarkPadding, kBatchOps };
+
+  struct SparseColumn {
+    Array values;
+    std::size_t untouched_bytes = 0;
+  };
+
+  // Each of the first two returns false if nothing is left to do.
+  bool prepare_next_step(std::chrono::nanoseconds& user_time);
+  bool prepare_next_op(std::chrono::nanoseconds& user_time);
+  void collate_columns();
+  void mark_padding();
+  void prepare_op(const Node& node, std::chrono::nanoseconds& user_time);
+  void prepare_mix(const node::Mix& mix);
+  void queue_blend(const Array& values, double own_share);
+  const Array& to_one_hot(const SoftLabels& labels);
+  [[nodiscard]] std::int64_t labelled_samples() const;
+
+  const Plan& plan_;
+  const BatchHost& host_;
+  Batch& batch_;
+  const std::int64_t padding_;
+  const Random first_sample_random_;
+
+  std::vector<std::vector<Array>> samples_;  // For each column that is not kDirect.
+  std::vector<SparseColumn> sparse_columns_;
+
+  Step step_ = Step::kCollate;
+  std::vector<std::unique_ptr<BatchPass>> passes_;  // Those of the latest step.
+  std::size_t next_pass_ = 0;
+
+  // The ops on the batch run column by column.
+  std::size_t next_column_ = 0;
+  const ColumnPlan* column_ = nullptr;
+  NodeWalker walker_;
+  Random random_{0};
+  std::int64_t first_index_ = 0;  // For errors. A BatchLambda may change the indices.
+};
+
+}  // namespace headrace

@@ -1,0 +1,30 @@
+#pragma once
+
+// Makes a column of samples that were made as separate arrays.
+//
+// A padded column is as large as if every sample were its largest. Where that is far more than the
+// values, as beside one long text, the column is a fresh anonymous mapping. Its pages read as
+// zeros, and take no memory until they are written. So memory follows the values.
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "headrace/batch.h"
+#include "transforms/plan/plan.h"
+#include "transforms/run/batch_host.h"
+#include "transforms/run/batch_passes.h"
+
+namespace headrace {
+
+struct Collated {
+  std::unique_ptr<BatchPass> copy;  // It has yet to run.
+  std::size_t untouched_bytes = 0;  // The padding that will take no memory.
+};
+
+// Allocates the column in `batch`, and sets its type and shapes. Throws ArgumentError if the
+// samples do not go together, which only a user's function can cause.
+[[nodiscard]] Collated collate(std::vector<Array> samples, const ColumnPlan& plan, Batch& batch,
+                               const BatchHost& host);
+
+}  // namespace headrace

@@ -1,0 +1,85 @@
+#include "transforms/run/user_calls.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <exception>
+#include <vector>
+
+#include "base/timed.h"
+#include "headrace/error.h"
+
+namespace headrace {
+namespace {
+
+void invoke_user(const auto& function, auto& subject, Random& random,
+                 std::chrono::nanoseconds& time) {
+  Random own(random.bits());
+  const Timed timed(time);
+  try {
+    function(subject, own);
+  } catch (const std::exception& error) {
+    std::throw_with_nested(Error(error.what()));
+  } catch (...) {
+    std::throw_with_nested(Error("it threw something that is not a std::exception"));
+  }
+}
+
+std::vector<std::string> field_names(const std::map<std::string, Array>& sample) {
+  std::vector<std::string> names;
+  names.reserve(sample.size());
+  for (const auto& [name, value] : sample) names.push_back(name);
+  return names;
+}
+
+}  // namespace
+
+void call_user(const node::UserCall::OnValue& function, Array& value, Random& random,
+               std::chrono::nanoseconds& time) {
+  invoke_user(function, value, random, time);
+}
+
+void call_user(const node::UserCall::OnSample& function, std::map<std::string, Array>& sample,
+               Random& random, std::chrono::nanoseconds& time) {
+  const std::vector<std::string> before = field_names(sample);
+  invoke_user(function, sample, random, time);
+  const std::vector<std::string> after = field_names(sample);
+  if (after == before) return;
+  throw ArgumentError(
+      fmt::format("it gave the fields [{}] for [{}]; only a BatchLambda adds or removes one",
+                  fmt::join(after, ", "), fmt::join(before, ", ")));
+}
+
+void call_user(const node::BatchUserCall& call, Batch& batch, Random& random,
+               std::chrono::nanoseconds& time) {
+  const Array indices = batch.indices;
+  invoke_user(*call.function, batch, random, time);
+  if (batch.indices.shape() != indices.shape() || batch.indices.dtype() != indices.dtype()) {
+    throw ArgumentError("it changed the number of indices; leave those as they are");
+  }
+  for (const Column& column : batch.columns) {
+    const Shape& shape = column.values.shape();
+    if (!shape.empty() && shape[0] == batch.size()) continue;
+    throw ArgumentError(
+        fmt::format("it gave '{}' the shape [{}]; give a row for each of the {} samples",
+                    column.name, fmt::join(shape, ", "), batch.size()));
+  }
+}
+
+int image_channels(const Array& value) {
+  const Shape& shape = value.shape();
+  if (value.dtype() != DType::kUInt8 || value.size_bytes() == 0) return 0;
+  if (shape.size() == 2) return 1;
+  if (shape.size() == 3 && (shape[2] == 1 || shape[2] == 3)) return static_cast<int>(shape[2]);
+  return 0;
+}
+
+void check_is_image(const Array& value, int channels) {
+  if (image_channels(value) == channels) return;
+  throw ArgumentError(
+      fmt::format("it gave {} [{}], and the ops after it need uint8 [height, width, {}]; give "
+                  "that, or put it last",
+                  name_of(value.dtype()), fmt::join(value.shape(), ", "), channels));
+}
+
+}  // namespace headrace
