@@ -23,7 +23,7 @@ struct CallableFailure : Error {
   SharedObject raise;
 };
 
-// `function` is a _Call of _callables.py, which catches what the user's callable raises.
+// `function` is a UserCall of _callables.py, which catches what the user's callable raises.
 template <typename Subject>
 void run_callable(const SharedObject& function, Subject& subject, Random& random) {
   const WorkerGil gil;

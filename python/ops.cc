@@ -1,32 +1,63 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
 #include "bindings.h"
+#include "headrace/dataset.h"
 #include "headrace/op.h"
 #include "options.h"
+#include "transforms/ops/parsed_op.h"
 #include "transforms/ops/table.h"
+#include "transforms/plan/fields.h"
 
 namespace headrace::python {
 namespace {
 
-// (group, name, doc, [(parameter, kind, default or None)]) for each op.
+// (name, kind, default or None) for each.
+nb::list list_parameters(const OpEntry& entry) {
+  nb::list parameters;
+  for (const auto& [name, kind, default_value] : entry.parameters) {
+    if (name.empty()) continue;
+    const nb::object shown = default_value == nullptr ? nb::none() : to_str(default_value);
+    parameters.append(nb::make_tuple(name, kind, shown));
+  }
+  return parameters;
+}
+
+// (group, name, doc, parameters) for each.
 nb::list list_ops() {
   nb::list ops;
   for (const OpGroup& group : op_table()) {
     for (const OpEntry& entry : group.ops) {
-      nb::list parameters;
-      for (const auto& [name, kind, default_value] : entry.parameters) {
-        if (!name.empty())
-          parameters.append(nb::make_tuple(
-              name, kind, default_value != nullptr ? to_str(default_value) : nb::none()));
-      }
-      ops.append(nb::make_tuple(group.title, entry.name, entry.doc, parameters));
+      ops.append(nb::make_tuple(group.title, entry.name, entry.doc, list_parameters(entry)));
     }
   }
   return ops;
+}
+
+// Fields go by their place in the schema, since a name need not be UTF-8.
+std::optional<std::size_t> first_image_among(const Dataset& dataset,
+                                             const std::vector<std::size_t>& loaded) {
+  std::vector<std::string> names;
+  names.reserve(loaded.size());
+  for (const std::size_t index : loaded) names.push_back(dataset.schema().at(index).name);
+  return first_image(dataset.schema(), names);
 }
 
 }  // namespace
 
 void bind_op(nb::module_& module) {
   module.def("op_table", list_ops);
+  module.def("first_image", first_image_among);
+  module.def("is_picture", [](const Dataset& dataset, std::size_t index) {
+    return is_picture(dataset.schema().at(index));
+  });
+  module.def("ends_pixels", ends_pixels);
+  module.def("view_name", view_name);
   nb::class_<Op>(module, "Op", "One step of a pipeline. headrace.transforms makes them.")
       .def(
           "__init__",

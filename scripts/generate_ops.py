@@ -8,57 +8,75 @@ import re
 import subprocess
 import textwrap
 from pathlib import Path
+from typing import NamedTuple
 
 from headrace import _core
 
 ROOT = Path(__file__).parents[1]
 NOTE = "scripts/generate_ops.py writes this file from the table of ops in transforms/ops."
-OWN = ["BatchLambda", "Lambda", "SampleLambda"]
+USER_OPS = ["BatchLambda", "Lambda", "SampleLambda"]
 TABLE = _core.op_table()
 
 Parameter = tuple[str, str, str | None]
 
-# For each kind of parameter: its C++ type, that as an Op::Argument, and its Python type.
+
+class Kind(NamedTuple):
+    """How one kind of parameter is written."""
+
+    cpp_type: str
+    cpp_argument: str  # The parameter as an Op::Argument.
+    python_type: str
+
+
 KINDS = {
-    "flag": ("bool", "Numbers({} ? 1 : 0).values", "bool"),
-    "int": ("int", "Numbers({}).values", "int"),
-    "limit": ("int", "Numbers({}).values", "int"),
-    "number": ("double", "Numbers({}).values", "float"),
-    "ints": ("const Numbers&", "{}.values", "int | Sequence[int]"),
-    "numbers": ("const Numbers&", "{}.values", "float | Sequence[float]"),
-    "value": ("const NumbersOrName&", "{}.value", "float | Sequence[float] | str"),
-    "name": ("const std::string&", "{}", "str"),
-    "filter": ("const std::string&", "{}", "str | Enum"),
-    "policy": ("const std::string&", "{}", "str | Enum"),
-    "dtype": ("DType", "std::string(name_of({}))", "Any"),
-    "ops": ("const std::vector<Op>&", "", "Iterable[Any]"),
+    "flag": Kind("bool", "Numbers({} ? 1 : 0).values", "bool"),
+    "int": Kind("int", "Numbers({}).values", "int"),
+    "limit": Kind("int", "Numbers({}).values", "int"),
+    "number": Kind("double", "Numbers({}).values", "float"),
+    "ints": Kind("const Numbers&", "{}.values", "int | Sequence[int]"),
+    "numbers": Kind("const Numbers&", "{}.values", "float | Sequence[float]"),
+    "value": Kind("const NumbersOrName&", "{}.value", "float | Sequence[float] | str"),
+    "name": Kind("const std::string&", "{}", "str"),
+    "filter": Kind("const std::string&", "{}", "str | Enum"),
+    "policy": Kind("const std::string&", "{}", "str | Enum"),
+    "dtype": Kind("DType", "std::string(name_of({}))", "Any"),
+    "ops": Kind("const std::vector<Op>&", "", "Iterable[Any]"),
 }
 
 
-def python_default(kind: str, preset: str) -> str:
+def holds_ops(parameters: list[Parameter]) -> bool:
+    return any(kind == "ops" for _, kind, _ in parameters)
+
+
+def python_default(kind: str, default_text: str) -> str:
     if kind == "flag":
-        return str(preset == "1")
-    if not preset or kind == "limit":
+        return str(default_text == "1")
+    if not default_text or kind == "limit":
         return "None"
-    if preset[0].isalpha():
-        return f'"{preset}"'
-    return f"({preset.replace('/', ' / ')})" if "," in preset else preset
+    if default_text[0].isalpha():
+        return f'"{default_text}"'
+    return f"({default_text.replace('/', ' / ')})" if "," in default_text else default_text
 
 
-def cpp_default(kind: str, preset: str) -> str:
+def cpp_default(kind: str, default_text: str) -> str:
     if kind == "flag":
-        return str(preset == "1").lower()
-    if kind == "name" or preset[:1].isalpha():
-        return f'"{preset}"'
-    return f"{{{preset.replace('/', '.0 / ')}}}" if "," in preset or not preset else preset
+        return str(default_text == "1").lower()
+    if kind == "name" or default_text[:1].isalpha():
+        return f'"{default_text}"'
+    return (
+        f"{{{default_text.replace('/', '.0 / ')}}}"
+        if "," in default_text or not default_text
+        else default_text
+    )
 
 
 def cpp_signature(name: str, parameters: list[Parameter], defaults: bool) -> str:
-    shown = [
-        f"{KINDS[kind][0]} {key}"
-        + (f" = {cpp_default(kind, preset)}" if defaults and preset is not None else "")
-        for key, kind, preset in parameters
-    ]
+    shown = []
+    for key, kind, default_text in parameters:
+        declaration = f"{KINDS[kind].cpp_type} {key}"
+        if defaults and default_text is not None:
+            declaration += f" = {cpp_default(kind, default_text)}"
+        shown.append(declaration)
     return f"Op {name}({', '.join(shown)})"
 
 
@@ -68,7 +86,7 @@ def wrapped(text: str, indent: str, width: int = 100) -> str:
 
 def cpp_header() -> str:
     declarations = "\n\n".join(
-        f"{wrapped(doc, '// ')}\n{cpp_signature(name, parameters, True)};"
+        f"{wrapped(doc, '// ')}\n{cpp_signature(name, parameters, defaults=True)};"
         for _, name, doc, parameters in TABLE
     )
     return f"""#pragma once
@@ -100,16 +118,21 @@ namespace headrace {{
 def cpp_source() -> str:
     text = f'// {NOTE}\n\n#include "headrace/transforms.h"\n\nnamespace headrace {{\n\n'
     for _, name, _, parameters in TABLE:
-        pairs = [f'{{"{k}", {KINDS[kind][1].format(k)}}}' for k, kind, _ in parameters]
-        holds = bool(parameters) and parameters[0][1] == "ops"
-        arguments = f"{{{', '.join(pairs[holds:])}}}" + (", transforms" if holds else "")
+        pairs = [
+            f'{{"{key}", {KINDS[kind].cpp_argument.format(key)}}}'
+            for key, kind, _ in parameters
+            if kind != "ops"
+        ]
+        arguments = f"{{{', '.join(pairs)}}}"
+        if holds_ops(parameters):
+            arguments += ", transforms"
         body = f'return Op::make("{name}", {arguments});'
-        text += f"{cpp_signature(name, parameters, False)} {{ {body} }}\n\n"
+        text += f"{cpp_signature(name, parameters, defaults=False)} {{ {body} }}\n\n"
     return text + "}  // namespace headrace\n"
 
 
 def python_module() -> str:
-    names = "".join(f'    "{n}",\n' for n in sorted([*(op[1] for op in TABLE), *OWN, "Op"]))
+    names = "".join(f'    "{n}",\n' for n in sorted([*(op[1] for op in TABLE), *USER_OPS, "Op"]))
     text = f'''"""The ops that a Loader fuses, with torchvision's names and distributions.
 
 Each function checks its arguments and returns a description. Without ToTensor or ToDtype, images
@@ -123,7 +146,7 @@ from collections.abc import Iterable, Sequence
 from enum import Enum
 from typing import Any
 
-from ._callables import {", ".join(OWN)}
+from ._callables import {", ".join(USER_OPS)}
 from ._core import Op
 from ._ops import Container as _Container
 from ._ops import native as _native
@@ -133,11 +156,11 @@ __all__ = [
 '''
     for _, name, doc, parameters in TABLE:
         lines = []
-        for key, kind, preset in parameters:
-            default = "" if preset is None else f" = {python_default(kind, preset)}"
+        for key, kind, default_text in parameters:
+            default = "" if default_text is None else f" = {python_default(kind, default_text)}"
             optional = " | None" if default == " = None" else ""
-            lines.append(f"    {key}: {KINDS[kind][2]}{optional}{default},\n")
-        made = "_Container" if parameters and parameters[0][1] == "ops" else "Op"
+            lines.append(f"    {key}: {KINDS[kind].python_type}{optional}{default},\n")
+        made = "_Container" if holds_ops(parameters) else "Op"
         listed = "\n" + "".join(lines) if lines else ""
         docstring = wrapped(f'"""{doc}"""', "    ")
         if "\n" in docstring:
@@ -152,8 +175,8 @@ def manual() -> str:
         text += f"\n| {group.lower()} | |\n|---|---|\n"
         for _, name, doc, parameters in ops:
             shown = ", ".join(
-                key if preset is None else f"{key}={python_default(kind, preset)}"
-                for key, kind, preset in parameters
+                key if default_text is None else f"{key}={python_default(kind, default_text)}"
+                for key, kind, default_text in parameters
             )
             text += f"| `{name}({shown})` | {doc} |\n"
     page = (ROOT / "docs" / "transforms.md").read_text()

@@ -16,7 +16,9 @@ from ._dataset import Field
 
 
 @dataclass(frozen=True)
-class Own:
+class UserOp:
+    """A user's function as one step of a pipeline."""
+
     function: Callable[..., Any]
 
     def __post_init__(self) -> None:
@@ -28,7 +30,7 @@ class Own:
         return _with_stream(self.function)(value, np.random.default_rng)
 
 
-class Lambda(Own):
+class Lambda(UserOp):
     """Runs `function(value)` on each sample's value in its field, and takes what it returns.
 
     As in torchvision, an image is a PIL image before ToTensor and a tensor after. If the function
@@ -37,14 +39,14 @@ class Lambda(Own):
     """
 
 
-class SampleLambda(Own):
+class SampleLambda(UserOp):
     """The same for a dict of all of a sample's fields, as NumPy arrays. Images are H×W×C.
 
     It also takes an Albumentations pipeline, and seeds it for each sample.
     """
 
 
-class BatchLambda(Own):
+class BatchLambda(UserOp):
     """The same for a batch, as a dict by field name. It may replace, add and remove items."""
 
 
@@ -52,13 +54,16 @@ Stream = Callable[[], np.random.Generator]
 
 
 def _with_stream(function: Any) -> Callable[[Any, Stream], Any]:
+    """`function` with a second argument, which makes its random stream if it wants one."""
     if hasattr(function, "set_random_seed"):
         return _albumentations(function)
     try:
         takes_rng = "rng" in inspect.signature(function).parameters
     except (TypeError, ValueError):
         takes_rng = False
-    return lambda value, stream: function(value, rng=stream()) if takes_rng else function(value)
+    if takes_rng:
+        return lambda value, stream: function(value, rng=stream())
+    return lambda value, stream: function(value)
 
 
 def _albumentations(pipeline: Any) -> Callable[[Any, Stream], Any]:
@@ -80,33 +85,41 @@ def _albumentations(pipeline: Any) -> Callable[[Any, Stream], Any]:
 
 
 class _Failure:
+    """What a function raised on a worker. The core hands it to the thread that takes the batch."""
+
     def __init__(self, error: BaseException) -> None:
         self._error = error
         self.text = f"{type(error).__name__}: {error}".encode(errors="backslashreplace").decode()
 
     def raise_as(self, message: str) -> None:
-        """As the same type if that can be, but never as one that would end a loop in silence."""
+        """Raises the same type where it can, but none that would end a loop in silence."""
         kind = type(self._error)
+        if not issubclass(kind, Exception) or issubclass(kind, StopIteration):
+            kind = RuntimeError
         try:
-            ends_loops = not issubclass(kind, Exception) or issubclass(kind, StopIteration)
-            again = RuntimeError(message) if ends_loops else kind(message)
-        except Exception:
+            again = kind(message)
+        except Exception:  # Its constructor takes other arguments.
             again = RuntimeError(message)
         raise again from self._error
 
 
-class Call:
+class UserCall:
     """What a worker calls. The core's op refers to it weakly, so its Loader must hold it."""
 
-    def __init__(self, own: Own, name: str, fields: Mapping[str, Field], torch: bool) -> None:
-        self.kind = next(k for k in (Lambda, SampleLambda, BatchLambda, Own) if isinstance(own, k))
-        self.image_form: str | None = None  # Of pixels: "pil" or "planes".
-        self._name, self._fields = name, fields
+    def __init__(
+        self, user_op: UserOp, name: str, fields: Mapping[str, Field], torch: bool
+    ) -> None:
+        kinds = (Lambda, SampleLambda, BatchLambda)
+        self.kind = next(kind for kind in kinds if isinstance(user_op, kind))
+        self.image_form: str | None = None
+        """How the function takes 8-bit pixels: "pil" or "planes". None if it gets other values."""
+        self._name = name
+        self._fields = fields
         self._torch = importlib.import_module("torch") if torch else None
         self._convert = _arrays.torch_converter() if torch else _arrays.to_numpy
         self._functions: list[Callable[[Any, Stream], Any]] = []
         self._names: list[str] = []
-        self.add(own.function)
+        self.add(user_op.function)
 
     def add(self, function: Any) -> None:
         """Lambdas in a row hand each other Python's objects, as in torchvision."""
@@ -117,12 +130,13 @@ class Call:
         return _core.user_op(self.kind.__name__, weakref.proxy(self), ", ".join(self._names))
 
     def __call__(self, given: Any, seed: int) -> Any:
-        made: list[np.random.Generator] = []
+        generator: np.random.Generator | None = None
 
-        def stream() -> np.random.Generator:
-            if not made:
-                made.append(np.random.default_rng(seed))
-            return made[0]
+        def stream() -> np.random.Generator:  # Making one takes longer than many a function.
+            nonlocal generator
+            if generator is None:
+                generator = np.random.default_rng(seed)
+            return generator
 
         def run(value: Any) -> Any:
             for function in self._functions:
@@ -132,7 +146,9 @@ class Call:
         try:
             if self.kind is BatchLambda:
                 return self._on_batch(given, run)
-            return (self._on_sample if self.kind is SampleLambda else self._on_value)(given, run)
+            if self.kind is SampleLambda:
+                return self._on_sample(given, run)
+            return self._on_value(given, run)
         except BaseException as error:
             return _Failure(error)
 
@@ -225,6 +241,7 @@ def _to_core(value: Any, field: Field | None = None) -> _core.Array:
 
 
 def _to_column(name: str, kind: str, item: Any) -> tuple[str, str, _core.Array, _core.Array]:
+    """One item of what a BatchLambda returns, as (name, field type, values, shapes)."""
     if isinstance(item, _arrays.Padded):
         return name, "array", _to_core(item.values), _to_core(np.asarray(item.shapes, np.int64))
     if isinstance(item, list) and item and all(isinstance(each, str | bytes) for each in item):

@@ -1,7 +1,7 @@
 """Random access to a dataset file."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, SupportsIndex, TypeAlias
@@ -68,8 +68,7 @@ class Dataset:
         self.transform = transform
         self.fields: dict[str, Field] = {f["name"]: Field(**f) for f in self._core.fields()}
         self._as_dict = flag("as_dict", as_dict)
-        images = (f.name for f in self.fields.values() if f.type == "image")
-        self._image = min(images, key=lambda name: self.fields[name].role == "mask", default=None)
+        self._image = self._first_image(self.fields)
         if transform is not None and self._image is None:
             raise ValueError(f"transform is for an image field, and {self.path} has none")
 
@@ -113,6 +112,11 @@ class Dataset:
         vars(self).update(state, _core=_core.Dataset(sources))
         if self._core.content_hash != content_hash:
             raise _core.FormatError(f"{self.path} was replaced after it was opened; open it again")
+
+    def _first_image(self, loaded: Container[object]) -> str | None:
+        names = list(self.fields)
+        index = _core.first_image(self._core, [i for i, name in enumerate(names) if name in loaded])
+        return None if index is None else names[index]
 
     def _checked(self, index: SupportsIndex) -> int:
         try:

@@ -110,6 +110,7 @@ class Loader:
             raise ValueError("proportions is empty; give one for each dataset")
         self.dataset: Dataset = _opened(dataset)
         self._as_dict = flag("as_dict", as_dict)
+        self._fields = list(fields) if isinstance(fields, Sequence) else []
         self._with_index = flag("with_index", with_index)
         if with_index and "index" in self.dataset.fields:
             raise ValueError(f"with_index: {self.dataset.path} has a field named 'index' already")
@@ -216,7 +217,9 @@ class Loader:
         return head + textwrap.indent(self._core.describe(), "  ")
 
     def _translated(self, transform: Any) -> Pipelines:
-        return Pipelines(transform, self.dataset, torch=self._torch is not None)
+        return Pipelines(
+            transform, self.dataset, torch=self._torch is not None, fields=self._fields
+        )
 
     def _next(self) -> Any:
         if self._feed:

@@ -38,15 +38,15 @@ def native(declaration: Callable[Parameters, Made]) -> Callable[Parameters, Made
 
     @functools.wraps(declaration)
     def maker(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
-        declaration(*args, **kwargs)  # For Python's own words on a missing or unknown argument.
+        declaration(*args, **kwargs)  # Python reports a missing or unknown argument.
         arguments = signature.bind(*args, **kwargs).arguments
         if "transforms" not in arguments:
             return make_op(name, arguments)
-        held = arguments.pop("transforms")
-        if not isinstance(held, Iterable) or isinstance(held, str | bytes | Mapping):
-            raise wrong_type(f"{name}: transforms", "a list of ops", held)
-        container = Container(name, list(held), arguments)
-        if name != "Compose":  # Checks the arguments now.
+        inner = arguments.pop("transforms")
+        if not isinstance(inner, Iterable) or isinstance(inner, str | bytes | Mapping):
+            raise wrong_type(f"{name}: transforms", "a list of ops", inner)
+        container = Container(name, list(inner), arguments)
+        if name != "Compose":  # Checks the arguments now, with stand-ins for the inner ops.
             make_op(name, arguments, [Op("ToTensor", {})] * len(container.transforms))
         return container
 
@@ -55,11 +55,16 @@ def native(declaration: Callable[Parameters, Made]) -> Callable[Parameters, Made
 
 def make_op(name: str, arguments: Mapping[str, Any], transforms: Sequence[Op] = ()) -> Op:
     """An argument that is None takes its default."""
-    given = {k: _argument(f"{name}: {k}", v) for k, v in arguments.items() if v is not None}
+    given = {
+        key: _argument(f"{name}: {key}", value)
+        for key, value in arguments.items()
+        if value is not None
+    }
     return Op(name, given, transforms)
 
 
 def _argument(name: str, value: Any) -> list[float] | str:
+    """An enum or a dtype becomes its name. A number, an array or a tensor becomes a list."""
     if isinstance(value, enum.Enum):
         value = value.value if isinstance(value.value, str) else value.name.lower()
     elif type(value).__module__ == "torch" and type(value).__name__ == "dtype":

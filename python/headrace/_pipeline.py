@@ -1,132 +1,174 @@
-"""Turns what a caller passes as `transform` into the core's ops, translating torchvision's."""
+"""Translates what a caller passes as `transform` into the core's ops.
 
-from collections.abc import Iterator, Mapping
+Only Python's objects are dealt with here: lists, torchvision's ops and callables. What an op or a
+field means is asked of the core.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ._callables import Call, Lambda, Own
+from . import _core
+from ._callables import Lambda, UserCall, UserOp
 from ._checks import wrong_type
 from ._core import Op
 from ._dataset import Dataset
 from ._ops import SIGNATURES, Container, make_op
 
-# These change only the Python type that holds the pixels. True: to a tensor.
-_WRAPPERS = {"ToImage": True, "PILToTensor": True, "ToPureTensor": None, "ToPILImage": False}
-
+# These ops of torchvision change only the Python type that holds the pixels.
+_TO_TENSOR_TYPE = ("ToImage", "PILToTensor")
+_TYPE_CHANGES = (*_TO_TENSOR_TYPE, "ToPureTensor", "ToPILImage")
 
 _RESIZES = ("Resize", "RandomResize", "RandomResizedCrop")
 _ON_THE_BATCH = ("MixUp", "CutMix")
 _CONTAINERS = ("RandomApply", "RandomChoice")
 
+# Nothing is nested deeper than these, unless it contains itself.
+_MAX_CONTAINER_DEPTH = 32
+_MAX_LIST_DEPTH = 100
+
 
 @dataclass
-class _State:
+class _Value:
     """What torchvision would hold at one point of a field's list."""
 
     field: str
     is_pixels: bool
     is_pil: bool
-    in_python: bool = False  # A Lambda has had the converted values, so no native op can follow.
-    depth: int = 0
+    is_in_python: bool = False  # A Lambda has had the converted image, so no native op can follow.
 
 
 class Pipelines:
-    """The core's ops for each field. The workers can call the Lambdas only while it lives."""
+    """The core's ops for each field. The workers can call the Lambdas only while it lives.
 
-    def __init__(self, transform: Any, dataset: Dataset, torch: bool) -> None:
+    Args:
+        fields: The names of the fields that are loaded. Empty for all.
+    """
+
+    def __init__(
+        self, transform: Any, dataset: Dataset, torch: bool, fields: Sequence[object] = ()
+    ) -> None:
         if not isinstance(transform, Mapping):
-            steps = list(_flattened(transform))
-            if steps and dataset._image is None:
-                raise ValueError(
-                    f"transform: {dataset.path} has no image field. "
-                    f"Give a dict by field name; its fields are {list(dataset.fields)}."
-                )
-            transform = {dataset._image: steps} if steps else {}
-        self._fields, self._torch = dataset.fields, torch
-        self._calls: list[Call] = []
+            transform = _for_first_image(list(_unpacked(transform)), dataset, fields)
+        self._fields = dataset.fields
+        self._torch = torch
+        self._calls: list[UserCall] = []
         self.views: dict[str, str] = {}
         """The field of each column that is a view."""
         self.ops: dict[str, list[Op]] = {}
+        names = list(dataset.fields)
         for name, steps in transform.items():
             if name not in dataset.fields:
-                fields = list(dataset.fields)
-                raise ValueError(f"transform: {name!r} is not one of the fields {fields}")
-            is_image = dataset.fields[name].type == "image" and dataset.fields[name].role != "mask"
-            self.ops[name] = self._list(steps, _State(name, is_image, is_image))
+                raise ValueError(f"transform: {name!r} is not one of the fields {names}")
+            is_picture = _core.is_picture(dataset._core, names.index(name))
+            value = _Value(name, is_pixels=is_picture, is_pil=is_picture)
+            self.ops[name] = self._translate_list(steps, value, depth=0)
 
-    def _list(self, steps: Any, state: _State) -> list[Op]:
-        ops: list[Op | Call] = []
-        for step in _flattened(steps):
+    def _translate_list(self, steps: Any, value: _Value, depth: int) -> list[Op]:
+        """Also brings `value` up to date."""
+        ops: list[Op | UserCall] = []
+        for step in _unpacked(steps):
             name = _torchvision_name(step)
-            if state.in_python and name and not _works_on_batches(step):
+            if value.is_in_python and name and not _works_on_batches(step):
                 step = Lambda(step)
-            if isinstance(step, Own):
+            if isinstance(step, UserOp):
                 last = ops[-1] if ops else None
-                if isinstance(step, Lambda) and isinstance(last, Call) and last.kind is Lambda:
+                if isinstance(step, Lambda) and isinstance(last, UserCall) and last.kind is Lambda:
                     last.add(step.function)
                 else:
-                    ops.append(self._call(step, state))
-            elif name in _WRAPPERS:
-                if name == "ToPILImage" and not state.is_pixels:
-                    raise _untranslatable(step, "follows a conversion of the pixels")
-                state.is_pil = state.is_pil if _WRAPPERS[name] is None else not _WRAPPERS[name]
+                    ops.append(self._new_call(step, value))
+            elif name in _TYPE_CHANGES:
+                _change_type(step, value)
             elif isinstance(step, Container) or name in _CONTAINERS:
-                ops.append(self._container(step, state))
+                ops.append(self._translate_container(step, value, depth))
             else:
-                op = step if isinstance(step, Op) else _translated(step, state.is_pil)
+                op = step if isinstance(step, Op) else _translated(step, value.is_pil)
                 ops.append(op)
-                if op.name in ("ToTensor", "Mask") or op.arguments.get("dtype", "uint8") != "uint8":
-                    state.is_pixels = state.is_pil = False
-        return [op.op() if isinstance(op, Call) else op for op in ops]
+                if _core.ends_pixels(op):
+                    value.is_pixels = False
+                    value.is_pil = False
+        return [op.op() if isinstance(op, UserCall) else op for op in ops]
 
-    def _call(self, own: Own, state: _State) -> Call:
-        call = Call(own, state.field, self._fields, self._torch)
-        if state.is_pixels:
-            call.image_form = "pil" if state.is_pil else "planes"
-        state.in_python |= not state.is_pixels and self._fields[state.field].type == "image"
+    def _new_call(self, user_op: UserOp, value: _Value) -> UserCall:
+        call = UserCall(user_op, value.field, self._fields, self._torch)
+        if value.is_pixels:
+            call.image_form = "pil" if value.is_pil else "planes"
+        elif self._fields[value.field].type == "image":
+            value.is_in_python = True
         self._calls.append(call)
         return call
 
-    def _container(self, step: Any, state: _State) -> Op:
-        if state.depth > 32:
+    def _translate_container(self, step: Any, value: _Value, depth: int) -> Op:
+        if depth > _MAX_CONTAINER_DEPTH:
             raise ValueError("transform contains itself")
         if not isinstance(step, Container):
             step = Container(_torchvision_name(step), list(step.transforms), {"p": step.p})
-        held, start = [], replace(state, depth=state.depth + 1)
-        for branch in [step.transforms] if step.name == "RandomApply" else step.transforms:
-            after = replace(start)
-            ops = self._list(branch, after)
-            as_they_are = len(ops) == 1 or (ops and step.name == "RandomApply")
-            held += ops if as_they_are else [Op("Compose", {}, ops)]
-            vars(state).update(vars(after), depth=state.depth)
+        if step.name == "RandomApply":  # Its ops are one branch.
+            ops = self._translate_list(step.transforms, value, depth + 1)
+            return make_op(step.name, step.arguments, ops or [Op("Compose", {}, [])])
+
+        before = replace(value)
+        branches = []
+        for steps in step.transforms:
+            vars(value).update(vars(before))
+            ops = self._translate_list(steps, value, depth + 1)
+            branches.append(ops[0] if len(ops) == 1 else Op("Compose", {}, ops))
         if step.name == "Views":
-            self.views |= {f"{state.field}.{i}": state.field for i in range(len(held))}
-        return make_op(step.name, step.arguments, held)
+            for view in range(len(branches)):
+                self.views[_core.view_name(value.field, view)] = value.field
+        return make_op(step.name, step.arguments, branches)
+
+
+def _for_first_image(
+    steps: list[Any], dataset: Dataset, fields: Sequence[object]
+) -> dict[str, list[Any]]:
+    if not steps:
+        return {}
+    # If no image is among `fields`, the core refuses the ops for the one that is left out.
+    image = dataset._first_image(fields) or dataset._image
+    if image is None:
+        raise ValueError(
+            f"transform: {dataset.path} has no image field. "
+            f"Give a dict by field name; its fields are {list(dataset.fields)}."
+        )
+    return {image: steps}
+
+
+def _change_type(step: Any, value: _Value) -> None:
+    name = _torchvision_name(step)
+    if name in _TO_TENSOR_TYPE:
+        value.is_pil = False
+    elif name == "ToPILImage":
+        if not value.is_pixels:
+            raise _untranslatable(step, "follows a conversion of the pixels")
+        value.is_pil = True
 
 
 def _works_on_batches(step: Any) -> bool:
     name = _torchvision_name(step)
-    held = step.transforms if name in (*_CONTAINERS, "Compose") else []
-    return name in _ON_THE_BATCH or any(map(_works_on_batches, held))
+    if name in (*_CONTAINERS, "Compose"):
+        return any(map(_works_on_batches, step.transforms))
+    return name in _ON_THE_BATCH
 
 
-def _flattened(transform: Any, depth: int = 0) -> Iterator[Any]:
+def _unpacked(transform: Any, depth: int = 0) -> Iterator[Any]:
+    """The steps in a list, a Compose or a torch.nn.Sequential, at any depth."""
     kind = type(transform)
-    module = kind.__name__ if kind.__module__.startswith("torch.nn.") else None
-    is_ours = isinstance(transform, Container)
-    if (transform.name if is_ours else _torchvision_name(transform)) == "Compose":
+    torch_name = kind.__name__ if kind.__module__.startswith("torch.nn.") else ""
+    name = transform.name if isinstance(transform, Container) else _torchvision_name(transform)
+    if name == "Compose":
         transform = transform.transforms
-    if isinstance(transform, list | tuple) or module == "Sequential":
-        if depth > 100:
+    if isinstance(transform, list | tuple) or torch_name == "Sequential":
+        if depth > _MAX_LIST_DEPTH:
             raise ValueError("transform contains itself")
         for step in transform:
-            yield from _flattened(step, depth + 1)
+            yield from _unpacked(step, depth + 1)
     elif getattr(transform, "__name__", None) in SIGNATURES:
         raise TypeError(
             f"transform: {transform.__name__} must be called, as {transform.__name__}(...)"
         )
     elif isinstance(transform, Op | Container) or callable(transform):
-        if "Identity" not in (module, _torchvision_name(transform)):
+        if "Identity" not in (torch_name, name):
             yield transform
     elif transform is not None:
         raise wrong_type("transform", "ops, a torchvision Compose, or a dict of those", transform)
@@ -136,6 +178,18 @@ def _torchvision_name(step: Any) -> str:
     """Empty for all else. That includes a user's subclass, which may do anything."""
     kind = type(step)
     return kind.__name__ if kind.__module__.startswith("torchvision.transforms.") else ""
+
+
+def _interpolation_of_resize(step: Any, is_pil: bool) -> Any:
+    """Our pixels are Pillow's. On tensors, torchvision has two other ways to resize."""
+    mode = getattr(step.interpolation, "value", step.interpolation)
+    if mode == "nearest-exact":
+        return "nearest"
+    if not is_pil and mode == "nearest":
+        raise _untranslatable(step, "on a tensor is native only with NEAREST_EXACT")
+    if not is_pil and not getattr(step, "antialias", True):
+        raise _untranslatable(step, "on a tensor is native only with antialias=True")
+    return mode
 
 
 def _translated(step: Any, is_pil: bool) -> Op:
@@ -153,18 +207,11 @@ def _translated(step: Any, is_pil: bool) -> Op:
         )
     if name == "RandomErasing" and step.value is None:  # v2's word for it.
         arguments["value"] = "random"
-
     if name == "RandomCrop" and ".v2" in type(step).__module__ and step.padding:
         left, right, top, bottom = step.padding  # v2 reorders what it was given.
         arguments["padding"] = [left, top, right, bottom]
     if name in _RESIZES:
-        # Our pixels are Pillow's. On tensors, torchvision has two other ways to resize.
-        mode = getattr(step.interpolation, "value", step.interpolation)
-        if not is_pil and mode == "nearest":
-            raise _untranslatable(step, "on a tensor is native only with NEAREST_EXACT")
-        if not is_pil and mode != "nearest-exact" and not getattr(step, "antialias", True):
-            raise _untranslatable(step, "on a tensor is native only with antialias=True")
-        arguments["interpolation"] = "nearest" if mode == "nearest-exact" else mode
+        arguments["interpolation"] = _interpolation_of_resize(step, is_pil)
     try:
         return make_op(name, arguments)
     except (TypeError, ValueError) as error:

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "headrace/error.h"
+#include "transforms/ops/parsed_op.h"
 
 namespace headrace::trainer {
 namespace {
@@ -106,19 +107,6 @@ std::vector<Op> read_ops(Setting& list) {
   return ops;
 }
 
-// Without Compose, so that the trainer sees each op.
-std::vector<Op> flattened(const std::vector<Op>& ops) {
-  std::vector<Op> all;
-  for (const Op& op : ops) {
-    if (op.name() == "Compose") {
-      std::ranges::copy(flattened(op.transforms()), std::back_inserter(all));
-    } else {
-      all.push_back(op);
-    }
-  }
-  return all;
-}
-
 // What validation does in place of `op`. A random crop also sets the size, so it needs a stand-in.
 std::vector<Op> deterministic_stand_in(const Op& op) {
   if (!op.is_random()) return {op};
@@ -138,10 +126,10 @@ Transforms::ByField read_pipelines(Setting& setting) {
   Transforms::ByField pipelines;
   if (setting.kind == Kind::kMap) {
     for (Setting& field : setting.children) {
-      if (field.is_set()) pipelines[field.key] = flattened(read_ops(field));
+      if (field.is_set()) pipelines[field.key] = flatten(read_ops(field));
     }
   } else if (setting.is_set()) {
-    pipelines[""] = flattened(read_ops(setting));
+    pipelines[""] = flatten(read_ops(setting));
   }
   return pipelines;
 }

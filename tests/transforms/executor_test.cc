@@ -1,0 +1,403 @@
+// The executor and the ops on the batch, against plain models.
+
+#include "transforms/run/executor.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <memory>
+#include <numeric>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/numbers.h"
+#include "headrace/transforms.h"
+#include "support/datasets.h"
+#include "transforms/ops/parsed_op.h"
+#include "transforms/run/apply_edits.h"
+
+namespace headrace {
+namespace {
+
+// The unfused model. Each op makes a whole new image, in the order in which the ops were given.
+class UnfusedImage {
+ public:
+  explicit UnfusedImage(const Array& pixels) { assign(pixels); }
+
+  void run(const std::vector<Op>& ops, Random random) {
+    const Nodes nodes = nodes_of(ops);
+    NodeWalker walker;
+    walker.start(nodes);
+    while (const Node* node = walker.next(random)) {
+      if (node->is<node::ToTensor>()) {
+        convert(DType::kFloat32, /*scales=*/true);
+      } else if (const auto* to = node->as<node::ToDtype>()) {
+        convert(to->dtype, to->scales);
+      } else if (const auto* by = node->as<node::Normalize>()) {
+        for (float& value : values_) value = (value - by->mean[0]) / by->deviation[0];
+      } else {
+        draw_and_apply(*node, random);
+      }
+    }
+    round_to_dtype();
+  }
+
+  // H×W×C.
+  [[nodiscard]] const std::vector<float>& values() const { return values_; }
+
+ private:
+  void assign(const Array& pixels) {
+    size_ = {static_cast<int>(pixels.shape()[0]), static_cast<int>(pixels.shape()[1])};
+    channels_ = static_cast<int>(pixels.shape()[2]);
+    values_.assign(pixels.as<std::uint8_t>().begin(), pixels.as<std::uint8_t>().end());
+  }
+
+  [[nodiscard]] Array as_array(DType dtype) const {
+    const Shape shape = {size_.height, size_.width, channels_};
+    return converted(Array::copy_of(DType::kFloat32, shape, values_.data()), dtype);
+  }
+
+  // The manual says when a 16-bit type rounds: where the pipeline leaves it, or at the end.
+  void round_to_dtype() {
+    const Array rounded = converted(as_array(dtype_), DType::kFloat32);
+    values_.assign(rounded.as<float>().begin(), rounded.as<float>().end());
+  }
+
+  void convert(DType dtype, bool scales) {
+    if (dtype == dtype_) return;
+    round_to_dtype();
+    if (scales && dtype_ == DType::kUInt8) {
+      for (float& value : values_) value *= 1.0F / 255;
+    }
+    dtype_ = dtype;
+  }
+
+  [[nodiscard]] float at(int y, int x, int c) const {
+    return values_[(y * size_.width + x) * channels_ + c];
+  }
+
+  void remake(Size size, const auto& value_at) {
+    std::vector<float> next;
+    for (int i = 0; i < size.height * size.width * channels_; ++i) {
+      next.push_back(
+          value_at(i / channels_ / size.width, i / channels_ % size.width, i % channels_));
+    }
+    values_ = next;
+    size_ = size;
+  }
+
+  void draw_and_apply(const Node& node, Random& random) {
+    NodeWalker walker;
+    walker.start({&node, 1});
+    Draws draws;
+    draws.start(size_, random);
+    draw_edits(walker, draws);
+    random = draws.random();
+    for (const Edit& edit : draws.edits()) {
+      std::visit([this](const auto& kind) { this->apply(kind); }, edit);
+    }
+  }
+
+  void apply(const edit::Crop& crop) {
+    remake({crop.rect.height, crop.rect.width},
+           [&](int y, int x, int c) { return at(y + crop.rect.top, x + crop.rect.left, c); });
+  }
+
+  void apply(const edit::Flip& flip) {
+    remake(size_, [&](int y, int x, int c) {
+      return at(flip.vertical ? size_.height - 1 - y : y, flip.horizontal ? size_.width - 1 - x : x,
+                c);
+    });
+  }
+
+  void apply(const edit::Pad& pad) {
+    remake({pad.top + size_.height + pad.bottom, pad.left + size_.width + pad.right},
+           [&](int y, int x, int c) -> float {
+             const int from_y = source_position(y - pad.top, size_.height, pad.mode);
+             const int from_x = source_position(x - pad.left, size_.width, pad.mode);
+             return from_y < 0 || from_x < 0 ? pad.fill[c] : at(from_y, from_x, c);
+           });
+  }
+
+  // An unfused Erase gives a Fill on any scale.
+  void apply(const edit::Fill& fill) {
+    const Rect rect = fill.rect;
+    remake(size_, [&](int y, int x, int c) -> float {
+      const bool is_inside = y >= rect.top && y < rect.top + rect.height && x >= rect.left &&
+                             x < rect.left + rect.width;
+      return is_inside ? fill.colour[c] : at(y, x, c);
+    });
+  }
+
+  // The Python tests compare the kernels with Pillow. Here each runs alone, on a finished image.
+  void apply(const auto& kind) {
+    const Edit edit = kind;
+    LazyImage image;
+    image.assign(as_array(DType::kUInt8));
+    apply_edits({&edit, 1}, image);
+    assign(image.to_array());
+  }
+
+  Size size_;
+  int channels_ = 0;
+  DType dtype_ = DType::kUInt8;
+  std::vector<float> values_;
+};
+
+template <typename T>
+T pick(Random& random, const std::vector<T>& options) {
+  return options[random.below(std::ssize(options))];
+}
+
+Op random_pixel_op(Random& random, int depth = 0) {
+  if (depth < 2 && random.below(5) == 0) {
+    const std::vector<Op> inner = {random_pixel_op(random, depth + 1),
+                                   random_pixel_op(random, depth + 1)};
+    return pick<Op>(random, {Compose(inner), RandomApply(inner), RandomChoice(inner)});
+  }
+  static const std::vector<Op> kOps = {RandomCrop({9, 17}, 2, true, 70),
+                                       RandomCrop(12, {1, 3}, true, 0, "reflect"),
+                                       CenterCrop({15, 8}),
+                                       Pad(2, 200),
+                                       Pad({3, 1}, 0, "symmetric"),
+                                       RandomHorizontalFlip(),
+                                       RandomVerticalFlip(),
+                                       Resize({7, 19}, "bicubic"),
+                                       RandomResizedCrop(11),
+                                       RandomRotation(30, "bilinear", /*expand=*/true),
+                                       RandomAffine(0, {0.3, 0.3}, {}, {}, "nearest", 9),
+                                       ColorJitter(0.5, 0.5, 0.5, 0.2),
+                                       RandomGrayscale(0.5),
+                                       GaussianBlur(5),
+                                       RandomSolarize(100),
+                                       RandomPosterize(3),
+                                       RandomEqualize(),
+                                       RandAugment(),
+                                       Cutout(4, 1, 33)};
+  return pick(random, kOps);
+}
+
+// Ops that may come after ToTensor. Geometry comes before erasing.
+std::vector<Op> random_conversions(Random& random, bool normalizes) {
+  const std::vector<DType> floats = {DType::kFloat16, DType::kBFloat16, DType::kFloat32};
+  std::vector<Op> ops = {ToDtype(pick(random, floats), /*scale=*/true)};
+  for (const bool erases : {false, true}) {
+    for (auto count = random.below(4); count > 0; --count) {
+      std::vector<Op> options = {ToDtype(pick(random, floats)), ToTensor()};
+      if (normalizes) options.push_back(Normalize(0.4, 1.5));
+      options.push_back(erases ? RandomErasing(0.8, {0.1, 0.3}, {0.5, 2}, 1)
+                               : pick<Op>(random, {RandomHorizontalFlip(), Pad(1, 0, "edge")}));
+      ops.push_back(pick(random, options));
+    }
+  }
+  return ops;
+}
+
+// One sample of an image and an array, and the memory for its batch.
+class OneSample final : public StoredSamples, public BatchHost {
+ public:
+  OneSample(const Array& image, Array numbers) : numbers_(std::move(numbers)) {
+    const auto height = static_cast<int>(image.shape()[0]);
+    const auto width = static_cast<int>(image.shape()[1]);
+    const MutablePixels planes = scratch_.pixels(3, height, width);
+    deinterleave(image.as<std::uint8_t>().data(), planes);
+    image_ = {{ImageFormat::kRaw, height, width}, planes};
+  }
+
+  Batch make(const Transforms& transforms, Random stream) const {
+    const Shape shape = {image_.info.height, image_.info.width, 3};
+    const Schema schema = {Field::image("image"),
+                           Field::array("numbers", numbers_.dtype(), numbers_.shape())};
+    const Plan plan = make_plan("test", schema, {{0, shape, shape}, {1}}, transforms, {});
+    Batch batch{.indices = Array(DType::kInt64, {1})};
+    BatchBuilder builder(plan, *this, batch, stream);
+    Executor(plan).make({.stored = *this, .batch = builder, .count = 1, .streams = {&stream, 1}});
+    return batch;
+  }
+
+  std::size_t dense_values(std::size_t, std::span<const std::uint8_t*>) const override { return 0; }
+  StoredImage image(std::size_t, std::size_t, Scratch&) const override { return image_; }
+  StoredArray array(std::size_t, std::size_t, Scratch&) const override {
+    return {numbers_.shape(), numbers_.as<std::uint8_t>()};
+  }
+
+  std::shared_ptr<void> users_memory(std::size_t) const override { return nullptr; }
+  std::shared_ptr<void> pooled_memory(std::size_t, std::size_t bytes) const override {
+    return std::shared_ptr<std::uint8_t[]>(new std::uint8_t[bytes]);
+  }
+  std::string place_of(std::int64_t) const override { return "the sample"; }
+
+ private:
+  Scratch scratch_;
+  StoredImage image_;
+  Array numbers_;
+};
+
+TEST(Executor, ARandomPipelineGivesWhatItsOpsGiveOneByOne) {
+  const std::vector<DType> dtypes = {DType::kBool,     DType::kInt8,    DType::kInt64,
+                                     DType::kBFloat16, DType::kFloat16, DType::kFloat32,
+                                     DType::kFloat64};
+  const double stored[] = {0.1, -2.7, 100.3, 1.0009};
+  const Array numbers = Array::copy_of(DType::kFloat64, {4}, stored);
+  for (int seed = 0; seed < 400; ++seed) {
+    Random random(seed);
+    std::vector<Op> ops;
+    for (auto count = random.below(6); count > 0; --count) ops.push_back(random_pixel_op(random));
+    ops.push_back(RandomCrop({6, 18}, 1, /*pad_if_needed=*/true));
+    const bool normalizes = seed % 3 == 0;
+    if (seed % 4 > 0) ops.push_back(Compose(random_conversions(random, normalizes)));
+    std::vector<Op> casts;
+    Array expected_numbers = numbers;
+    for (auto count = random.below(4); count > 0; --count) {
+      const DType dtype = pick(random, dtypes);
+      casts.push_back(ToDtype(dtype));
+      expected_numbers = converted(expected_numbers, dtype);
+    }
+    SCOPED_TRACE(Compose(ops).describe() + Compose(casts).describe());
+
+    const Array pixels = noise({5 + seed % 11, 7 + seed % 23, 3}, seed);
+    UnfusedImage model(pixels);
+    model.run(ops, random.fork(0));
+    ops.push_back(ChannelsLast());
+    const Batch batch =
+        OneSample(pixels, numbers).make({{"image", ops}, {"numbers", casts}}, random);
+
+    ASSERT_EQ(bytes_in(batch["numbers"]), bytes_in(expected_numbers));
+    const Array values = converted(batch["image"], DType::kFloat32);
+    ASSERT_EQ(values.as<float>().size(), model.values().size());
+    // A fused Normalize may differ in float32's last bits, and that can tip a 16-bit rounding.
+    float tolerance = 0;
+    if (normalizes) {
+      const bool rounds = Compose(ops).describe().find("float16") != std::string::npos;
+      tolerance = rounds ? 0x1p-7F : 1e-6F;
+    }
+    for (std::size_t i = 0; i < model.values().size(); ++i) {
+      ASSERT_NEAR(values.as<float>()[i], model.values()[i], tolerance) << "value " << i;
+    }
+  }
+}
+
+Batch first_batch_of(const Dataset& dataset, LoaderOptions options, const Transforms& transforms) {
+  options.batch_size = dataset.size();
+  options.prefetch = 1;
+  return *Loader(dataset, options, transforms).next();
+}
+
+Dataset encoded_dataset(const std::filesystem::path& path, Bytes (*encode)(const Pixels&)) {
+  return write_dataset(path, {Field::image("image")}, 3, [&](std::int64_t i) {
+    const int height = 40 + 9 * static_cast<int>(i);
+    Scratch scratch;
+    const MutablePixels planes = scratch.pixels(3, height, 70);
+    deinterleave(noise({height, 70, 3}, i).as<std::uint8_t>().data(), planes);
+    return Sample{encode(planes)};
+  });
+}
+
+TEST(Executor, EachViewIsWhatItsOpsWouldGiveAlone) {
+  const TempDir dir;
+  const Op inverts = Lambda([](Array& image, Random&) {
+    for (std::uint8_t& level : image.as<std::uint8_t>()) level = 255 - level;
+  });
+  const std::vector<Op> views = {
+      CenterCrop(9), Compose({CenterCrop({30, 60}), Resize({8, 20}), Grayscale()}),
+      Compose({Pad(30), Pad(9, 0, "reflect"), CenterCrop(110)}),  // Larger than what is stored.
+      Compose({RandomHorizontalFlip(1), Resize({12, 12}), RandomEqualize(1)}),
+      Compose({CenterCrop(20), inverts})};
+  const std::vector<Op> shared_ops = {Compose({}), Compose({RandomInvert(1), Resize(33)}),
+                                      Compose({Grayscale(), inverts, Resize({35, 64})})};
+  const Op after = Compose({ToTensor(), ChannelsLast()});
+  const Dataset datasets[] = {
+      encoded_dataset(dir / "jpeg.hr",
+                      [](const Pixels& pixels) { return encode_jpeg(pixels, 90); }),
+      encoded_dataset(dir / "png.hr", encode_png), numbered_dataset(dir / "dense.hr", 3)};
+  for (const Dataset& dataset : datasets) {
+    for (const Op& shared : shared_ops) {
+      const Batch batch = first_batch_of(dataset, {}, {shared, Views(views), after});
+      for (std::size_t view = 0; view < views.size(); ++view) {
+        SCOPED_TRACE(dataset.path().string() + shared.describe() + views[view].describe());
+        const Array alone = first_batch_of(dataset, {}, {shared, views[view], after})["image"];
+        const Array& in_views = batch["image." + std::to_string(view)];
+        EXPECT_EQ(in_views.shape(), alone.shape());
+        EXPECT_TRUE(bytes_in(in_views) == bytes_in(alone));
+      }
+    }
+  }
+}
+
+TEST(Executor, AMaskFollowsItsImageInAnyOrderOfFields) {
+  const TempDir dir;
+  const Schema schema = {Field::image("left", 1), Field::image("right", 1), Field::mask("mask")};
+  const Dataset dataset = write_dataset(dir / "a.hr", schema, 8, [](std::int64_t i) {
+    return Sample{noise({9, 9}, i), noise({9, 9}, 100 + i), noise({9, 9}, i)};
+  });
+  const Batch batch =
+      first_batch_of(dataset, {.fields = {"right", "left", "mask"}}, {RandomCrop(4)});
+  EXPECT_EQ(batch["right"].shape(), Shape({8, 1, 9, 9}));
+  EXPECT_EQ(bytes_in(batch["mask"]), bytes_in(batch["left"]));
+}
+
+// The batch is large enough for its passes to be shared, and no stripe divides an image evenly.
+TEST(BatchOps, EachSampleTakesItsShareFromTheOneBeforeOnAnyThreads) {
+  constexpr std::int64_t kSamples = 24;
+  constexpr std::int64_t kClasses = 7001;
+  constexpr std::int64_t kArea = 99 * 101;
+  const TempDir dir;
+  const Dataset dataset =
+      write_dataset(dir / "a.hr", {Field::image("image", 99, 101, 1), Field::label("label")},
+                    kSamples, [](std::int64_t i) {
+                      Array image(DType::kUInt8, {99, 101, 1});
+                      std::ranges::fill(image.as<std::uint8_t>(), i);
+                      return Sample{image, i};
+                    });
+  // This alpha keeps the share near a half.
+  for (const Op& mix : {MixUp(100, kClasses), CutMix(100, kClasses)}) {
+    for (const int threads : {1, 3, 16}) {
+      SCOPED_TRACE(mix.describe() + " on " + std::to_string(threads));
+      const Batch batch = first_batch_of(dataset, {.threads = threads},
+                                         {Resize({198, 101}), ToDtype(DType::kFloat32), mix});
+      const auto labels = batch["label"].as<float>();
+      const double own_share = labels[0];
+      ASSERT_TRUE(own_share > 0.3 && own_share < 0.95);
+      for (std::int64_t i = 0; i < kSamples; ++i) {
+        const std::int64_t before = (i + kSamples - 1) % kSamples;
+        const auto image = batch["image"].as<float>().subspan(i * 2 * kArea, 2 * kArea);
+        const double mean = std::accumulate(image.begin(), image.end(), 0.0) / (2 * kArea);
+        ASSERT_NEAR(mean, i * own_share + before * (1 - own_share), 1e-5);
+        const auto row = labels.subspan(i * kClasses, kClasses);
+        ASSERT_EQ(row[i], labels[0]);
+        ASSERT_NEAR(row[before], 1 - own_share, 1e-6);
+        ASSERT_EQ(std::ranges::count(row, 0.0F), kClasses - 2);
+      }
+    }
+  }
+}
+
+#ifdef __linux__
+std::size_t resident_bytes_of(const Array& array) {
+  const auto page_bytes = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  std::vector<unsigned char> pages((array.size_bytes() + page_bytes - 1) / page_bytes);
+  EXPECT_EQ(mincore(array.data(), array.size_bytes(), pages.data()), 0);
+  return page_bytes * std::ranges::count_if(pages, [](unsigned char page) { return page & 1; });
+}
+
+TEST(Collation, OneLongTextDoesNotMakeItsWholeBatchResident) {
+  constexpr std::int64_t kLongest = 2'000'000;
+  const TempDir dir;
+  const auto text_of = [](std::int64_t i) { return std::string(i == 5 ? kLongest : i, 'x'); };
+  const Dataset dataset = write_dataset(dir / "a.hr", {Field::text("text")}, 64,
+                                        [&](std::int64_t i) { return Sample{text_of(i)}; });
+  const Batch batch = first_batch_of(dataset, {}, {});
+  const Column& column = batch.column("text");
+  EXPECT_EQ(column.values.shape(), Shape({64, kLongest}));
+  EXPECT_LT(resident_bytes_of(column.values), 4 * kLongest);
+  for (std::int64_t i = 0; i < 64; ++i) EXPECT_TRUE(column.text(i) == text_of(i));
+  const auto padded_row = column.values.as<std::uint8_t>().subspan(7 * kLongest, kLongest);
+  EXPECT_EQ(std::ranges::count(padded_row, 0), kLongest - 7);
+}
+#endif
+
+}  // namespace
+}  // namespace headrace
