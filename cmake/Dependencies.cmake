@@ -38,20 +38,33 @@ if(PkgConfig_FOUND)
 endif()
 headrace_require(LZ4_FOUND LZ4 liblz4-dev lz4-c)
 
-find_package(OpenCV 4.6 QUIET COMPONENTS core imgproc imgcodecs)
-if(NOT OpenCV_FOUND)
-  # Debian ships OpenCV's CMake package only with all of its modules.
-  find_path(HEADRACE_OPENCV_HEADERS opencv2/imgcodecs.hpp PATH_SUFFIXES opencv4)
-  foreach(headrace_module opencv_core opencv_imgproc opencv_imgcodecs)
-    find_library(HEADRACE_${headrace_module} ${headrace_module})
-    if(HEADRACE_OPENCV_HEADERS AND HEADRACE_${headrace_module} AND NOT TARGET ${headrace_module})
-      add_library(${headrace_module} UNKNOWN IMPORTED)
-      set_target_properties(${headrace_module} PROPERTIES
-        IMPORTED_LOCATION ${HEADRACE_${headrace_module}}
-        INTERFACE_INCLUDE_DIRECTORIES ${HEADRACE_OPENCV_HEADERS})
+# headrace_find_codec(NAME MODULE LEAST_VERSION RUNTIME_FILE DEBIAN_PACKAGE CONDA_PACKAGE)
+# Earlier releases asked for packages that bring these libraries without their headers. Such a system
+# must keep building, so formats/codecs/declarations stands in for the headers there.
+macro(headrace_find_codec name module version runtime debian conda)
+  if(PkgConfig_FOUND)
+    pkg_check_modules(HEADRACE_${name} QUIET IMPORTED_TARGET ${module}>=${version})
+  endif()
+  if(NOT TARGET PkgConfig::HEADRACE_${name})
+    find_library(HEADRACE_${name}_RUNTIME ${runtime})
+    if(HEADRACE_${name}_RUNTIME)
+      add_library(PkgConfig::HEADRACE_${name} UNKNOWN IMPORTED)
+      set_target_properties(PkgConfig::HEADRACE_${name} PROPERTIES
+        IMPORTED_LOCATION ${HEADRACE_${name}_RUNTIME}
+        INTERFACE_COMPILE_DEFINITIONS HEADRACE_${name}_LACKS_HEADERS)
     endif()
-  endforeach()
-  headrace_require("TARGET;opencv_imgcodecs" "OpenCV 4.6" libopencv-imgcodecs-dev libopencv)
+  endif()
+  headrace_require("TARGET;PkgConfig::HEADRACE_${name}" "${module} ${version}" ${debian} ${conda})
+endmacro()
+
+headrace_find_codec(PNG libpng16 1.6 libpng16.so.16 libpng-dev libpng)
+headrace_find_codec(TIFF libtiff-4 4.5 libtiff.so.6 libtiff-dev libtiff)
+headrace_find_codec(WEBP libwebp 1.0 libwebp.so.7 libwebp-dev libwebp-base)
+
+# Without one of these, the build reads all other formats.
+find_package(GIF 5.1 QUIET)
+if(PkgConfig_FOUND)
+  pkg_check_modules(HEADRACE_AVIF QUIET IMPORTED_TARGET libavif>=0.11)
 endif()
 
 # These are only headers, which a user of the installed package does not need.

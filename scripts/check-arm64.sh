@@ -23,7 +23,7 @@ mapfile -t packages < <(grep -E '^(lib|zlib|nlohmann).*-dev$' "$root/scripts/sys
 once "$sysroot" unpack_libraries libc6-dev "${packages[@]}"
 
 libraries=$sysroot/usr/lib/aarch64-linux-gnu
-libraries=$libraries:$libraries/blas:$libraries/lapack:$sysroot/usr/lib:$sysroot/lib/aarch64-linux-gnu
+libraries=$libraries:$sysroot/usr/lib:$sysroot/lib/aarch64-linux-gnu
 export PKG_CONFIG_SYSROOT_DIR=$sysroot PKG_CONFIG_LIBDIR=${libraries%%:*}/pkgconfig
 export QEMU_LD_PREFIX=$sysroot QEMU_SET_ENV=LD_LIBRARY_PATH=$libraries
 cmake -S "$root" -B "$root/build/arm64" --preset core --log-level=WARNING \

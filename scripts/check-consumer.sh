@@ -17,7 +17,7 @@ if [[ $how == package ]]; then
   cmake --install "${HEADRACE_BUILD_DIR:?start this through ./run}" --prefix "$work/first" >/dev/null
   mv "$work/first" "$work/moved"
   refuse "the package holds a path of this machine" -rE "[\";:]/[a-z]+/" "$work"/moved/lib*/cmake
-  refuse "a public header shows a private library" -rE 'opencv|cv::|hwy|fmt[/:]' "$work/moved/include"
+  refuse "a public header shows a private library" -rE 'png_|tiffio|hwy|fmt[/:]' "$work/moved/include"
   "$work/moved/bin/headrace" --help >/dev/null
   components=${*:2}
   options=(-DCMAKE_PREFIX_PATH="$work/moved" -DCOMPONENTS="${components// /;}")

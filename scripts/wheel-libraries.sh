@@ -3,7 +3,7 @@
 # Sourced by wheel.sh and gpu-check.sh.
 #
 # The compilers and the C libraries are conda-forge's. Its C++ libraries need a newer libstdc++ than
-# manylinux allows, and its OpenCV links MKL and GPL code, so those are built here, as static ones.
+# manylinux allows, and its libtiff and libavif link large encoders, so those are built here, as static ones.
 
 # install_static SOURCE PREFIX CMAKE_OPTION...
 install_static() {
@@ -38,21 +38,29 @@ build_curl() {
   rm -rf "$sources"
 }
 
-# build_opencv PREFIX REQUIREMENT: with only the image formats that Headrace reads through it.
-build_opencv() {
-  local sources=$1/sources
-  rm -rf "$1" && mkdir -p "$sources"
-  echo 'scikit-build<0.19' >"$sources/constraints"  # pip runs its setup.py, which fails with later ones.
-  python -m pip download --quiet --no-deps --no-binary "${2%%=*}" --dest "$sources" \
-    --build-constraint "$sources/constraints" "$2"
-  tar -xf "$sources"/*.tar.gz -C "$sources" --strip-components=1
-  install_static "$sources/opencv" "$1" -DBUILD_LIST=core,imgproc,imgcodecs -DCPU_DISPATCH= \
-    -DBUILD_{TESTS,PERF_TESTS,JAVA,opencv_apps,JPEG,PNG,WEBP,ZLIB}=OFF -DBUILD_TIFF=ON \
-    -DWITH_{ADE,AVIF,CAROTENE,EIGEN,FLATBUFFERS,IPP,ITT,JASPER,KLEIDICV,LAPACK,OPENCL}=OFF \
-    -DWITH_{FFMPEG,GSTREAMER,GTK,OBSENSOR,OPENEXR,OPENJPEG,PROTOBUF,PTHREADS_PF,V4L,VA,VTK}=OFF \
-    -DENABLE_PRECOMPILED_HEADERS=ON -DENABLE_CCACHE=OFF \
-    -DCV_TRACE=OFF -DOPENCV_LICENSES_INSTALL_PATH=licenses/opencv
-  install -D "$sources/opencv/LICENSE" -t "$1/licenses/opencv"
+# build_codecs PREFIX PACKAGE...: libtiff, and libavif with only a decoder. Like Pillow's, that libavif
+# converts colours with libyuv, which rounds in its own way.
+build_codecs() {
+  local sources=$1/sources name
+  rm -rf "$1" && apt_into "$sources" deb-src source "${@:2}"
+  install_static "$(echo "$sources"/tiff-*/)" "$1" --no-warn-unused-cli \
+    -Dtiff-{tools,tests,contrib,docs}=OFF -D{cxx,jbig,jpeg12,lerc,libdeflate}=OFF
+  # libyuv's own rules also build a shared library and tools.
+  local yuv=("$sources"/libyuv-*/)
+  mkdir "$sources/yuv" && cat >"$sources/yuv/CMakeLists.txt" <<END
+cmake_minimum_required(VERSION 3.25)
+project(yuv CXX)
+file(GLOB sources ${yuv[0]}source/*.cc)
+add_library(yuv \${sources})
+target_include_directories(yuv PRIVATE ${yuv[0]}include)
+target_compile_definitions(yuv PRIVATE LIBYUV_DISABLE_SVE LIBYUV_DISABLE_SME)
+install(TARGETS yuv)
+install(DIRECTORY ${yuv[0]}include/ DESTINATION include)
+END
+  install_static "$sources/yuv" "$1" --no-warn-unused-cli
+  install_static "$(echo "$sources"/libavif-*/)" "$1" --no-warn-unused-cli -DCMAKE_PREFIX_PATH="$1" \
+    -DAVIF_{CODEC_DAV1D,LIBYUV}=SYSTEM -DAVIF_ENABLE_WERROR=OFF -DCMAKE_DISABLE_FIND_PACKAGE_libsharpyuv=ON
+  for name in "${@:2}"; do install -D "$sources/$name"-*/LICENSE* -t "$1/licenses/$name"; done
   rm -rf "$sources"
 }
 
@@ -70,14 +78,15 @@ set_up_wheel_libraries() {
   [[ $(uname -m) == x86_64 ]] || conda=linux-aarch64
   once "$root/.env/wheel" conda_install "gxx_$conda=14.*" "sysroot_$conda=2.28" python=3.11 pip \
     cmake ninja ccache pkg-config auditwheel patchelf 'libjpeg-turbo=3.2.*' libpng libwebp-base zlib \
-    lz4-c xxhash 'libarchive=3.8.*=lgpl*' bzip2 liblzma-devel zstd 'cli11=2.7.*' 'nlohmann_json=3.12.*' \
+    giflib dav1d lz4-c xxhash 'libarchive=3.8.*=lgpl*' bzip2 liblzma-devel zstd 'cli11=2.7.*' 'nlohmann_json=3.12.*' \
     'openssl=3.*' yaml-cpp gtest gmock benchmark
   activate wheel
   env=$(cd "$root/.env" && pwd -P)
   once "$env/wheel-debian" build_debian_libraries fmtlib highway pugixml utf8proc
   once "$env/wheel-curl" build_curl curl
-  once "$env/wheel-opencv" build_opencv opencv-python-headless==4.14.0.94
-  CMAKE_PREFIX_PATH=$env/wheel-debian:$env/wheel-curl:$env/wheel-opencv:$CMAKE_PREFIX_PATH
+  once "$env/wheel-codecs" build_codecs tiff libyuv libavif
+  CMAKE_PREFIX_PATH=$env/wheel-debian:$env/wheel-curl:$env/wheel-codecs:$CMAKE_PREFIX_PATH
+  PKG_CONFIG_PATH=$env/wheel-codecs/lib/pkgconfig:$PKG_CONFIG_PATH
 }
 
 # collect_licenses FOLDER PYTHON_PREFIX
@@ -85,8 +94,8 @@ collect_licenses() {
   local env package
   env=$(cd "$root/.env" && pwd -P)
   rm -rf "$1" && mkdir -p "$1"
-  cp -r "$env"/wheel-{curl,debian,opencv}/licenses/* "$env/wheel/share/licenses/libstdc++" "$1"
-  for package in bzip2 cli11 libarchive libjpeg-turbo liblzma libpng libwebp-base lz4-c \
+  cp -r "$env"/wheel-{codecs,curl,debian}/licenses/* "$env/wheel/share/licenses/libstdc++" "$1"
+  for package in bzip2 cli11 dav1d giflib libarchive libjpeg-turbo liblzma libpng libwebp-base lz4-c \
     nlohmann_json openssl xxhash zstd; do
     copy_conda_license "$env/wheel" "$package" "$1"
   done
@@ -105,7 +114,7 @@ build_wheel() {
   # -lgcc takes the newer arithmetic helpers statically, and leaves unwinding to the system's libgcc_s.
   options=(
     -DLibArchive_LIBRARY="$env/wheel/lib/libarchive.a"
-    -DCMAKE_CXX_STANDARD_LIBRARIES="-lbz2 -llzma -lzstd -lcrypto -lz -lgcc"
+    -DCMAKE_CXX_STANDARD_LIBRARIES="$env/wheel-codecs/lib/libyuv.a -ldav1d -ljpeg -lwebp -lbz2 -llzma -lzstd -lcrypto -lz -lgcc"
     -DHEADRACE_LICENSES="$2/licenses"
   )
   rm -rf "$2/unrepaired"

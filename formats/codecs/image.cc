@@ -2,23 +2,53 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <optional>
+
+#include "formats/codecs/byte_fields.h"
 #include "formats/codecs/checks.h"
 #include "formats/codecs/jpeg/indexed_decoder.h"
 #include "formats/codecs/jpeg/seek_index.h"
 #include "formats/codecs/libjpeg.h"
-#include "formats/codecs/opencv.h"
+#include "formats/codecs/raster_formats.h"
 #include "headrace/error.h"
 
 namespace headrace {
 namespace {
 
-bool is_jpeg(ByteSpan bytes) { return bytes.size() >= 2 && bytes[0] == 0xff && bytes[1] == 0xd8; }
+using namespace std::string_view_literals;
+
+bool is_jpeg(ByteSpan bytes) { return has_text(bytes, 0, "\xff\xd8"); }
+
+bool is_tiff(ByteSpan bytes) {
+  constexpr std::array kSignatures = {"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv};  // + is BigTIFF.
+  return std::ranges::any_of(kSignatures, [&](auto text) { return has_text(bytes, 0, text); });
+}
+
+// The first box lists the standards, or brands, that the file follows.
+bool is_avif(ByteSpan bytes) {
+  if (!has_text(bytes, 4, "ftyp")) return false;
+  const std::size_t end = std::min<std::size_t>(big_endian_at(bytes, 0, 4), bytes.size());
+  for (std::size_t at = 8; at < end; at += 4) {
+    if (has_text(bytes, at, "avif") || has_text(bytes, at, "avis")) return true;
+  }
+  return false;
+}
+
+bool is_pnm(ByteSpan bytes) {
+  return bytes.size() > 2 && bytes[0] == 'P' && bytes[1] >= '1' && bytes[1] <= '6' &&
+         std::isspace(bytes[2]) != 0;
+}
 
 // Pillow's rounding of the ITU-R 601 weights.
 Pixels to_grey(const Pixels& rgb, Scratch& scratch) {
   const MutablePixels grey = scratch.pixels(1, rgb.height, rgb.width);
   for (int y = 0; y < rgb.height; ++y) {
-    const std::uint8_t *red = rgb.row(0, y), *green = rgb.row(1, y), *blue = rgb.row(2, y);
+    const std::uint8_t* red = rgb.row(0, y);
+    const std::uint8_t* green = rgb.row(1, y);
+    const std::uint8_t* blue = rgb.row(2, y);
     std::uint8_t* out = grey.row(0, y);
     for (int x = 0, width = rgb.width; x < width; ++x) {
       out[x] = (red[x] * 19595 + green[x] * 38470 + blue[x] * 7471 + 0x8000) >> 16;
@@ -28,6 +58,31 @@ Pixels to_grey(const Pixels& rgb, Scratch& scratch) {
 }
 
 }  // namespace
+
+std::string_view image_suffix(ByteSpan bytes) {
+  if (is_jpeg(bytes)) return "jpg";
+  if (has_text(bytes, 0, "\x89PNG\r\n\x1a\n")) return "png";
+  if (has_text(bytes, 0, "RIFF") && has_text(bytes, 8, "WEBP")) return "webp";
+  if (is_tiff(bytes)) return "tif";
+  if (is_avif(bytes)) return "avif";
+  if (has_text(bytes, 0, "GIF8")) return "gif";
+  if (has_text(bytes, 0, "BM")) return "bmp";
+  if (is_pnm(bytes)) return "pnm";
+  return "";
+}
+
+Raster decode_raster(ByteSpan bytes, RasterMemory& memory) {
+  const std::string_view suffix = image_suffix(bytes);
+  if (suffix == "png") return decode_png(bytes, memory);
+  if (suffix == "webp") return decode_webp(bytes, memory);
+  if (suffix == "tif") return decode_tiff(bytes, memory);
+  if (suffix == "avif") return decode_avif(bytes, memory);
+  if (suffix == "gif") return decode_gif(bytes, memory);
+  if (suffix == "bmp") return decode_bmp(bytes, memory);
+  if (suffix == "pnm") return decode_pnm(bytes, memory);
+  if (bytes.empty()) throw FormatError("the image is empty");
+  throw FormatError("it is not a JPEG, PNG, WebP, AVIF, TIFF, BMP, GIF or PNM image");
+}
 
 void check_image_size(std::int64_t height, std::int64_t width) {
   if (height < 1 || width < 1 || height > kMaxPixels / width) {
@@ -49,19 +104,15 @@ class ImageDecoder::Impl {
  public:
   ImageInfo inspect(ByteSpan bytes, Bytes* seek_index) {
     if (seek_index != nullptr) seek_index->clear();
-    if (const auto header = jpeg::parse_header(bytes)) {
-      // Indexing is also the quickest proof that the image decodes.
-      if (!builder_) builder_ = std::make_unique<jpeg::SeekIndexBuilder>();
-      const int spacing = jpeg::affordable_spacing(*header, bytes.size());
-      Bytes index = builder_->build(*header, spacing == 0 ? header->mcu_columns() : spacing);
-      if (!index.empty()) {
-        if (seek_index != nullptr && spacing != 0) *seek_index = std::move(index);
-        return {ImageFormat::kJpeg, header->height, header->width};
-      }
+    if (is_jpeg(bytes)) return inspect_jpeg(bytes, seek_index);
+    const Raster raster = decode_raster(bytes, raster_memory_);
+    if (!raster.unsupported_feature.empty()) {
+      throw FormatError(fmt::format(
+          "the image has {}, for which Headrace cannot give Pillow's pixels; convert it to PNG",
+          raster.unsupported_feature));
     }
-    if (is_jpeg(bytes)) return libjpeg_.verify(bytes);
-    const Pixels pixels = decode_with_opencv(bytes, whole_);
-    return {is_png(bytes) ? ImageFormat::kPng : ImageFormat::kOther, pixels.height, pixels.width};
+    const bool is_png = image_suffix(bytes) == "png";
+    return {is_png ? ImageFormat::kPng : ImageFormat::kOther, raster.height, raster.width};
   }
 
   Pixels decode(const EncodedImage& image, const Rect& region, int channels, int shrink) {
@@ -73,6 +124,20 @@ class ImageDecoder::Impl {
   }
 
  private:
+  ImageInfo inspect_jpeg(ByteSpan bytes, Bytes* seek_index) {
+    const std::optional<jpeg::Header> header = jpeg::parse_header(bytes);
+    if (!header) return libjpeg_.verify(bytes);
+    // Indexing is also the quickest proof that the image decodes, so even an image that is too
+    // small to be worth an index is indexed, with one entry to a row.
+    if (!builder_) builder_ = std::make_unique<jpeg::SeekIndexBuilder>();
+    const int spacing = jpeg::affordable_spacing(*header, bytes.size());
+    const bool is_worth_keeping = spacing != 0;
+    Bytes index = builder_->build(*header, is_worth_keeping ? spacing : header->mcu_columns());
+    if (index.empty()) return libjpeg_.verify(bytes);
+    if (seek_index != nullptr && is_worth_keeping) *seek_index = std::move(index);
+    return {ImageFormat::kJpeg, header->height, header->width};
+  }
+
   Pixels decode_as_stored(const EncodedImage& image, const Rect& region, int shrink) {
     if (jpeg::IndexedDecoder::covers(image)) {
       if (!indexed_) indexed_.emplace();
@@ -80,16 +145,16 @@ class ImageDecoder::Impl {
     }
     if (is_jpeg(image.bytes)) return libjpeg_.decode(image.bytes, region, shrink);
     if (shrink != 1) throw FormatError("the image is listed as a JPEG, but is none");
-    const Pixels pixels = (image.is_mask ? decode_mask : decode_with_opencv)(image.bytes, whole_);
-    check_region(region, pixels.height, pixels.width);
-    return pixels.crop(region);
+    const Raster raster = decode_raster(image.bytes, raster_memory_);
+    return image.is_mask ? to_mask(raster, region, planes_) : to_pixels(raster, region, planes_);
   }
 
   // The tables of these two are large, so they are made when first needed.
   std::unique_ptr<jpeg::SeekIndexBuilder> builder_;
   std::optional<jpeg::IndexedDecoder> indexed_;
   LibjpegDecoder libjpeg_;
-  Scratch whole_;
+  RasterMemory raster_memory_;
+  Scratch planes_;
   Scratch grey_;
 };
 

@@ -62,7 +62,8 @@ class ImageDecoder {
   std::unique_ptr<Impl> impl_;
 };
 
-// By the first bytes: "jpg", "png", "webp", "tif", "gif", "bmp" or "pnm". Empty for anything else.
+// By the first bytes: "jpg", "png", "webp", "avif", "tif", "gif", "bmp" or "pnm". Empty for
+// anything else.
 std::string_view image_suffix(ByteSpan bytes);
 
 // From 1, which is upright, to 8. A TIFF counts as upright, since decoding turns it, as in Pillow.

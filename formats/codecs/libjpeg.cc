@@ -11,6 +11,7 @@
 #include <jerror.h>
 
 #include "formats/codecs/checks.h"
+#include "formats/codecs/raster.h"
 #include "headrace/error.h"
 
 namespace headrace {
@@ -74,10 +75,7 @@ jpeg_source_mgr strict_source(ByteSpan bytes) {
 // Pillow takes the inks as inverted, which is how Adobe's programs store them.
 void inks_to_rgb(const std::uint8_t* inks, const MutablePixels& row) {
   for (int x = 0; x < row.width; ++x, inks += 4) {
-    for (int c = 0; c < 3; ++c) {
-      const int absorbed = (255 - inks[c]) * inks[3] + 128;
-      row.row(c, 0)[x] = static_cast<std::uint8_t>(inks[3] - ((absorbed + (absorbed >> 8)) >> 8));
-    }
+    for (int c = 0; c < 3; ++c) row.row(c, 0)[x] = ink_to_light(255 - inks[c], 255 - inks[3]);
   }
 }
 

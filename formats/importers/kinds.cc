@@ -89,7 +89,7 @@ std::string extension_of(std::string_view name) {
 std::optional<Kind> kind_of_file(std::string_view name) {
   constexpr std::string_view kImages[] = {".jpg",  ".jpeg", ".png",  ".ppm",  ".bmp",
                                           ".pgm",  ".tif",  ".tiff", ".webp", ".gif",
-                                          ".jfif", ".jpe",  ".pbm",  ".pnm"};
+                                          ".jfif", ".jpe",  ".pbm",  ".pnm",  ".avif"};
   const std::string extension = extension_of(name);
   if (std::ranges::count(kImages, extension) > 0) return Kind::kImage;
   if (extension == ".npy") return Kind::kArray;

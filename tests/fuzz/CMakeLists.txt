@@ -15,7 +15,7 @@ endfunction()
 
 headrace_fuzzer(jpeg_fuzzer jpeg_fuzzer.cc headrace::codecs hwy::hwy JPEG::JPEG)
 headrace_fuzzer(seek_index_fuzzer seek_index_fuzzer.cc headrace::codecs hwy::hwy JPEG::JPEG)
-headrace_fuzzer(image_header_fuzzer image_header_fuzzer.cc headrace::codecs)
+headrace_fuzzer(image_fuzzer image_fuzzer.cc headrace::codecs)
 headrace_fuzzer(dataset_fuzzer dataset_fuzzer.cc headrace::formats)
 target_link_options(dataset_fuzzer PRIVATE
   LINKER:--wrap=_ZN8headrace8checksumESt4spanIKhLm18446744073709551615EEm)

@@ -1,4 +1,4 @@
-"""Writes a first corpus for the fuzzers of sources and image headers: seeds.py CORPUS_FOLDER"""
+"""Writes a first corpus for the fuzzers of sources and images: seeds.py CORPUS_FOLDER"""
 
 import gzip
 import io
@@ -11,6 +11,9 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+
+sys.path.append(str(Path(__file__).parents[1] / "python"))
+import image_files
 
 
 def npy(array: np.ndarray) -> bytes:
@@ -93,10 +96,15 @@ SEEDS = {
         tar(SHARD),
         zipped({"x_train.npy": npy(ARRAYS[0]), "label_train.npy": npy(ARRAYS[2])}),
     ],
-    "image_header": [
-        *(image(kind, "P") for kind in ("PNG", "GIF", "BMP", "TIFF")),
-        *(image(kind, "RGB") for kind in ("JPEG", "WEBP", "PPM")),
-        image("TIFF", "RGBA"),
+    "image": [
+        *(image(kind, mode) for kind in ("PNG", "GIF", "BMP", "TIFF") for mode in ("1", "P")),
+        *(image(kind, "RGB") for kind in ("JPEG", "PNG", "WEBP", "BMP", "PPM")),
+        *(image(kind, "I;16") for kind in ("PNG", "TIFF", "PPM")),
+        *(image("TIFF", mode) for mode in ("RGBA", "CMYK", "YCbCr", "F")),
+        *(
+            image_files.BMPS | image_files.PNMS | image_files.TIFFS | image_files.ANIMATIONS
+        ).values(),
+        image_files.AVIF,
     ],
 }
 

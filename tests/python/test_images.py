@@ -9,7 +9,6 @@ import headrace
 import numpy as np
 import pytest
 from cli_support import column, convert, encoded, fails, noise, pillows, save, succeeds
-from conftest import REAL_DATA
 from PIL import Image, ImageOps
 
 pytestmark = pytest.mark.filterwarnings("ignore:Palette images with Transparency")
@@ -62,6 +61,7 @@ ODD = {
     "animated png": encoded(RGB, **FRAMES),
     "animated webp": encoded(RGB, "WEBP", **FRAMES),
     "tiff of two pages": encoded(RGB, "TIFF", **FRAMES),
+    "bigtiff": encoded(RGB, "TIFF", big_tiff=True),
     "bmp with alpha": encoded(RGBA, "BMP"),
     **{
         f"tiff {mode}": encoded(RGBA.convert(mode), "TIFF")
@@ -69,8 +69,14 @@ ODD = {
     },
     **{
         f"tiff {c}": encoded(RGB, "TIFF", compression=c)
-        for c in ("tiff_lzw", "packbits", "tiff_adobe_deflate")
+        for c in ("tiff_lzw", "packbits", "tiff_adobe_deflate", "jpeg")
     },
+    "tiff fax": encoded(RGB.convert("1"), "TIFF", compression="group4"),
+    **{
+        f"tiff YCbCr {c}": encoded(RGB.convert("YCbCr"), "TIFF", compression=c)
+        for c in ("tiff_lzw", "jpeg")
+    },
+    **{f"tiff turned {i}": encoded(RGB, "TIFF", exif=with_orientation(i)) for i in range(2, 9)},
     **{
         f"turned {kind}": encoded(RGB, kind, exif=with_orientation(6))
         for kind in ("JPEG", "PNG", "WEBP", "TIFF")
@@ -85,27 +91,9 @@ ODD = {
 @pytest.mark.parametrize("name", ODD)
 def test_an_odd_image_under_any_name_is_pillows(name, tmp_path):
     source = save(tmp_path / "in", {"a.JPEG": ODD[name]})
-    if "gif" in name:
-        skip_without_gif(tmp_path)
     dataset = convert(source, tmp_path / "a.hr")
     assert np.array_equal(dataset[0][0], pillows(ODD[name]))
     assert dataset.stored(0, "image") == ODD[name]
-
-
-def skip_without_gif(folder):
-    try:
-        headrace.write([ODD["gif"]], folder / "gif.hr")
-    except headrace.FormatError as error:
-        if tuple(map(int, str(error).partition("OpenCV ")[2].split(".")[:2])) >= (4, 11):
-            raise
-        pytest.skip("GIF needs OpenCV 4.11")
-
-
-@pytest.mark.skipif(not REAL_DATA.is_dir(), reason="no real data")
-def test_pillows_own_transparent_gif(tmp_path):
-    skip_without_gif(tmp_path)
-    gif = (REAL_DATA / "odd-images/pillow/transparent.gif").read_bytes()
-    assert np.array_equal(headrace.write([gif], tmp_path / "a.hr")[0][0], pillows(gif))
 
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF"])
@@ -124,8 +112,6 @@ def palette_mask(indices):
 
 @pytest.mark.parametrize("kind", ["PNG", "BMP", "TIFF", "GIF"])
 def test_a_mask_keeps_its_indices(kind, tmp_path):
-    if kind == "GIF":
-        skip_without_gif(tmp_path)
     indices = noise(5, 7)
     files = [
         encoded(image, kind, optimize=False)
@@ -142,6 +128,18 @@ def test_a_mask_keeps_its_indices(kind, tmp_path):
     )
     for (_, mask), file in zip(dataset, files, strict=True):
         assert np.array_equal(mask[..., 0], Image.open(io.BytesIO(file)))
+
+
+@pytest.mark.parametrize("kind", ["PNG", "BMP", "TIFF", "GIF", "PPM"])
+def test_a_mask_of_one_bit_is_0_and_1(kind, tmp_path):
+    marked = noise(5, 11) > 99
+    mask = Image.fromarray(marked)
+    if kind == "GIF":  # Pillow would write 256 greys.
+        mask = Image.fromarray(marked.astype("u1"))
+        mask.putpalette([0, 0, 0, 255, 255, 255])
+    sample = {"image": RGB, "mask": encoded(mask, kind)}
+    dataset = headrace.write([sample], tmp_path / "a.hr", types={"mask": "mask"})
+    assert np.array_equal(dataset[0][1][..., 0], marked)
 
 
 def test_a_mask_of_colours_is_refused(tmp_path):

@@ -170,8 +170,7 @@ def test_odd_images_are_pillows_or_refused_as_by_pillow(tmp_path, capfd):
             with pytest.raises(headrace.FormatError, match="cut short"):
                 write([path.read_bytes()], tmp_path / "broken.hr")
         else:
-            if path.suffix != ".gif":  # Which needs OpenCV 4.11.
-                sound.append(path.read_bytes())
+            sound.append(path.read_bytes())
     assert len(sound) > 40
     expect_pillows_whole(sound, tmp_path, capfd)
 
