@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Compiles and links the CUDA and NCCL code against a CUDA LibTorch, which needs no GPU. Where there
-# are two GPUs, it also trains on them. The flavor that ./run remembers stays as it is.
+# are GPUs, it also trains on them. The flavor that ./run remembers stays as it is.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cd "$root"
@@ -26,9 +26,14 @@ done
 LD_BIND_NOW=1 headrace-torch train configs/regression.yaml --validate-only | tail -n 1
 echo "The CUDA and NCCL code compiles, links and loads."
 
-if ((gpus < 2)); then
-  echo "NCCL has not run: it needs two GPUs, and there are $gpus."
+if ((gpus == 0)); then
+  echo "It has not run, since there is no GPU."
   exit
 fi
 cmake --build "$build" --target headrace
+python -m pytest -q tests/trainer/device_checks.py
+if ((gpus < 2)); then
+  echo "NCCL has run on one rank only, since there is one GPU."
+  exit
+fi
 python -m pytest -q tests/trainer/distributed_checks.py -k two_gpus
