@@ -196,7 +196,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
     said = os.read(ours, 1 << 16).decode()
     os.close(ours)
     os.close(theirs)
-    assert re.search(r"\r.*\[=+ +\] 1/20", said)
+    assert re.search(r"\r.*\[=+ +\] 1 of 20 steps", said)
     assert "grad_norm" not in said
 
 
