@@ -23,6 +23,7 @@ struct Bool {
   std::uint8_t bits;
 };
 
+// Calls `visitor` with a value of the C++ type that stands for `dtype`.
 template <typename Visitor>
 void visit_type(DType dtype, const Visitor& visitor) {
   switch (dtype) {
@@ -55,6 +56,7 @@ void visit_type(DType dtype, const Visitor& visitor) {
   }
 }
 
+// Each stored type as a number that C++ can compute with.
 template <typename T>
 T number_of(T value) {
   return value;
@@ -62,14 +64,23 @@ T number_of(T value) {
 int number_of(Bool value) { return value.bits != 0 ? 1 : 0; }
 float number_of(BFloat16 value) { return std::bit_cast<float>(std::uint32_t{value.bits} << 16); }
 float number_of(Float16 value) {
-  const std::uint32_t magnitude = (value.bits & 0x7fffU) << 13;
-  const float number = (value.bits & 0x7c00) == 0x7c00
-                           ? std::bit_cast<float>(magnitude | 0x7f800000)
-                           : std::bit_cast<float>(magnitude) * 0x1p112F;
-  return (value.bits & 0x8000) != 0 ? -number : number;
+  // In a float's places, the exponent lacks the difference of the two biases, which is 112.
+  const std::uint32_t shifted = (value.bits & 0x7fffU) << 13;
+  float magnitude = std::bit_cast<float>(shifted) * 0x1p112F;
+  const bool is_finite = (value.bits & 0x7c00) != 0x7c00;
+  if (!is_finite) magnitude = std::bit_cast<float>(shifted | 0x7f800000);
+  const bool is_negative = (value.bits & 0x8000) != 0;
+  return is_negative ? -magnitude : magnitude;
 }
 
-[[noreturn]] void does_not_fit(double value, DType dtype) {
+// Drops the low bits, and rounds to the nearest, ties to even.
+std::uint32_t shift_rounding(std::uint32_t bits, int shift) {
+  const std::uint32_t just_under_half = (1U << (shift - 1)) - 1;
+  const std::uint32_t is_odd = (bits >> shift) & 1;
+  return (bits + just_under_half + is_odd) >> shift;
+}
+
+[[noreturn]] void throw_does_not_fit(double value, DType dtype) {
   throw ArgumentError(
       fmt::format("{} does not fit in {}; use a wider type", value, name_of(dtype)));
 }
@@ -84,12 +95,12 @@ To cast(From value, DType dtype) {
     return {to_bfloat16(static_cast<float>(value))};
   } else {
     if constexpr (std::is_integral_v<To> && std::is_integral_v<From>) {
-      if (!std::in_range<To>(value)) does_not_fit(static_cast<double>(value), dtype);
+      if (!std::in_range<To>(value)) throw_does_not_fit(static_cast<double>(value), dtype);
     } else if constexpr (std::is_integral_v<To>) {
       using Limits = std::numeric_limits<To>;
       const double whole = std::trunc(value);
       const bool fits = whole >= Limits::min() && whole < std::ldexp(1.0, Limits::digits);
-      if (!fits) does_not_fit(value, dtype);
+      if (!fits) throw_does_not_fit(value, dtype);
     }
     return static_cast<To>(value);
   }
@@ -101,15 +112,17 @@ std::uint16_t to_float16(float value) {
   const auto sign = (std::bit_cast<std::uint32_t>(value) >> 16) & 0x8000;
   const float magnitude = std::abs(value);
   if (std::isnan(value)) return sign | 0x7e00;
-  if (magnitude >= 65520.0F) return sign | 0x7c00;
-  if (magnitude < 0x1p-14F) return sign | std::lrint(magnitude * 0x1p24F);
-  const auto bits = std::bit_cast<std::uint32_t>(magnitude) - (112U << 23);
-  return sign | (bits + 0xfff + ((bits >> 13) & 1)) >> 13;
+  const bool rounds_to_infinity = magnitude >= 65520.0F;
+  if (rounds_to_infinity) return sign | 0x7c00;
+  const bool is_subnormal = magnitude < 0x1p-14F;
+  if (is_subnormal) return sign | std::lrint(magnitude * 0x1p24F);
+  const auto rebiased = std::bit_cast<std::uint32_t>(magnitude) - (112U << 23);
+  return sign | shift_rounding(rebiased, 13);
 }
 
 std::uint16_t to_bfloat16(float value) {
-  const auto bits = std::bit_cast<std::uint32_t>(value);
-  return std::isnan(value) ? 0x7fc0 : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+  if (std::isnan(value)) return 0x7fc0;
+  return shift_rounding(std::bit_cast<std::uint32_t>(value), 16);
 }
 
 void convert_numbers(DType from_type, const void* from, DType to_type, void* to,

@@ -83,7 +83,7 @@ class BufferedSource final : public FileSource {
   // In a file with no checksums of pieces, only the group's checksum covers dense values.
   [[nodiscard]] bool needs_group_checksum(const FileRow& row, FieldList fields) const {
     const auto is_dense = [&](std::size_t field) { return reader().layout().is_dense(field); };
-    return row.part->pieces() == nullptr && std::ranges::any_of(fields, is_dense);
+    return row.pieces == nullptr && std::ranges::any_of(fields, is_dense);
   }
 
   void check_group(const FileRow& first_row, FieldList fields) const {

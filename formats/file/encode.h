@@ -1,13 +1,18 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "formats/file/layout.h"
-#include "formats/file/tally.h"
+#include "formats/file/stats_accumulator.h"
 #include "headrace/schema.h"
 #include "headrace/writer.h"
 
 namespace headrace {
+
+class ImageEncoder;
 
 // A value as the file holds it. `size` is greater than that of `bytes` if they are compressed.
 struct EncodedValue {
@@ -20,16 +25,17 @@ void check_image_storage(const ImageStorage& storage);
 
 struct EncodedSample {
   std::vector<EncodedValue> values;
-  std::vector<Tally> tallies;  // Of this sample alone.
-  int oriented = 0;            // Its images that have an EXIF orientation.
+  std::vector<StatsAccumulator> stats;  // Of this sample alone.
+  int oriented_images = 0;              // Those that have an EXIF orientation.
 };
 
 // Such as "sample 7 (cat/1.jpg)".
 std::string describe_sample(std::int64_t position, std::string_view name);
 
-// Checks that the values suit their fields, and encodes them, with the name last. Any thread may
-// call it. An error names the sample and the field.
+// Checks that the values suit their fields, and encodes them, with the name last. An error names
+// the sample and the field.
 EncodedSample encode_sample(const Schema& schema, Sample sample, std::string_view name,
-                            std::int64_t position, const ImageStorage& storage);
+                            std::int64_t position, const ImageStorage& storage,
+                            ImageEncoder& image_encoder);
 
 }  // namespace headrace

@@ -156,6 +156,7 @@ std::string Part::read_directory(std::uint64_t size) try {
     }
   }
   if (trailer_.samples > 0 && group_count() == 0) throw_damaged("its directory");
+  checked_entries_ = AtomicBits(group_count());
   return metadata_json;
 } catch (const FileError&) {
   throw;  // It names the file.
@@ -165,9 +166,8 @@ std::string Part::read_directory(std::uint64_t size) try {
 
 // Finding samples.
 
-inline bool Part::is_sound(const GroupEntry& entry, const GroupLayout& layout) const {
-  return entry.check == own_checksum(entry) && entry.rows <= kMaxRows &&
-         fits(entry.offset, entry.size, file_size() - sizeof(Trailer)) &&
+inline bool Part::is_in_bounds(const GroupEntry& entry, const GroupLayout& layout) const {
+  return entry.rows <= kMaxRows && fits(entry.offset, entry.size, file_size() - sizeof(Trailer)) &&
          layout.heap_offset(entry.rows) <= entry.size;
 }
 
@@ -193,7 +193,12 @@ FileRow Part::find(std::int64_t index, const GroupLayout& layout) const {
     number = search_groups(wanted);
     entry = group(number);
   }
-  if (!is_sound(entry, layout) || !holds_sample(entry)) throw_damaged("the table of groups");
+  if (!checked_entries_.test(number)) {
+    if (entry.check != own_checksum(entry)) throw_damaged("the table of groups");
+    checked_entries_.set(number);
+  }
+  // These are checked every time, since the file may be overwritten under its mapping.
+  if (!is_in_bounds(entry, layout) || !holds_sample(entry)) throw_damaged("the table of groups");
 
   FileRow row;
   if (mapping_) row.group = mapping_->bytes().data() + entry.offset;
@@ -202,6 +207,7 @@ FileRow Part::find(std::int64_t index, const GroupLayout& layout) const {
   row.row = wanted - entry.first;
   row.index = index;
   row.part = this;
+  row.pieces = pieces_.get();
   row.group_number = number;
   row.group_offset = entry.offset;
   return row;
@@ -209,29 +215,35 @@ FileRow Part::find(std::int64_t index, const GroupLayout& layout) const {
 
 // Checking the file.
 
-std::vector<GroupEntry> Part::check_directory(const GroupLayout& layout) const {
-  std::vector<GroupEntry> groups;
+Part::Directory Part::check_directory(const GroupLayout& layout) const {
+  Directory directory;
   std::uint64_t samples = 0;
   std::uint64_t end = sizeof(Header);  // Of what has been checked so far.
   for (std::uint64_t number = 0; number < group_count(); ++number) {
     const GroupEntry entry = group(number);
-    if (!is_sound(entry, layout) || entry.first != samples || entry.offset != end)
+    const bool is_sound = entry.check == own_checksum(entry) && is_in_bounds(entry, layout);
+    if (!is_sound || entry.first != samples || entry.offset != end)
       throw_damaged("the table of groups");
-    groups.push_back(entry);
+    directory.groups.push_back(entry);
     samples += entry.rows;
     end += entry.size;
   }
-  Bytes buffer;
   for (const Section& section : sections()) {
     if (section.offset != end || !fits(section.offset, section.size, file_size()))
       throw_damaged("its directory");
-    if (!read_checked(section.offset, section.size, section.checksum, buffer).is_sound)
+    Bytes buffer;
+    const Checked checked = read_checked(section.offset, section.size, section.checksum, buffer);
+    if (!checked.is_sound)
       throw_damaged(fmt::format("the section '{}' of its directory", section_name(section)));
+    if (section.name == Section::kPieces) {
+      directory.pieces = std::make_unique<PieceChecksums>(checked.bytes);
+      directory.pieces_buffer = std::move(buffer);
+    }
     end += section.size;
   }
   end += section_table_.size() + sizeof(Trailer);
   if (samples != trailer_.samples || end != file_size()) throw_damaged("its directory");
-  return groups;
+  return directory;
 }
 
 // Files are told apart by their trailers and not by their time stamps, since people touch files to

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/atomic_bits.h"
 #include "base/file.h"
 #include "base/mapping.h"
 #include "formats/file/layout.h"
@@ -22,6 +23,7 @@ class RemoteFile;
 // A row, and where it lies in its file. Its `index` counts from the start of that file.
 struct FileRow : Row {
   const Part* part = nullptr;
+  const PieceChecksums* pieces = nullptr;  // Null if the file is remote, or has none.
   std::uint64_t group_number = 0;
   std::uint64_t group_offset = 0;
 
@@ -62,9 +64,6 @@ class Part {
   // Null for a local file.
   [[nodiscard]] const RemoteFile* remote() const { return remote_.get(); }
 
-  // Null for a remote file, and for one that has no checksums of pieces.
-  [[nodiscard]] const PieceChecksums* pieces() const { return pieces_.get(); }
-
   // Requires 0 <= index < size(). It checks the entry of the sample's group.
   [[nodiscard]] FileRow find(std::int64_t index, const GroupLayout& layout) const;
 
@@ -92,8 +91,13 @@ class Part {
   void check_mapping() const;
 
   // Checks all that opening leaves out: every checksum outside the groups, and that no byte lies
-  // outside a checksum. Returns the groups, whose contents are then all that is left to check.
-  [[nodiscard]] std::vector<GroupEntry> check_directory(const GroupLayout& layout) const;
+  // outside a checksum. The groups' contents are then all that is left to check.
+  struct Directory {
+    std::vector<GroupEntry> groups;
+    std::unique_ptr<const PieceChecksums> pieces;  // None has passed yet. Null if there are none.
+    Bytes pieces_buffer;
+  };
+  [[nodiscard]] Directory check_directory(const GroupLayout& layout) const;
 
  private:
   [[nodiscard]] ByteSpan read(std::uint64_t offset, std::uint64_t size, Bytes& buffer) const;
@@ -102,7 +106,7 @@ class Part {
   [[nodiscard]] std::vector<Section> sections() const;
   [[nodiscard]] std::uint64_t group_count() const { return groups_.size() / sizeof(GroupEntry); }
   [[nodiscard]] std::uint64_t search_groups(std::uint64_t index) const;
-  [[nodiscard]] bool is_sound(const GroupEntry& entry, const GroupLayout& layout) const;
+  [[nodiscard]] bool is_in_bounds(const GroupEntry& entry, const GroupLayout& layout) const;
   [[nodiscard]] bool has_our_trailer(const File& file) const;
   [[nodiscard]] bool is_our_file(const File& file) const;
 
@@ -113,6 +117,7 @@ class Part {
   std::unique_ptr<RemoteFile> remote_;
   std::unique_ptr<const PieceChecksums> pieces_;
   Trailer trailer_;
+  mutable AtomicBits checked_entries_;  // The groups whose entries have passed their checksums.
 
   // These lie in the mapping, in a remote file's tail, or in the buffers below.
   ByteSpan section_table_;

@@ -1,7 +1,7 @@
 #include "formats/file/piece_checksums.h"
 
 #include <algorithm>
-#include <new>
+#include <cstddef>
 
 #include "base/assert.h"
 
@@ -36,21 +36,15 @@ Bytes piece_checksums_of(const GroupLayout& layout, const GroupPlace& place, Byt
   return slots;
 }
 
-// calloc leaves the pages of a large table untouched, so opening costs the same at any size.
 PieceChecksums::PieceChecksums(ByteSpan section)
-    : section_(section),
-      slots_(section.size() / kSlotBytes),
-      passed_(static_cast<std::atomic<std::uint64_t>*>(
-          std::calloc(slots_ / 64 + 1, sizeof(std::atomic<std::uint64_t>)))) {
-  if (!passed_) throw std::bad_alloc();
-}
+    : section_(section), slots_(section.size() / kSlotBytes), passed_(slots_) {}
 
 bool PieceChecksums::check(std::uint64_t slot, ByteSpan piece) const {
   if (slot >= slots_) return false;
   const std::uint8_t* expected = &section_[slot * kSlotBytes];
   __builtin_prefetch(expected);
   if (checksum_in_slot(slot, piece) != load<std::uint64_t>(expected)) return false;
-  passed_[slot / 64].fetch_or(std::uint64_t{1} << (slot % 64), std::memory_order_relaxed);
+  passed_.set(slot);
   return true;
 }
 

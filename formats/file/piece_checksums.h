@@ -3,11 +3,9 @@
 // The optional section of a file that holds a checksum for each piece of each dense column.
 // GroupLayout says what the pieces are, and which slot of the section each has.
 
-#include <atomic>
 #include <cstdint>
-#include <cstdlib>
-#include <memory>
 
+#include "base/atomic_bits.h"
 #include "formats/file/layout.h"
 
 namespace headrace {
@@ -23,22 +21,16 @@ class PieceChecksums {
   explicit PieceChecksums(ByteSpan section);
 
   [[nodiscard]] bool has_passed(std::uint64_t slot) const {
-    if (slot >= slots_) return false;
-    const std::uint64_t word = passed_[slot / 64].load(std::memory_order_relaxed);
-    return (word >> (slot % 64) & 1) != 0;
+    return slot < slots_ && passed_.test(slot);
   }
 
   // Returns whether `piece` has the checksum in this slot.
   [[nodiscard]] bool check(std::uint64_t slot, ByteSpan piece) const;
 
  private:
-  struct Free {
-    void operator()(void* memory) const { std::free(memory); }
-  };
-
   ByteSpan section_;
   std::uint64_t slots_;
-  std::unique_ptr<std::atomic<std::uint64_t>[], Free> passed_;  // A bit for each slot.
+  mutable AtomicBits passed_;
 };
 
 }  // namespace headrace

@@ -118,7 +118,7 @@ void Reader::check_piece(const FileRow& row, std::size_t column, const ReadBytes
     (*read)(offset, buffer);
     piece = buffer;
   }
-  if (row.part->pieces()->check(piece_slot(row, column), piece)) return;
+  if (row.pieces->check(piece_slot(row, column), piece)) return;
 
   const std::string& field = metadata().schema[column].name;
   if (rows == 1) throw_damaged(fmt::format("field '{}' fails its checksum, so it", field));

@@ -141,9 +141,8 @@ class Reader {
   }
 
   [[nodiscard]] bool needs_check(const FileRow& row, std::size_t column) const {
-    const PieceChecksums* pieces = row.part->pieces();
-    return pieces != nullptr && layout_.is_dense(column) &&
-           !pieces->has_passed(piece_slot(row, column));
+    return row.pieces != nullptr && layout_.is_dense(column) &&
+           !row.pieces->has_passed(piece_slot(row, column));
   }
 
   void check_piece(const FileRow& row, std::size_t column, const ReadBytes* read) const;

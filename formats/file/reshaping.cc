@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
+#include <cstddef>
 #include <utility>
+#include <vector>
 
 #include "base/numbers.h"
 #include "headrace/error.h"
@@ -15,71 +16,83 @@ namespace {
 constexpr bool kReversesX[] = {false, false, true, true, false, false, false, true, true};
 constexpr bool kReversesY[] = {false, false, false, true, true, false, true, true, false};
 
-// For each place along an axis of the result, the source's offset. Summed up as Pillow does it.
-std::vector<std::ptrdiff_t> nearest(int from, int to, bool reversed, std::ptrdiff_t stride) {
-  std::vector<std::ptrdiff_t> offsets(to);
-  const double step = static_cast<double>(from) / to;
-  double at = step / 2;
+// For each place along an axis of the result, the offset of the nearest value in the source. The
+// position is summed up step by step, as Pillow does it, so that it rounds alike.
+std::vector<std::ptrdiff_t> nearest_offsets(int from_size, int to_size, bool is_reversed,
+                                            std::ptrdiff_t stride) {
+  std::vector<std::ptrdiff_t> offsets(to_size);
+  const double step = static_cast<double>(from_size) / to_size;
+  double position = step / 2;
   for (std::ptrdiff_t& offset : offsets) {
-    const int place = std::min(static_cast<int>(at), from - 1);
-    offset = (reversed ? from - 1 - place : place) * stride;
-    at += step;
+    int place = std::min(static_cast<int>(position), from_size - 1);
+    if (is_reversed) place = from_size - 1 - place;
+    offset = place * stride;
+    position += step;
   }
   return offsets;
 }
 
-// `from` has elements of `size` bytes.
-void gather(const Reshaping& how, const Pixels& from, std::ptrdiff_t size, std::uint8_t* to) {
-  auto rows = nearest(from.height, how.scaled(from.height), kReversesY[how.orientation],
-                      from.row_stride * size);
-  auto columns = nearest(from.width, how.scaled(from.width), kReversesX[how.orientation], size);
-  if (how.transposes()) std::swap(rows, columns);
+// The strides of `from` count elements of `element_size` bytes.
+void resample_nearest(const Reshaping& reshaping, const Pixels& from, std::ptrdiff_t element_size,
+                      std::uint8_t* to) {
+  auto rows = nearest_offsets(from.height, reshaping.scaled(from.height),
+                              kReversesY[reshaping.orientation], from.row_stride * element_size);
+  auto columns = nearest_offsets(from.width, reshaping.scaled(from.width),
+                                 kReversesX[reshaping.orientation], element_size);
+  if (reshaping.transposes()) std::swap(rows, columns);
   for (int c = 0; c < from.channels; ++c) {
-    const std::uint8_t* plane = from.data + c * from.plane_stride * size;
+    const std::uint8_t* plane = from.data + c * from.plane_stride * element_size;
     for (const std::ptrdiff_t row : rows) {
       for (const std::ptrdiff_t column : columns) {
-        for (std::ptrdiff_t i = 0; i < size; ++i) *to++ = plane[row + column + i];
+        for (std::ptrdiff_t i = 0; i < element_size; ++i) *to++ = plane[row + column + i];
       }
     }
   }
 }
 
-Array reshaped_mask(const Reshaping& how, const Array& mask) {
+Array reshaped_mask(const Reshaping& reshaping, const Array& mask) {
   Shape shape = mask.shape();
   if (shape.size() < 2) throw ArgumentError("a mask's last two axes are its height and width");
   if (mask.size_bytes() == 0) return mask;
   std::int64_t& height = shape[shape.size() - 2];
   std::int64_t& width = shape.back();
-  const auto size = static_cast<std::ptrdiff_t>(size_of(mask.dtype()));
-  const Pixels from = Pixels::dense(mask.as<const std::uint8_t>().data(),
-                                    static_cast<int>(mask.size_bytes() / (size * height * width)),
+  const auto element_size = static_cast<std::ptrdiff_t>(size_of(mask.dtype()));
+  const auto planes = static_cast<int>(mask.size_bytes() / (element_size * height * width));
+  const Pixels from = Pixels::dense(mask.as<const std::uint8_t>().data(), planes,
                                     static_cast<int>(height), static_cast<int>(width));
-  height = how.scaled(height);
-  width = how.scaled(width);
-  if (how.transposes()) std::swap(height, width);
+  height = reshaping.scaled(height);
+  width = reshaping.scaled(width);
+  if (reshaping.transposes()) std::swap(height, width);
   Array result(mask.dtype(), shape);
-  gather(how, from, size, result.as<std::uint8_t>().data());
+  resample_nearest(reshaping, from, element_size, result.as<std::uint8_t>().data());
   return result;
 }
 
-Array reshaped_points(const Reshaping& how, const Array& points, bool boxes) {
+void move_point(const Reshaping& reshaping, bool rounds, double& x, double& y) {
+  if (kReversesX[reshaping.orientation]) x = reshaping.width - x;
+  if (kReversesY[reshaping.orientation]) y = reshaping.height - y;
+  x = x * reshaping.scaled(reshaping.width) / reshaping.width;
+  y = y * reshaping.scaled(reshaping.height) / reshaping.height;
+  if (rounds) {
+    x = std::round(x);
+    y = std::round(y);
+  }
+  if (reshaping.transposes()) std::swap(x, y);
+}
+
+Array reshaped_points(const Reshaping& reshaping, const Array& points, bool are_boxes) {
   if (points.size_bytes() == 0) return points;
   const std::size_t columns = points.shape().empty() ? 0 : points.shape().back();
-  if (boxes ? columns != 4 : columns < 2)
+  if (are_boxes ? columns != 4 : columns < 2)
     throw ArgumentError("a box is x1, y1, x2, y2, and a keypoint starts with x, y");
   std::vector<double> values(points.size_bytes() / size_of(points.dtype()));
   convert_numbers(points.dtype(), points.data(), DType::kFloat64, values.data(), values.size());
-  const auto move = [&](double& x, double& y) {
-    x = (kReversesX[how.orientation] ? how.width - x : x) * how.scaled(how.width) / how.width;
-    y = (kReversesY[how.orientation] ? how.height - y : y) * how.scaled(how.height) / how.height;
-    if (!is_floating(points.dtype())) x = std::round(x), y = std::round(y);
-    if (how.transposes()) std::swap(x, y);
-  };
+  const bool rounds = !is_floating(points.dtype());
   for (std::size_t at = 0; at < values.size(); at += columns) {
     double* row = &values[at];
-    move(row[0], row[1]);
-    if (!boxes) continue;
-    move(row[2], row[3]);
+    move_point(reshaping, rounds, row[0], row[1]);
+    if (!are_boxes) continue;
+    move_point(reshaping, rounds, row[2], row[3]);
     if (row[0] > row[2]) std::swap(row[0], row[2]);
     if (row[1] > row[3]) std::swap(row[1], row[3]);
   }
@@ -96,17 +109,18 @@ int Reshaping::scaled(std::int64_t side) const {
 
 Pixels Reshaping::apply(const Pixels& planes, Scratch& scratch) const {
   if (!changes()) return planes;
-  const MutablePixels result =
-      scratch.pixels(planes.channels, scaled(transposes() ? planes.width : planes.height),
-                     scaled(transposes() ? planes.height : planes.width));
-  gather(*this, planes, 1, result.data);
+  int new_height = scaled(planes.height);
+  int new_width = scaled(planes.width);
+  if (transposes()) std::swap(new_height, new_width);
+  const MutablePixels result = scratch.pixels(planes.channels, new_height, new_width);
+  resample_nearest(*this, planes, 1, result.data);
   return result;
 }
 
 Array Reshaping::apply(const Array& array, Role role) const {
   if (!changes() || role == Role::kNone || role == Role::kLabel) return array;
-  return role == Role::kMask ? reshaped_mask(*this, array)
-                             : reshaped_points(*this, array, role == Role::kBoxes);
+  if (role == Role::kMask) return reshaped_mask(*this, array);
+  return reshaped_points(*this, array, /*are_boxes=*/role == Role::kBoxes);
 }
 
 }  // namespace headrace

@@ -8,7 +8,7 @@ namespace headrace {
 // How the writer turned and then shrank an image, for its masks, boxes and keypoints to follow.
 struct Reshaping {
   int orientation = 1;  // EXIF's.
-  int height = 1;       // Before either.
+  int height = 1;       // The image's, before either change.
   int width = 1;
   double scale = 1;
 
@@ -16,7 +16,7 @@ struct Reshaping {
   [[nodiscard]] bool transposes() const { return orientation >= 5; }
   [[nodiscard]] int scaled(std::int64_t side) const;
 
-  // With the nearest value for each pixel. The planes may have another size than the image.
+  // Takes the nearest value for each pixel. The planes may have another size than the image.
   [[nodiscard]] Pixels apply(const Pixels& planes, Scratch& scratch) const;
 
   // Throws ArgumentError if the array's shape or type does not suit the role.

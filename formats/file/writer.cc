@@ -1,18 +1,24 @@
 #include "headrace/writer.h"
 
 #include <fmt/format.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <deque>
+#include <exception>
 #include <future>
 #include <optional>
+#include <tuple>
 #include <utility>
+#include <vector>
 
+#include "base/assert.h"
+#include "base/object_pool.h"
 #include "base/workers.h"
 #include "formats/file/file_builder.h"
+#include "formats/file/fingerprint.h"
+#include "formats/file/image_encoder.h"
 #include "formats/file/journal.h"
 #include "formats/file/reader.h"
 #include "formats/file/writer_access.h"
@@ -24,99 +30,91 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::uint64_t kRunBytes = 1 << 20;
-constexpr std::uint64_t kQueueBytes = 256 << 20;
+// A worker takes about this much at a time. The other two limit what waits for the workers.
+constexpr std::uint64_t kChunkBytes = 1 << 20;
+constexpr std::uint64_t kMaxQueuedBytes = 256 << 20;
+constexpr std::int64_t kMaxQueuedChunksPerThread = 8;
+
+// How many encoded images are decoded for their field's mean and deviation.
 constexpr std::int64_t kStatsSamples = 512;
 
 // A sample on its way through a worker.
-struct Item {
+struct QueuedSample {
   Sample sample;
   std::string name;
-  std::optional<std::string> fault;
+  std::optional<std::string> rejection;  // Why it is left out.
   std::int64_t position = 0;
-  std::uint64_t fingerprint = 0;  // Of the source up to here.
+  std::uint64_t fingerprint = 0;  // Of the input up to here.
   EncodedSample encoded;
 };
 
 // Neighbouring samples, which one worker encodes.
-using Run = std::vector<Item>;
+using Chunk = std::vector<QueuedSample>;
 
-// A value's size. It also goes into `fingerprint`, a file by its name, size and time.
-std::uint64_t measure(const Value& value, std::uint64_t& fingerprint) {
-  const auto note = [&](ByteSpan bytes) {
-    fingerprint = checksum(bytes, fingerprint + value.index());
-    return bytes.size();
-  };
-  if (const auto* integer = std::get_if<std::int64_t>(&value)) return note(bytes_of(*integer));
-  if (const auto* real = std::get_if<double>(&value))
-    return note(bytes_of(std::bit_cast<std::uint64_t>(*real)));
-  if (const auto* text = std::get_if<std::string>(&value)) return note(bytes_of_text(*text));
-  if (const auto* blob = std::get_if<Bytes>(&value)) return note(*blob);
-  if (const auto* array = std::get_if<Array>(&value)) {
-    for (const std::int64_t extent : array->shape()) note(bytes_of(extent));
-    return note(array->as<const std::uint8_t>());
+// About the memory that a value of `size` bytes will take.
+std::uint64_t expected_memory(const Field& field, std::uint64_t size, const ImageStorage& images) {
+  constexpr std::uint64_t kOverheadBytes = 512;
+  constexpr std::uint64_t kGrowthByDecoding = 16;
+  const bool may_be_decoded =
+      field.type == FieldType::kImage &&
+      (has_fixed_shape(field) || images.encoding != ImageEncoding::kKeep || images.raw_share > 0);
+  return kOverheadBytes + (may_be_decoded ? size * kGrowthByDecoding : size);
+}
+
+// Skipping is for what is wrong with a sample, and not for what is wrong with the machine.
+bool is_fault_of_machine(const Error& error) {
+  const auto* file_error = dynamic_cast<const FileError*>(&error);
+  constexpr int kCodes[] = {EMFILE, ENFILE, ENOMEM, EIO, ESTALE};
+  return file_error != nullptr && std::ranges::count(kCodes, file_error->code()) > 0;
+}
+
+void encode_or_reject(QueuedSample& item, const Schema& schema, const WriterOptions& options,
+                      ImageEncoder& image_encoder) {
+  const bool may_skip = options.on_error == OnError::kSkip;
+  if (item.rejection) {
+    if (may_skip) return;
+    throw FormatError(describe_sample(item.position, item.name) + ": " + *item.rejection);
   }
-  const fs::path& path = std::get<FileContents>(value).path;
-  struct stat status{};
-  stat(path.c_str(), &status);  // The worker reports a failure.
-  note(bytes_of_text(path.native()));
-  note(bytes_of(status.st_size));
-  note(bytes_of(status.st_mode));
-#ifdef __APPLE__
-  note(bytes_of(status.st_mtimespec));
-#else
-  note(bytes_of(status.st_mtim));
-#endif
-  return status.st_size;
+  try {
+    item.encoded = encode_sample(schema, std::move(item.sample), item.name, item.position,
+                                 options.images, image_encoder);
+  } catch (const Error& error) {
+    if (!may_skip || is_fault_of_machine(error)) throw;
+    item.rejection = error.what();
+  }
 }
 
-// About the memory that a value will take. Images that may be decoded count for more.
-std::uint64_t weight_of(const Field& field, std::uint64_t size, const ImageStorage& images) {
-  const bool grows =
-      has_fixed_shape(field) || images.encoding != ImageEncoding::kKeep || images.raw_share > 0;
-  return 512 + (field.type == FieldType::kImage && grows ? size * 16 : size);
-}
-
-// Skipping is for what is wrong with a sample, and not with the machine.
-bool is_the_samples(const Error& error) {
-  const auto* refusal = dynamic_cast<const FileError*>(&error);
-  constexpr int kPassing[] = {EMFILE, ENFILE, ENOMEM, EIO, ESTALE};
-  return refusal == nullptr || std::ranges::count(kPassing, refusal->code()) == 0;
-}
-
-void encode_item(Item& item, const Schema& schema, const WriterOptions& options) try {
-  if (item.fault) throw FormatError(describe_sample(item.position, item.name) + ": " + *item.fault);
-  item.encoded =
-      encode_sample(schema, std::move(item.sample), item.name, item.position, options.images);
-} catch (const Error& error) {
-  if (options.on_error == OnError::kStop || !is_the_samples(error)) throw;
-  if (!item.fault) item.fault = error.what();
-}
-
-// Quoted, and so that no spreadsheet takes it for a formula.
+// Quotes the text, and keeps spreadsheets from taking it for a formula.
 std::string csv_cell(std::string_view text) {
-  std::string cell = text.find_first_of("=+-@\t\r") == 0 ? "\"'" : "\"";
-  for (const char c : text) cell.append(c == '"' ? 2 : 1, c);
+  std::string cell = "\"";
+  if (text.find_first_of("=+-@\t\r") == 0) cell += '\'';
+  for (const char c : text) {
+    if (c == '"') cell += '"';
+    cell += c;
+  }
   return cell + '"';
 }
 
-// Cuts the file into `count` stretches, and tallies one image from every `step`th of them.
-Tally sample_pixels(const Reader& reader, std::size_t column, std::int64_t count, int first,
-                    int step) {
-  Tally tally;
+// Cuts the file into `stretches`, and gathers the pixels of one image from each of `first`,
+// `first + step` and so on.
+StatsAccumulator sample_pixels(const Reader& reader, std::size_t column, std::int64_t stretches,
+                               int first, int step) {
+  StatsAccumulator stats;
   ImageDecoder decoder;
   Scratch scratch;
   const auto channels = static_cast<int>(reader.metadata().schema[column].shape[2]);
-  for (std::int64_t stretch = first; stretch < count; stretch += step) {
-    const std::int64_t begin = reader.size() * stretch / count;
-    const std::int64_t index =
-        begin + Random(stretch).below(reader.size() * (stretch + 1) / count - begin);
+  for (std::int64_t stretch = first; stretch < stretches; stretch += step) {
+    const std::int64_t begin = reader.size() * stretch / stretches;
+    const std::int64_t end = reader.size() * (stretch + 1) / stretches;
+    const std::int64_t index = begin + Random(stretch).below(end - begin);
     const auto [info, pixels, encoded] = reader.image(reader.find(index), column, scratch);
-    tally.add_pixels(info.format == ImageFormat::kRaw
-                         ? pixels
-                         : decoder.decode(encoded, {0, 0, info.height, info.width}, channels));
+    if (info.format == ImageFormat::kRaw) {
+      stats.add_pixels(pixels);
+    } else {
+      stats.add_pixels(decoder.decode(encoded, {0, 0, info.height, info.width}, channels));
+    }
   }
-  return tally;
+  return stats;
 }
 
 fs::path final_path(const fs::path& path, const WriterOptions& options) {
@@ -133,7 +131,7 @@ fs::path final_path(const fs::path& path, const WriterOptions& options) {
 File create_partial(const fs::path& path, const Schema& schema, const WriterOptions& options) {
   check_schema(schema);
   check_image_storage(options.images);
-  std::ignore = to_json(schema);  // A name that it cannot hold fails now, not hours in.
+  std::ignore = to_json(schema);  // So that a name that is not UTF-8 fails now, not hours in.
   std::error_code ignored;
   if (!path.has_filename() || fs::is_directory(path, ignored))
     throw_file_error(path, "write", EISDIR);
@@ -146,7 +144,7 @@ File create_partial(const fs::path& path, const Schema& schema, const WriterOpti
   return File::create(path.string() + ".partial", options.resume);
 }
 
-// All beside the samples that the groups' bytes depend on.
+// A hash of all that the groups' bytes depend on, apart from the samples.
 std::uint64_t identity_of(const Schema& schema, const WriterOptions& options) {
   const ImageStorage& images = options.images;
   return checksum(bytes_of_text(fmt::format(
@@ -172,6 +170,8 @@ struct PartialFile {
 
 }  // namespace
 
+// The caller's thread gathers samples into chunks, and workers encode those. The caller then lays
+// the chunks out in their order, so the file does not depend on the number of threads.
 class Writer::Impl {
  public:
   Impl(const fs::path& path, Schema schema, const WriterOptions& options)
@@ -182,54 +182,52 @@ class Writer::Impl {
         workers_(threads_),
         partial_{create_partial(path_, schema_, options)},
         builder_(partial_.file, schema_),
-        ledger_{.tallies = std::vector<Tally>(schema_.size())} {
+        progress_{.stats = std::vector<StatsAccumulator>(schema_.size())} {
     if (!options.resume) return;
     partial_.keep = true;
-    journal_.emplace(partial_.journal, identity_of(schema_, options), partial_.file, ledger_);
-    builder_.resume(journal_->restored());
+    journal_.emplace(partial_.journal, identity_of(schema_, options), partial_.file, progress_);
+    builder_.resume(journal_->restored_groups());
     resumed_ = stored();
   }
 
   ~Impl() {
     if (workers_.home().is_inherited()) return;
-    for (const Queued& queued : queue_) queued.result.wait();
+    for (const QueuedChunk& queued : queue_) queued.result.wait();
     partial_.keep = journal_ && !journal_->empty();
   }
 
-  void add(Item item) {
+  void add(QueuedSample item) {
     guarded([&] {
-      if (!item.fault && item.sample.size() != schema_.size()) {
+      if (!item.rejection && item.sample.size() != schema_.size()) {
         throw ArgumentError(fmt::format("sample {} has {} values, but the schema has {} fields",
                                         position_, item.sample.size(), schema_.size()));
       }
-      std::uint64_t weight = sizeof item + item.name.size();
-      fingerprint_ = checksum(bytes_of_text(item.name + item.fault.value_or("")), fingerprint_);
-      for (std::size_t i = 0; i < item.sample.size(); ++i)
-        weight += weight_of(schema_[i], measure(item.sample[i], fingerprint_), options_.images);
-      item.position = position_++;
-      item.fingerprint = fingerprint_;
-      if (is_replaying()) {
-        if (!journal_->agrees(position_, fingerprint_)) start_over();
-        return;
+      std::uint64_t memory = sizeof item + item.name.size();
+      fingerprint_.add_text(item.name + item.rejection.value_or(""));
+      for (std::size_t i = 0; i < item.sample.size(); ++i) {
+        const std::uint64_t size = fingerprint_.add_value(item.sample[i]);
+        memory += expected_memory(schema_[i], size, options_.images);
       }
-      run_.push_back(std::move(item));
-      run_weight_ += weight;
-      if (run_weight_ >= kRunBytes) submit();
-      while (std::ssize(queue_) > 8 * std::int64_t{threads_} || queued_bytes_ > kQueueBytes)
-        write_oldest();
+      item.position = position_++;
+      item.fingerprint = fingerprint_.hash();
+      if (!is_replaying()) {
+        enqueue(std::move(item), memory);
+      } else if (!journal_->confirm(position_, fingerprint_.hash())) {
+        throw_source_changed();
+      }
     });
   }
 
-  // Under the writer's own name if `other` is null.
-  std::int64_t finish(const fs::path* other) {
-    const fs::path& path = other != nullptr ? *other : path_;
+  // The file gets the writer's own name unless `other_path` is given.
+  std::int64_t finish(const fs::path* other_path) {
+    const fs::path& path = other_path != nullptr ? *other_path : path_;
     guarded([&] {
-      if (is_replaying()) start_over();
-      submit();
+      if (is_replaying()) throw_source_changed();
+      submit_chunk();
       while (!queue_.empty()) write_oldest();
-      write_rejects(path.string() + ".rejects.csv", /*need_samples=*/other == nullptr);
+      write_rejects(path.string() + ".rejects.csv", /*need_samples=*/other_path == nullptr);
       write_directory();
-      if (std::ranges::any_of(ledger_.tallies, &Tally::has_encoded_images)) {
+      if (std::ranges::any_of(progress_.stats, &StatsAccumulator::has_encoded_images)) {
         sample_encoded_images();
         write_directory();
       }
@@ -245,23 +243,23 @@ class Writer::Impl {
   }
 
   [[nodiscard]] WriteSummary summary() const {
-    return {path_, stored(), ledger_.counts.rejected, ledger_.counts.oriented, resumed_};
+    return {path_, stored(), progress_.counts.rejected, progress_.counts.oriented, resumed_};
   }
 
  private:
-  struct Queued {
-    std::future<Run> result;
-    std::uint64_t weight;
+  struct QueuedChunk {
+    std::future<Chunk> result;
+    std::uint64_t memory;
   };
 
   [[nodiscard]] std::int64_t stored() const {
-    return ledger_.counts.position - ledger_.counts.rejected;
+    return progress_.counts.position - progress_.counts.rejected;
   }
 
   [[nodiscard]] bool is_replaying() const { return journal_ && journal_->is_replaying(); }
 
-  [[noreturn]] void start_over() {
-    journal_->forget_unconfirmed();
+  [[noreturn]] void throw_source_changed() {
+    journal_->drop_unconfirmed();
     throw SourceChanged(partial_.name.string() +
                         ": the source has changed since this was written. Start the write again.");
   }
@@ -287,51 +285,62 @@ class Writer::Impl {
     return result;
   }
 
-  void submit() {
-    queued_bytes_ += run_weight_;
-    queue_.push_back({in_background([this, run = std::exchange(run_, {})]() mutable {
-                        for (Item& item : run) encode_item(item, schema_, options_);
-                        return std::move(run);
-                      }),
-                      std::exchange(run_weight_, 0)});
+  void enqueue(QueuedSample item, std::uint64_t memory) {
+    chunk_.push_back(std::move(item));
+    chunk_memory_ += memory;
+    if (chunk_memory_ >= kChunkBytes) submit_chunk();
+    const std::int64_t max_chunks = kMaxQueuedChunksPerThread * threads_;
+    while (std::ssize(queue_) > max_chunks || queued_memory_ > kMaxQueuedBytes) write_oldest();
+  }
+
+  void submit_chunk() {
+    auto encode = [this, chunk = std::exchange(chunk_, {})]() mutable {
+      const auto image_encoder = image_encoders_.borrow();
+      for (QueuedSample& item : chunk) encode_or_reject(item, schema_, options_, *image_encoder);
+      return std::move(chunk);
+    };
+    const std::uint64_t memory = std::exchange(chunk_memory_, 0);
+    queue_.push_back({in_background(std::move(encode)), memory});
+    queued_memory_ += memory;
   }
 
   void write_oldest() {
-    Queued oldest = std::move(queue_.front());
+    QueuedChunk oldest = std::move(queue_.front());
     queue_.pop_front();
-    queued_bytes_ -= oldest.weight;
-    for (const Item& item : oldest.result.get()) write(item);
+    queued_memory_ -= oldest.memory;
+    for (const QueuedSample& item : oldest.result.get()) write(item);
   }
 
-  void write(const Item& item) {
-    ledger_.counts.position = item.position + 1;
-    ledger_.counts.fingerprint = item.fingerprint;
-    if (item.fault) {
-      ++ledger_.counts.rejected;
-      ledger_.rejects +=
-          fmt::format("{},{},{}\n", item.position, csv_cell(item.name), csv_cell(*item.fault));
+  void write(const QueuedSample& item) {
+    HEADRACE_ASSERT(item.position == progress_.counts.position);
+    progress_.counts.position = item.position + 1;
+    progress_.counts.fingerprint = item.fingerprint;
+    if (item.rejection) {
+      ++progress_.counts.rejected;
+      progress_.rejects +=
+          fmt::format("{},{},{}\n", item.position, csv_cell(item.name), csv_cell(*item.rejection));
       return;
     }
-    ledger_.counts.oriented += item.encoded.oriented;
+    progress_.counts.oriented += item.encoded.oriented_images;
     for (std::size_t i = 0; i < schema_.size(); ++i)
-      ledger_.tallies[i].merge(item.encoded.tallies[i]);
-    const GroupEntry* ended = builder_.append(item.encoded.values);
-    if (ended != nullptr && journal_) journal_->append(*ended, ledger_);
+      progress_.stats[i].merge(item.encoded.stats[i]);
+    const GroupEntry* ended_group = builder_.append(item.encoded.values);
+    if (ended_group != nullptr && journal_) journal_->append(*ended_group, progress_);
   }
 
   void write_rejects(const fs::path& path, bool need_samples) {
-    if (ledger_.rejects.empty()) {
+    if (progress_.rejects.empty()) {
       unlink(path.c_str());  // It would describe an earlier file.
       return;
     }
-    File::create(path).write(0, bytes_of_text("position,name,reason\n" + ledger_.rejects));
+    File::create(path).write(0, bytes_of_text("position,name,reason\n" + progress_.rejects));
     if (need_samples && stored() == 0)
       throw FormatError(fmt::format("every sample is bad; {} has the reasons", path.string()));
   }
 
   void write_directory() {
     Metadata metadata{schema_, {}, options_.part, std::max(options_.parts, 1)};
-    for (const Tally& tally : ledger_.tallies) metadata.stats.push_back(tally.result());
+    for (const StatsAccumulator& stats : progress_.stats) metadata.stats.push_back(stats.result());
     builder_.write_directory(metadata);
   }
 
@@ -340,15 +349,15 @@ class Writer::Impl {
     const Reader reader(Dataset::Sources{{partial_.name}});
     const std::int64_t count = std::min(stored(), kStatsSamples);
     for (std::size_t column = 0; column < schema_.size(); ++column) {
-      if (!ledger_.tallies[column].has_encoded_images()) continue;
-      std::vector<std::future<Tally>> parts(threads_);
+      if (!progress_.stats[column].has_encoded_images()) continue;
+      std::vector<std::future<StatsAccumulator>> parts(threads_);
       for (int part = 0; part < threads_; ++part) {
         parts[part] = in_background(
             [&, part] { return sample_pixels(reader, column, count, part, threads_); });
       }
       for (const auto& part : parts) part.wait();
-      ledger_.tallies[column].forget_pixels();
-      for (auto& part : parts) ledger_.tallies[column].merge(part.get());
+      progress_.stats[column].clear_pixels();
+      for (auto& part : parts) progress_.stats[column].merge(part.get());
     }
   }
 
@@ -359,17 +368,19 @@ class Writer::Impl {
   Workers workers_;
   PartialFile partial_;
   FileBuilder builder_;
-  Ledger ledger_;
+  WriteProgress progress_;
   std::optional<Journal> journal_;
   std::int64_t resumed_ = 0;
 
-  // Of the samples added, which the ledger trails.
+  // Of the samples that have been added. `progress_` counts only those that have been laid out.
   std::int64_t position_ = 0;
-  std::uint64_t fingerprint_ = 0;
-  Run run_;
-  std::uint64_t run_weight_ = 0;
-  std::deque<Queued> queue_;
-  std::uint64_t queued_bytes_ = 0;
+  InputFingerprint fingerprint_;
+
+  Chunk chunk_;  // In the making.
+  std::uint64_t chunk_memory_ = 0;
+  std::deque<QueuedChunk> queue_;
+  std::uint64_t queued_memory_ = 0;
+  ObjectPool<ImageEncoder> image_encoders_;
   std::exception_ptr failure_;
 };
 

@@ -196,7 +196,7 @@ class _Samples:
                 place = f"sample {index}, field '{slot.name}'"
                 values.append(slot.read(items[key]))
                 slots.append(slot.widened(values[-1]))
-                if self._classes and slot.classes == self._known_classes and not slots[-1].classes:
+                if self._classes and not slots[-1].classes and slot.classes == self._known_classes:
                     raise ValueError(
                         f"{values[-1]!s} is not one of the {len(self._classes)} classes"
                     )

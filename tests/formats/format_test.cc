@@ -5,6 +5,7 @@
 
 #include "formats/codecs/image.h"
 #include "formats/codecs/jpeg/seek_index.h"
+#include "formats/file/dataset_access.h"
 #include "formats/file/file_source.h"
 #include "formats/file/layout.h"
 #include "support/datasets.h"
@@ -136,9 +137,10 @@ TEST(Format, AnyCutIsRefusedByName) {
   }
 }
 
-TEST(Format, NoFlippedBitCrashesAReaderOrChangesAValueInTheHeap) {
+TEST(Format, NoFlippedBitCrashesAReaderOrChangesAValue) {
   const TempDir dir;
-  Bytes bytes = file_bytes(write_every_kind(dir / "a.hr", 3).path());
+  const Dataset sound = write_every_kind(dir / "a.hr", 3);
+  Bytes bytes = file_bytes(sound.path());
   int refused = 0;
   for (std::size_t at = 0; at < bytes.size(); at += 3) {
     bytes[at] ^= 1 << at % 8;
@@ -146,10 +148,8 @@ TEST(Format, NoFlippedBitCrashesAReaderOrChangesAValueInTheHeap) {
     try {
       const Dataset dataset(dir / "bad.hr");
       for (std::int64_t i = 0; i < 3; ++i) {
-        for (const int field : {1, 5, 6, 7})
-          ASSERT_TRUE(same_value(dataset.stored(i, kEveryKind[field].name),
-                                 Dataset(dir / "a.hr").stored(i, kEveryKind[field].name)))
-              << at;
+        for (const Field& field : kEveryKind)
+          ASSERT_TRUE(same_value(dataset.stored(i, field.name), sound.stored(i, field.name))) << at;
       }
     } catch (const FormatError&) {
       ++refused;
@@ -157,6 +157,104 @@ TEST(Format, NoFlippedBitCrashesAReaderOrChangesAValueInTheHeap) {
     bytes[at] ^= 1 << at % 8;
   }
   EXPECT_GT(refused, 500);
+}
+
+// Its three dense fields have pieces of 1, 4 and 128 rows.
+const Schema kDenseKinds = {Field::image("image", 16, 24, 3), Field::text("caption"),
+                            Field::array("points", DType::kUInt8, {300}), Field::label("label")};
+
+Sample dense_kinds(std::int64_t i) {
+  return {noise({16, 24, 3}, i), std::string(i % 3, 'x'), noise({300}, i), i};
+}
+
+Bytes with_flipped_value(const Dataset& dataset, std::int64_t sample, std::string_view field) {
+  const Reader& reader = reader_of(dataset);
+  const FileRow row = reader.find(sample);
+  Bytes bytes = file_bytes(dataset.path());
+  bytes[row.group_offset + (reader.entry(row, dataset.field_index(field)) - row.group)] ^= 4;
+  return bytes;
+}
+
+Indices damaged_samples(const Dataset& dataset, std::string_view field, std::int64_t first,
+                        std::int64_t end) {
+  Indices damaged;
+  for (std::int64_t i = first; i < end; ++i) {
+    try {
+      std::ignore = dataset.stored(i, field);
+    } catch (const FormatError&) {
+      damaged.push_back(i);
+    }
+  }
+  return damaged;
+}
+
+TEST(Format, PiecesOfVersion1AreStillChecked) {
+  const Dataset golden("tests/golden/pieces-v1.hr");
+  ASSERT_EQ(golden.size(), 10);
+  EXPECT_TRUE(golden.schema() == kDenseKinds);
+  for (std::int64_t i = 0; i < 10; ++i)
+    ASSERT_TRUE(std::ranges::equal(golden.at(i), dense_kinds(i), same_value)) << i;
+
+  const TempDir dir;
+  const std::pair<const char*, Indices> cases[] = {
+      {"image", {9}}, {"points", {8, 9}}, {"label", up_to(10)}};
+  for (const auto& [field, expected] : cases) {
+    save(dir / "bad.hr", with_flipped_value(golden, 9, field));
+    const Dataset bad(dir / "bad.hr");
+    EXPECT_EQ(damaged_samples(bad, field, 0, 10), expected) << field;
+    EXPECT_EQ(damaged_samples(bad, "caption", 0, 10), Indices());
+    EXPECT_THAT([&] { std::ignore = bad.at(9); },
+                fails_with<FormatError>(std::string("sample 9 (name-9): field '") + field));
+  }
+}
+
+TEST(Format, APieceEndsWithItsGroup) {
+  const TempDir dir;
+  const Dataset dataset =
+      write_dataset(dir / "a.hr", {Field::label("label"), Field::bytes("bulk")}, 450,
+                    [](std::int64_t i) { return Sample{i, Bytes(30'000)}; });
+  const Indices starts = group_starts(source_of(dataset));
+  ASSERT_EQ(starts, (Indices{0, 140, 280, 420}));
+  save(dir / "bad.hr", with_flipped_value(dataset, 279, "label"));
+  const Indices damaged = damaged_samples(dir / "bad.hr", "label", 0, 450);
+  ASSERT_EQ(damaged.size(), 12);
+  EXPECT_EQ(damaged.front(), 140 + 128);
+  EXPECT_EQ(damaged.back(), 279);
+}
+
+TEST(Format, TheSectionOfPiecesLeavesTheContentHashAsItWas) {
+  const Dataset without("tests/golden/dataset-v1.hr");
+  ASSERT_EQ(reader_of(without).find(0).pieces, nullptr);
+  const TempDir dir;
+  const auto same_sample = [&](std::int64_t i) {
+    Sample sample;
+    for (const Field& field : kEveryKind) sample.push_back(without.stored(i, field.name));
+    return sample;
+  };
+  const Dataset with = write_dataset(dir / "a.hr", kEveryKind, without.size(), same_sample);
+  ASSERT_NE(reader_of(with).find(0).pieces, nullptr);
+  EXPECT_EQ(with.content_hash(), without.content_hash());
+}
+
+TEST(Format, OnlyFilesWithTheSameClassesAreReadAsOne) {
+  const TempDir dir;
+  const auto with_classes = [&](const char* name, std::vector<std::string> first,
+                                std::vector<std::string> second) {
+    const Schema schema = {Field::label("a", std::move(first)),
+                           Field::label("b", std::move(second))};
+    return write_dataset(dir / name, schema, 1, [](std::int64_t i) { return Sample{i, i}; }).path();
+  };
+  const std::string tricky = R"({"classes":["x"])";
+  const auto first = with_classes("first", {"x", tricky}, {"y"});
+  const auto same = with_classes("same", {"x", tricky}, {"y"});
+  EXPECT_EQ(Dataset(std::vector{first, same, first}).classes(),
+            (std::vector<std::string>{"x", tricky}));
+  for (const auto& other :
+       {with_classes("longer", {"x", tricky}, {"y", "z"}), with_classes("none", {"x", tricky}, {}),
+        with_classes("swapped", {"y"}, {"x", tricky})}) {
+    const std::vector files = {first, same, other};
+    EXPECT_THAT([&] { return Dataset(files); }, fails_with<FormatError>("their classes of"));
+  }
 }
 
 TEST(Format, SkipsAnUnknownOptionalSectionAndNamesAnUnknownRequiredOne) {
@@ -193,6 +291,26 @@ TEST(Writer, NamesABadSampleAndNeverFinishesAfterIt) {
       EXPECT_THAT([&] { writer.finish(); }, fails_with<Error>(message));
   }
   EXPECT_TRUE(std::filesystem::is_empty(dir / ""));
+}
+
+TEST(Writer, AResumedWriteHasTheSameChecksumsOfPieces) {
+  const TempDir dir;
+  const Schema schema = {Field::array("values", DType::kUInt8, {100'000}), Field::label("label")};
+  const auto sample = [](std::int64_t i) {
+    const Bytes values(100'000, i);
+    return Sample{Array::copy_of(DType::kUInt8, {100'000}, values.data()), i};
+  };
+  const WriterOptions options{.threads = 1, .resume = true};
+  {
+    Writer interrupted(dir / "a.hr", schema, options);
+    for (std::int64_t i = 0; i < 200; ++i) interrupted.add(sample(i), "name-" + std::to_string(i));
+  }
+  Writer writer(dir / "a.hr", schema, options);
+  for (std::int64_t i = 0; i < 200; ++i) writer.add(sample(i), "name-" + std::to_string(i));
+  writer.finish();
+  EXPECT_GT(writer.summary().resumed, 0);
+  write_dataset(dir / "fresh.hr", schema, 200, sample);
+  EXPECT_TRUE(file_bytes(dir / "a.hr") == file_bytes(dir / "fresh.hr"));
 }
 
 TEST(Writer, ReplacesAFileOnlyWhenToldAndOnlyAtTheEnd) {

@@ -35,8 +35,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   using namespace headrace;
   const std::filesystem::path path = save_input("input", {data, size});
   if (!text_of({data, size}).starts_with(kMagic[0])) {
-    Ledger ledger{.tallies = std::vector<Tally>(2)};
-    const Journal journal(path, 0, File::open(path), ledger);
+    WriteProgress progress{.stats = std::vector<StatsAccumulator>(2)};
+    const Journal journal(path, 0, File::open(path), progress);
     return 0;
   }
   const Dataset dataset(path);

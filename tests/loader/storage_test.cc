@@ -1,6 +1,7 @@
 #include <sys/mman.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <set>
 
 #include "base/file.h"
@@ -125,6 +126,51 @@ TEST(Storage, ManyFilesReadAlikeInEveryModeAndAChangeToAnyIsNoticed) {
               fails_with<FileError>("3: the file was"));
 }
 
+// Flips a bit of a dense value.
+void flip_value(const Dataset& dataset, std::int64_t sample, std::string_view field,
+                const std::filesystem::path& to) {
+  const Reader& reader = reader_of(dataset);
+  const FileRow row = reader.find(sample);
+  Bytes bytes = file_bytes(dataset.path());
+  bytes[row.group_offset + (reader.entry(row, dataset.field_index(field)) - row.group)] ^= 1;
+  save(to, bytes);
+}
+
+TEST(Storage, AFlippedDenseValueIsFoundAlikeInEveryMode) {
+  const TempDir dir;
+  flip_value(numbered_dataset(dir / "a.hr", 300), 100, "image", dir / "bad.hr");
+  for (const bool shuffle : {false, true}) {
+    std::set<Indices> epochs;
+    for (const auto& [io, budget] : {std::pair(Io::kMap, 0), {Io::kRead, 0}, {Io::kRead, 1}}) {
+      LoaderOptions options{
+          .batch_size = 20, .shuffle = shuffle, .io = io, .memory_budget = budget};
+      EXPECT_THAT([&] { epoch_of(dir / "bad.hr", options); },
+                  fails_with<FormatError>("field 'image' of samples 96 to 103 fails"));
+      options.skip_bad_samples = true;
+      Loader loader(dir / "bad.hr", options);
+      epochs.insert(epoch_of(loader));
+      EXPECT_EQ(loader.stats().skipped, 8);
+    }
+    EXPECT_EQ(epochs.size(), 1);
+  }
+  EXPECT_EQ(epoch_of(dir / "bad.hr", {.batch_size = 20, .fields = {"label"}}), up_to(300));
+
+  flip_value(dir / "a.hr", 200, "label", dir / "label.hr");
+  const LoaderOptions balanced{.balance_classes = true};
+  EXPECT_THAT([&] { return Loader(dir / "label.hr", balanced); },
+              fails_with<FormatError>("field 'label' of samples 128 to 255 fails"));
+}
+
+TEST(Storage, AGroupWithNoFinerChecksumsIsCheckedWhenItIsReadWhole) {
+  const TempDir dir;
+  flip_value("tests/golden/dataset-v1.hr", 4, "label", dir / "bad.hr");
+  const LoaderOptions options{.fields = {"label"}, .io = Io::kRead};
+  EXPECT_EQ(epoch_of("tests/golden/dataset-v1.hr", options), up_to(6));
+  EXPECT_THAT([&] { epoch_of(dir / "bad.hr", options); },
+              fails_with<FormatError>("sample 0 (name-0): its group fails its checksum"));
+  EXPECT_EQ(epoch_of(dir / "bad.hr", {.fields = {"caption"}, .io = Io::kRead}), up_to(6));
+}
+
 TEST(Storage, TouchingTheFileIsNoChange) {
   const TempDir dir;
   Loader loader(numbered_dataset(dir / "a.hr", 500), {});
@@ -133,16 +179,53 @@ TEST(Storage, TouchingTheFileIsNoChange) {
   EXPECT_EQ(epoch_of(loader), up_to(500));
 }
 
+void touch_a_missing_page() {
+  const void* page = mmap(nullptr, 1, PROT_READ, MAP_SHARED, fileno(std::tmpfile()), 0);
+  _exit(*static_cast<const volatile char*>(page));
+}
+
+// As Python's faulthandler does, the handler puts back the one before it, and raises the signal.
+void install_handler_that_passes_the_signal_on() {
+  static struct sigaction before{};
+  struct sigaction action{};
+  action.sa_flags = SA_NODEFER;
+  action.sa_handler = [](int signal) {
+    constexpr std::string_view kText = "the later handler ran\n";
+    std::ignore = write(STDERR_FILENO, kText.data(), kText.size());
+    sigaction(signal, &before, nullptr);
+    std::raise(signal);
+  };
+  sigaction(SIGBUS, &action, &before);
+}
+
 TEST(Storage, TheHostsOwnBusErrorReachesItsHandler) {
-  GTEST_FLAG_SET(death_test_style,
-                 "threadsafe");  // A new process, where ours is not yet installed.
-  const auto fault = [] {
+  // Each runs in a new process, where our handler is not yet installed.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto fault = [](bool adds_a_later_handler) {
     std::signal(SIGBUS, [](int) { _exit(42); });
     const Dataset dataset("tests/golden/dataset-v1.hr");
-    const void* page = mmap(nullptr, 1, PROT_READ, MAP_SHARED, fileno(std::tmpfile()), 0);
-    _exit(*static_cast<const volatile char*>(page));
+    if (adds_a_later_handler) install_handler_that_passes_the_signal_on();
+    std::ignore = dataset.name(0);
+    touch_a_missing_page();
   };
-  EXPECT_EXIT(fault(), testing::ExitedWithCode(42), "");
+  EXPECT_EXIT(fault(false), testing::ExitedWithCode(42), "");
+  EXPECT_EXIT(fault(true), testing::ExitedWithCode(42), "the later handler ran");
+}
+
+TEST(Storage, ACutFileIsAnErrorAlsoUnderAHandlerThatWasInstalledLater) {
+  const TempDir dir;
+  const Dataset for_samples = numbered_dataset(dir / "a.hr", 2000);
+  Loader loader(dir / "a.hr", {.batch_size = 10});
+  std::filesystem::resize_file(dir / "a.hr", 100);
+  struct sigaction ours{};
+  sigaction(SIGBUS, nullptr, &ours);
+  const auto install_fatal_handler = [] { std::signal(SIGBUS, [](int) { std::abort(); }); };
+
+  install_fatal_handler();
+  EXPECT_THAT([&] { return for_samples.at(1999); }, fails_with<FileError>("while in use"));
+  install_fatal_handler();
+  EXPECT_THAT([&] { epoch_of(loader); }, fails_with<FileError>("while in use"));
+  sigaction(SIGBUS, &ours, nullptr);
 }
 
 }  // namespace

@@ -19,7 +19,8 @@ using Faults = std::vector<std::string>;
 
 void check_value(const Reader& reader, const FileRow& row, std::size_t column, Scratch& scratch,
                  ImageDecoder& decoder) {
-  reader.check_dense_value(row, column);
+  // Samples that share a checksum are reported once.
+  if (row.row % reader.layout().rows_per_piece(column) == 0) reader.check_dense_value(row, column);
   const Field& field = reader.metadata().schema[column];
   if (field.type != FieldType::kImage) {
     std::ignore = reader.array(row, column, scratch);
@@ -43,7 +44,7 @@ struct Contents {
 
 // `first` is the dataset's index of the part's first sample.
 Faults check_group(const Reader& reader, const Part& part, std::int64_t first,
-                   const GroupEntry& group, Contents& contents) {
+                   const GroupEntry& group, const PieceChecksums* pieces, Contents& contents) {
   const Schema& schema = reader.metadata().schema;
   Faults faults;
   Scratch scratch;
@@ -51,6 +52,7 @@ Faults check_group(const Reader& reader, const Part& part, std::int64_t first,
   FileRow row = part.find(static_cast<std::int64_t>(group.first), reader.layout());
   contents.read(part, group);
   row.group = contents.checked->bytes.data();
+  row.pieces = pieces;
   for (; row.row < row.rows; row.advance(1)) {
     std::size_t column = 0;
     try {
@@ -84,19 +86,19 @@ class Checks {
   }
 
   void add(const Part& part, std::int64_t first) {
-    std::vector<GroupEntry> groups;
+    const auto directory = std::make_shared<Part::Directory>();
     try {
-      groups = part.check_directory(reader_.layout());
+      *directory = part.check_directory(reader_.layout());
     } catch (const FormatError& error) {
       faults_.push_back(fmt::format("{}: {}", part.path().string(), error.what()));
     }
-    for (std::span<const GroupEntry> rest = groups; !rest.empty();) {
+    for (std::span<const GroupEntry> rest = directory->groups; !rest.empty();) {
       std::vector<Contents> contents(std::min<std::size_t>(rest.size(), remote::kConnections));
       if (part.remote() != nullptr)
         remote::concurrently(contents.size(),
                              [&](std::size_t i) { contents[i].read(part, rest[i]); });
       for (std::size_t i = 0; i < contents.size(); ++i)
-        start(part, first, rest[i], std::move(contents[i]));
+        start(part, first, directory, rest[i], std::move(contents[i]));
       rest = rest.subspan(contents.size());
     }
   }
@@ -107,10 +109,12 @@ class Checks {
   }
 
  private:
-  void start(const Part& part, std::int64_t first, const GroupEntry& group, Contents contents) {
+  void start(const Part& part, std::int64_t first,
+             const std::shared_ptr<const Part::Directory>& directory, const GroupEntry& group,
+             Contents contents) {
     const auto task = std::make_shared<std::packaged_task<Faults()>>(
-        [this, &part, first, group, own = std::move(contents)]() mutable {
-          return check_group(reader_, part, first, group, own);
+        [this, &part, first, directory, group, own = std::move(contents)]() mutable {
+          return check_group(reader_, part, first, group, directory->pieces.get(), own);
         });
     running_.emplace_back(task->get_future(), group.rows);
     workers_.spawn([task] { (*task)(); });

@@ -5,25 +5,26 @@
 
 #include "base/pixels.h"
 #include "formats/file/byte_cursor.h"
-#include "headrace/dataset.h"
+#include "headrace/schema.h"
 
 namespace headrace {
 
 // Gathers a field's statistics. All sums are integers, so their order cannot change the file.
-class Tally {
+class StatsAccumulator {
  public:
   void add_shape(const Shape& shape);
   void add_pixels(const Pixels& pixels);
   void add_bytes(std::uint64_t bytes) { stats_.stored_bytes += bytes; }
   void add_encoded_image() { has_encoded_images_ = true; }
-  void merge(const Tally& other);
+  void merge(const StatsAccumulator& other);
 
-  // If so, the pixels that were added are not all of the field's.
+  // Whether some images were stored encoded, so that their pixels were not added.
   [[nodiscard]] bool has_encoded_images() const { return has_encoded_images_; }
-  void forget_pixels() { channels_.fill({}); }
+  void clear_pixels() { channels_.fill({}); }
 
   [[nodiscard]] FieldStats result() const;
 
+  // For the journal.
   void save(Bytes& to) const;
   void restore(ByteCursor& from);
 
@@ -32,6 +33,8 @@ class Tally {
     __uint128_t count = 0;
     __uint128_t values = 0;
     __uint128_t squares = 0;
+
+    void add(ByteSpan row);
   };
 
   std::array<Sums, 3> channels_;

@@ -1,39 +1,47 @@
-#include "formats/file/tally.h"
+#include "formats/file/stats_accumulator.h"
 
 #include <algorithm>
 #include <cmath>
 
 namespace headrace {
 
-void Tally::add_shape(const Shape& shape) {
-  if (stats_.min_shape.empty()) stats_.min_shape = stats_.max_shape = shape;
+void StatsAccumulator::add_shape(const Shape& shape) {
+  if (stats_.min_shape.empty()) {
+    stats_.min_shape = shape;
+    stats_.max_shape = shape;
+  }
   for (std::size_t i = 0; i < shape.size(); ++i) {
     stats_.min_shape[i] = std::min(stats_.min_shape[i], shape[i]);
     stats_.max_shape[i] = std::max(stats_.max_shape[i], shape[i]);
   }
 }
 
-void Tally::add_pixels(const Pixels& pixels) {
-  constexpr int kRun = 1 << 16;  // The most squares that 32 bits hold.
-  for (int c = 0; c < pixels.channels; ++c) {
-    for (int y = 0; y < pixels.height; ++y) {
-      for (int x = 0; x < pixels.width; x += kRun) {
-        const ByteSpan run(pixels.row(c, y) + x, std::min(kRun, pixels.width - x));
-        std::uint32_t values = 0;
-        std::uint32_t squares = 0;
-        for (const std::uint32_t value : run) {
-          values += value;
-          squares += value * value;
-        }
-        channels_[c].count += run.size();
-        channels_[c].values += values;
-        channels_[c].squares += squares;
-      }
+void StatsAccumulator::Sums::add(ByteSpan row) {
+  // Sums of 32 bits are much faster, and hold the squares of this many values.
+  constexpr std::size_t kMaxChunk = 1 << 16;
+  while (!row.empty()) {
+    const ByteSpan chunk = row.first(std::min(kMaxChunk, row.size()));
+    std::uint32_t chunk_values = 0;
+    std::uint32_t chunk_squares = 0;
+    for (const std::uint32_t value : chunk) {
+      chunk_values += value;
+      chunk_squares += value * value;
     }
+    count += chunk.size();
+    values += chunk_values;
+    squares += chunk_squares;
+    row = row.subspan(chunk.size());
   }
 }
 
-void Tally::merge(const Tally& other) {
+void StatsAccumulator::add_pixels(const Pixels& pixels) {
+  const auto width = static_cast<std::size_t>(pixels.width);
+  for (int c = 0; c < pixels.channels; ++c) {
+    for (int y = 0; y < pixels.height; ++y) channels_[c].add({pixels.row(c, y), width});
+  }
+}
+
+void StatsAccumulator::merge(const StatsAccumulator& other) {
   add_shape(other.stats_.min_shape);
   add_shape(other.stats_.max_shape);
   add_bytes(other.stats_.stored_bytes);
@@ -45,7 +53,7 @@ void Tally::merge(const Tally& other) {
   }
 }
 
-void Tally::save(Bytes& to) const {
+void StatsAccumulator::save(Bytes& to) const {
   extend(to, {reinterpret_cast<const std::uint8_t*>(&channels_), sizeof channels_});
   extend(to, bytes_of(stats_.stored_bytes));
   to.push_back(has_encoded_images_ ? 1 : 0);
@@ -55,7 +63,7 @@ void Tally::save(Bytes& to) const {
   }
 }
 
-void Tally::restore(ByteCursor& from) {
+void StatsAccumulator::restore(ByteCursor& from) {
   channels_ = from.take<decltype(channels_)>();
   stats_.stored_bytes = from.take<std::uint64_t>();
   has_encoded_images_ = from.take<std::uint8_t>() != 0;
@@ -65,7 +73,7 @@ void Tally::restore(ByteCursor& from) {
   }
 }
 
-FieldStats Tally::result() const {
+FieldStats StatsAccumulator::result() const {
   FieldStats stats = stats_;
   for (const Sums& sums : channels_) {
     if (sums.count == 0) break;

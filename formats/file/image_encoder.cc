@@ -1,0 +1,162 @@
+#include "formats/file/image_encoder.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "formats/file/layout.h"
+#include "headrace/error.h"
+
+namespace headrace {
+namespace {
+
+using Job = ImageEncoder::Job;
+
+int channels_of(const Field& field) { return static_cast<int>(field.shape[2]); }
+
+// Decides how to turn and shrink an image. A mask follows the sample's first image.
+Reshaping choose_reshaping(const Job& job, int height, int width, int orientation) {
+  Reshaping reshaping{.height = height, .width = width};
+  if (job.storage.exif == Exif::kApply) reshaping.orientation = orientation;
+  if (job.storage.max_side > 0) {
+    const double scale = static_cast<double>(job.storage.max_side) / std::max(height, width);
+    reshaping.scale = std::min(1.0, scale);
+  }
+  if (!job.geometry.reshaping) job.geometry.reshaping = reshaping;
+  if (job.field.role == Role::kMask) return *job.geometry.reshaping;
+  if (orientation != 1) ++job.geometry.oriented_images;
+  return reshaping;
+}
+
+ImageHeader header_for(const ImageInfo& info, std::size_t index_size) {
+  return {.height = static_cast<std::uint32_t>(info.height),
+          .width = static_cast<std::uint32_t>(info.width),
+          .index_size = static_cast<std::uint32_t>(index_size),
+          .format = info.format};
+}
+
+Bytes store_file(const Job& job, ByteSpan file, const ImageInfo& info, ByteSpan seek_index) {
+  job.stats.add_encoded_image();
+  job.stats.add_shape({info.height, info.width, channels_of(job.field)});
+  Bytes stored;
+  stored.reserve(sizeof(ImageHeader) + file.size() + seek_index.size());
+  extend(stored, bytes_of(header_for(info, seek_index.size())));
+  extend(stored, file);
+  extend(stored, seek_index);
+  return stored;
+}
+
+Bytes store_planes(const Job& job, const Pixels& pixels) {
+  const int channels = channels_of(job.field);
+  const Shape shape{pixels.height, pixels.width, channels};
+  check_value_shape(job.field, shape);
+  job.stats.add_shape(shape);
+  job.stats.add_pixels(pixels);
+  Bytes stored;
+  stored.reserve(sizeof(ImageHeader) + shape[0] * shape[1] * shape[2]);
+  if (!has_fixed_shape(job.field))
+    extend(stored, bytes_of(header_for({ImageFormat::kRaw, pixels.height, pixels.width}, 0)));
+  for (int channel = 0; channel < channels; ++channel) {
+    for (int y = 0; y < pixels.height; ++y)
+      extend(stored, {pixels.row(channel, y), static_cast<std::size_t>(pixels.width)});
+  }
+  return stored;
+}
+
+}  // namespace
+
+void check_value_shape(const Field& field, const Shape& shape) {
+  const auto suits = [](auto wanted, auto extent) {
+    return wanted == kVariable || wanted == extent;
+  };
+  if (std::ranges::equal(field.shape, shape, suits)) return;
+  throw ArgumentError(fmt::format(
+      "its shape is [{}], but the value's is [{}]. If shapes vary, make the field variable.",
+      fmt::join(field.shape, ", "), fmt::join(shape, ", ")));
+}
+
+Bytes ImageEncoder::encode_file(const Job& job, ByteSpan file) {
+  Bytes seek_index;
+  const ImageInfo info = decoder_.inspect(file, job.storage.seek_index ? &seek_index : nullptr);
+  const Reshaping reshaping =
+      choose_reshaping(job, info.height, info.width, exif_orientation(file));
+  const bool is_mask = job.field.role == Role::kMask;
+  const auto decode = [&] {
+    const Rect whole{0, 0, info.height, info.width};
+    return decoder_.decode({file, seek_index, is_mask}, whole, channels_of(job.field));
+  };
+
+  ImageEncoding encoding = job.storage.encoding;
+  if (encoding == ImageEncoding::kKeep && !reshaping.changes()) {
+    if (is_mask) decode();  // Only decoding shows whether a mask holds indices.
+    return store_file(job, file, info, seek_index);
+  }
+  if (encoding == ImageEncoding::kKeep)
+    encoding = info.format == ImageFormat::kJpeg ? ImageEncoding::kJpeg : ImageEncoding::kPng;
+  return encode_pixels(job, decode(), reshaping, encoding);
+}
+
+Bytes ImageEncoder::encode_array(const Job& job, const Array& array) {
+  const Pixels pixels = planes_of(array, channels_of(job.field));
+  const Reshaping reshaping = choose_reshaping(job, pixels.height, pixels.width, /*orientation=*/1);
+  return encode_pixels(job, pixels, reshaping, job.storage.encoding);
+}
+
+Bytes ImageEncoder::encode_pixels(const Job& job, Pixels pixels, const Reshaping& reshaping,
+                                  ImageEncoding encoding) {
+  // A mask's values are indices, which neither a filter nor a lossy codec may blend.
+  if (job.field.role == Role::kMask) {
+    pixels = reshaping.apply(pixels, turned_);
+    if (encoding == ImageEncoding::kJpeg) encoding = ImageEncoding::kPng;
+  } else {
+    pixels = turn_and_shrink(pixels, reshaping);
+  }
+
+  Bytes file;
+  if (encoding == ImageEncoding::kJpeg) {
+    file = encode_jpeg(pixels, job.storage.quality);
+  } else if (encoding == ImageEncoding::kPng) {
+    file = encode_png(pixels);
+  } else {
+    return store_planes(job, pixels);
+  }
+  Bytes seek_index;
+  const ImageInfo info = decoder_.inspect(file, job.storage.seek_index ? &seek_index : nullptr);
+  return store_file(job, file, info, seek_index);
+}
+
+Pixels ImageEncoder::planes_of(const Array& array, int channels) {
+  Shape shape = array.shape();
+  if (shape.size() == 2) shape.push_back(1);
+  const bool is_image = array.dtype() == DType::kUInt8 && shape.size() == 3 &&
+                        (shape[2] == channels || shape[2] == 1) && array.size_bytes() > 0 &&
+                        shape[0] * shape[1] <= kMaxPixels;
+  if (!is_image) {
+    throw ArgumentError(
+        fmt::format("an image is uint8 of [height, width, {}] with 1 to 2^28 pixels, but the value "
+                    "is {} of [{}]",
+                    channels, name_of(array.dtype()), fmt::join(array.shape(), ", ")));
+  }
+  const MutablePixels planes = planes_.pixels(
+      static_cast<int>(shape[2]), static_cast<int>(shape[0]), static_cast<int>(shape[1]));
+  deinterleave(array.as<const std::uint8_t>().data(), planes);
+  Pixels pixels = planes;
+  if (pixels.channels != channels) {  // Grey among colour images: one plane serves as all three.
+    pixels.channels = channels;
+    pixels.plane_stride = 0;
+  }
+  return pixels;
+}
+
+Pixels ImageEncoder::turn_and_shrink(const Pixels& pixels, const Reshaping& reshaping) {
+  const Pixels upright = Reshaping{reshaping.orientation}.apply(pixels, turned_);
+  if (reshaping.scale == 1) return upright;
+  const Rect whole{0, 0, reshaping.scaled(upright.height), reshaping.scaled(upright.width)};
+  const Rect needed = resizer_.prepare(
+      {upright.height, upright.width, whole.height, whole.width, Filter::kBicubic, whole});
+  return resizer_.run(upright.crop(needed));
+}
+
+}  // namespace headrace
