@@ -259,9 +259,9 @@ def test_each_buckets_region_is_followed_and_remembered(server, large):
 
     server.answer = answer
     dataset = headrace.Dataset([f"s3://{region}/a.hr" for region in ("us-east-1", *refusals)])
-    assert len(server.seen) == 5
     assert [dataset[i][1] for i in (0, 19, 38)] == [0, 1, 2]
-    assert len(server.seen) == 8
+    first_tries = [each.route for each in server.seen if answer(each) is not large]
+    assert sorted(first_tries) == ["/ap-east-1/a.hr", "/eu-west-1/a.hr"]
 
 
 def test_a_requester_pays_only_after_agreeing(server, tiny):
