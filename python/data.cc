@@ -3,6 +3,7 @@
 #include "base/schema_names.h"
 #include "bindings.h"
 #include "formats/file/writer_access.h"
+#include "formats/importers/sample_fields.h"
 #include "gil.h"
 #include "headrace/dataset.h"
 #include "headrace/import.h"
@@ -89,6 +90,38 @@ nb::dict describe_field(const Dataset& dataset, const Field& field) {
   all["mean"] = stats.mean;
   all["std"] = stats.std;
   return all;
+}
+
+// `facts` has the attributes of _infer.Facts.
+ValueFacts to_value_facts(nb::handle facts) {
+  constexpr std::string_view kForms[] = {"text", "file", "encoded image", "picture", "array"};
+  const auto word = [&](const char* name) { return nb::cast<std::string>(facts.attr(name)); };
+  ValueFacts value{.name = word("name"),
+                   .is_positional = nb::cast<bool>(facts.attr("is_positional")),
+                   .form = enum_named<ValueFacts::Form>("form", word("form"), kForms),
+                   .shape = nb::cast<Shape>(facts.attr("shape")),
+                   .has_palette = nb::cast<bool>(facts.attr("has_palette")),
+                   .file = to_value(facts.attr("file")),
+                   .has_other_box_format = nb::cast<bool>(facts.attr("has_other_box_format"))};
+  if (!word("dtype").empty()) value.dtype = dtype_named(word("dtype"));
+  if (!word("declared").empty())
+    value.declared = enum_named<Kind>("type", word("declared"), kKindNames);
+  return value;
+}
+
+nb::tuple infer_fields_of(const nb::list& facts, const nb::dict& given,
+                          const std::map<std::string, std::string>& types) {
+  auto options = options_from<ImportOptions>(given);
+  options.types = types;
+  std::vector<ValueFacts> values;
+  for (const nb::handle each : facts) values.push_back(to_value_facts(each));
+  Notes notes;
+  nb::list fields;
+  for (const InferredField& field : infer_fields(values, options, notes)) {
+    fields.append(nb::make_tuple(field.name, kKindNames[static_cast<int>(field.kind)],
+                                 name_of(field.role), field.is_xywh, field.has_guessed_box_format));
+  }
+  return nb::make_tuple(fields, to_strs(notes));
 }
 
 }  // namespace
@@ -195,6 +228,12 @@ void bind_writer(nb::module_& module) {
            })
       .def("close", &Self::close);
 
+  module.def("infer_fields", &infer_fields_of);
+  module.def("role_suggested",
+             [](std::string_view name) { return name_of(role_of(kind_suggested(name))); });
+  module.def("shape_suits_role", [](const Shape& shape, std::string_view role) {
+    return shape_suits_role(shape, enum_named<Role>("role", role, kRoleNames));
+  });
   module.def("check_write_options",
              [](const nb::dict& given) { options_from<ImportOptions>(given); });
   module.def("import_dataset",

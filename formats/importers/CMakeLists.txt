@@ -1,7 +1,9 @@
 headrace_library(importers
-  SOURCES archive_reader.cc archive_tree.cc beton.cc byte_stream.cc cifar.cc csv_table.cc download.cc
-    folder_tree.cc idx.cc image_folders.cc import.cc json_table.cc kinds.cc manifest.cc
-    manifest_column.cc npy.cc numerals.cc numpy.cc pickle.cc source.cc text_file.cc webdataset.cc
+  SOURCES archive_reader.cc archive_tree.cc beton.cc byte_stream.cc cifar.cc class_folders.cc
+    csv_table.cc download.cc file_finder.cc file_list.cc folder_tree.cc idx.cc import.cc json_table.cc
+    kinds.cc manifest.cc manifest_column.cc merged_tree.cc npy.cc numerals.cc numpy.cc pickle.cc
+    sample_fields.cc shard_reader.cc shards.cc source.cc split_folders.cc splits.cc
+    table_beside_images.cc text_file.cc tree.cc webdataset.cc
   PUBLIC headrace::formats
   PRIVATE headrace::codecs headrace::remote fmt::fmt LibArchive::LibArchive
     nlohmann_json::nlohmann_json OpenSSL::Crypto ZLIB::ZLIB)

@@ -7,12 +7,13 @@
 #include <algorithm>
 #include <clocale>
 #include <cstdio>
-#include <limits>
+#include <cstring>
 #include <utility>
 #ifdef __APPLE__
 #include <xlocale.h>
 #endif
 
+#include "base/text.h"
 #include "formats/file/layout.h"
 #include "headrace/error.h"
 
@@ -21,7 +22,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Deflate reaches 1,030 on nothing but zeros. Images and tables stay under 100.
+// Limits against decompression bombs. Deflate expands 1,030 times on nothing but zeros, and images
+// and tables under 100 times.
 constexpr std::uint64_t kMaxExpansion = 1000;
 constexpr std::uint64_t kHarmlessBytes = 256 << 20;
 constexpr std::size_t kMaxNameBytes = 4096;
@@ -85,8 +87,11 @@ bool ArchiveReader::start() {
   const auto seek = [](archive*, void* data, la_int64_t offset, int whence) -> la_int64_t {
     auto& self = *static_cast<ArchiveReader*>(data);
     const std::uint64_t size = self.stream_->size();
-    const std::uint64_t from = whence == SEEK_SET ? 0 : whence == SEEK_CUR ? self.position_ : size;
-    self.stream_->seek(self.position_ = std::min(from + offset, size));
+    std::uint64_t origin = 0;
+    if (whence == SEEK_CUR) origin = self.position_;
+    if (whence == SEEK_END) origin = size;
+    self.position_ = std::min(origin + offset, size);
+    self.stream_->seek(self.position_);
     return static_cast<la_int64_t>(self.position_);
   };
   if (seekable_) archive_read_set_seek_callback(handle, seek);
@@ -113,6 +118,9 @@ std::optional<ArchiveReader::Member> ArchiveReader::next() {
   const char* stored = archive_entry_pathname(entry);
   if (stored == nullptr || std::strlen(stored) > kMaxNameBytes) fail("a name cannot be read");
   Member member{normal_name(stored)};
+  // A zip's names are in code page 437, unless they are marked as UTF-8. Many are UTF-8 unmarked.
+  if (is_zip() && valid_utf8_size(member.name) < member.name.size())
+    member.name = to_utf8(member.name, "IBM437", 1, [](std::size_t) { return "\ufffd"; });
   member_name_ = member.name;
   if (archive_entry_is_encrypted(entry) != 0)
     throw FormatError(name_ + ": the archive is encrypted. Unpack it first.");
@@ -120,11 +128,11 @@ std::optional<ArchiveReader::Member> ArchiveReader::next() {
   if (const char* link = archive_entry_hardlink(entry)) member.target = normal_name(link);
   if (const char* link = archive_entry_symlink(entry))
     member.target = normal_name(fs::path(member.name).parent_path() / link);
-  member.size = member_size_ = std::clamp<la_int64_t>(archive_entry_size(entry), 0, 1LL << 56);
-  if (seekable_ && !is_zip() && archive_filter_count(archive_.get()) == 1 &&
-      archive_entry_sparse_count(entry) == 0) {
+  member.size = std::clamp<la_int64_t>(archive_entry_size(entry), 0, 1LL << 56);
+  member_size_ = member.size;
+  const bool is_plain_tar = seekable_ && !is_zip() && archive_filter_count(archive_.get()) == 1;
+  if (is_plain_tar && archive_entry_sparse_count(entry) == 0)
     member.offset = archive_filter_bytes(archive_.get(), 0);
-  }
 
   expanded_ += member.size + 512;
   const std::uint64_t packed = packed_size_ > 0 ? packed_size_ : position_ + (4 << 20);
@@ -141,7 +149,7 @@ void ArchiveReader::finish() {
   if (is_zip()) return;
   if (archive_filter_bytes(archive_.get(), 0) == archive_read_header_position(archive_.get()))
     fail("it has no end mark");
-  if (!seekable_) stream_->skip(kHarmlessBytes);  // On to gzip's checksum.
+  if (!seekable_) stream_->skip(kHarmlessBytes);  // So that gzip's checksum is compared.
 }
 
 std::size_t ArchiveReader::read(std::span<std::uint8_t> to) {
@@ -169,6 +177,13 @@ void ArchiveReader::fail(const char* reason) {
   if (thrown_) std::rethrow_exception(thrown_);
   if (reason == nullptr) reason = archive_error_string(archive_.get());
   std::string_view said = reason != nullptr ? reason : "it cannot be read";
+  if (said.starts_with("Unsupported ZIP compression method")) {
+    throw FormatError(
+        fmt::format("{}: {} is packed by a method that libarchive lacks, such as the Deflate64 of "
+                    "Windows' large "
+                    "zips. Unpack the archive first, as with unzip or 7z.",
+                    name_, member_name_));
+  }
   throw FormatError(fmt::format(
       "{}: the archive is cut short or damaged{} ({}). Download or copy it again.", name_,
       member_name_.empty() ? "" : " at " + member_name_, said.substr(0, said.find('\n'))));

@@ -1,3 +1,7 @@
+// The files of an archive, in any order. A plain tar is read in place. A zip or a compressed tar
+// can only be read from front to back, so a member that has been announced by want() and goes by
+// before its turn is set aside in a spool file.
+
 #include <fmt/format.h>
 #include <unistd.h>
 
@@ -17,12 +21,11 @@ namespace fs = std::filesystem;
 
 constexpr int kMaxLinks = 40;
 
-class ArchiveTree : public Tree {
+class IndexedArchive : public ArchiveTree {
  public:
-  ArchiveTree(const fs::path& path, ArchiveReader& reader, fs::path spool_folder)
-      : Tree(path),
-        file_(std::make_shared<File>(File::open(path))),
-        spool_folder_(std::move(spool_folder)) {
+  IndexedArchive(const fs::path& path, ArchiveReader& reader, fs::path spool_folder,
+                 bool enter_wrappers)
+      : ArchiveTree(path), spool_folder_(std::move(spool_folder)) {
     index(reader, "", 0);
     for (std::size_t i = 0; i < members_.size(); ++i) by_name_.push_back(i);
     // Of two members with one name the later counts, as when it is unpacked.
@@ -30,7 +33,23 @@ class ArchiveTree : public Tree {
       const int order = members_[a].name.compare(members_[b].name);
       return order != 0 ? order < 0 : a > b;
     });
-    enter_wrappers();
+    if (enter_wrappers) wrapper_ = wrapper_folder(*this);
+  }
+
+  [[nodiscard]] std::vector<std::string> all_files() const override {
+    std::vector<std::string> names;
+    for (const std::size_t number : by_name_) {
+      const std::string& name = members_[number].name;
+      if (!name.ends_with('/') && (names.empty() || names.back() != name)) names.push_back(name);
+    }
+    return names;
+  }
+
+  void close_files() override {
+    reader_.reset();
+    file_.reset();
+    spool_.reset();
+    for (Member& member : members_) member.spooled_at.reset();
   }
 
   [[nodiscard]] Listing list(const std::string& folder) const override {
@@ -43,6 +62,7 @@ class ArchiveTree : public Tree {
       const bool is_folder = name.size() < rest.size();
       if (!name.empty() && !is_litter(name))
         (is_folder ? listing.folders : listing.files).push_back(name);
+      // On to the first name that is neither this file nor within this folder.
       at = first_from(prefix + name + (is_folder ? static_cast<char>('/' + 1) : '\0'));
     }
     std::ranges::sort(listing.folders);
@@ -67,14 +87,17 @@ class ArchiveTree : public Tree {
     member.wanted = std::max(member.wanted - 1, 0);
     if (member.offset == 0 && !member.spooled_at) return read_in_order(number);
     Bytes bytes(member.size);
-    member.offset != 0 ? file_->read(member.offset, bytes)
-                       : spool_->read(*member.spooled_at, bytes);
+    if (member.offset != 0) {
+      archive_file()->read(member.offset, bytes);
+    } else {
+      spool_->read(*member.spooled_at, bytes);
+    }
     return bytes;
   }
 
   [[nodiscard]] std::unique_ptr<ByteStream> open(const std::string& file) const override {
     const Member& member = members_[require(file)];
-    if (member.offset != 0) return open_range(file_, member.offset, member.size);
+    if (member.offset != 0) return open_range(archive_file(), member.offset, member.size);
     auto reader = reopen();
     for (std::size_t passed = 0; passed <= member.ordinal; ++passed) reader->next();
     return reader;
@@ -82,8 +105,8 @@ class ArchiveTree : public Tree {
 
  private:
   struct Member : ArchiveReader::Member {
-    std::size_t ordinal = 0;
-    int wanted = 0;
+    std::size_t ordinal = 0;  // Its place in its archive.
+    int wanted = 0;           // The reads that have been announced and not yet made.
     std::optional<std::uint64_t> spooled_at;
   };
 
@@ -99,8 +122,8 @@ class ArchiveTree : public Tree {
       member->offset += start;
       if (start == 0 && member->offset != 0 && member->name.ends_with(".tar") &&
           !is_litter(member->name)) {
-        if (const auto inner = ArchiveReader::open(open_range(file_, member->offset, member->size),
-                                                   shown(member->name))) {
+        if (const auto inner = ArchiveReader::open(
+                open_range(archive_file(), member->offset, member->size), shown(member->name))) {
           index(*inner, member->name.substr(0, member->name.size() - 4) + '/', member->offset);
           continue;
         }
@@ -109,14 +132,9 @@ class ArchiveTree : public Tree {
     }
   }
 
-  // An archive of a folder stands for that folder.
-  void enter_wrappers() {
-    for (Listing top = list(""); top.folders.size() == 1 && top.files.empty();) {
-      Listing inner = list(top.folders[0] + '/');
-      if (!wrapper_.empty() && inner.folders.empty()) return;  // It is a class.
-      wrapper_ += top.folders[0] + '/';
-      top = std::move(inner);
-    }
+  [[nodiscard]] const std::shared_ptr<const File>& archive_file() const {
+    if (!file_) file_ = std::make_shared<File>(File::open(path()));
+    return file_;
   }
 
   [[nodiscard]] std::vector<std::size_t>::const_iterator first_from(const std::string& name) const {
@@ -142,7 +160,8 @@ class ArchiveTree : public Tree {
   }
 
   [[nodiscard]] std::unique_ptr<ArchiveReader> reopen() const {
-    auto reader = ArchiveReader::open(open_range(file_, 0, file_->size()), path());
+    auto reader =
+        ArchiveReader::open(open_range(archive_file(), 0, archive_file()->size()), path());
     if (!reader) throw FileError(path().string() + ": the file changed while in use", ESTALE);
     return reader;
   }
@@ -150,7 +169,8 @@ class ArchiveTree : public Tree {
   Bytes read_in_order(std::size_t number) {
     if (!reader_ || next_ > number) {
       reader_ = reopen();
-      next_ = passed_ = 0;
+      next_ = 0;
+      passed_ = 0;
     }
     for (;;) {
       Member& member = members_[next_++];
@@ -166,6 +186,9 @@ class ArchiveTree : public Tree {
 
   std::uint64_t set_aside(ByteSpan bytes) {
     if (!spool_) {
+      // The output's folder may not have been made yet.
+      while (!fs::exists(spool_folder_) && spool_folder_.has_relative_path())
+        spool_folder_ = spool_folder_.parent_path();
       std::string name = spool_folder_ / ".headrace-XXXXXX";
       const int descriptor = mkstemp(name.data());
       if (descriptor < 0) throw_file_error(name, "create", errno);
@@ -178,23 +201,25 @@ class ArchiveTree : public Tree {
     return offset;
   }
 
-  std::shared_ptr<const File> file_;
+  mutable std::shared_ptr<const File> file_;  // Null until it is needed.
   std::vector<Member> members_;
   std::vector<std::size_t> by_name_;
   std::string wrapper_;
 
   std::unique_ptr<ArchiveReader> reader_;
-  std::size_t next_ = 0;    // In `members_`.
-  std::size_t passed_ = 0;  // By `reader_`.
+  std::size_t next_ = 0;    // The first of `members_` that `reader_` has not been asked for.
+  std::size_t passed_ = 0;  // The number of headers that `reader_` has read.
   fs::path spool_folder_;
   std::optional<File> spool_;
 };
 
 }  // namespace
 
-std::shared_ptr<Tree> archive_tree(const fs::path& file, const fs::path& spool_folder) {
+std::shared_ptr<ArchiveTree> archive_tree(const fs::path& file, const fs::path& spool_folder,
+                                          bool enter_wrappers) {
   const auto reader = ArchiveReader::open(open_stream(file), file);
-  return reader ? std::make_shared<ArchiveTree>(file, *reader, spool_folder) : nullptr;
+  if (!reader) return nullptr;
+  return std::make_shared<IndexedArchive>(file, *reader, spool_folder, enter_wrappers);
 }
 
 }  // namespace headrace

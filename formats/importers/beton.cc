@@ -57,7 +57,7 @@ class Beton {
     while (!cursor.rest().empty())
       alignment = std::max(alignment, add_field(cursor.take<BetonField>()));
     stride_ = round_up(stride_, alignment);
-    if (header.samples > file_.size() / stride_ || header.table > file_.size()) cut_short();
+    if (header.samples > file_.size() / stride_ || header.table > file_.size()) throw_cut_short();
     records_ = bytes_at(sizeof header + descriptions.size(), header.samples * stride_);
     read_table();
     settle_schema();
@@ -84,12 +84,12 @@ class Beton {
   static std::size_t round_up(std::size_t size, std::size_t to) {
     return (size + to - 1) / to * to;
   }
-  [[noreturn]] static void cut_short() {
+  [[noreturn]] static void throw_cut_short() {
     throw FormatError("it is cut short or damaged. Copy or write it again.");
   }
 
   [[nodiscard]] Bytes bytes_at(std::uint64_t offset, std::uint64_t size) const {
-    if (!fits(offset, size, file_.size())) cut_short();
+    if (!fits(offset, size, file_.size())) throw_cut_short();
     Bytes bytes(size);
     file_.read(offset, bytes);
     return bytes;
@@ -189,7 +189,7 @@ class Beton {
       if (image.is_raw()) return array_at(image.offset, {}, {image.height, image.width, 3});
       const auto found = std::ranges::partition_point(
           sizes_, [&](const auto& row) { return row.first > image.offset; });
-      if (found == sizes_.end() || found->first != image.offset) cut_short();
+      if (found == sizes_.end() || found->first != image.offset) throw_cut_short();
       return bytes_at(image.offset, found->second);
     }
     const auto offset = record.take<std::uint64_t>();
@@ -213,7 +213,8 @@ class Beton {
   std::vector<Column> columns_;
   std::size_t stride_ = 0;
   Bytes records_;
-  std::vector<std::pair<std::uint64_t, std::uint64_t>> sizes_;
+  std::vector<std::pair<std::uint64_t, std::uint64_t>>
+      sizes_;  // Offsets, falling, with their sizes.
 };
 
 }  // namespace
@@ -234,11 +235,13 @@ std::optional<ImportSource> open_beton(const Place& place, const ImportOptions& 
   } catch (const Error&) {
     rethrow_at(place.shown());
   }
-  return ImportSource{"an FFCV file", beton->schema(), static_cast<std::int64_t>(header.samples),
-                      [beton](std::int64_t begin, std::int64_t end, const SampleSink& sink) {
-                        for (std::int64_t i = begin; i < end; ++i)
-                          sink({}, [&] { return beton->sample(i); });
-                      }};
+  return ImportSource{
+      .description = "an FFCV file",
+      .schema = beton->schema(),
+      .units = static_cast<std::int64_t>(header.samples),
+      .read = [beton](std::int64_t begin, std::int64_t end, const SampleSink& sink) {
+        for (std::int64_t i = begin; i < end; ++i) sink({}, [&] { return beton->sample(i); });
+      }};
 }
 
 }  // namespace headrace

@@ -21,7 +21,12 @@ class FileRange : public ByteStream {
 
   std::size_t read(std::span<std::uint8_t> to) override {
     to = to.first(std::min<std::uint64_t>(to.size(), size_ - at_));
-    file_->read(start_ + at_, to);
+    if (to.size() >= kPiece / 4) {
+      file_->read(start_ + at_, to);
+    } else if (!to.empty()) {
+      if (at_ < buffer_start_ || at_ + to.size() > buffer_start_ + buffer_.size()) refill();
+      std::copy_n(&buffer_[at_ - buffer_start_], to.size(), to.data());
+    }
     at_ += to.size();
     return to.size();
   }
@@ -32,10 +37,18 @@ class FileRange : public ByteStream {
   }
 
  private:
+  void refill() {
+    buffer_start_ = at_;
+    buffer_.resize(std::min<std::uint64_t>(kPiece, size_ - at_));
+    file_->read(start_ + at_, buffer_);
+  }
+
   std::shared_ptr<const File> file_;
   std::uint64_t start_;
   std::uint64_t size_;
   std::uint64_t at_ = 0;
+  Bytes buffer_;  // So that small reads do not each cost a system call.
+  std::uint64_t buffer_start_ = 0;
 };
 
 class RemoteObject : public ByteStream {
@@ -59,7 +72,8 @@ class Prefixed : public ByteStream {
     const std::size_t count = std::min(to.size(), bytes_.size() - at_);
     std::copy_n(bytes_.data() + at_, count, to.data());
     at_ += count;
-    return count + (rest_ && count < to.size() ? rest_->read(to.subspan(count)) : 0);
+    if (!rest_ || count == to.size()) return count;
+    return count + rest_->read(to.subspan(count));
   }
   [[nodiscard]] std::uint64_t size() const override {
     return rest_ ? rest_->size() : bytes_.size();
@@ -89,14 +103,14 @@ class Gunzip : public ByteStream {
         zlib_.avail_in = packed_->read(input_);
       }
       // More members may follow the first, or zeros that pad the file.
-      if (between_ && (zlib_.avail_in == 0 || *zlib_.next_in == 0)) break;
+      if (is_between_members_ && (zlib_.avail_in == 0 || *zlib_.next_in == 0)) break;
       zlib_.next_out = &to[done];
       zlib_.avail_out = std::min<std::size_t>(to.size() - done, 1 << 30);
       const int status = inflate(&zlib_, Z_NO_FLUSH);
       done = zlib_.next_out - to.data();
-      between_ = status == Z_STREAM_END;
-      if (between_) inflateReset(&zlib_);
-      if (!between_ && status != Z_OK)
+      is_between_members_ = status == Z_STREAM_END;
+      if (is_between_members_) inflateReset(&zlib_);
+      if (!is_between_members_ && status != Z_OK)
         throw FormatError(name_ + ": it is cut short or damaged. Download or copy it again.");
     }
     return done;
@@ -107,21 +121,20 @@ class Gunzip : public ByteStream {
   std::string name_;
   Bytes input_ = Bytes(kPiece);
   z_stream zlib_{};
-  bool between_ = false;
+  bool is_between_members_ = false;
 };
 
 }  // namespace
 
-Bytes ByteStream::read_up_to(std::uint64_t most) {
+Bytes ByteStream::read_up_to(std::uint64_t max_bytes) {
   Bytes bytes;
-  for (std::size_t done = 0; done == bytes.size() && done < most;) {
-    bytes.resize(
-        std::min<std::uint64_t>(most, std::max<std::uint64_t>({2 * done, kPiece, size() + 1})));
+  std::size_t done = 0;
+  while (done == bytes.size() && done < max_bytes) {
+    const auto next_size = std::max<std::uint64_t>({2 * done, kPiece, size() + 1});
+    bytes.resize(std::min(max_bytes, next_size));
     done += read(std::span(bytes).subspan(done));
-    if (done == bytes.size()) continue;
-    bytes.resize(done);
-    break;
   }
+  bytes.resize(done);
   return bytes;
 }
 

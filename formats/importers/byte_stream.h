@@ -18,14 +18,14 @@ class ByteStream {
   // Fills `to`, unless the stream ends first. Returns the count.
   virtual std::size_t read(std::span<std::uint8_t> to) = 0;
 
-  // Of the whole stream; 0 if it is not known.
+  // The size of the whole stream, or 0 if it is not known.
   [[nodiscard]] virtual std::uint64_t size() const { return 0; }
 
-  // False if this stream cannot.
+  // False if this stream cannot seek.
   virtual bool seek(std::uint64_t /*offset*/) { return false; }
 
-  // Memory grows only as bytes arrive, so `most` may be a size that a header merely claims.
-  Bytes read_up_to(std::uint64_t most);
+  // Memory grows only as bytes arrive, so `max_bytes` may be a size that a header merely claims.
+  Bytes read_up_to(std::uint64_t max_bytes);
   void skip(std::uint64_t count);
 };
 

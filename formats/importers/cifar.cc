@@ -41,7 +41,8 @@ struct Version {
   [[nodiscard]] bool has(const std::string& file) const { return tree->has(folder + file); }
   [[nodiscard]] std::size_t record_size() const { return kImageBytes + (hundred ? 2 : 1); }
   [[nodiscard]] std::string meta(const Labels& labels) const {
-    return python ? (hundred ? "meta" : "batches.meta") : labels.names_file;
+    if (!python) return labels.names_file;
+    return hundred ? "meta" : "batches.meta";
   }
   [[nodiscard]] std::vector<std::string> batches(bool train) const {
     const std::string ending = python ? "" : ".bin";
@@ -56,12 +57,14 @@ struct Version {
 std::optional<Version> find_version(const std::shared_ptr<Tree>& tree) {
   for (const char* folder : {"", "cifar-10-batches-bin/", "cifar-100-binary/",
                              "cifar-10-batches-py/", "cifar-100-python/"}) {
-    for (const int choice : {0, 1, 2, 3}) {
-      Version version{tree, folder, choice % 2 == 1, choice >= 2};
-      if (version.hundred && version.python && !version.has("meta"))
-        continue;  // Too common a name.
-      if (version.has(version.batches(true)[0]) || version.has(version.batches(false)[0]))
-        return version;
+    for (const bool python : {false, true}) {
+      for (const bool hundred : {false, true}) {
+        Version version{tree, folder, hundred, python};
+        // That version's batches are named train and test, which alone would prove nothing.
+        if (hundred && python && !version.has("meta")) continue;
+        if (version.has(version.batches(true)[0]) || version.has(version.batches(false)[0]))
+          return version;
+      }
     }
   }
   return std::nullopt;
@@ -142,13 +145,13 @@ std::optional<ImportSource> open_cifar(const Place& place, const ImportOptions& 
   ImportSource source{
       .description = fmt::format("CIFAR-{}, {} split", version->hundred ? 100 : 10, split),
       .schema = {Field::image("image", kSide, kSide, 3)},
-      .takes = {"split"}};
+      .options_used = {"split"}};
   std::vector<Labels> wanted{kTen};
   if (version->hundred) {
     const std::vector<Labels> chosen[] = {{kFine}, {kCoarse}, {kFine, kCoarse}};
     wanted = chosen[index_named("labels", options.labels.empty() ? "fine" : options.labels,
                                 kCifarLabelNames)];
-    source.takes.emplace_back("labels");
+    source.options_used.emplace_back("labels");
   }
 
   for (const std::string& batch : batches) place.tree->want(version->folder + batch);
@@ -160,7 +163,7 @@ std::optional<ImportSource> open_cifar(const Place& place, const ImportOptions& 
   }
   for (const Labels& labels : wanted) {
     const auto names = class_names(*version, labels);
-    source.numbered_classes |= names.empty();
+    source.has_made_up_classes |= names.empty();
     source.schema.push_back(Field::label(source.schema.size() == 1 ? "label" : "coarse_label",
                                          names.empty() ? numbered_classes(labels.count) : names));
   }

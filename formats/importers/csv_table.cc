@@ -1,8 +1,12 @@
+// Tables with a separator, as people and spreadsheets save them. The first rows show the separator,
+// and which row is the header: titles may stand above it, or there may be none.
+
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
 #include <tuple>
+#include <utility>
 
 #include "base/text.h"
 #include "formats/file/layout.h"
@@ -15,163 +19,215 @@ namespace headrace {
 namespace {
 
 constexpr std::size_t kHeadRows = 200;
-constexpr std::size_t kNone = std::string_view::npos;
 
 bool is_path(const Table::Entry& entry) { return kind_of_file(trimmed(entry.text)).has_value(); }
 bool has_path(const Table::Row& row) { return std::ranges::any_of(row.entries, is_path); }
-std::size_t filled(const Table::Row& row) {
-  return std::ranges::count_if(row.entries,
-                               [](const auto& entry) { return !trimmed(entry.text).empty(); });
+bool is_number(const Table::Entry& entry) { return parse_numeral(entry.text, '.').has_value(); }
+
+std::size_t filled_cells(const Table::Row& row) {
+  return std::ranges::count_if(
+      row.entries, [](const Table::Entry& entry) { return !trimmed(entry.text).empty(); });
 }
 
-// RFC 4180, and lenient where a quote is plainly a part of the text.
-struct Scanner {
-  std::string_view rest;
-  char separator;
-  std::int64_t line = 1;
+// Reads RFC 4180, but lets a quote be text where it plainly is.
+class CsvScanner {
+ public:
+  CsvScanner(std::string_view text, char separator) : rest_(text), separator_(separator) {}
 
-  // It passes over blank rows. False at the end.
+  // Passes over blank rows. False at the end.
   bool next(Table::Row& row) {
-    do {
-      if (rest.empty()) return false;
-      row.line = line;
+    while (!rest_.empty()) {
+      row.line = line_;
       row.entries.clear();
       row.fault.clear();
-      for (bool more = true; more;) {
-        std::string text = cell(row);
+      for (bool has_more = true; has_more;) {
+        std::string text = take_cell(row);
         if (row.entries.size() <= kMaxFields) row.entries.push_back({std::move(text)});
-        more = rest.starts_with(separator);
-        rest.remove_prefix(rest.empty() ? 0 : 1);
+        has_more = rest_.starts_with(separator_);
+        if (!rest_.empty()) rest_.remove_prefix(1);
       }
-      ++line;
-    } while (filled(row) == 0);
-    return true;
+      ++line_;
+      if (filled_cells(row) > 0) return true;
+    }
+    return false;
   }
 
  private:
   [[nodiscard]] std::size_t end_of_cell(std::size_t at) const {
-    while (at < rest.size() && rest[at] != separator && rest[at] != '\n') ++at;
+    while (at < rest_.size() && rest_[at] != separator_ && rest_[at] != '\n') ++at;
     return at;
   }
 
-  std::string cell(Table::Row& row) {
-    while (rest.starts_with(' ')) rest.remove_prefix(1);
-    if (rest.starts_with('"')) {
-      std::string text;
-      std::size_t at = 1;
-      for (; at < rest.size() && (rest[at] != '"' || rest.substr(at, 2) == "\"\""); ++at) {
-        text += rest[at];
-        at += rest[at] == '"' ? 1 : 0;
+  std::string take_cell(Table::Row& row) {
+    while (rest_.starts_with(' ')) rest_.remove_prefix(1);
+    if (rest_.starts_with('"')) {
+      if (std::optional<std::string> text = take_quoted_cell(row)) return std::move(*text);
+    }
+    const std::string_view text = rest_.substr(0, end_of_cell(0));
+    rest_.remove_prefix(text.size());
+    return std::string(trimmed(text));
+  }
+
+  // Takes nothing if the quote does not enclose a whole cell.
+  std::optional<std::string> take_quoted_cell(Table::Row& row) {
+    std::string text;
+    std::size_t at = 1;
+    for (; at < rest_.size(); ++at) {
+      if (rest_[at] == '"') {
+        if (rest_.substr(at, 2) != "\"\"") break;
+        ++at;
       }
-      const bool closed = at < rest.size() && !swallows_rows(text);
-      if (const std::size_t end = end_of_cell(at + 1);
-          closed && trimmed(rest.substr(at + 1, end - at - 1)).empty()) {
-        line += std::ranges::count(text, '\n');
-        rest.remove_prefix(end);
+      text += rest_[at];
+    }
+    const bool is_closed = at < rest_.size();
+    if (is_closed && !swallows_rows(text)) {
+      const std::size_t end = end_of_cell(at + 1);
+      if (trimmed(rest_.substr(at + 1, end - at - 1)).empty()) {
+        line_ += std::ranges::count(text, '\n');
+        rest_.remove_prefix(end);
         return text;
       }
-      // Files with tabs are mostly written with no quoting at all.
-      if (separator != '\t' && text.find('\n') != kNone)
-        row.fault = "a quote is opened and not closed. Double any quote within a cell.";
-      if (separator != '\t' && at >= rest.size())
-        row.fault = "a quote is opened and not closed. The file may be cut short.";
     }
-    const std::string_view text = rest.substr(0, end_of_cell(0));
-    rest.remove_prefix(text.size());
-    return std::string(trimmed(text));
+    // Files with tabs are mostly written with no quoting at all.
+    if (separator_ == '\t') return std::nullopt;
+    if (!is_closed) {
+      row.fault = "a quote is opened and not closed. The file may be cut short.";
+    } else if (text.find('\n') != std::string::npos) {
+      row.fault = "a quote is opened and not closed. Double any quote within a cell.";
+    }
+    return std::nullopt;
   }
 
   // Two stray quotes must not turn the samples between them into one caption.
   [[nodiscard]] bool swallows_rows(std::string text) const {
-    if (text.find('\n') == kNone) return false;
+    if (text.find('\n') == std::string::npos) return false;
     std::erase(text, '"');
-    Scanner inner{std::string_view(text).substr(text.find('\n')), separator};
+    CsvScanner inner(std::string_view(text).substr(text.find('\n')), separator_);
     for (Table::Row row; inner.next(row);) {
       if (row.entries.size() > 1 && has_path(row)) return true;
     }
     return false;
   }
+
+  std::string_view rest_;
+  char separator_;
+  std::int64_t line_ = 1;
 };
 
 // The first rows, as one separator cuts them.
-struct Head {
+struct CsvHead {
+  CsvHead(std::string_view text, char candidate) : separator(candidate) {
+    CsvScanner scanner(text, separator);
+    for (Table::Row row; rows.size() < kHeadRows && scanner.next(row);) rows.push_back(row);
+    rows_with_paths = std::ranges::count_if(rows, has_path);
+    // A row with a path outweighs any number of titles.
+    std::map<std::size_t, std::size_t> votes;
+    for (const Table::Row& row : rows)
+      votes[row.entries.size()] += rows_with_paths == 0 || has_path(row) ? kHeadRows : 1;
+    for (const auto& [candidate_width, count] : votes) {
+      if (count < width_votes) continue;
+      width = candidate_width;
+      width_votes = count;
+    }
+  }
+
+  // The likeliest separator has the highest rank.
+  [[nodiscard]] auto rank() const {
+    return std::tuple(rows_with_paths > 0, width > 1, width_votes, width);
+  }
+
   char separator;
   std::vector<Table::Row> rows;
-  std::size_t width = 0;  // The commonest.
-  std::size_t at_width = 0;
-  std::size_t with_paths = 0;
-
-  Head(std::string_view text, char candidate) : separator(candidate) {
-    Scanner scanner{text, separator};
-    for (Table::Row row; rows.size() < kHeadRows && scanner.next(row);) rows.push_back(row);
-    with_paths = std::ranges::count_if(rows, has_path);
-    std::map<std::size_t, std::size_t> widths;
-    for (const Table::Row& row : rows)
-      widths[row.entries.size()] += with_paths == 0 || has_path(row) ? kHeadRows : 1;
-    for (const auto& [each, count] : widths) {
-      if (count >= at_width) std::tie(width, at_width) = std::pair(each, count);
-    }
-  }
-
-  [[nodiscard]] auto rank() const { return std::tuple(with_paths > 0, width > 1, at_width, width); }
-
-  // The rows above the first sample are titles and, unless it has none, the header.
-  [[nodiscard]] std::pair<const Table::Row*, const Table::Row*> header_and_first() const {
-    auto first = std::ranges::find_if(rows, [&](const Table::Row& row) {
-      return with_paths > 0 ? has_path(row) && 2 * row.entries.size() > width
-                            : row.entries.size() == width && 2 * filled(row) > width;
-    });
-    if (first == rows.end()) return {nullptr, rows.data()};
-    if (with_paths == 0) return {&*first, nullptr};
-    const std::size_t path = std::ranges::find_if(first->entries, is_path) - first->entries.begin();
-    const Table::Row* header = nullptr;
-    std::pair<bool, std::size_t> best;
-    for (auto row = rows.begin(); row != first; ++row) {
-      if (path >= row->entries.size() || 2 * filled(*row) <= std::min(width, filled(*first)))
-        continue;
-      const std::string name = lower_case(row->entries[path].text);
-      const auto is_number = [](const auto& entry) {
-        return parse_numeral(entry.text, '.').has_value();
-      };
-      const bool names_paths =
-          name.find("path") != kNone || name.find("file") != kNone || name.find("im") == 0;
-      const std::pair score(names_paths,
-                            filled(*row) - std::ranges::count_if(row->entries, is_number));
-      if (score >= best) std::tie(header, best) = std::pair(&*row, score);
-    }
-    return {header, &*first};
-  }
+  std::size_t rows_with_paths = 0;
+  std::size_t width = 0;  // The commonest number of cells.
+  std::size_t width_votes = 0;
 };
+
+// The first row that is no title: the header, or else a sample.
+struct TopRow {
+  const Table::Row* row;
+  bool is_header;
+  std::optional<std::size_t> path_column;
+};
+
+// Of the rows above the first sample, the one that looks most like a header. Null if none does.
+const Table::Row* likeliest_header(const CsvHead& head, const Table::Row& first,
+                                   std::size_t path_column) {
+  const Table::Row* header = nullptr;
+  std::pair<bool, std::size_t> best_score;
+  for (const Table::Row* row = head.rows.data(); row != &first; ++row) {
+    const bool is_sparse = 2 * filled_cells(*row) <= std::min(head.width, filled_cells(first));
+    if (path_column >= row->entries.size() || is_sparse) continue;
+    const std::string name = lower_case(row->entries[path_column].text);
+    const bool names_paths = name.find("path") != std::string::npos ||
+                             name.find("file") != std::string::npos || name.starts_with("im");
+    const std::size_t words = filled_cells(*row) - std::ranges::count_if(row->entries, is_number);
+    const std::pair score(names_paths, words);
+    if (score < best_score) continue;
+    header = row;
+    best_score = score;
+  }
+  return header;
+}
+
+TopRow top_row_of_ids(const CsvHead& head, const FileTest& names_a_file) {
+  constexpr std::size_t kMaxLookups = 4;
+  const auto top = std::ranges::find_if(head.rows, [&](const Table::Row& row) {
+    return row.entries.size() == head.width && 2 * filled_cells(row) > head.width;
+  });
+  if (top == head.rows.end()) return {head.rows.data(), false};
+  for (std::size_t i = 0; i < std::min(top->entries.size(), kMaxLookups); ++i) {
+    // A header may well have further columns that are named 0 or 1, as images are.
+    if ((i == 0 || !is_number(top->entries[i])) && names_a_file(top->entries[i].text))
+      return {&*top, false, i};
+  }
+  return {&*top, true};
+}
+
+TopRow find_top_row(const CsvHead& head, const FileTest& names_a_file) {
+  if (head.rows_with_paths == 0) return top_row_of_ids(head, names_a_file);
+  auto first = std::ranges::find_if(head.rows, [&](const Table::Row& row) {
+    return has_path(row) && 2 * row.entries.size() > head.width;
+  });
+  if (first == head.rows.end()) return {head.rows.data(), false};
+  const std::size_t column = std::ranges::find_if(first->entries, is_path) - first->entries.begin();
+  // The first samples' files may have no suffix.
+  const auto is_sample = [&](const Table::Row& row) {
+    if (row.entries.size() != first->entries.size()) return false;
+    const std::string& cell = row.entries[column].text;
+    const bool looks_like_one =
+        cell.find('/') != std::string::npos || std::ranges::any_of(row.entries, is_number);
+    return looks_like_one && names_a_file(cell);
+  };
+  while (first != head.rows.begin() && is_sample(*(first - 1))) --first;
+  const Table::Row* header = likeliest_header(head, *first, column);
+  if (header != nullptr) return {header, true};
+  return {&*first, false, column};
+}
 
 class CsvTable : public Table {
  public:
-  CsvTable(std::string text, std::vector<std::string>& notes) : text_(std::move(text)) {
-    Head head(text_, '\t');
-    for (const char candidate : {';', '|', ',', ' '}) {
-      if (candidate == ' ' && (head.with_paths > 0 || head.width > 1)) break;
-      if (Head other(text_, candidate);
-          other.rank() > head.rank() && (candidate != ' ' || other.with_paths > 0))
-        head = std::move(other);
-    }
+  CsvTable(std::string text, const FileTest& names_a_file, Notes& notes) : text_(std::move(text)) {
+    const CsvHead head = choose_separator(names_a_file);
     separator = head.separator;
     if (head.rows.empty()) return;
-    const auto [names, first] = head.header_and_first();
-    const Table::Row& top = names != nullptr ? *names : *first;
-    if (top.entries.size() > kMaxFields)
+    const TopRow top = find_top_row(head, names_a_file);
+    if (top.row->entries.size() > kMaxFields) {
       throw FormatError(fmt::format("line {} has over {} columns; put many numbers in one list",
-                                    top.line, kMaxFields));
-    if (&top != head.rows.data())
-      notes.push_back(fmt::format("all above line {} was taken for a title", top.line));
-    first_line_ = top.line + (names != nullptr ? 1 : 0);
-    for (const Entry& entry : top.entries) header.emplace_back(trimmed(entry.text));
-    if (names == nullptr) name_columns(top);
+                                    top.row->line, kMaxFields));
+    }
+    if (top.row != head.rows.data())
+      notes.push_back(fmt::format("all above line {} was taken for a title", top.row->line));
+    first_line_ = top.row->line + (top.is_header ? 1 : 0);
+    for (const Entry& entry : top.row->entries) header.emplace_back(trimmed(entry.text));
+    if (!top.is_header) make_up_header(top);
   }
 
   void each(const std::function<void(Table::Row&)>& visit) override {
-    Scanner scanner{text_, separator};
     const auto is_name = [](const Entry& entry, const std::string& name) {
       return trimmed(entry.text) == name;
     };
+    CsvScanner scanner(text_, separator);
     for (Table::Row row; scanner.next(row);) {
       // Where files have been joined, the header comes again.
       if (row.line < first_line_ || std::ranges::equal(row.entries, header, is_name)) continue;
@@ -188,11 +244,29 @@ class CsvTable : public Table {
   }
 
  private:
-  void name_columns(const Table::Row& first) {
+  CsvHead choose_separator(const FileTest& names_a_file) {
+    CsvHead best(text_, '\t');
+    for (const char candidate : {';', '|', ','}) {
+      CsvHead other(text_, candidate);
+      if (other.rank() > best.rank()) best = std::move(other);
+    }
+    if (best.width > 1 && best.rows_with_paths > 0) return best;
+    // A table of ids may have a file's name somewhere in a caption.
+    const CsvHead by_spaces(text_, ' ');
+    if (best.width > 1 && 2 * by_spaces.rows_with_paths <= by_spaces.rows.size()) return best;
+    std::optional<std::string> tabbed = file_list_with_tabs(text_, names_a_file);
+    if (!tabbed) return best;
+    text_ = std::move(*tabbed);
+    return {text_, '\t'};
+  }
+
+  // "image" and "label" for the first column of each kind, and "column3" and so on for the others.
+  void make_up_header(const TopRow& first) {
     for (std::size_t i = 0; i < header.size(); ++i) {
-      const char* name = is_path(first.entries[i]) ? "image" : header[i].empty() ? "" : "label";
-      header[i] =
-          std::count(header.data(), &header[i], name) == 0 ? name : fmt::format("column{}", i + 1);
+      std::string name = header[i].empty() ? "" : "label";
+      if (i == first.path_column || is_path(first.row->entries[i])) name = "image";
+      const bool is_taken = std::count(header.data(), &header[i], name) > 0;
+      header[i] = is_taken ? fmt::format("column{}", i + 1) : name;
     }
   }
 
@@ -202,8 +276,8 @@ class CsvTable : public Table {
 
 }  // namespace
 
-std::unique_ptr<Table> csv_table(std::string text, std::vector<std::string>& notes) {
-  return std::make_unique<CsvTable>(std::move(text), notes);
+std::unique_ptr<Table> csv_table(std::string text, const FileTest& names_a_file, Notes& notes) {
+  return std::make_unique<CsvTable>(std::move(text), names_a_file, notes);
 }
 
 }  // namespace headrace

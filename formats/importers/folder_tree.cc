@@ -26,9 +26,8 @@ class FolderTree : public Tree {
       const dirent* entry = readdir(stream.get());  // NOLINT(concurrency-mt-unsafe)
       if (entry == nullptr) break;
       if (is_litter(entry->d_name)) continue;
-      const bool known = entry->d_type == DT_REG || entry->d_type == DT_DIR;
-      const bool is_folder =
-          known ? entry->d_type == DT_DIR : leads_to_folder(folder, entry->d_name);
+      const bool is_folder = entry->d_type == DT_DIR ||
+                             (entry->d_type != DT_REG && leads_to_folder(folder, entry->d_name));
       (is_folder ? listing.folders : listing.files).emplace_back(entry->d_name);
     }
     if (errno != 0) throw_file_error(shown(folder), "list", errno);
@@ -41,6 +40,8 @@ class FolderTree : public Tree {
     std::error_code ignored;
     return fs::is_regular_file(path() / file, ignored);
   }
+
+  [[nodiscard]] bool needs_announcements() const override { return false; }
 
   Value value(const std::string& file) override { return FileContents{path() / file}; }
 
@@ -71,18 +72,6 @@ class FolderTree : public Tree {
 
 std::shared_ptr<Tree> folder_tree(const fs::path& folder) {
   return std::make_shared<FolderTree>(folder);
-}
-
-bool is_litter(std::string_view path) {
-  constexpr std::string_view kLitter[] = {
-      "__MACOSX",     "Icon\r", "Thumbs.db",   "desktop.ini", "Desktop.ini",
-      "$RECYCLE.BIN", "@eaDir", "__pycache__", "lost+found",  "System Volume Information"};
-  for (std::size_t at = 0; at < path.size();) {
-    const std::string_view part = path.substr(at, path.find('/', at) - at);
-    if (part.starts_with('.') || std::ranges::count(kLitter, part) > 0) return true;
-    at += part.size() + 1;
-  }
-  return false;
 }
 
 }  // namespace headrace

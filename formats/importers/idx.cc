@@ -8,6 +8,7 @@
 
 #include "formats/importers/kinds.h"
 #include "formats/importers/source.h"
+#include "formats/importers/splits.h"
 
 namespace headrace {
 namespace {
@@ -60,17 +61,16 @@ std::string set_of(const fs::path& file) {
   return name.substr(0, std::min({name.find("images"), name.find("labels"), name.find('.')}));
 }
 
-std::string split_of(const std::string& set) {
-  if (set.find("train") != std::string::npos) return "train";
-  return set.find("t10k") != std::string::npos || set.find("test") != std::string::npos ? "test"
-                                                                                        : "";
+std::string split_of_set(const std::string& set) {
+  return set.find("t10k") != std::string::npos ? "test" : parse_split(set).split;
 }
 
-// By set. Where a file is there both plain and gzipped, the plain one.
+// The files that start with `magic`, by set_of(). Where a file is there both plain and gzipped, the
+// plain one.
 std::map<std::string, Place> files_with(std::uint32_t magic, const std::shared_ptr<Tree>& tree,
                                         const std::string& folder) {
-  constexpr std::size_t kMaxCandidates =
-      256;  // A folder of other things is not worth a look at each.
+  // A folder with more files holds other things, and is not worth a look into each.
+  constexpr std::size_t kMaxCandidates = 256;
   std::vector<std::string> names = tree->list(folder).files;
   std::erase_if(names, [](const std::string& name) {
     const std::string extension = extension_of(name);
@@ -93,7 +93,7 @@ std::optional<Place> find_images(const Place& place, const std::string& split) {
       throw ArgumentError(place.shown() +
                           ": it holds labels only; give the file of images, or their folder");
     if (magic != kImagesMagic) return std::nullopt;
-    if (!split.empty() && split != split_of(set_of(place.file))) {
+    if (!split.empty() && split != split_of_set(set_of(place.file))) {
       throw ArgumentError(
           fmt::format("{}: it is not the {} split; give its folder", place.shown(), split));
     }
@@ -110,12 +110,15 @@ std::optional<Place> find_images(const Place& place, const std::string& split) {
     }
     if (sets.size() == 1 && split.empty()) return sets.begin()->second;
     const std::string wanted = split.empty() ? "train" : split;
-    std::erase_if(sets, [&](const auto& set) { return split_of(set.first) != wanted; });
+    std::erase_if(sets, [&](const auto& set) { return split_of_set(set.first) != wanted; });
     if (sets.size() == 1) return sets.begin()->second;
-    throw ArgumentError(
-        fmt::format("{}: it has {} files of images for the split '{}'; give the one that you want, "
-                    "or the split train or test",
-                    place.tree->shown(folder), sets.size(), wanted));
+    if (sets.empty()) {
+      throw ArgumentError(fmt::format("{} has no split '{}'. IDX files come as train and test.",
+                                      place.tree->shown(folder), wanted));
+    }
+    throw ArgumentError(fmt::format(
+        "{} has {} files of images for the split '{}'. Give the one that you want as the source.",
+        place.tree->shown(folder), sets.size(), wanted));
   }
 }
 
@@ -167,8 +170,8 @@ std::optional<ImportSource> open_idx(const Place& place, const ImportOptions& op
                  Field::label("label", numbered_classes(classes))},
       .units = count,
       .read = read,
-      .takes = {"split"},
-      .numbered_classes = true};
+      .options_used = {"split"},
+      .has_made_up_classes = true};
 }
 
 }  // namespace headrace

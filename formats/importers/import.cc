@@ -4,12 +4,17 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
+#include <set>
 #include <utility>
 
 #include "base/names.h"
 #include "base/text.h"
 #include "formats/file/layout.h"
+#include "formats/file/writer_access.h"
+#include "formats/importers/dry_run.h"
 #include "formats/importers/source.h"
+#include "formats/importers/splits.h"
 #include "formats/importers/text_file.h"
 #include "formats/remote/client.h"
 #include "headrace/dataset.h"
@@ -19,14 +24,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void refuse_idle_options(const ImportSource& source, const ImportOptions& options) {
-  const std::pair<std::string_view, bool> all[] = {{"split", options.split.empty()},
-                                                   {"labels", options.labels.empty()},
-                                                   {"root", options.root.empty()},
-                                                   {"types", options.types.empty()},
-                                                   {"decimal", options.decimal.empty()}};
-  for (const auto& [name, unset] : all) {
-    if (!unset && std::ranges::count(source.takes, name) == 0)
+void refuse_unused_options(const ImportSource& source, const ImportOptions& options) {
+  const std::pair<std::string_view, bool> all[] = {
+      {"split", options.split.empty() || options.split == kNoSplits},
+      {"labels", options.labels.empty()},
+      {"root", options.root.empty()},
+      {"types", options.types.empty()},
+      {"decimal", options.decimal.empty()}};
+  for (const auto& [name, is_unset] : all) {
+    if (!is_unset && std::ranges::count(source.options_used, name) == 0)
       throw ArgumentError(fmt::format("the option '{}' means nothing for {}; leave it out", name,
                                       source.description));
   }
@@ -39,7 +45,8 @@ void apply_storage(Schema& schema, const ImportOptions& options) {
                                                   images.encoding == ImageEncoding::kRaw);
   std::vector<std::string_view> names;
   for (Field& field : schema) {
-    if (field.type == FieldType::kImage && !as_pixels) field.shape[0] = field.shape[1] = kVariable;
+    if (field.type == FieldType::kImage && !as_pixels)
+      std::fill_n(field.shape.begin(), 2, kVariable);
     if (field.type == FieldType::kArray && field.role == Role::kMask && images.max_side > 0)
       std::ranges::fill(field.shape, kVariable);
     names.emplace_back(field.name);
@@ -66,36 +73,40 @@ std::vector<std::string> classes_in(const fs::path& path) {
   return classes;
 }
 
-// Gives the first label another file's classes, and each sample the number that its class has
-// there.
+// Gives the first label other classes, and each sample the number that its class has among them.
 class Relabelling {
  public:
-  Relabelling(ImportSource& source, const std::string& origin) : origin_(shown_name(origin)) {
+  // `origin` says in messages where the classes come from.
+  Relabelling(ImportSource& source, std::vector<std::string> classes, std::string origin)
+      : origin_(std::move(origin)) {
     const auto field = std::ranges::find(source.schema, Role::kLabel, &Field::role);
     if (field == source.schema.end())
       throw ArgumentError(source.description + ": there is no label to give classes to");
     column_ = field - source.schema.begin();
-    own_ = std::exchange(field->classes, classes_in(origin));
-    if (source.numbered_classes) own_.clear();
-    bool all_numerals = true;
-    for (const std::string& name : field->classes) {
-      numbers_.emplace(name, &name - field->classes.data());
-      all_numerals &= name.find_first_not_of("0123456789") == std::string::npos;
+    own_classes_ = std::exchange(field->classes, std::move(classes));
+    if (source.has_made_up_classes) own_classes_.clear();
+    for (std::string& name : own_classes_) name = composed(name);
+    bool all_are_numbers = true;
+    for (std::size_t i = 0; i < field->classes.size(); ++i) {
+      labels_.emplace(composed(field->classes[i]), i);
+      all_are_numbers &= field->classes[i].find_first_not_of("0123456789") == std::string::npos;
     }
     // Folders named 0 to 10 sort as 0, 1, 10, 2, so the label 2 is not class number 2 there.
-    by_name_ = !own_.empty() || all_numerals;
-    if (!own_.empty() && numbers_.size() < field->classes.size())
+    matches_names_ = !own_classes_.empty() || all_are_numbers;
+    if (!own_classes_.empty() && labels_.size() < field->classes.size()) {
       throw ArgumentError(origin_ +
                           ": two of its classes have one name, so names cannot be matched to it");
+    }
+    labels_.emplace("-1", -1);  // It marks a sample that has no label.
   }
 
   void apply(Sample& sample) const {
-    if (!by_name_) return;
+    if (!matches_names_) return;
     auto& label = std::get<std::int64_t>(sample[column_]);
-    const std::string name =
-        std::cmp_less(label, own_.size()) && label >= 0 ? own_[label] : std::to_string(label);
-    const auto found = numbers_.find(name);
-    if (found == numbers_.end())
+    const bool has_name = label >= 0 && label < std::ssize(own_classes_);
+    const std::string name = has_name ? own_classes_[label] : std::to_string(label);
+    const auto found = labels_.find(name);
+    if (found == labels_.end())
       throw BadSample(fmt::format("its class '{}' is not one of those in {}", name, origin_));
     label = found->second;
   }
@@ -103,49 +114,105 @@ class Relabelling {
  private:
   std::string origin_;
   std::size_t column_ = 0;
-  std::vector<std::string> own_;
-  std::map<std::string, std::int64_t> numbers_;
-  bool by_name_ = false;
+  std::vector<std::string> own_classes_;
+  std::map<std::string, std::int64_t> labels_;
+  bool matches_names_ = false;
+};
+
+// A split that lacks a class would else number the later classes otherwise than training does.
+std::optional<Relabelling> follow_training_classes(ImportSource& source) {
+  const auto field = std::ranges::find(source.schema, Role::kLabel, &Field::role);
+  if (field == source.schema.end() || field->classes.empty()) return std::nullopt;
+  if (source.training_classes.empty() || source.training_classes == field->classes)
+    return std::nullopt;
+  const std::set<std::string> known(source.training_classes.begin(), source.training_classes.end());
+  for (const std::string& name : field->classes) {
+    if (known.contains(name)) continue;
+    source.notes.push_back(fmt::format(
+        "the training split has no class '{}', so its labels and these do not agree", name));
+    return std::nullopt;
+  }
+  source.notes.emplace_back(
+      "it lacks some classes, so its labels follow those of the training split");
+  return Relabelling(source, source.training_classes, "the training split");
+}
+
+// A source, with all that the options change about it.
+struct Conversion {
+  Conversion(const fs::path& from, const fs::path& path, const ImportOptions& options,
+             bool is_dry_run) {
+    if (remote::is_url(path))
+      throw ArgumentError(shown_name(path) + ": write a local file, and then copy it there");
+    source = open_source(from, {options, fs::absolute(path / "..").lexically_normal(), is_dry_run});
+    refuse_unused_options(source, options);
+    if (source.units == 0) {
+      throw FormatError(fmt::format("{}: it has no samples{}", shown_name(from),
+                                    options.split.empty() ? "" : " in that split"));
+    }
+    apply_storage(source.schema, options);
+    if (options.classes_from.empty()) {
+      relabelling = follow_training_classes(source);
+    } else {
+      relabelling.emplace(source, classes_in(options.classes_from),
+                          shown_name(options.classes_from));
+    }
+    const auto start_of_part = [&](std::int64_t part) {
+      return static_cast<std::int64_t>(__int128_t{source.units} * part /
+                                       std::max(options.writer.parts, 1));
+    };
+    begin = start_of_part(options.writer.part);
+    end = start_of_part(std::int64_t{options.writer.part} + 1);
+  }
+
+  ImportSource source;
+  std::optional<Relabelling> relabelling;
+  std::int64_t begin = 0;  // The units of the part.
+  std::int64_t end = 0;
 };
 
 ImportSummary convert(const fs::path& from, const fs::path& path, const ImportOptions& options) {
-  if (remote::is_url(path))
-    throw ArgumentError(shown_name(path) + ": write a local file, and then copy it there");
-  ImportSource source = open_source(from, options, fs::absolute(path / "..").lexically_normal());
-  refuse_idle_options(source, options);
-  if (source.units == 0)
-    throw FormatError(fmt::format("{}: it has no samples{}", shown_name(from),
-                                  options.split.empty() ? "" : " in that split"));
-  apply_storage(source.schema, options);
-  std::optional<Relabelling> relabelling;
-  if (!options.classes_from.empty()) relabelling.emplace(source, options.classes_from);
-
+  const Conversion conversion(from, path, options, /*is_dry_run=*/false);
+  const ImportSource& source = conversion.source;
   WriterOptions resuming = options.writer;
   resuming.resume = true;
   Writer writer(path, source.schema, resuming);
-  const auto boundary = [&](int part) {
-    return static_cast<std::int64_t>(__int128_t{source.units} * part / std::max(resuming.parts, 1));
-  };
-  const std::int64_t begin = boundary(resuming.part);
-  const std::int64_t end = boundary(resuming.part + 1);
+  const std::int64_t total =
+      source.unit == ImportSource::Unit::kSample ? conversion.end - conversion.begin : 0;
   std::int64_t done = 0;
-  source.read(begin, end, [&](std::string name, const std::function<Sample()>& make) {
+  const auto add = [&](std::string name, const std::function<Sample()>& make) {
     std::optional<Sample> sample;
     try {
       Sample made = make();
-      if (relabelling) relabelling->apply(made);
+      if (conversion.relabelling) conversion.relabelling->apply(made);
       sample = std::move(made);
     } catch (const BadSample& fault) {
       writer.reject(name, fault.what());
     }
-    if (sample) writer.add(std::move(*sample), std::move(name));
-    if (options.progress) options.progress(++done, source.in_shards ? 0 : end - begin);
-  });
+    if (sample) WriterAccess::add_without_copying(writer, std::move(*sample), std::move(name));
+    if (options.progress) options.progress(++done, total);
+  };
+  source.read(conversion.begin, conversion.end, add);
   writer.finish();
   return {writer.summary(), source.description, source.notes};
 }
 
 }  // namespace
+
+DryRun dry_run(const fs::path& source, const fs::path& path, const ImportOptions& options) {
+  const Conversion conversion(source, path, options, /*is_dry_run=*/true);
+  const ImportSource& opened = conversion.source;
+  check_schema(opened.schema);
+  DryRun run{.source = opened.description, .schema = opened.schema, .notes = opened.notes};
+  if (opened.unit == ImportSource::Unit::kSample)
+    run.min_samples = conversion.end - conversion.begin;
+  run.is_counted = opened.unit == ImportSource::Unit::kSample && opened.is_fully_listed;
+  if (!opened.is_fully_listed)
+    run.notes.emplace_back("only the first folders were listed, so the write may have more to say");
+  std::error_code ignored;
+  if (fs::is_regular_file(path, ignored) && !options.writer.overwrite)
+    run.notes.push_back(path.string() + " exists, so the write will need --force");
+  return run;
+}
 
 ImportSummary import_dataset(const fs::path& source, const fs::path& path,
                              const ImportOptions& options) {
@@ -153,7 +220,7 @@ ImportSummary import_dataset(const fs::path& source, const fs::path& path,
     try {
       return convert(source, path, options);
     } catch (const SourceChanged&) {
-      continue;  // Each time, less of the earlier work is left to disagree.
+      continue;  // The writer has dropped the work that no longer matches, so this ends.
     }
   }
 }

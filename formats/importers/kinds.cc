@@ -1,29 +1,51 @@
 #include "formats/importers/kinds.h"
 
 #include <algorithm>
-#include <array>
+#include <initializer_list>
 
+#include "base/file.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "formats/codecs/image.h"
 
 namespace headrace {
 namespace {
 
-bool is_of_tokens(std::string_view name) {
-  return std::ranges::any_of(std::array{"attention", "attn", "token", "causal"}, [&](auto word) {
-    return lower_case(name).find(word) != std::string::npos;
+using namespace std::string_view_literals;
+
+constexpr std::string_view kShardEndings[] = {".tar",     ".tgz",    ".tar.gz",
+                                              ".tar.bz2", ".tar.xz", ".tar.zst"};
+
+// The last part of a dotted name, in lower case and with nothing between its words.
+std::string last_word_of(std::string_view name) {
+  std::string word = lower_case(name.substr(name.rfind('.') + 1));
+  std::erase_if(word, [](char c) { return c == '_' || c == ' ' || c == '-'; });
+  return word;
+}
+
+// Whether `word` is one of the stems, followed by one of the endings.
+bool is_one_of(std::string_view word, std::initializer_list<std::string_view> stems,
+               std::initializer_list<std::string_view> endings) {
+  return std::ranges::any_of(stems, [&](std::string_view stem) {
+    return word.starts_with(stem) && std::ranges::count(endings, word.substr(stem.size())) > 0;
   });
+}
+
+// 0 if the name is no shard's.
+std::size_t shard_ending_size(std::string_view name) {
+  const std::string lower = lower_case(name);
+  for (const std::string_view ending : kShardEndings) {
+    if (lower.ends_with(ending)) return ending.size();
+  }
+  return 0;
 }
 
 }  // namespace
 
 std::optional<Kind> kind_given(const ImportOptions& options, const std::string& name) {
-  constexpr std::string_view kNames[] = {"image", "mask",      "label", "class", "integer",
-                                         "float", "text",      "bytes", "array", "boxes",
-                                         "xywh",  "keypoints", "skip"};
   const auto found = options.types.find(name);
   if (found == options.types.end()) return std::nullopt;
-  return enum_named<Kind>("type", found->second, kNames);
+  return enum_named<Kind>("type", found->second, kKindNames);
 }
 
 void check_types(const ImportOptions& options, const std::vector<std::string>& names) {
@@ -32,24 +54,40 @@ void check_types(const ImportOptions& options, const std::vector<std::string>& n
 }
 
 std::optional<Kind> kind_suggested(std::string_view name) {
-  std::string word = lower_case(name.substr(name.rfind('.') + 1));
-  std::erase_if(word, [](char c) { return c == '_' || c == ' ' || c == '-'; });
-  const auto is_one_of = [&](std::initializer_list<std::string_view> stems,
-                             std::initializer_list<std::string_view> endings) {
-    return std::ranges::any_of(stems, [&](std::string_view stem) {
-      return word.starts_with(stem) && std::ranges::count(endings, word.substr(stem.size())) > 0;
-    });
-  };
-  if (is_one_of({"label", "class", "cls", "target", "category"},
-                {"", "s", "id", "name", "index", "idx"}))
+  const std::string word = last_word_of(name);
+  if (is_one_of(word, {"label", "class", "cls", "target", "category"},
+                {"", "s", "id", "name", "index", "idx"})) {
     return Kind::kLabel;
-  if (is_one_of({"box", "bbox", "boundingbox"}, {"", "es", "s"})) return Kind::kBoxes;
-  if (is_one_of({"keypoint", "landmark"}, {"", "s"})) return Kind::kKeypoints;
-  if ((word.find("mask") != std::string::npos && !is_of_tokens(name)) ||
-      is_one_of({"seg", "segmentation", "annotation", "label"}, {"", "s", "map", "path", "file"}))
+  }
+  if (is_one_of(word, {"box", "bbox", "boundingbox"}, {"", "es", "s"})) return Kind::kBoxes;
+  if (is_one_of(word, {"keypoint", "landmark"}, {"", "s"})) return Kind::kKeypoints;
+  if (says_mask(name)) return Kind::kMask;
+  if (is_one_of(word, {"seg", "segmentation", "annotation", "label"},
+                {"", "s", "map", "path", "file"})) {
     return Kind::kMask;
+  }
   return std::nullopt;
 }
+
+bool names_token_mask(std::string_view name) {
+  constexpr std::string_view kWords[] = {"attention", "attn", "token", "causal"};
+  const std::string lower = lower_case(name);
+  const auto has = [&](std::string_view word) { return lower.find(word) != std::string::npos; };
+  return has("mask") && std::ranges::any_of(kWords, has);
+}
+
+bool says_mask(std::string_view name) {
+  const std::string word = last_word_of(name);
+  const std::size_t at = word.rfind("mask");
+  return at != std::string::npos && word.compare(at, 6, "masked") != 0 && !names_token_mask(name);
+}
+
+bool may_name_a_mask(std::string_view name) {
+  const std::optional<Kind> suggested = kind_suggested(name);
+  return suggested == Kind::kMask || suggested == Kind::kLabel;
+}
+
+bool leaves_box_format_open(std::string_view name) { return last_word_of(name) != "boxes"; }
 
 Role role_of(std::optional<Kind> kind) {
   if (kind == Kind::kMask) return Role::kMask;
@@ -58,7 +96,8 @@ Role role_of(std::optional<Kind> kind) {
 }
 
 bool could_be_mask(std::string_view name, const Shape& shape) {
-  return !is_of_tokens(name) && (shape.size() > 2 || (shape.size() == 2 && shape[0] != 1));
+  if (names_token_mask(name) || shape.size() < 2) return false;
+  return shape.size() > 2 || shape[0] != 1;
 }
 
 std::optional<Field> field_of(Kind kind, const std::string& name) {
@@ -87,14 +126,40 @@ std::string extension_of(std::string_view name) {
 }
 
 std::optional<Kind> kind_of_file(std::string_view name) {
-  constexpr std::string_view kImages[] = {".jpg",  ".jpeg", ".png",  ".ppm",  ".bmp",
-                                          ".pgm",  ".tif",  ".tiff", ".webp", ".gif",
-                                          ".jfif", ".jpe",  ".pbm",  ".pnm",  ".avif"};
   const std::string extension = extension_of(name);
-  if (std::ranges::count(kImages, extension) > 0) return Kind::kImage;
+  if (std::ranges::count(kImageExtensions, extension) > 0) return Kind::kImage;
   if (extension == ".npy") return Kind::kArray;
   if (extension == ".bin") return Kind::kBytes;
   return std::nullopt;
+}
+
+bool starts_as_image(ByteSpan start) {
+  const std::string_view format = image_suffix(start);
+  const std::string_view text = text_of(start);
+  // These formats' signatures are so short that more must agree.
+  if (format == "jpg") return text.starts_with("\xff\xd8\xff");
+  if (format == "gif") return text.starts_with("GIF87a") || text.starts_with("GIF89a");
+  if (format == "bmp") return text.size() >= 10 && text.substr(6, 4) == "\0\0\0\0"sv;
+  if (format == "pnm")
+    return text.find_first_not_of("0123456789 \t\r\n", 2) >= 8 && text.size() > 8;
+  return !format.empty();
+}
+
+bool is_table_name(std::string_view name) {
+  const std::string extension = extension_of(name);
+  return extension == ".csv" || extension == ".tsv" || extension == ".jsonl";
+}
+
+bool is_shard_name(std::string_view name) { return shard_ending_size(name) > 0; }
+
+std::string shard_stem(const std::filesystem::path& shard) {
+  const std::string name = shard.filename();
+  return name.substr(0, name.size() - shard_ending_size(name));
+}
+
+std::string without_digits(std::string name) {
+  std::erase_if(name, [](char c) { return c >= '0' && c <= '9'; });
+  return name;
 }
 
 }  // namespace headrace

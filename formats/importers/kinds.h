@@ -1,51 +1,89 @@
 #pragma once
 
+// What the names of fields and files suggest. Every importer asks here, and so does Python.
+
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/pixels.h"
 #include "headrace/import.h"
 
 namespace headrace {
 
-// What a column of a manifest, a suffix of a WebDataset or an array of NumPy's is taken for.
+// What a manifest's column, a WebDataset's suffix, an array or a value of Python's is taken for.
 enum class Kind : std::uint8_t {
   kImage,
   kMask,
-  kLabel,  // A number.
-  kClass,  // A name.
+  kLabel,  // A class's number.
+  kClass,  // A class's name.
   kInteger,
   kFloat,
   kText,
   kBytes,
   kArray,
   kBoxes,
-  kXywh,
+  kXywh,  // Boxes as x, y, width, height. They are stored as kBoxes.
   kKeypoints,
   kSkip,
 };
 
-// What ImportOptions::types says.
+// The words of the option `types`, in the order of Kind.
+inline constexpr std::string_view kKindNames[] = {"image", "mask",      "label", "class", "integer",
+                                                  "float", "text",      "bytes", "array", "boxes",
+                                                  "xywh",  "keypoints", "skip"};
+
+// What the option `types` says of a field.
 std::optional<Kind> kind_given(const ImportOptions& options, const std::string& name);
+
+// Throws ArgumentError if the option `types` names a field that is not one of `names`.
 void check_types(const ImportOptions& options, const std::vector<std::string>& names);
 
-// What such a name usually means: kLabel, kMask, kBoxes or kKeypoints.
+// What a field of this name usually holds: kLabel, kMask, kBoxes or kKeypoints.
 std::optional<Kind> kind_suggested(std::string_view name);
+
+// Whether the name is that of a mask over tokens, such as attention_mask.
+bool names_token_mask(std::string_view name);
+
+// Whether the name has the word mask, and is of no tokens.
+bool says_mask(std::string_view name);
+
+// Whether a further image of this name would be a mask: also "annotation" and "label", for example.
+bool may_name_a_mask(std::string_view name);
+
+// Whether a name such as bbox leaves open if boxes are corners, or a corner and a size as in COCO.
+bool leaves_box_format_open(std::string_view name);
+
+// False for a list, for a mask of tokens, and for one row such as a tokenizer's 1×77.
+bool could_be_mask(std::string_view name, const Shape& shape);
 
 Role role_of(std::optional<Kind> kind);
 
-// False for a list, and for one row such as a tokenizer's 1×77.
-bool could_be_mask(std::string_view name, const Shape& shape);
-
-// Nothing for the kinds whose field depends on the values, or may be an array.
+// Nothing for the kinds whose field depends on the values.
 std::optional<Field> field_of(Kind kind, const std::string& name);
 
 // In lower case, with its dot.
 std::string extension_of(std::string_view name);
 
-// By its name: kImage, kArray or kBytes, for the files that need no type to be given.
+inline constexpr std::string_view kImageExtensions[] = {
+    ".jpg",  ".jpeg", ".png",  ".ppm", ".bmp", ".pgm", ".tif", ".tiff",
+    ".webp", ".gif",  ".jfif", ".jpe", ".pbm", ".pnm", ".avif"};
+
+// By the file's name: kImage, kArray or kBytes, for the files that need no type to be given.
 std::optional<Kind> kind_of_file(std::string_view name);
+
+// By the file's first 32 bytes. Text or noise that happens to start as a BMP does is no image.
+bool starts_as_image(ByteSpan start);
+
+bool is_table_name(std::string_view name);
+bool is_shard_name(std::string_view name);
+
+// "cats" for data/cats.tar.gz.
+std::string shard_stem(const std::filesystem::path& shard);
+
+std::string without_digits(std::string name);
 
 }  // namespace headrace

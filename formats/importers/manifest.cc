@@ -1,98 +1,192 @@
-// A table with a row for each sample: paths, and labels, numbers, captions or boxes.
+// A table with a row for each sample: paths, and labels, numbers, captions or boxes. A first pass
+// over the rows settles the columns, a second finds the rows of the split, and a third reads them.
+
+#include "formats/importers/manifest.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
+#include <map>
+#include <set>
+#include <unordered_set>
+#include <utility>
 
 #include "base/context.h"
 #include "base/names.h"
 #include "base/text.h"
 #include "formats/importers/manifest_column.h"
 #include "formats/importers/option_values.h"
-#include "formats/importers/source.h"
+#include "formats/importers/splits.h"
 #include "formats/importers/text_file.h"
 
 namespace headrace {
 namespace {
 
+using RowVisitor = std::function<void(const Table::Row&)>;
+
+// With its slash, or empty.
+std::string_view folder_part(std::string_view path) { return path.substr(0, path.rfind('/') + 1); }
+
+// The first of a path's folders that is named as a split, or empty.
+std::string split_folder_in(std::string_view folders) {
+  for (const std::filesystem::path& part : std::filesystem::path(folders)) {
+    if (parse_split(part.native()).is_plain()) return part;
+  }
+  return {};
+}
+
 class Manifest {
  public:
   Manifest(const Place& place, std::shared_ptr<Tree> root, const ImportOptions& options,
-           std::vector<std::string>& notes)
-      : shown_(place.shown()), root_(std::move(root)), split_(options.split) {
+           const std::string& own_split, Notes& notes)
+      : shown_(place.shown()),
+        root_(std::move(root)),
+        finder_(*root_, own_split.empty() ? std::string(kTrainSplit) : own_split) {
     std::string text = decode_text(place.tree->read(place.file), notes);
     table_ = json_table(text);
-    if (!table_) table_ = csv_table(std::move(text), notes);
-    find_corners();
-    each([&](const Table::Row& row) {
+    const auto names_a_file = [&](std::string_view cell) { return finder_.finds(cell); };
+    if (!table_) table_ = csv_table(std::move(text), names_a_file, notes);
+    find_corner_columns();
+    for_each_row([&](const Table::Row& row) {
       add_columns(options);
       ++all_rows_;
-      if (is_chosen(row)) ++rows_;
-      for (std::size_t i = 0; i < row.entries.size() && row.fault.empty(); ++i)
+      if (!row.fault.empty()) return;
+      for (std::size_t i = 0; i < row.entries.size(); ++i)
         columns_[i].observe(row.entries[i], row.line);
     });
     add_columns(options);
+    rows_ = all_rows_;
   }
 
   [[nodiscard]] std::int64_t rows() const { return rows_; }
-  [[nodiscard]] bool has_splits() const { return split_column().has_value(); }
+  [[nodiscard]] bool has_rows_of_splits() const { return !chosen_splits_.empty(); }
+  [[nodiscard]] bool has_split_column() const { return split_column_.has_value(); }
 
-  // Empty if this is no manifest.
-  Schema settle(const ImportOptions& options, std::vector<std::string>& notes) {
-    ManifestColumn::Context context{*root_, table_->separator, decimal(options), notes, all_rows_};
-    const bool has_paths = std::ranges::any_of(columns_, &ManifestColumn::has_paths);
+  // Decides what each column is. False if the table is no manifest.
+  bool settle_columns(const ImportOptions& options, Notes& notes) {
+    std::vector<std::size_t> kept;
     for (std::size_t i = 0; i < columns_.size(); ++i) {
-      if (is_left_out(i, notes)) continue;
-      try {
-        columns_[i].settle(context);
-      } catch (const FormatError&) {
-        if (has_paths || !options.types.empty()) throw;
-      }
+      if (!is_left_out(i, notes)) kept.push_back(i);
+    }
+    const std::optional<std::size_t> main = find_main_files(kept);
+    if (!main && options.types.empty()) return false;
+    ManifestColumn::Context context{*root_, finder_,  table_->separator, decimal_mark(options),
+                                    notes,  all_rows_};
+    // The other columns are settled in the light of the main one.
+    if (main) {
+      const auto place = std::ranges::find(kept, *main);
+      std::rotate(kept.begin(), place, place + 1);
+    }
+    for (const std::size_t i : kept) {
+      columns_[i].settle(context);
       if (columns_[i].kind() != Kind::kSkip) order_.push_back(i);
     }
+    if (order_.empty()) return false;
     const auto first = std::ranges::min_element(order_, {}, [&](std::size_t i) {
-      return columns_[i].kind() == Kind::kImage ? 0 : columns_[i].names_files() ? 1 : 2;
+      return std::pair(columns_[i].kind() != Kind::kImage, !columns_[i].names_files());
     });
-    if (first == order_.end() || (!columns_[*first].names_files() && options.types.empty()))
-      return {};
     std::rotate(order_.begin(), first, first + 1);
+
     std::vector<std::string> names;
     names.reserve(columns_.size());
     for (const ManifestColumn& column : columns_) names.push_back(column.name());
     check_types(options, names);
+    return true;
+  }
+
+  // Keeps the rows of one split, by a column or else by the folders in the paths. A table that was
+  // given by name is a choice of files already, so there the folders count only if `split` asks.
+  void choose_rows(const std::string& split, bool uses_folders, bool was_found, Notes& notes) {
+    if (split == kNoSplits) return;
+    find_split_column();
+    if (!split_column_ && (!uses_folders || !main_column().names_files())) return;
+    std::map<std::string, std::int64_t> counts;
+    std::int64_t faulty_rows = 0;
+    for_each_row([&](const Table::Row& row) {
+      ++(row.fault.empty() ? counts[split_of(row)] : faulty_rows);
+    });
+    std::vector<std::string> splits;
+    splits.reserve(counts.size());
+    for (const auto& [name, count] : counts) splits.push_back(name);
+    if (split.empty() && !split_column_ && !are_splits(splits)) return;
+    if (split.empty() && !split_column_ && !was_found) {
+      notes.emplace_back("its paths lie in the folders of several splits; --split NAME takes one");
+      return;
+    }
+    if (!split_column_ && splits == std::vector<std::string>{""}) return;
+    const std::vector<std::string> chosen = choose_split(splits, split, "the table", notes);
+    if (split.empty() && chosen.size() == splits.size()) return;
+    chosen_splits_ = {chosen.begin(), chosen.end()};
+    rows_ = faulty_rows;
+    for (const std::string& name : chosen) rows_ += counts[name];
+    if (split_column_) std::erase(order_, *split_column_);
+  }
+
+  [[nodiscard]] Schema schema() const {
     Schema schema;
     for (const std::size_t i : order_) schema.push_back(columns_[i].field());
     return schema;
   }
 
+  // For a table that was found beside images: notes the images that it lacks, and returns whether
+  // its labels contradict the folders.
+  bool compare_with_folders(Notes& notes) {
+    if (main_column().kind() != Kind::kImage) return false;
+    const auto label = std::ranges::find_if(
+        order_, [&](std::size_t i) { return columns_[i].field().role == Role::kLabel; });
+    std::unordered_set<std::string> paths;
+    std::set<std::string> folders;
+    std::set<std::string> labels;
+    std::set<std::pair<std::string, std::string>> pairs;
+    for_each_row([&](const Table::Row& row) {
+      if (!row.fault.empty()) return;
+      std::string path = main_path(row);
+      if (is_chosen(row)) {
+        const std::string folder(folder_part(path));
+        const std::string text(label == order_.end() ? "" : trimmed(row.entries[*label].text));
+        folders.insert(folder);
+        labels.insert(text);
+        pairs.emplace(folder, text);
+      }
+      paths.insert(std::move(path));
+    });
+    note_unlisted_images(folders, paths, notes);
+    return label != order_.end() &&
+           (pairs.size() != folders.size() || pairs.size() != labels.size());
+  }
+
   void read(std::int64_t begin, std::int64_t end, const SampleSink& sink) {
-    const auto each_wanted = [&](const std::function<void(const Table::Row&)>& visit) {
+    const auto for_each_wanted = [&](const RowVisitor& visit) {
       std::int64_t index = 0;
-      each([&](const Table::Row& row) {
+      for_each_row([&](const Table::Row& row) {
         if (!is_chosen(row)) return;
         if (index >= begin && index < end) visit(row);
         ++index;
       });
     };
-    if (!std::filesystem::is_directory(root_->path() / ".")) {
-      each_wanted([&](const Table::Row& row) {
+    if (root_->needs_announcements()) {
+      for_each_wanted([&](const Table::Row& row) {
         for (const std::size_t i : order_) {
           if (columns_[i].names_files())
-            root_->want(ManifestColumn::path_in(row.entries[i].text, *root_));
+            root_->want(columns_[i].path_of(row.entries[i].text, *root_));
         }
       });
     }
-    each_wanted([&](const Table::Row& row) {
-      const bool named = columns_[order_[0]].names_files();
-      sink(named ? ManifestColumn::path_in(row.entries[order_[0]].text, *root_) : "",
-           [&] { return sample_of(row); });
+    for_each_wanted([&](const Table::Row& row) {
+      sink(main_column().names_files() ? main_path(row) : "", [&] { return sample_of(row); });
     });
   }
 
  private:
+  [[nodiscard]] const ManifestColumn& main_column() const { return columns_[order_[0]]; }
+
+  [[nodiscard]] std::string main_path(const Table::Row& row) const {
+    return main_column().path_of(row.entries[order_[0]].text, *root_);
+  }
+
   // Four columns for the corners of one box become one.
-  void find_corners() {
+  void find_corner_columns() {
     using Names = std::array<std::string_view, 4>;
     for (const Names& names :
          {Names{"xmin", "ymin", "xmax", "ymax"}, Names{"x_min", "y_min", "x_max", "y_max"},
@@ -106,7 +200,7 @@ class Manifest {
     corners_.clear();
   }
 
-  void each(const std::function<void(const Table::Row&)>& visit) {
+  void for_each_row(const RowVisitor& visit) {
     table_->each([&](Table::Row& row) {
       std::string box;
       for (const std::size_t corner : corners_) box += row.entries[corner].text + ' ';
@@ -118,7 +212,8 @@ class Manifest {
 
   void add_columns(const ImportOptions& options) {
     for (std::size_t i = columns_.size(); i < table_->header.size(); ++i) {
-      std::string name = !corners_.empty() && i == corners_[0] ? "boxes" : table_->header[i];
+      std::string name = table_->header[i];
+      if (!corners_.empty() && i == corners_[0]) name = "boxes";
       if (name.empty()) name = fmt::format("column{}", i + 1);
       columns_.emplace_back(name, kind_given(options, name));
     }
@@ -130,31 +225,90 @@ class Manifest {
     return found - table_->header.begin();
   }
 
-  [[nodiscard]] std::optional<std::size_t> split_column() const { return column_named("split"); }
-
-  [[nodiscard]] bool is_chosen(const Table::Row& row) const {
-    if (split_.empty() || !row.fault.empty()) return true;
-    const auto column = split_column();
-    return column && lower_case(trimmed(row.entries[*column].text)) == lower_case(split_);
-  }
-
-  [[nodiscard]] bool is_left_out(std::size_t i, std::vector<std::string>& notes) const {
+  [[nodiscard]] bool is_left_out(std::size_t i, Notes& notes) const {
     if (!corners_.empty() && std::count(corners_.begin() + 1, corners_.end(), i) > 0) return true;
-    if (!split_.empty() && i == split_column()) return true;
     if (!table_->header[i].empty()) return false;
     const bool is_index = i == 0 && columns_[i].is_numbers();  // As pandas writes it.
     if (is_index) notes.emplace_back("left out: the first column, which has no name");
     return is_index || columns_[i].is_empty();
   }
 
-  // What the user says, or else what all columns that prove one agree on.
-  [[nodiscard]] char decimal(const ImportOptions& options) const {
+  // The column of the samples' own files: the surest by its cells and its name, and else the first
+  // whose cells are ids of images.
+  std::optional<std::size_t> find_main_files(const std::vector<std::size_t>& kept) {
+    constexpr std::size_t kMaxSearchedColumns = 16;
+    const auto best = std::ranges::max_element(
+        kept, {}, [&](std::size_t i) { return columns_[i].claim_to_be_main(); });
+    if (best == kept.end()) return std::nullopt;
+    if (columns_[*best].claim_to_be_main() > ManifestColumn::Claim::kUrls) return *best;
+    std::vector<std::size_t> candidates = kept;
+    std::ranges::stable_partition(candidates,
+                                  [&](std::size_t i) { return columns_[i].is_named_as_files(); });
+    candidates.resize(std::min(candidates.size(), kMaxSearchedColumns));
+    for (const std::size_t i : candidates) {
+      if (columns_[i].try_as_ids(finder_, *root_)) return i;
+    }
+    if (columns_[*best].claim_to_be_main() == ManifestColumn::Claim::kUrls) return *best;
+    return std::nullopt;
+  }
+
+  void find_split_column() {
+    split_column_ = column_named("split");
+    for (const char* name :
+         {"subset", "set", "partition", "data set", "dataset", "phase", "usage"}) {
+      const std::optional<std::size_t> column = column_named(name);
+      if (split_column_ || !column) continue;
+      const auto is_split = [](const std::string& cell) { return parse_split(cell).is_plain(); };
+      if (!columns_[*column].is_empty() &&
+          std::ranges::all_of(columns_[*column].examples(), is_split))
+        split_column_ = column;
+    }
+    if (split_column_ == order_[0]) split_column_.reset();
+  }
+
+  [[nodiscard]] std::string split_of(const Table::Row& row) const {
+    if (split_column_) return lower_case(trimmed(row.entries[*split_column_].text));
+    const std::string path = main_path(row);
+    if (folder_part(path) != latest_folder_) {
+      latest_folder_ = folder_part(path);
+      // The folders above an absolute path's last two have nothing to do with the dataset.
+      const std::filesystem::path folder = std::filesystem::path(path).parent_path();
+      latest_split_ = split_folder_in(
+          folder.is_absolute() ? (folder.parent_path().filename() / folder.filename()).native()
+                               : latest_folder_);
+    }
+    return latest_split_;
+  }
+
+  [[nodiscard]] bool is_chosen(const Table::Row& row) const {
+    return chosen_splits_.empty() || !row.fault.empty() || chosen_splits_.contains(split_of(row));
+  }
+
+  void note_unlisted_images(const std::set<std::string>& folders,
+                            const std::unordered_set<std::string>& paths, Notes& notes) const {
+    Examples unlisted;
+    for (const std::string& folder : folders) {
+      try {
+        for (const std::string& file : root_->list(folder).files) {
+          if (kind_of_file(file) == Kind::kImage && !paths.contains(folder + file))
+            unlisted.add(folder + file);
+        }
+      } catch (const FileError&) {
+        continue;  // Reading the folder's rows will name it.
+      }
+    }
+    unlisted.report("left out, since they are in no row of the table", notes);
+  }
+
+  // What the user says, or else what all columns that prove a mark agree on. 0 if nothing shows it.
+  [[nodiscard]] char decimal_mark(const ImportOptions& options) const {
     if (!options.decimal.empty())
       return index_named("decimal mark", options.decimal, kDecimalNames) == 0 ? '.' : ',';
-    const auto proven = [&](char mark) {
+    const auto is_proven = [&](char mark) {
       return std::ranges::count(columns_, mark, &ManifestColumn::proven_decimal) > 0;
     };
-    return proven('.') == proven(',') ? '\0' : proven('.') ? '.' : ',';
+    if (is_proven('.') == is_proven(',')) return 0;
+    return is_proven('.') ? '.' : ',';
   }
 
   [[nodiscard]] Sample sample_of(const Table::Row& row) const try {
@@ -169,38 +323,56 @@ class Manifest {
 
   std::string shown_;
   std::shared_ptr<Tree> root_;
-  std::string split_;
+  FileFinder finder_;
   std::unique_ptr<Table> table_;
   std::vector<std::size_t> corners_;
   std::vector<ManifestColumn> columns_;
   std::vector<std::size_t> order_;  // Of the columns that become fields.
   std::int64_t all_rows_ = 0;
-  std::int64_t rows_ = 0;  // In the split.
+
+  std::optional<std::size_t> split_column_;
+  std::set<std::string> chosen_splits_;  // Empty if all rows are taken.
+  std::int64_t rows_ = 0;                // Those that are taken.
+  mutable std::string latest_folder_;    // Neighbouring rows mostly share their folder.
+  mutable std::string latest_split_;
 };
+
+void note_missing_label(const Schema& schema, Notes& notes) {
+  if (schema.size() < 2 || std::ranges::count(schema, Role::kLabel, &Field::role) > 0) return;
+  notes.emplace_back("no column is a label; --type NAME=label or NAME=class makes one");
+}
 
 }  // namespace
 
 std::optional<ImportSource> open_manifest(const Place& place, const std::shared_ptr<Tree>& root,
-                                          const ImportOptions& options) {
+                                          const ImportOptions& options, FoundTable* found) {
   if (!looks_like_text(place.tree->open(place.file)->read_up_to(4096))) return std::nullopt;
   ImportSource source{.description = "the manifest " + place.shown(),
-                      .takes = {"root", "types", "decimal"}};
+                      .options_used = {"root", "types", "decimal"}};
+  const std::string own_split =
+      found != nullptr ? found->split
+                       : parse_split(std::filesystem::path(place.file).stem().native()).split;
   std::shared_ptr<Manifest> manifest;
   try {
-    manifest = std::make_shared<Manifest>(place, root, options, source.notes);
-    source.schema = manifest->settle(options, source.notes);
+    manifest = std::make_shared<Manifest>(place, root, options, own_split, source.notes);
+    if (!manifest->settle_columns(options, source.notes)) return std::nullopt;
+    // A table of one split may well take images from the folders of several.
+    manifest->choose_rows(options.split, own_split.empty(), found != nullptr, source.notes);
+    if (found != nullptr) {
+      found->has_rows_of_splits = manifest->has_rows_of_splits();
+      found->contradicts_folders = manifest->compare_with_folders(source.notes);
+    }
   } catch (const Error&) {
     rethrow_at(place.shown());
   }
-  if (source.schema.empty()) return std::nullopt;
-  if (manifest->has_splits()) source.takes.emplace_back("split");
+  source.schema = manifest->schema();
+  if (manifest->has_rows_of_splits() || manifest->has_split_column() || options.split == kNoSplits)
+    source.options_used.emplace_back("split");
   source.units = manifest->rows();
   source.read = [manifest](std::int64_t begin, std::int64_t end, const SampleSink& sink) {
     manifest->read(begin, end, sink);
   };
-  if (std::ranges::count(source.schema, Role::kLabel, &Field::role) == 0 &&
-      source.schema.size() > 1)
-    source.notes.emplace_back("no column is a label; --type NAME=label or NAME=class makes one");
+  note_missing_label(source.schema, source.notes);
   return source;
 }
 

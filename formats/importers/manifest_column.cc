@@ -3,23 +3,27 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <map>
+#include <array>
+#include <bit>
+#include <set>
+#include <span>
+#include <utility>
 
 #include "base/numbers.h"
 #include "base/text.h"
-#include "formats/codecs/image.h"
 #include "formats/importers/npy.h"
 #include "formats/importers/numerals.h"
 
 namespace headrace {
 namespace {
 
-constexpr std::size_t kExamples = 16;
-constexpr Kind kFileKinds[] = {Kind::kImage, Kind::kArray, Kind::kBytes};
+constexpr std::int64_t kFirstExamples = 16;
 
 std::optional<std::int64_t> parse_boolean(std::string_view text) {
   const std::string word = lower_case(text.substr(0, 6));
-  return word == "true" ? 1 : word == "false" ? std::optional<std::int64_t>(0) : std::nullopt;
+  if (word == "true") return 1;
+  if (word == "false") return 0;
+  return std::nullopt;
 }
 
 }  // namespace
@@ -31,104 +35,149 @@ void ManifestColumn::observe(const Table::Entry& entry, std::int64_t line) {
   const std::string_view text = trimmed(entry.text);
   if (text.empty() || given_ == Kind::kSkip) return;
   ++filled_;
-  if (first_.size() < kExamples) first_.emplace_back(text);
-  if (const auto kind = kind_of_file(text))
-    ++files_[std::ranges::find(kFileKinds, *kind) - kFileKinds];
-  if (given_ ? given_ == Kind::kClass : suggested_ == Kind::kLabel) classes_.emplace(text);
+  if (filled_ <= kFirstExamples || std::has_single_bit(static_cast<std::uint64_t>(filled_)))
+    examples_.emplace_back(text);
+  if (const auto kind = kind_of_file(text)) ++paths_[*kind];
+  const bool may_be_classes = given_ ? given_ == Kind::kClass : suggested_ == Kind::kLabel;
+  if (may_be_classes && !labels_.contains(text)) labels_.emplace(text, 0);
   if (entry.is_string && !given_) {
-    quoted_numbers_ += parse_numeral(text, '.') ? 1 : 0;
+    if (parse_numeral(text, '.')) ++quoted_numbers_;
     return;
   }
-  booleans_ += parse_boolean(text) ? 1 : 0;
+  if (parse_boolean(text)) ++booleans_;
   observe_number(text, line);
-  if (text.find_first_of("[(") == 0 || given_ == Kind::kArray ||
-      role_of(given_ ? given_ : suggested_) != Role::kNone)
-    observe_list(text, line);
+  const bool has_role = role_of(given_ ? given_ : suggested_) != Role::kNone;
+  if (text.find_first_of("[(") == 0 || given_ == Kind::kArray || has_role) observe_list(text, line);
 }
 
 void ManifestColumn::observe_number(std::string_view text, std::int64_t line) {
-  const std::optional<Numeral> readings[] = {parse_numeral(text, '.'), parse_numeral(text, ',')};
-  for (const int i : {0, 1}) {
-    if (!readings[i]) continue;
-    ++numbers_[i].count;
-    numbers_[i].whole += readings[i]->integer ? 1 : 0;
-    numbers_[i].has_fraction |= readings[i]->has_fraction;
-    numbers_[i].is_padded |= readings[i]->is_padded;
-  }
-  if (ambiguous_.line == 0 && readings[0] && readings[1] &&
-      readings[0]->has_fraction != readings[1]->has_fraction)
-    ambiguous_ = {line, std::string(text)};
+  const auto count = [](const std::optional<Numeral>& reading, Numbers& numbers) {
+    if (!reading) return;
+    ++numbers.count;
+    if (reading->integer) ++numbers.whole;
+    numbers.has_fraction |= reading->has_fraction;
+    numbers.is_padded |= reading->is_padded;
+  };
+  const std::optional<Numeral> with_point = parse_numeral(text, '.');
+  const std::optional<Numeral> with_comma = parse_numeral(text, ',');
+  count(with_point, with_point_);
+  count(with_comma, with_comma_);
+  const bool is_ambiguous =
+      with_point && with_comma && with_point->has_fraction != with_comma->has_fraction;
+  if (is_ambiguous && ambiguous_number_.line == 0) ambiguous_number_ = {line, std::string(text)};
 }
 
 void ManifestColumn::observe_list(std::string_view text, std::int64_t line) {
-  const auto list = parse_list(text);
+  const std::optional<NumberList> list = parse_list(text);
   const bool is_empty = list && list->values.empty();
-  if (!list || (!is_empty && shape_ && shape_->size() != list->shape.size())) {
-    if (odd_list_.line == 0) odd_list_.line = line;
+  if (!list || (!is_empty && list_shape_ && list_shape_->size() != list->shape.size())) {
+    if (odd_list_line_ == 0) odd_list_line_ = line;
     return;
   }
   ++lists_;
   has_empty_list_ |= is_empty;
-  has_fraction_ |= list->has_fraction;
+  lists_have_fractions_ |= list->has_fraction;
   if (is_empty) return;
-  if (!shape_) shape_ = list->shape;
-  for (std::size_t axis = 0; axis < shape_->size(); ++axis) {
-    if ((*shape_)[axis] != list->shape[axis]) (*shape_)[axis] = kVariable;
+  if (!list_shape_) list_shape_ = list->shape;
+  for (std::size_t axis = 0; axis < list_shape_->size(); ++axis) {
+    if ((*list_shape_)[axis] != list->shape[axis]) (*list_shape_)[axis] = kVariable;
   }
 }
 
 char ManifestColumn::proven_decimal() const {
-  const auto [point, comma] = std::pair(numbers_[0].count, numbers_[1].count);
-  return point == comma || !mostly(std::max(point, comma)) ? '\0' : point > comma ? '.' : ',';
+  if (with_point_.count > with_comma_.count && mostly(with_point_.count)) return '.';
+  if (with_comma_.count > with_point_.count && mostly(with_comma_.count)) return ',';
+  return 0;
 }
 
 char ManifestColumn::choose_decimal(const Context& context) const {
-  if (context.separator == 0) return '.';
+  const bool is_json = context.separator == 0;
+  if (is_json) return '.';
   if (context.decimal != 0) return context.decimal;
   if (proven_decimal() != 0) return proven_decimal();
-  if (ambiguous_.line == 0 || !mostly(numbers_[0].count) || given_ == Kind::kText ||
-      given_ == Kind::kClass)
-    return '.';
+  const bool stays_text = given_ == Kind::kText || given_ == Kind::kClass || kind_of_ids_;
+  if (ambiguous_number_.line == 0 || !is_numbers() || stays_text) return '.';
   // Semicolons are what spreadsheets use where the comma is the decimal mark.
-  if (context.separator != ';' && ambiguous_.text.find(',') == std::string::npos) return '.';
+  if (context.separator != ';' && ambiguous_number_.text.find(',') == std::string::npos) return '.';
   throw FormatError(
       fmt::format("line {}: in column '{}', {} may have a decimal mark or a mark for thousands. "
                   "Give --decimal point or --decimal comma.",
-                  ambiguous_.line, name_, ambiguous_.text));
+                  ambiguous_number_.line, name_, ambiguous_number_.text));
 }
 
-bool ManifestColumn::has_paths() const {
-  return std::ranges::any_of(files_,
-                             [&](std::int64_t count) { return count > 0 && 2 * count >= filled_; });
+// The kind of file that at least half of the cells name by their suffix.
+std::optional<Kind> ManifestColumn::kind_of_suffixes() const {
+  for (const auto& [kind, count] : paths_) {
+    if (2 * count >= filled_) return kind;
+  }
+  return std::nullopt;
+}
+
+bool ManifestColumn::has_urls() const {
+  return !examples_.empty() && examples_[0].find("://") != std::string::npos;
+}
+
+ManifestColumn::Claim ManifestColumn::claim_to_be_main() const {
+  if (given_ == Kind::kImage) return Claim::kGivenAsImages;
+  const std::optional<Kind> kind = kind_of_suffixes();
+  if (!kind || given_ == Kind::kText || given_ == Kind::kClass) return Claim::kNone;
+  if (has_urls()) return Claim::kUrls;
+  if (kind != Kind::kImage || given_) return Claim::kOtherFiles;
+  return may_name_a_mask(name_) ? Claim::kMasks : Claim::kImages;
+}
+
+bool ManifestColumn::is_named_as_files() const {
+  const std::string name = lower_case(name_);
+  return std::ranges::any_of(std::array{"im", "file", "path", "photo"}, [&](const char* word) {
+    return name.find(word) != std::string::npos;
+  });
+}
+
+bool ManifestColumn::try_as_ids(const FileFinder& finder, const Tree& root) {
+  if (given_ || suggested_ || examples_.empty()) return false;
+  // Small numbers that repeat are classes or counts, even if images have such names.
+  const std::set<std::string> distinct(examples_.begin(), examples_.end());
+  const bool is_named_as_ids =
+      is_named_as_files() || lower_case(name_).find("id") != std::string::npos;
+  if (is_numbers() && !is_named_as_ids && distinct.size() < examples_.size()) return false;
+  std::optional<FileLocation> location;
+  if (root.has(path_in(examples_[0], root))) {
+    location.emplace();
+  } else {
+    location = finder.locate(examples_, /*are_masks=*/false);
+  }
+  if (!location) return false;
+  for (const std::string& example : examples_) {
+    const std::string path = path_in(example, root, *location);
+    if (!root.has(path)) continue;
+    const bool is_image =
+        kind_of_file(path) == Kind::kImage || starts_as_image(root.open(path)->read_up_to(32));
+    kind_of_ids_ = is_image ? Kind::kImage : Kind::kBytes;
+    location_ = std::move(*location);
+    return true;
+  }
+  return false;
 }
 
 std::optional<Kind> ManifestColumn::kind_of_paths(const Context& context) const {
-  const auto exists = [&](const std::string& text) {
-    return context.root.has(path_in(text, context.root));
-  };
-  if (has_paths()) {
-    // The addresses that the images once came from are only text.
-    if (context.has_image && first_[0].find("://") != std::string::npos) return std::nullopt;
-    const Kind kind = kFileKinds[std::ranges::max_element(files_) - files_.begin()];
-    if (kind == Kind::kImage)
-      return context.has_image && (suggested_ == Kind::kMask || suggested_ == Kind::kLabel)
-                 ? Kind::kMask
-                 : kind;
-    return kind == Kind::kArray && role_of(suggested_) != Role::kNone ? *suggested_ : kind;
-  }
-  if (context.has_image || first_.empty() || !exists(first_[0])) return std::nullopt;
-  const Bytes start = context.root.open(path_in(first_[0], context.root))->read_up_to(16);
-  return image_suffix(start).empty() ? Kind::kBytes : Kind::kImage;
+  if (kind_of_ids_) return kind_of_ids_;
+  const std::optional<Kind> kind = kind_of_suffixes();
+  // The addresses that the images once came from are only text.
+  if (!kind || (context.has_image && has_urls())) return std::nullopt;
+  if (kind == Kind::kImage && context.has_image && may_name_a_mask(name_)) return Kind::kMask;
+  if (kind == Kind::kArray && role_of(suggested_) != Role::kNone) return suggested_;
+  return kind;
 }
 
 Kind ManifestColumn::kind_of_values(Context& context) const {
-  const Numbers& numbers = numbers_[decimal_ == ',' ? 1 : 0];
+  const Numbers& numbers = decimal_ == ',' ? with_comma_ : with_point_;
   const bool is_label = suggested_ == Kind::kLabel;
   if (filled_ == 0 && !is_label) return Kind::kText;
   if (mostly(booleans_)) return is_label ? Kind::kLabel : Kind::kInteger;
   if (mostly(numbers.count)) {
     if (is_label && numbers.whole == numbers.count) return Kind::kLabel;
-    return numbers.has_fraction ? Kind::kFloat : numbers.is_padded ? Kind::kText : Kind::kInteger;
+    if (numbers.has_fraction) return Kind::kFloat;
+    return numbers.is_padded ? Kind::kText : Kind::kInteger;
   }
   if ((suggested_ == Kind::kBoxes || suggested_ == Kind::kKeypoints) && lists_ > 0)
     return *suggested_;
@@ -136,47 +185,80 @@ Kind ManifestColumn::kind_of_values(Context& context) const {
   if (mostly(lists_)) {
     context.notes.push_back(fmt::format(
         "column '{}' is stored as text, since line {} has no list of numbers like the others",
-        name_, odd_list_.line));
+        name_, odd_list_line_));
     return Kind::kText;
   }
-  return is_label && (first_.empty() || !first_[0].starts_with('[')) ? Kind::kClass : Kind::kText;
+  const bool has_lists_of_words = !examples_.empty() && examples_[0].starts_with('[');
+  return is_label && !has_lists_of_words ? Kind::kClass : Kind::kText;
 }
 
-Field ManifestColumn::make_field(Context& context) const {
-  if (kind_ == Kind::kClass) return Field::label(name_, {classes_.begin(), classes_.end()});
-  if (const auto plain = field_of(kind_, name_)) return *plain;
-  if (mostly(files_[1]) && kind_ != Kind::kXywh) {
-    std::vector<Array> examples;
-    for (const std::string& text : first_) {
-      const std::string path = path_in(text, context.root);
-      if (context.root.has(path)) examples.push_back(npy_array(context.root.read(path), path));
-    }
-    if (examples.empty())
-      throw FormatError(fmt::format(
-          "column '{}': there is no file {}. Give its folder with --root.", name_, first_[0]));
-    return array_field(name_, examples, role_of(kind_), given_.has_value());
+// A table may give only the names of files that lie in a folder beside it.
+void ManifestColumn::locate_files(Context& context) {
+  const auto exists = [&](const std::string& cell) {
+    return context.root.has(path_of(cell, context.root));
+  };
+  if (std::ranges::none_of(examples_, exists))
+    location_ = context.finder.locate(examples_, kind_ == Kind::kMask).value_or(FileLocation());
+  if (location_.folders.empty()) return;
+  context.notes.push_back(fmt::format("column '{}' was taken to name files such as {}", name_,
+                                      path_of(examples_[0], context.root)));
+}
+
+Field ManifestColumn::field_of_npy_files(Context& context) const {
+  std::vector<Array> arrays;
+  for (const std::string& cell : std::span(examples_).first(std::min(filled_, kFirstExamples))) {
+    const std::string path = path_of(cell, context.root);
+    if (context.root.has(path)) arrays.push_back(npy_array(context.root.read(path), path));
   }
-  if (kind_ == Kind::kMask) return Field::mask(name_);
+  if (arrays.empty()) {
+    throw FormatError(fmt::format("column '{}': there is no file {}. Give its folder with --root.",
+                                  name_, examples_[0]));
+  }
+  return array_field(name_, arrays, role_of(kind_), given_.has_value());
+}
+
+Field ManifestColumn::field_of_lists(const Context& context) const {
   if (role_of(kind_) == Role::kBoxes) return Field::boxes(name_);
-  Shape shape = shape_.value_or(Shape{kVariable});
+  Shape shape = list_shape_.value_or(Shape{kVariable});
   if (kind_ == Kind::kKeypoints) {
-    if (shape.size() < 2 || shape.back() < 2)
+    if (shape.size() < 2 || shape.back() < 2) {
       throw FormatError(fmt::format(
           "column '{0}': write keypoints as [[x, y], ...], or give --type {0}=array", name_));
+    }
     std::fill(shape.begin(), shape.end() - 1, kVariable);
     return {name_, FieldType::kArray, DType::kFloat32, shape, Role::kKeypoints};
   }
   if (has_empty_list_ || filled_ < context.rows) shape[0] = kVariable;
-  return Field::array(name_, has_fraction_ ? DType::kFloat64 : DType::kInt64, shape);
+  return Field::array(name_, lists_have_fractions_ ? DType::kFloat64 : DType::kInt64, shape);
+}
+
+Field ManifestColumn::make_field(Context& context) {
+  if (kind_ == Kind::kClass) {
+    // Spellings that differ only in how their accents are composed are one class.
+    std::vector<std::string> classes;
+    std::map<std::string, std::int64_t> by_normal_form;
+    for (auto& [spelling, label] : labels_) {
+      const auto [entry, is_new] = by_normal_form.emplace(composed(spelling), classes.size());
+      if (is_new) classes.push_back(spelling);
+      label = entry->second;
+    }
+    return Field::label(name_, std::move(classes));
+  }
+  if (const auto plain = field_of(kind_, name_)) return *plain;
+  if (names_files_ && kind_of_suffixes() == Kind::kArray) return field_of_npy_files(context);
+  return kind_ == Kind::kMask ? Field::mask(name_) : field_of_lists(context);
 }
 
 void ManifestColumn::settle(Context& context) {
   decimal_ = choose_decimal(context);
-  const auto by_paths = given_ ? given_ : kind_of_paths(context);
+  const std::optional<Kind> by_paths = given_ ? given_ : kind_of_paths(context);
   kind_ = by_paths ? *by_paths : kind_of_values(context);
+  const bool may_be_npy =
+      kind_ == Kind::kArray || kind_ == Kind::kBoxes || kind_ == Kind::kKeypoints;
+  names_files_ = kind_ == Kind::kImage || kind_ == Kind::kMask || kind_ == Kind::kBytes ||
+                 (may_be_npy && kind_of_suffixes() == Kind::kArray);
+  if (names_files_) locate_files(context);
   field_ = make_field(context);
-  names_files_ = field_.type == FieldType::kImage || kind_ == Kind::kBytes ||
-                 (field_.type == FieldType::kArray && mostly(files_[1]));
   context.has_image |= kind_ == Kind::kImage;
   note_doubts(context);
 }
@@ -184,32 +266,25 @@ void ManifestColumn::settle(Context& context) {
 void ManifestColumn::note_doubts(const Context& context) const {
   std::map<std::string, std::string_view> spellings;
   for (const std::string& name : field_.classes) {
-    const auto [other, is_new] = spellings.emplace(lower_case(name), name);
+    const auto [other, is_new] = spellings.emplace(case_folded(name), name);
     if (is_new) continue;
     context.notes.push_back(fmt::format("column '{}' has both '{}' and '{}', as two classes", name_,
                                         other->second, name));
     break;
   }
-  if (mostly(quoted_numbers_)) {
+  if (mostly(quoted_numbers_) && !names_files_) {
+    const bool are_classes = kind_ == Kind::kClass;
     context.notes.push_back(
         fmt::format("column '{0}' has numbers in quotes, which were kept as {1}; for their values "
                     "give --type {0}={2}",
-                    name_, kind_ == Kind::kClass ? "names" : "text",
-                    kind_ == Kind::kClass ? "label" : "float"));
+                    name_, are_classes ? "names" : "text", are_classes ? "label" : "float"));
   }
   if (kind_ == Kind::kFloat && decimal_ == ',' && context.separator == ',')
     context.notes.push_back(fmt::format("column '{}' was read with a decimal comma", name_));
-  if (kind_ == Kind::kBoxes && !given_ && lower_case(name_).find("bbox") != std::string::npos)
+  if (kind_ == Kind::kBoxes && !given_ && leaves_box_format_open(name_)) {
     context.notes.push_back(fmt::format(
         "column '{0}' was read as x1, y1, x2, y2; for COCO's boxes give --type {0}=xywh", name_));
-}
-
-std::string ManifestColumn::path_in(const std::string& text, const Tree& root) {
-  std::string path(trimmed(text));
-  if (path.find('\\') != std::string::npos && !root.has(path))
-    std::ranges::replace(path, '\\', '/');
-  while (path.starts_with("./")) path.erase(0, 2);
-  return path;
+  }
 }
 
 void ManifestColumn::refuse(std::string_view text, std::string_view wanted,
@@ -239,7 +314,8 @@ Array ManifestColumn::convert_list(std::string_view text) const {
     if (list->shape.back() != 4) refuse(text, "boxes of four numbers", "array");
     list->shape = {std::ssize(values) / 4, 4};
     for (std::size_t at = 0; at < values.size(); ++at) {
-      if (at % 4 < 2) continue;
+      const bool is_first_corner = at % 4 < 2;
+      if (is_first_corner) continue;
       if (kind_ == Kind::kXywh) values[at] += values[at - 2];
       if (values[at] < values[at - 2])
         refuse(text, "x1, y1, x2, y2", kind_ == Kind::kXywh ? "array" : "xywh");
@@ -255,18 +331,18 @@ Value ManifestColumn::convert(const std::string& text, Tree& root) const {
   if (kind_ == Kind::kText) return text;
   const std::string_view plain = trimmed(text);
   if (field_.type == FieldType::kArray && !names_files_) return convert_list(plain);
-  if (plain.empty())
+  if (plain.empty()) {
     throw BadSample(
         fmt::format("column '{0}' is empty. Fill it in, or give --type {0}=skip.", name_));
-  if (kind_ == Kind::kClass)
-    return std::ranges::lower_bound(field_.classes, plain) - field_.classes.begin();
-  if (!names_files_) return convert_number(plain);
-  const std::string path = path_in(text, root);
-  if (std::ranges::any_of(path, [](unsigned char c) { return c > 127; }) && !root.has(path)) {
-    throw BadSample(root.shown(path) +
-                    ": there is no such file. If there seems to be, its accents are composed "
-                    "otherwise (NFC, NFD), as happens to names from macOS.");
   }
+  if (kind_ == Kind::kClass) return labels_.find(plain)->second;
+  if (!names_files_) return convert_number(plain);
+  if (plain.find("://") != std::string_view::npos && !root.has(std::string(plain))) {
+    throw BadSample(fmt::format(
+        "column '{}' has a URL. Download the files first, and add a column of their paths.",
+        name_));
+  }
+  const std::string path = path_of(plain, root);
   return field_.type == FieldType::kArray ? npy_array(root.read(path), path) : root.value(path);
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
+#include "formats/importers/file_finder.h"
 #include "formats/importers/kinds.h"
 #include "formats/importers/table.h"
 #include "formats/importers/tree.h"
@@ -19,12 +19,16 @@ class ManifestColumn {
   // What the columns know together.
   struct Context {
     Tree& root;
+    const FileFinder& finder;
     char separator;
     char decimal;  // 0 if nothing has shown it.
-    std::vector<std::string>& notes;
+    Notes& notes;
     std::int64_t rows;
     bool has_image = false;
   };
+
+  // How surely a column holds the samples' own files, from least to most.
+  enum class Claim : std::uint8_t { kNone, kUrls, kOtherFiles, kMasks, kImages, kGivenAsImages };
 
   ManifestColumn(std::string name, std::optional<Kind> given);
 
@@ -33,28 +37,36 @@ class ManifestColumn {
   // The decimal mark that its numbers prove, or 0.
   [[nodiscard]] char proven_decimal() const;
 
+  [[nodiscard]] Claim claim_to_be_main() const;
+  [[nodiscard]] bool is_named_as_files() const;
+
+  // Whether its cells name files that have no known suffix, or lack it. If so, it takes them so.
+  bool try_as_ids(const FileFinder& finder, const Tree& root);
+
   // Throws FormatError if the column is ambiguous.
   void settle(Context& context);
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] bool is_empty() const { return filled_ == 0; }
-  [[nodiscard]] bool is_numbers() const { return mostly(numbers_[0].count); }
+  [[nodiscard]] bool is_numbers() const { return mostly(with_point_.count); }
   [[nodiscard]] Kind kind() const { return kind_; }
   [[nodiscard]] const Field& field() const { return field_; }
   [[nodiscard]] bool names_files() const { return names_files_; }
-  [[nodiscard]] bool has_paths() const;
+  [[nodiscard]] const std::vector<std::string>& examples() const { return examples_; }
 
   // Throws BadSample.
   [[nodiscard]] Value convert(const std::string& text, Tree& root) const;
 
-  // As the root has it, with slashes.
-  [[nodiscard]] static std::string path_in(const std::string& text, const Tree& root);
+  [[nodiscard]] std::string path_of(std::string_view cell, const Tree& root) const {
+    return path_in(cell, root, location_);
+  }
 
  private:
   struct Example {
     std::int64_t line = 0;
     std::string text;
   };
+  // What the cells are if read with one decimal mark.
   struct Numbers {
     std::int64_t count = 0;
     std::int64_t whole = 0;
@@ -65,10 +77,15 @@ class ManifestColumn {
   void observe_number(std::string_view text, std::int64_t line);
   void observe_list(std::string_view text, std::int64_t line);
   [[nodiscard]] bool mostly(std::int64_t count) const { return 2 * count > filled_; }
+  [[nodiscard]] std::optional<Kind> kind_of_suffixes() const;
+  [[nodiscard]] bool has_urls() const;
   [[nodiscard]] char choose_decimal(const Context& context) const;
   [[nodiscard]] std::optional<Kind> kind_of_paths(const Context& context) const;
   [[nodiscard]] Kind kind_of_values(Context& context) const;
-  [[nodiscard]] Field make_field(Context& context) const;
+  void locate_files(Context& context);
+  [[nodiscard]] Field make_field(Context& context);
+  [[nodiscard]] Field field_of_npy_files(Context& context) const;
+  [[nodiscard]] Field field_of_lists(const Context& context) const;
   void note_doubts(const Context& context) const;
   [[nodiscard]] Value convert_number(std::string_view text) const;
   [[nodiscard]] Array convert_list(std::string_view text) const;
@@ -79,23 +96,28 @@ class ManifestColumn {
   std::optional<Kind> given_;
   std::optional<Kind> suggested_;
 
+  // What observe() has seen. The counts are of cells.
   std::int64_t filled_ = 0;
-  std::vector<std::string> first_;       // Its first few entries.
-  std::array<std::int64_t, 3> files_{};  // Images, arrays and bytes.
-  std::array<Numbers, 2> numbers_;       // With a point, and with a comma.
-  Example ambiguous_;
+  std::vector<std::string> examples_;   // The first few cells, and then ever rarer ones.
+  std::map<Kind, std::int64_t> paths_;  // By the kind of file.
+  Numbers with_point_;
+  Numbers with_comma_;
+  Example ambiguous_number_;
   std::int64_t booleans_ = 0;
   std::int64_t quoted_numbers_ = 0;
-  std::set<std::string> classes_;
   std::int64_t lists_ = 0;
-  Example odd_list_;
-  std::optional<Shape> shape_;
+  std::int64_t odd_list_line_ = 0;
+  std::optional<Shape> list_shape_;
   bool has_empty_list_ = false;
-  bool has_fraction_ = false;
+  bool lists_have_fractions_ = false;
+  std::map<std::string, std::int64_t, std::less<>> labels_;  // By each spelling of a class.
 
+  // What settle() has decided.
   Kind kind_ = Kind::kSkip;
   Field field_;
   bool names_files_ = false;
+  std::optional<Kind> kind_of_ids_;
+  FileLocation location_;
   char decimal_ = '.';
 };
 

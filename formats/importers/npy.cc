@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::uint32_t kMaxHeaderBytes = 1 << 20;
 
-[[noreturn]] void bad_npy() {
+[[noreturn]] void throw_damaged_npy() {
   throw FormatError("it is cut short or damaged. Download or copy it again.");
 }
 
@@ -22,12 +22,12 @@ constexpr std::uint32_t kMaxHeaderBytes = 1 << 20;
 std::string_view after_key(std::string_view header, std::string_view key) {
   const std::size_t at =
       header.find_first_not_of("'\": ", std::min(header.find(key), header.size()) + key.size());
-  if (at == std::string_view::npos) bad_npy();
+  if (at == std::string_view::npos) throw_damaged_npy();
   return header.substr(at);
 }
 
 Shape shape_in(std::string_view text) {
-  if (!text.starts_with('(')) bad_npy();
+  if (!text.starts_with('(')) throw_damaged_npy();
   Shape shape;
   for (std::size_t at = 1; (at = text.find_first_not_of(", L", at)) != std::string_view::npos;) {
     if (text[at] == ')') return shape;
@@ -37,7 +37,7 @@ Shape shape_in(std::string_view text) {
     if (shape.size() > kMaxDimensions) throw FormatError("it has more than 16 dimensions");
     at = end - text.data();
   }
-  bad_npy();
+  throw_damaged_npy();
 }
 
 Bytes to_row_major(const Bytes& from, const Shape& shape, std::size_t element) {
@@ -67,14 +67,17 @@ NpyType NpyType::parse(std::string_view description) {
   if (letter == 'b' && size == 1) return {DType::kBool};
   const bool is_number = letter == 'i' || letter == 'u' || (letter == 'f' && size > 1);
   if (is_number && size <= 8 && std::has_single_bit(static_cast<unsigned>(size))) {
-    const char* family = letter == 'i' ? "int" : letter == 'u' ? "uint" : "float";
+    const char* family = "float";
+    if (letter == 'i') family = "int";
+    if (letter == 'u') family = "uint";
     return {dtype_named(fmt::format("{}{}", family, 8 * size)), 0, swapped};
   }
+  std::string_view shown = description.substr(0, 20);
+  if (description.find('O') == 1) shown = "object";
+  if (description.starts_with('[')) shown = "a record";
   throw FormatError(fmt::format(
       "its dtype is {}, and Headrace reads real numbers and strings. Save it as one of those.",
-      description.find('O') == 1     ? "object"
-      : description.starts_with('[') ? "a record"
-                                     : description.substr(0, 20)));
+      shown));
 }
 
 void NpyType::to_native(std::span<std::uint8_t> bytes) const {
@@ -92,7 +95,7 @@ NpyReader::NpyReader(std::unique_ptr<ByteStream> stream) : stream_(std::move(str
   Bytes length = stream_->read_up_to(start[kMagic.size()] == 1 ? 2 : 4);
   const std::size_t before = start.size() + length.size();
   length.resize(4);
-  if (load<std::uint32_t>(length.data()) > kMaxHeaderBytes) bad_npy();
+  if (load<std::uint32_t>(length.data()) > kMaxHeaderBytes) throw_damaged_npy();
   const Bytes bytes = stream_->read_up_to(load<std::uint32_t>(length.data()));
   const std::string_view header = text_of(bytes);
   shape_ = shape_in(after_key(header, "'shape'"));
@@ -102,16 +105,16 @@ NpyReader::NpyReader(std::unique_ptr<ByteStream> stream) : stream_(std::move(str
   const std::size_t element = size_of(type_.dtype) * std::max<std::int64_t>(type_.characters, 1);
   size_ = element;
   for (const std::int64_t extent : shape_) {
-    if (__builtin_mul_overflow(size_, extent, &size_)) bad_npy();
+    if (__builtin_mul_overflow(size_, extent, &size_)) throw_damaged_npy();
   }
   start_ = before + bytes.size();
-  if (!fits(start_, size_, stream_->size())) bad_npy();
+  if (!fits(start_, size_, stream_->size())) throw_damaged_npy();
   left_ = size_;
   if (after_key(header, "'fortran_order'").starts_with("True") && shape_.size() > 1) {
     if (size_ > kMaxValueBytes)
       throw FormatError("it is in Fortran order and over 2 GB. Save np.ascontiguousarray() of it.");
     const Bytes columns = stream_->read_up_to(size_);
-    if (columns.size() < size_) bad_npy();
+    if (columns.size() < size_) throw_damaged_npy();
     stream_->skip(1);
     stream_ = open_bytes(to_row_major(columns, shape_, element));
   }
@@ -128,10 +131,10 @@ Array NpyReader::read(const Shape& shape) {
   if (Array(type_.dtype, shape, nullptr).size_bytes() > kMaxValueBytes)
     throw FormatError("one value would take over 2 GB; split it");
   Array array(type_.dtype, shape);
-  if (stream_->read(array.as<std::uint8_t>()) != array.size_bytes()) bad_npy();
+  if (stream_->read(array.as<std::uint8_t>()) != array.size_bytes()) throw_damaged_npy();
   type_.to_native(array.as<std::uint8_t>());
   left_ -= array.size_bytes();
-  if (left_ == 0) stream_->skip(1);  // Then a zip compares its checksum.
+  if (left_ == 0) stream_->skip(1);  // Reading past the end makes a zip compare its checksum.
   return array;
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 
 #include "base/context.h"
 #include "base/numbers.h"
@@ -12,15 +13,16 @@
 #include "formats/importers/kinds.h"
 #include "formats/importers/npy.h"
 #include "formats/importers/source.h"
+#include "formats/importers/splits.h"
 
 namespace headrace {
 namespace {
 
 struct Input {
   Place place;
-  std::string name;  // The array's.
-  std::string stem;  // That without its split.
-  std::string split;
+  std::string name;   // The array's.
+  std::string stem;   // Its name without its split.
+  std::string split;  // As the name spells it.
   std::shared_ptr<NpyReader> reader;
   Field field;
   bool channels_first = false;
@@ -29,29 +31,68 @@ struct Input {
 // x_train is "x" of the split "train", and val_labels is "labels" of "val".
 Input input_for(const Place& place) {
   const std::string name = as_utf8(std::filesystem::path(place.file).stem().string());
-  for (const std::string split : {"train", "test", "validation", "valid", "val"}) {
-    for (const char joint : {'_', '-', '.'}) {
-      if (lower_case(name).starts_with(split + joint))
-        return {place, name, name.substr(split.size() + 1), split};
-      if (lower_case(name).ends_with(joint + split))
-        return {place, name, name.substr(0, name.size() - split.size() - 1), split};
-    }
-  }
-  return {place, name, name};
+  const auto is_split = [](const std::string& word) {
+    return parse_split(word).is_plain() && without_digits(word) == word;
+  };
+  const std::size_t first = name.find_first_of("_-.");
+  const std::size_t last = name.find_last_of("_-.");
+  if (first != std::string::npos && is_split(name.substr(0, first)))
+    return {place, name, name.substr(first + 1), name.substr(0, first)};
+  if (last != std::string::npos && is_split(name.substr(last + 1)))
+    return {place, name, name.substr(0, last), name.substr(last + 1)};
+  return {place, name, name, is_split(name) ? name : ""};
 }
 
-std::vector<Input> find_inputs(const Place& place) {
+// Whether each of the arrays is a sample, and not a field with a row for each sample. It is if they
+// are only numbered, or if there are many and they have no number of rows in common.
+bool is_one_array_per_sample(const std::vector<Input>& inputs, const ImportOptions& options) {
+  constexpr std::size_t kManyFields = 16;
+  const auto is_named_by_types = [&](const Input& input) {
+    return options.types.contains(input.name);
+  };
+  if (std::ranges::any_of(inputs, is_named_by_types)) return false;
+  if (options.types.contains("data") || inputs.size() > kMaxFields) return true;
+  const Tree& tree = *inputs[0].place.tree;
+  const bool is_npz = extension_of(tree.path().native()) == ".npz";
+  const bool are_numbered = std::ranges::all_of(inputs, [&](const Input& input) {
+    return without_digits(input.name) == without_digits(inputs[0].name);
+  });
+  if (are_numbered) return inputs.size() > (is_npz ? kManyFields : 2);
+  if (is_npz || inputs.size() <= kManyFields) return false;
+  std::set<Shape> shapes;
+  std::set<std::int64_t> row_counts;
+  for (const Input& input : std::span(inputs).first(kManyFields)) {
+    try {
+      const Shape shape = NpyReader(tree.open(input.place.file)).shape();
+      shapes.insert(shape);
+      row_counts.insert(shape.empty() ? 0 : shape[0]);
+    } catch (const Error&) {
+      rethrow_at(input.place.shown());
+    }
+  }
+  if (row_counts.size() > 1) return true;
+  if (shapes.size() > 1) return false;
+  throw ArgumentError(
+      fmt::format("{}: its {} arrays may be samples or fields. --type data=array makes each a "
+                  "sample, and --type "
+                  "{}=array makes each a field.",
+                  tree.shown(""), inputs.size(), inputs[0].name));
+}
+
+std::vector<Input> find_inputs(const Place& place, const ImportOptions& options) {
   if (!place.file.empty()) {
     const Bytes start = place.tree->open(place.file)->read_up_to(NpyReader::kMagic.size());
-    return text_of(start) == NpyReader::kMagic ? std::vector{input_for(place)}
-                                               : std::vector<Input>();
+    if (text_of(start) != NpyReader::kMagic) return {};
+    return {input_for(place)};
   }
   const Tree::Listing top = place.tree->list("");
+  if (!top.folders.empty()) return {};
   std::vector<Input> inputs;
   for (const std::string& file : top.files) {
-    if (kind_of_file(file) == Kind::kImage || !top.folders.empty()) return {};
+    if (kind_of_file(file) == Kind::kImage) return {};
     if (kind_of_file(file) == Kind::kArray) inputs.push_back(input_for({place.tree, file}));
   }
+  if (inputs.empty() || is_one_array_per_sample(inputs, options)) return {};
   return inputs;
 }
 
@@ -62,7 +103,7 @@ std::string text_in(const Array& characters) {
   return as_utf8(text.substr(0, text.find_last_not_of('\0') + 1));
 }
 
-std::vector<std::string> classes_in(const Place& place) {
+std::vector<std::string> class_names_in(const Place& place) {
   NpyReader reader(place.tree->open(place.file));
   std::set<std::string> names;
   for (std::int64_t row = 0; row < reader.shape()[0]; ++row)
@@ -82,14 +123,14 @@ Kind infer_kind(const Input& input, bool has_image, bool may_be_label) {
   if (!is_floating(type.dtype) && is_label && (shape.empty() || shape == Shape{1}))
     return Kind::kLabel;
   if (shape.empty()) return is_floating(type.dtype) ? Kind::kFloat : Kind::kInteger;
-  const bool like_mask = suggested == Kind::kMask || (!suggested && shape.size() == 2) || is_label;
+  const bool is_plane = shape.size() == 2;
+  const bool like_mask = suggested == Kind::kMask || (!suggested && is_plane) || is_label;
   if (like_mask && !could_be_mask(input.stem, shape)) return Kind::kArray;
   if (role_of(suggested) != Role::kNone) return *suggested;
-  const bool like_image =
-      shape.size() == 2 || (shape.size() == 3 && (is_channels(shape[0]) || is_channels(shape[2])));
-  if (type.dtype != DType::kUInt8 || !like_image || (is_label && shape.size() == 2))
-    return is_label && shape.size() == 2 ? Kind::kMask : Kind::kArray;
-  return has_image && shape.size() == 2 ? Kind::kMask : Kind::kImage;
+  if (is_label && is_plane) return Kind::kMask;
+  const bool has_channels = shape.size() == 3 && (is_channels(shape[0]) || is_channels(shape[2]));
+  if (type.dtype != DType::kUInt8 || (!is_plane && !has_channels)) return Kind::kArray;
+  return has_image && is_plane ? Kind::kMask : Kind::kImage;
 }
 
 Field field_for(Input& input, Kind kind) {
@@ -99,7 +140,7 @@ Field field_for(Input& input, Kind kind) {
   if (type.characters > 0) {
     if (shape.size() == 1 && kind == Kind::kText) return Field::text(input.stem);
     if (shape.size() == 1 && kind == Kind::kClass)
-      return Field::label(input.stem, classes_in(input.place));
+      return Field::label(input.stem, class_names_in(input.place));
   } else if (kind == Kind::kImage && type.dtype == DType::kUInt8 &&
              (shape.size() == 2 || shape.size() == 3)) {
     if (shape.size() == 2) shape.push_back(1);
@@ -138,20 +179,24 @@ Value next_value(const Input& input) {
   return image;
 }
 
-void keep_split(std::vector<Input>& inputs, const std::string& given, ImportSource& source) {
-  std::set<std::string> splits;
+// Arrays that name no split belong to every one.
+void keep_split(std::vector<Input>& inputs, const std::string& wanted, ImportSource& source) {
+  std::set<std::string> spellings;
   for (const Input& input : inputs) {
-    if (!input.split.empty()) splits.insert(input.split);
+    if (!input.split.empty()) spellings.insert(input.split);
   }
-  if (splits.empty()) return;
-  source.takes.emplace_back("split");
-  const std::string split = !given.empty() ? given : splits.size() == 1 ? *splits.begin() : "train";
-  if (!splits.contains(split))
-    throw ArgumentError(
-        fmt::format("{}: no array belongs to the split '{}'", source.description, split));
-  std::erase_if(inputs,
-                [&](const Input& input) { return !input.split.empty() && input.split != split; });
-  source.description += fmt::format(", {} split", split);
+  if (spellings.empty()) return;
+  source.options_used.emplace_back("split");
+  if (wanted == kNoSplits) {
+    for (Input& input : inputs) input.stem = input.name;
+    return;
+  }
+  const std::vector<std::string> chosen =
+      choose_split({spellings.begin(), spellings.end()}, wanted, source.description, source.notes);
+  std::erase_if(inputs, [&](const Input& input) {
+    return !input.split.empty() && std::ranges::count(chosen, input.split) == 0;
+  });
+  source.description += fmt::format(", {} split", lower_case(chosen[0]));
 }
 
 // The image comes first, and it and the label get their usual names.
@@ -168,62 +213,73 @@ void arrange(std::vector<Input>& inputs) {
   if (image != inputs.end()) std::rotate(inputs.begin(), image, image + 1);
 }
 
+// Opens the array, and settles its field. False if it is left out.
+bool settle_input(Input& input, const std::vector<Input>& earlier, std::size_t array_count,
+                  const ImportOptions& options, Notes& notes) try {
+  const std::optional<Kind> given = kind_given(options, input.name);
+  if (given == Kind::kSkip) return false;
+  input.reader = std::make_shared<NpyReader>(input.place.tree->open(input.place.file));
+  const Shape& shape = input.reader->shape();
+  if (shape.size() == (input.reader->type().characters > 0 ? 1 : 0)) {
+    notes.push_back("left out, since it is a single value: " + input.name);
+    return false;
+  }
+  if (std::ranges::count(shape, 0) > 0) throw FormatError("the array is empty");
+  if (!earlier.empty() && shape[0] != earlier[0].reader->shape()[0]) {
+    throw FormatError(fmt::format(
+        "it has {} rows, and {} has {}. Leave one out with --type NAME=skip, or make each array a "
+        "sample with --type data=array.",
+        shape[0], earlier[0].name, earlier[0].reader->shape()[0]));
+  }
+  const bool has_image = std::ranges::any_of(
+      earlier, [](const Input& other) { return other.field.type == FieldType::kImage; });
+  input.field = field_for(input, given ? *given : infer_kind(input, has_image, array_count == 2));
+  check_schema({input.field});
+  return true;
+} catch (const Error&) {
+  rethrow_at(input.place.shown());
+}
+
+Sample next_sample(const std::vector<Input>& inputs, std::int64_t row) {
+  Sample sample;
+  for (const Input& input : inputs) {
+    try {
+      sample.push_back(next_value(input));
+    } catch (const Error&) {
+      rethrow_at(fmt::format("{}, row {}", input.place.shown(), row));
+    }
+  }
+  return sample;
+}
+
 }  // namespace
 
 std::optional<ImportSource> open_numpy(const Place& place, const ImportOptions& options) {
-  std::vector<Input> found = find_inputs(place);
+  std::vector<Input> found = find_inputs(place, options);
   if (found.empty()) return std::nullopt;
-  ImportSource source{.description = "NumPy arrays in " + place.shown(), .takes = {"types"}};
+  ImportSource source{.description = "NumPy arrays in " + place.shown(), .options_used = {"types"}};
   std::vector<std::string> names;
   names.reserve(found.size());
   for (const Input& input : found) names.push_back(input.name);
   check_types(options, names);
   keep_split(found, options.split, source);
-  if (found.size() > kMaxFields)
-    throw FormatError(place.shown() +
-                      ": it has over 4096 arrays. If each is one sample, list them in a manifest.");
 
   std::vector<Input> inputs;
-  bool has_image = false;
-  for (Input& input : found) try {
-      const auto given = kind_given(options, input.name);
-      if (given == Kind::kSkip) continue;
-      const auto& reader = input.reader =
-          std::make_shared<NpyReader>(place.tree->open(input.place.file));
-      if (reader->shape().size() == (reader->type().characters > 0 ? 1 : 0)) {
-        source.notes.push_back("left out, since it is a single value: " + input.name);
-        continue;
-      }
-      if (std::ranges::count(reader->shape(), 0) > 0) throw FormatError("the array is empty");
-      if (!inputs.empty() && reader->shape()[0] != source.units) {
-        throw FormatError(
-            fmt::format("it has {} rows, and {} has {}. Leave one out with --type NAME=skip.",
-                        reader->shape()[0], inputs[0].name, source.units));
-      }
-      source.units = reader->shape()[0];
-      const Kind kind = given ? *given : infer_kind(input, has_image, found.size() == 2);
-      has_image |= kind == Kind::kImage;
-      input.field = field_for(input, kind);
-      check_schema({input.field});
-      inputs.push_back(input);
-    } catch (const Error&) {
-      rethrow_at(input.place.shown());
-    }
+  for (Input& input : found) {
+    if (settle_input(input, inputs, found.size(), options, source.notes)) inputs.push_back(input);
+  }
+  if (!inputs.empty()) source.units = inputs[0].reader->shape()[0];
+  const bool are_numbered_pair = inputs.size() == 2 && inputs[0].name != "arr_0" &&
+                                 without_digits(inputs[0].name) == without_digits(inputs[1].name);
+  if (are_numbered_pair && options.types.empty())
+    source.notes.emplace_back(
+        "each array was taken for a field; --type data=array makes each a sample");
   arrange(inputs);
   for (const Input& input : inputs) source.schema.push_back(input.field);
   source.read = [inputs](std::int64_t begin, std::int64_t end, const SampleSink& sink) {
     for (const Input& input : inputs) input.reader->skip_rows(begin);
-    for (std::int64_t row = begin; row < end; ++row) {
-      sink({}, [&] {
-        Sample sample;
-        for (const Input& input : inputs) try {
-            sample.push_back(next_value(input));
-          } catch (const Error&) {
-            rethrow_at(fmt::format("{}, row {}", input.place.shown(), row));
-          }
-        return sample;
-      });
-    }
+    for (std::int64_t row = begin; row < end; ++row)
+      sink({}, [&] { return next_sample(inputs, row); });
   };
   return source;
 }

@@ -16,23 +16,25 @@ using Type = Node::Type;
 
 constexpr std::size_t kMaxSteps = 4 << 20;  // CIFAR-100's largest file takes under a tenth.
 
-[[noreturn]] void malformed() {
+[[noreturn]] void throw_damaged_pickle() {
   throw FormatError("it is damaged, or no batch of CIFAR. Download or copy it again.");
 }
 
 }  // namespace
 
+// The stack machine of Python's pickletools, for the opcodes that CIFAR's batches use.
 class Pickle::Machine {
  public:
-  Machine(Pickle& pickle, ByteSpan bytes) : pickle_(pickle), input_(bytes), spare_(bytes.size()) {}
+  Machine(Pickle& pickle, ByteSpan bytes)
+      : pickle_(pickle), input_(bytes), decoding_budget_(bytes.size()) {}
 
   const Node* run() {
     for (std::size_t steps = 0; steps < kMaxSteps; ++steps) {
       const auto code = input_.take<std::uint8_t>();
       if (code == '.') return pop();
-      if (!push_literal(code) && !combine(code) && !remember(code)) malformed();
+      if (!push_literal(code) && !combine(code) && !remember(code)) throw_damaged_pickle();
     }
-    malformed();
+    throw_damaged_pickle();
   }
 
  private:
@@ -161,8 +163,8 @@ class Pickle::Machine {
   bool push_call(std::vector<const Node*> call) {
     if (call[0]->text != "encode") return push({Type::kCall, 0, {}, std::move(call)});
     const std::string_view text = call[1]->at(0).text;
-    if (text.size() > spare_) malformed();
-    spare_ -= text.size();
+    if (text.size() > decoding_budget_) throw_damaged_pickle();
+    decoding_budget_ -= text.size();
     std::string& bytes = pickle_.decoded_.emplace_back();
     for (std::size_t at = 0; at < text.size(); ++at) {
       const bool is_pair = (text[at] & 0x80) != 0 && at + 1 < text.size();
@@ -174,7 +176,7 @@ class Pickle::Machine {
 
   std::string_view line() {
     const std::size_t size = text_of(input_.rest()).find('\n');
-    if (size == std::string_view::npos) malformed();
+    if (size == std::string_view::npos) throw_damaged_pickle();
     return text_of(input_.take(size + 1)).substr(0, size);
   }
 
@@ -184,21 +186,21 @@ class Pickle::Machine {
   }
 
   Node* top() {
-    if (stack_.empty()) malformed();
+    if (stack_.empty()) throw_damaged_pickle();
     return stack_.back();
   }
 
   const Node* pop() { return pop(1)[0]; }
 
   std::vector<const Node*> pop(std::size_t count) {
-    if (count > stack_.size()) malformed();
+    if (count > stack_.size()) throw_damaged_pickle();
     std::vector<const Node*> nodes(stack_.end() - static_cast<std::ptrdiff_t>(count), stack_.end());
     stack_.resize(stack_.size() - count);
     return nodes;
   }
 
   std::size_t since_mark() {
-    if (marks_.empty()) malformed();
+    if (marks_.empty()) throw_damaged_pickle();
     const std::size_t count = stack_.size() - marks_.back();
     marks_.pop_back();
     return count;
@@ -211,7 +213,8 @@ class Pickle::Machine {
 
   Pickle& pickle_;
   ByteCursor input_;
-  std::size_t spare_;  // So that decoding one string again and again cannot fill the memory.
+  std::size_t
+      decoding_budget_;  // So that decoding one string again and again cannot fill the memory.
   std::vector<Node*> stack_;
   std::vector<std::size_t> marks_;
   std::unordered_map<std::uint32_t, Node*> memo_;
@@ -220,7 +223,7 @@ class Pickle::Machine {
 Pickle::Pickle(ByteSpan bytes) : root_(Machine(*this, bytes).run()) {}
 
 const Node& Node::at(std::size_t index) const {
-  if (index >= items.size()) malformed();
+  if (index >= items.size()) throw_damaged_pickle();
   return *items[index];
 }
 
@@ -243,7 +246,7 @@ Pickle::Matrix Pickle::matrix(const Node& node) {
                       direct ? parts.at(3).text == "F" : parts.at(3).integer != 0};
   if (parts.at(direct ? 1 : 2).at(1).at(0).text != "u1" || shape.items.size() != 2 ||
       matrix.rows * matrix.columns != matrix.bytes.size()) {
-    malformed();
+    throw_damaged_pickle();
   }
   return matrix;
 }

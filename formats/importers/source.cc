@@ -3,11 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/paths.h"
-#include "base/text.h"
 #include "formats/file/layout.h"
 #include "formats/importers/kinds.h"
+#include "formats/importers/manifest.h"
+#include "formats/importers/splits.h"
+#include "formats/importers/webdataset.h"
 #include "formats/remote/client.h"
 
 namespace headrace {
@@ -15,118 +18,171 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<std::string> files_ending_in(const Tree::Listing& listing,
-                                         std::initializer_list<std::string_view> endings) {
-  std::vector<std::string> files;
-  for (const std::string& file : listing.files) {
-    const std::string name = lower_case(file);
-    if (std::ranges::any_of(endings, [&](auto ending) { return name.ends_with(ending); }))
-      files.push_back(file);
-  }
-  return files;
-}
-
-std::optional<ImportSource> open_tree(const std::shared_ptr<Tree>& tree,
-                                      const ImportOptions& options) {
-  const Place all{tree};
-  if (tree->has("manifest.jsonl")) {  // As `extract` leaves it.
-    if (auto source = open_manifest({tree, "manifest.jsonl"}, tree, options)) return source;
-  }
-  for (const auto open : {open_cifar, open_idx, open_numpy}) {
-    if (auto source = open(all, options)) return source;
-  }
-  // Where there are no class folders, a table beside the images has the labels.
-  const Tree::Listing top = tree->list("");
-  const auto tables = files_ending_in(top, {".csv", ".tsv", ".jsonl"});
-  if (tables.size() == 1 && top.folders.size() < 2) {
-    if (auto source = open_manifest({tree, tables[0]}, tree, options)) return source;
-  }
-  return open_image_folders(all, options);
-}
-
-std::vector<fs::path> shards_in(const fs::path& folder, const Tree::Listing& listing) {
-  auto names =
-      files_ending_in(listing, {".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst"});
-  std::ranges::sort(names, naturally_before);
+// The shards among `files`, which are paths below `folder`, in natural order. Those at the top
+// count if there are any. Deeper ones count if they lie in one folder, or in folders of splits.
+std::vector<fs::path> shards_among(std::vector<std::string> files, const fs::path& folder) {
+  std::erase_if(files,
+                [](const std::string& file) { return !is_shard_name(file) || is_litter(file); });
+  const auto folder_of = [](const std::string& file) {
+    return fs::path(file).parent_path().string();
+  };
+  if (std::ranges::count(files, "", folder_of) > 0)
+    std::erase_if(files, [&](const std::string& file) { return !folder_of(file).empty(); });
+  std::ranges::sort(files, naturally_before);
   std::vector<fs::path> shards;
-  shards.reserve(names.size());
-  for (const std::string& name : names) shards.push_back(folder / name);
+  bool has_splits = false;
+  bool has_one_folder = true;
+  for (const std::string& file : files) {
+    has_splits |= !parse_split(folder_of(file)).split.empty();
+    has_one_folder &= folder_of(file) == folder_of(files[0]);
+    shards.push_back(folder / file);
+  }
+  if (!has_splits && !has_one_folder) shards.clear();
   return shards;
 }
 
-// The other kinds are not read from front to back.
-ImportSource open_url(const fs::path& url, remote::Client& client, const ImportOptions& options) {
-  std::vector<fs::path> shards = {url};
+// Only shards can be read from a URL, since the other kinds are not read from front to back.
+ImportSource open_url(const fs::path& url, remote::Client& client, const SourceOptions& options) {
+  std::vector<fs::path> shards;
   if (client.is_folder(url)) {
-    Tree::Listing listing;
-    for (const fs::path& object : client.list(url)) {
-      if (!is_litter(object.filename().native())) listing.files.push_back(object.filename());
+    for (const bool deep : {false, true}) {
+      std::vector<std::string> files;
+      for (const fs::path& object : client.list(url, deep))
+        files.push_back(object.native().substr((url / "").native().size()));
+      shards = shards_among(std::move(files), url);
+      if (!shards.empty()) break;
     }
-    shards = shards_in(url, listing);
+  } else if (peek_into_tar(url).has_uniform_samples) {
+    shards = {url};
   }
-  if (shards.size() > 1 || (shards.size() == 1 && looks_like_webdataset(shards[0])))
-    return open_webdataset(shards, options);
+  if (auto source = open_shards(shards, shown_name(url), /*listed_by_name=*/false, options))
+    return std::move(*source);
   throw FormatError(shown_name(url) +
                     ": there are no WebDataset shards here. Download any other source first.");
 }
 
-std::optional<ImportSource> open_folder(const fs::path& path, const ImportOptions& options,
-                                        const fs::path& spool_folder) {
+std::optional<ImportSource> open_folder(const fs::path& path, const SourceOptions& options) {
   const auto tree = folder_tree(path);
+  std::optional<ImportSource> source = open_tree(tree, options);
+  constexpr std::int64_t kMaxPictures = 16;
+  if (source && source->units > kMaxPictures) return source;
+  const std::vector<fs::path> shards =
+      shards_among(files_below(*tree, "", /*max_depth=*/source ? 0 : 2), path);
+  if (source) {
+    // A few unlabelled images beside shards are only the pictures of a README.
+    const bool has_only_images = source->schema == Schema{Field::image("image")};
+    if (shards.empty() || !has_only_images || !peek_into_tar(shards[0]).is_tar) return source;
+  }
+  return open_shards(shards, path, /*listed_by_name=*/false, options);
+}
+
+std::shared_ptr<Tree> open_root(const SourceOptions& options) {
+  if (fs::is_directory(options.root)) return folder_tree(options.root);
+  if (auto tree = archive_tree(options.root, options.spool_folder)) return tree;
+  throw ArgumentError(options.root + ": the root must be a folder, or a tar or zip archive");
+}
+
+// A tar that was made with no regard to order has no samples to recognise at its start. The names
+// in its first folder show them.
+bool has_files_beside_its_images(const Tree& tree) {
+  std::string folder;
+  Tree::Listing listing = tree.list(folder);
+  const bool is_flat = listing.folders.empty();
+  for (int depth = 0; depth < 8 && !listing.folders.empty(); ++depth) {
+    folder += listing.folders[0] + '/';
+    listing = tree.list(folder);
+  }
+  if (std::ranges::count(listing.files, ".cls", extension_of) > 0) return true;
+  const auto images = std::ranges::count(listing.files, Kind::kImage, kind_of_file);
+  const auto others = std::ssize(listing.files) - images;
+  return is_flat && others > 1 && 2 * others >= images;
+}
+
+std::optional<ImportSource> open_archive(const std::shared_ptr<Tree>& tree, const TarContents& tar,
+                                         const SourceOptions& options) {
+  const fs::path& path = tree->path();
+  if (tar.is_tar && has_files_beside_its_images(*tree) && has_scattered_samples(path))
+    return open_webdataset({path}, options);
   if (auto source = open_tree(tree, options)) return source;
-  const std::vector<fs::path> shards = shards_in(path, tree->list(""));
-  if (shards.empty()) return std::nullopt;
-  return shards.size() == 1 ? open_source(shards[0], options, spool_folder)
-                            : open_webdataset(shards, options);
+  if (tar.has_uniform_samples) return open_webdataset({path}, options);
+  return std::nullopt;
 }
 
-std::shared_ptr<Tree> open_root(const fs::path& root, const fs::path& spool_folder) {
-  if (fs::is_directory(root)) return folder_tree(root);
-  if (auto tree = archive_tree(root, spool_folder)) return tree;
-  throw ArgumentError(root.string() + ": the root must be a folder, or a tar or zip archive");
+void append(Notes& notes, const Notes& more) {
+  notes.insert(notes.end(), more.begin(), more.end());
 }
 
-std::optional<ImportSource> open_file(const fs::path& path, const ImportOptions& options,
-                                      const fs::path& spool_folder) {
+}  // namespace
+
+std::optional<ImportSource> open_tree(const std::shared_ptr<Tree>& tree,
+                                      const SourceOptions& options) {
+  if (tree->has("manifest.jsonl")) {  // As `extract` leaves it.
+    if (auto manifest = open_manifest({tree, "manifest.jsonl"}, tree, options)) return manifest;
+  }
+  for (const auto open : {open_cifar, open_idx, open_numpy}) {
+    if (auto source = open({tree}, options)) return source;
+  }
+  const SplitFolder folder = find_split_folder(*tree, options.split);
+  if (auto source = open_table_beside_images(tree, folder, options)) return source;
+  if (!folder.path.empty()) {
+    if (auto source = open_numpy({subtree(tree, folder.path)}, options)) {
+      source->options_used.emplace_back("split");
+      append(source->notes, folder.notes);
+      return source;
+    }
+  }
+  return open_class_folders(tree, folder, options);
+}
+
+std::optional<ImportSource> open_file(const fs::path& path, const SourceOptions& options) {
   const Place place{folder_tree(path.parent_path()), path.filename()};
   if (!options.root.empty()) {
-    const auto root = open_root(options.root, spool_folder);
-    const bool inside = !fs::exists(path) && root->has(path);
-    if (auto source = open_manifest(inside ? Place{root, path} : place, root, options))
-      return source;
+    const auto root = open_root(options);
+    const bool is_in_root = !fs::exists(path) && root->has(path);
+    if (auto manifest = open_manifest(is_in_root ? Place{root, path} : place, root, options))
+      return manifest;
   }
-  if (!fs::is_regular_file(path) || looks_like_webdataset(path))
-    return open_webdataset({path}, options);
+  if (!fs::is_regular_file(path)) return open_webdataset({path}, options);
+  const TarContents tar = peek_into_tar(path);
+  if (tar.is_webdataset) return open_webdataset({path}, options);
+
   const Bytes start = open_stream(path)->read_up_to(kMagic.size());
   if (start.empty())
     throw FormatError(path.string() + ": the file is empty. Download or copy it again.");
-  if (std::ranges::equal(start, bytes_of(kMagic)))
+  if (std::ranges::equal(start, bytes_of(kMagic))) {
     throw FormatError(
         path.string() +
         ": it is a Headrace dataset already. `headrace extract` gives its files back.");
-  if (const auto tree = archive_tree(path, spool_folder)) return open_tree(tree, options);
+  }
+  if (const auto tree = archive_tree(path, options.spool_folder))
+    return open_archive(tree, tar, options);
   for (const auto open : {open_idx, open_numpy, open_beton}) {
     if (auto source = open(place, options)) return source;
   }
   return open_manifest(place, place.tree, options);
 }
 
-}  // namespace
-
-ImportSource open_source(const fs::path& path, const ImportOptions& options,
-                         const fs::path& spool_folder) try {
+ImportSource open_source(const fs::path& path, const SourceOptions& options) try {
   remote::Client client;
   const std::vector<fs::path> paths = client.expand(path);
-  if (paths.size() > 1) return open_webdataset(paths, options);
-  if (remote::is_url(paths[0])) return open_url(paths[0], client, options);
-  auto source =
-      (fs::is_directory(paths[0]) ? open_folder : open_file)(paths[0], options, spool_folder);
+  const std::string shown = shown_name(path);
+  std::optional<ImportSource> source;
+  if (paths.size() > 1) {
+    const bool has_wildcard = shown.find_first_of("*?[") != std::string::npos;
+    source = open_shards(paths, shown, /*listed_by_name=*/!has_wildcard, options);
+  } else if (remote::is_url(paths[0])) {
+    source = open_url(paths[0], client, options);
+  } else if (fs::is_directory(paths[0])) {
+    source = open_folder(paths[0], options);
+  } else {
+    source = open_file(paths[0], options);
+  }
   if (source) return std::move(*source);
   throw FormatError(
-      path.string() +
-      ": this is no source that Headrace knows. It takes a folder or archive of images, "
-      "a CSV, TSV or JSON Lines manifest with paths, WebDataset shards, NumPy and FFCV "
-      "files, MNIST and CIFAR.");
+      shown +
+      ": this is no source that Headrace knows. It takes a folder or archive of images, a CSV, TSV "
+      "or JSON Lines manifest with a column of paths (--root says where they lie), WebDataset "
+      "shards, NumPy and FFCV files, MNIST and CIFAR.");
 } catch (const fs::filesystem_error& failure) {
   throw_file_error(failure.path1(), "read", failure.code().value());
 }

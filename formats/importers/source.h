@@ -1,37 +1,60 @@
 #pragma once
 
+// A source is whatever can be converted into a dataset. open_source() recognises one by asking each
+// importer in turn. An importer settles the schema and the notes when it opens the source, and
+// reads samples only later, so that a dry run can stop in between.
+
+#include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "formats/importers/notes.h"
+#include "formats/importers/split_folders.h"
 #include "formats/importers/tree.h"
 #include "headrace/import.h"
 #include "headrace/schema.h"
 
 namespace headrace {
 
-// Calls `make` at once. That may throw BadSample.
+struct SourceOptions : ImportOptions {
+  std::filesystem::path spool_folder;  // Where an archive's members may wait for their turn.
+  bool is_dry_run = false;             // No sample will be read, so a long listing may stop early.
+};
+
+// Takes one sample. It calls `make` at once, which may throw BadSample.
 using SampleSink = std::function<void(std::string name, const std::function<Sample()>& make)>;
 
-// A source that has been recognised.
 struct ImportSource {
+  // What parts of a conversion divide among them.
+  enum class Unit : std::uint8_t { kSample, kShard };
+
   std::string description;
   Schema schema;
-  std::int64_t units = 0;  // Samples or shards: what can be split among parts.
+  Notes notes;
+
+  Unit unit = Unit::kSample;
+  std::int64_t units = 0;
+  bool is_fully_listed = true;  // If not, `units` is a lower bound.
   std::function<void(std::int64_t begin, std::int64_t end, const SampleSink&)> read;
-  std::vector<std::string_view> takes;  // Which of "split", "labels", "root", "types", "decimal".
-  std::vector<std::string> notes;
-  bool in_shards = false;
-  bool numbered_classes = false;  // Their names are made up.
+
+  // Which of "split", "labels", "root", "types" and "decimal" mean something for it.
+  std::vector<std::string_view> options_used;
+
+  bool has_made_up_classes = false;  // Their names are only their numbers.
+
+  // For another split: the training split's classes, so that the labels can agree.
+  std::vector<std::string> training_classes;
 };
 
 // Recognises what `path` is. Throws if it is nothing that can be converted.
-ImportSource open_source(const std::filesystem::path& path, const ImportOptions& options,
-                         const std::filesystem::path& spool_folder);
+ImportSource open_source(const std::filesystem::path& path, const SourceOptions& options);
 
-// One file of a tree, or with no name all of it.
+// One file of a tree or, with no name, all of the tree.
 struct Place {
   std::shared_ptr<Tree> tree;
   std::string file;
@@ -39,21 +62,34 @@ struct Place {
   [[nodiscard]] std::string shown() const { return tree->shown(file); }
 };
 
-// Each gives nothing if the place is not of its kind, and throws if it is but cannot be read.
+// Each importer gives nothing if the place is not of its kind, and throws if it is but cannot be
+// read.
 std::optional<ImportSource> open_cifar(const Place& place, const ImportOptions& options);
 std::optional<ImportSource> open_idx(const Place& place, const ImportOptions& options);
 std::optional<ImportSource> open_numpy(const Place& place, const ImportOptions& options);
 std::optional<ImportSource> open_beton(const Place& place, const ImportOptions& options);
-std::optional<ImportSource> open_image_folders(const Place& place, const ImportOptions& options);
 
-// Its paths refer to `root`.
-std::optional<ImportSource> open_manifest(const Place& place, const std::shared_ptr<Tree>& root,
-                                          const ImportOptions& options);
+// Images, or else a .npy for each sample, in class folders or in none.
+std::optional<ImportSource> open_class_folders(const std::shared_ptr<Tree>& tree,
+                                               const SplitFolder& folder,
+                                               const SourceOptions& options);
 
-// It reads them only through open_stream(), from front to back.
-ImportSource open_webdataset(const std::vector<std::filesystem::path>& shards,
-                             const ImportOptions& options);
-bool looks_like_webdataset(const std::filesystem::path& file);
+// A table that lies beside the images and gives their labels.
+std::optional<ImportSource> open_table_beside_images(const std::shared_ptr<Tree>& tree,
+                                                     const SplitFolder& folder,
+                                                     const ImportOptions& options);
+
+// A local file of any kind, and all that a folder or archive holds.
+std::optional<ImportSource> open_file(const std::filesystem::path& path,
+                                      const SourceOptions& options);
+std::optional<ImportSource> open_tree(const std::shared_ptr<Tree>& tree,
+                                      const SourceOptions& options);
+
+// Tars: WebDataset's shards, a tar for each class, or pieces of class folders. `place` names them
+// all. Unless they are `listed_by_name`, only those of one split are taken.
+std::optional<ImportSource> open_shards(std::vector<std::filesystem::path> shards,
+                                        const std::string& place, bool listed_by_name,
+                                        const SourceOptions& options);
 
 // "0", "1" and so on, for a source that does not name its classes.
 std::vector<std::string> numbered_classes(int count);

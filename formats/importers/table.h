@@ -3,8 +3,12 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
+
+#include "formats/importers/notes.h"
 
 namespace headrace {
 
@@ -18,20 +22,26 @@ class Table {
 
   struct Row {
     std::int64_t line = 0;
-    std::vector<Entry> entries;  // One for each of header().
+    std::vector<Entry> entries;  // One for each of `header`.
     std::string fault;           // Why it cannot be read, if so.
   };
 
   virtual ~Table() = default;
   virtual void each(const std::function<void(Row&)>& visit) = 0;
 
-  // It may grow during the first pass.
+  // The columns' names. For JSON they grow during the first pass.
   std::vector<std::string> header;
   char separator = 0;  // 0 for JSON.
 };
 
+// Whether a cell names a file that exists.
+using FileTest = std::function<bool(std::string_view cell)>;
+
 // Finds the separator, and the header below any titles.
-std::unique_ptr<Table> csv_table(std::string text, std::vector<std::string>& notes);
+std::unique_ptr<Table> csv_table(std::string text, const FileTest& names_a_file, Notes& notes);
+
+// A list with spaces between its cells, with tabs there instead. Nothing if `text` is no such list.
+std::optional<std::string> file_list_with_tabs(std::string_view text, const FileTest& names_a_file);
 
 // JSON Lines, or an array of objects. The keys of inner objects are joined by dots. Null if `text`
 // is neither; else it is moved from.

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "formats/importers/byte_stream.h"
@@ -40,6 +41,7 @@ class Tree {
   // Announces one later call of value() or read(). An archive that can only be read in order then
   // sets the file aside as it goes by.
   virtual void want(const std::string& /*file*/) {}
+  [[nodiscard]] virtual bool needs_announcements() const { return true; }
 
   // For the writer. Both throw BadSample if there is no such file, or leave that to the writer.
   virtual Value value(const std::string& file) = 0;
@@ -52,11 +54,39 @@ class Tree {
   std::filesystem::path path_;
 };
 
+// A tar or zip archive, whose names have all been read.
+class ArchiveTree : public Tree {
+ public:
+  using Tree::Tree;
+
+  // The whole name of each file, litter too, in sorted order.
+  [[nodiscard]] virtual std::vector<std::string> all_files() const = 0;
+
+  // Gives its descriptors back. A later read opens the archive again.
+  virtual void close_files() = 0;
+};
+
 std::shared_ptr<Tree> folder_tree(const std::filesystem::path& folder);
 
 // Null if the file is no archive. What is set aside goes to a nameless file in `spool_folder`.
-std::shared_ptr<Tree> archive_tree(const std::filesystem::path& file,
-                                   const std::filesystem::path& spool_folder);
+std::shared_ptr<ArchiveTree> archive_tree(const std::filesystem::path& file,
+                                          const std::filesystem::path& spool_folder,
+                                          bool enter_wrappers = true);
+
+// What unpacking the archives gives: all into one folder or, `as_folders`, each into a folder of
+// its own name. Messages call it `place`.
+std::shared_ptr<Tree> merged_tree(const std::vector<std::filesystem::path>& archives,
+                                  const std::string& place, bool as_folders,
+                                  const std::filesystem::path& spool_folder);
+
+std::shared_ptr<Tree> subtree(std::shared_ptr<Tree> tree, std::string folder);
+
+// The paths of the files in `folder`, and in up to `max_depth` levels of folders below it.
+std::vector<std::string> files_below(const Tree& tree, const std::string& folder, int max_depth);
+
+// An archive of a folder stands for that folder. This gives its path, or nothing if the tree's top
+// holds more. The folder of a split or of a class is no wrapper.
+std::string wrapper_folder(const Tree& tree);
 
 // Whether any part of the path is what file managers, notebooks and file systems leave behind.
 bool is_litter(std::string_view path);

@@ -1,184 +1,138 @@
-// WebDataset shards: tars in which neighbouring files that share a key are one sample. The key is
-// the path up to the first dot of the file's name, and the rest is the suffix.
+// WebDataset shards, with a field for each suffix. The first samples settle the fields, and how the
+// files are grouped: shard_reader.h has the rules.
+
+#include "formats/importers/webdataset.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
+#include <unordered_set>
+#include <utility>
 
 #include "base/text.h"
 #include "formats/file/layout.h"
-#include "formats/importers/archive_reader.h"
 #include "formats/importers/kinds.h"
 #include "formats/importers/npy.h"
 #include "formats/importers/numerals.h"
-#include "formats/importers/source.h"
+#include "formats/importers/shard_reader.h"
+#include "formats/remote/client.h"
 
 namespace headrace {
 namespace {
 
 namespace fs = std::filesystem;
 
-// The fields are settled on this much of the first shard.
+// The head of a shard ends at the first of these limits.
 constexpr std::size_t kHeadSamples = 64;
+constexpr std::size_t kHeadFiles = 1024;
 constexpr std::size_t kHeadBytes = 32 << 20;
 
-struct Piece {
-  std::string suffix;
-  std::string field;
-  Bytes bytes;
-  bool is_link = false;
-};
-
-struct Group {
-  std::string key;
-  std::vector<Piece> parts;
-};
-
-// "seg.png" and "seg.jpg" are both "seg", and a lone "png" or "jpg" is "image".
-void name_fields(Group& group) {
-  const auto is_bare_image = [](const Piece& part) {
-    return part.suffix.find('.') == std::string::npos &&
-           kind_of_file("." + part.suffix) == Kind::kImage;
-  };
-  const bool lone = std::ranges::count_if(group.parts, is_bare_image) == 1;
-  for (Piece& part : group.parts) {
-    part.field = lone && is_bare_image(part) ? "image"
-                 : part.suffix == "cls" ? "label"
-                                        : as_utf8(part.suffix.substr(0, part.suffix.rfind('.')));
+std::vector<ShardFile> read_head(ShardReader& shard, bool with_contents) {
+  std::vector<ShardFile> files;
+  std::size_t samples = 0;
+  std::size_t bytes = 0;
+  while (std::optional<ShardFile> file = shard.next(with_contents)) {
+    const auto starts_new = [&](KeyEnd end) {
+      return files.empty() || key_of(file->name, end) != key_of(files.back().name, end);
+    };
+    if (starts_new(KeyEnd::kFirstDot)) {
+      if (samples == kHeadSamples || bytes >= kHeadBytes) break;
+      ++samples;
+    }
+    if (starts_new(KeyEnd::kLastDot) && (files.size() >= kHeadFiles || bytes >= 8 * kHeadBytes))
+      break;
+    bytes += file->bytes.size();
+    files.push_back(std::move(*file));
   }
+  return files;
 }
 
-class Shard {
- public:
-  explicit Shard(const fs::path& path)
-      : name_(shown_name(path)), reader_(ArchiveReader::open(open_stream(path), name_)) {
-    if (reader_) advance();
-  }
-
-  [[nodiscard]] bool is_tar() const { return reader_ && !reader_->is_zip(); }
-
-  void require_tar() const {
-    if (!is_tar())
-      throw FormatError(name_ + ": it is not a tar archive, as a WebDataset shard must be");
-  }
-
-  std::optional<Group> next(bool with_contents = true) {
-    if (!member_) return std::nullopt;
-    Group group{member_->name.substr(0, dot_)};
-    for (; member_ && member_->name.substr(0, dot_) == group.key; advance()) {
-      if (group.parts.size() > kMaxFields && !with_contents) break;
-      if (group.parts.size() > kMaxFields)
-        throw FormatError(
-            fmt::format("{}: over {} files have the key '{}'", name_, kMaxFields, group.key));
-      group.parts.push_back({lower_case(member_->name.substr(dot_ + 1)),
-                             {},
-                             with_contents ? reader_->contents() : Bytes(),
-                             !member_->target.empty()});
+// How alike the samples are under one way of grouping.
+struct Uniformity {
+  Uniformity(const std::vector<ShardFile>& files, KeyEnd end) {
+    std::vector<ShardFile> names;
+    names.reserve(files.size());
+    for (const ShardFile& file : files) names.push_back({file.name});
+    std::map<std::set<std::string>, std::size_t> counts;
+    std::size_t max_count = 0;
+    for (const ShardSample& sample : group_samples(std::move(names), end)) {
+      std::set<std::string> fields;
+      for (const ShardFile& file : sample.files) fields.insert(file.field);
+      for (const std::string& field : fields) ++samples_with_field[field];
+      ++samples;
+      if (++counts[fields] <= max_count) continue;
+      max_count = counts[fields];
+      usual_fields = fields;
     }
-    name_fields(group);
-    return group;
+    if (samples > 0) usual_share = static_cast<double>(max_count) / static_cast<double>(samples);
   }
 
- private:
-  // As WebDataset does, it passes over folders and names with no suffix.
-  void advance() {
-    while ((member_ = reader_->next())) {
-      dot_ = member_->name.find('.', member_->name.rfind('/') + 1);
-      if (dot_ != std::string::npos && !is_litter(member_->name)) return;
-    }
-  }
-
-  std::string name_;
-  std::unique_ptr<ArchiveReader> reader_;
-  std::optional<ArchiveReader::Member> member_;
-  std::size_t dot_ = 0;
+  std::size_t samples = 0;
+  std::map<std::string, std::size_t> samples_with_field;
+  std::set<std::string> usual_fields;
+  double usual_share = 0;  // Of the samples that have just those fields.
 };
 
-Kind infer_kind(const Piece& part) {
-  const std::string extension = extension_of("." + part.suffix);
-  const auto suggested = kind_suggested(part.field);
-  const auto by_name = kind_of_file(extension);
-  if (by_name == Kind::kImage)
-    return suggested == Kind::kMask || suggested == Kind::kLabel ? Kind::kMask : Kind::kImage;
-  if (by_name == Kind::kArray) return role_of(suggested) != Role::kNone ? *suggested : Kind::kArray;
-  if (extension == ".cls") return Kind::kLabel;
+// The first dot, as in the webdataset package, unless only the last gives samples that are alike.
+// It does for cat.0.jpg, cat.0.cls, cat.1.jpg, and for names that hold a hash.
+KeyEnd choose_key_end(const std::vector<ShardFile>& files) {
+  const Uniformity first(files, KeyEnd::kFirstDot);
+  const Uniformity last(files, KeyEnd::kLastDot);
+  const bool last_is_sound = last.samples > first.samples || last.usual_share > first.usual_share;
+  if (!last_is_sound || last.samples < 2 || last.usual_share < 0.75) return KeyEnd::kFirstDot;
+  const bool has_labels = last.usual_fields.size() > 1 && last.usual_fields.contains("label");
+  const bool has_few_keys = first.samples < 3 && (has_labels || files.size() > 32);
+  return first.usual_share < 0.5 || has_few_keys ? KeyEnd::kLastDot : KeyEnd::kFirstDot;
+}
+
+Kind kind_of_suffix(const ShardFile& file) {
   constexpr std::string_view kIntegers[] = {".cls2", ".index", ".inx", ".id"};
-  constexpr std::string_view kTexts[] = {".txt",        ".text", ".caption",
-                                         ".transcript", ".json", ".xml"};
+  constexpr std::string_view kTexts[] = {".txt",  ".text", ".caption", ".transcript",
+                                         ".json", ".jsn",  ".xml"};
+  const std::string extension = extension_of("." + file.suffix);
+  const std::optional<Kind> by_extension = kind_of_file(extension);
+  if (by_extension == Kind::kImage) return may_name_a_mask(file.field) ? Kind::kMask : Kind::kImage;
+  if (by_extension == Kind::kArray) {
+    const std::optional<Kind> suggested = kind_suggested(file.field);
+    return role_of(suggested) != Role::kNone ? *suggested : Kind::kArray;
+  }
+  if (extension == ".cls") return Kind::kLabel;
   if (std::ranges::count(kIntegers, extension) > 0) return Kind::kInteger;
   return std::ranges::count(kTexts, extension) > 0 ? Kind::kText : Kind::kBytes;
 }
 
-Field field_for(const std::vector<const Piece*>& examples, std::optional<Kind> given) {
-  const std::string& name = examples[0]->field;
-  const Kind kind = given.value_or(infer_kind(*examples[0]));
-  if (const auto plain = field_of(kind, name)) return *plain;
-  if (kind == Kind::kClass || kind == Kind::kXywh)
+Bytes unpacked(const ShardFile& file, Bytes bytes) try {
+  if (!file.is_gzipped()) return bytes;
+  bytes = gunzipped(open_bytes(std::move(bytes)), file.name)->read_up_to(kMaxValueBytes + 1);
+  if (bytes.size() > kMaxValueBytes) throw FormatError(file.name + ": it unpacks to over 2 GB");
+  return bytes;
+} catch (const FormatError& error) {
+  throw BadSample(error.what());
+}
+
+Field field_of_files(const std::vector<const ShardFile*>& examples, std::optional<Kind> given) {
+  const ShardFile& first = *examples[0];
+  const Kind kind = given.value_or(kind_of_suffix(first));
+  if (const auto plain = field_of(kind, first.field)) return *plain;
+  if (kind == Kind::kClass || kind == Kind::kXywh) {
     throw ArgumentError(
-        fmt::format("field '{}': only a manifest's column can have this type", name));
-  if (kind == Kind::kMask && kind_of_file("." + examples[0]->suffix) != Kind::kArray)
-    return Field::mask(name);
+        fmt::format("field '{}': only a manifest's column can have this type", first.field));
+  }
+  if (kind == Kind::kMask && kind_of_file("." + first.suffix) != Kind::kArray)
+    return Field::mask(first.field);
   std::vector<Array> arrays;
   arrays.reserve(examples.size());
-  for (const Piece* part : examples) arrays.push_back(npy_array(part->bytes, part->suffix));
-  return array_field(name, arrays, role_of(kind), given.has_value());
+  for (const ShardFile* file : examples)
+    arrays.push_back(npy_array(unpacked(*file, file->bytes), file->name));
+  return array_field(first.field, arrays, role_of(kind), given.has_value());
 }
 
-Value value_of(Piece& part, const Field& field) {
-  if (part.is_link)
-    throw BadSample(
-        fmt::format("its .{} is a link; make the shard with tar --dereference --hard-dereference",
-                    part.suffix));
-  if (field.type == FieldType::kArray) return npy_array(std::move(part.bytes), part.suffix);
-  if (field.type != FieldType::kInteger && field.type != FieldType::kFloat)
-    return std::move(part.bytes);
-  const auto number = parse_numeral(trimmed(text_of(part.bytes)), '.');
-  if (number && field.type == FieldType::kFloat) return number->value;
-  if (number && number->integer) return *number->integer;
-  throw BadSample(fmt::format("its .{} is '{}', and no {}. Fix it, or give --type {}=text.",
-                              part.suffix, text_of(part.bytes).substr(0, 40), name_of(field.type),
-                              field.name));
-}
-
-Sample sample_of(Group& group, const Schema& schema, const ImportOptions& options) {
-  Sample sample(schema.size());
-  std::vector<bool> present(schema.size());
-  for (Piece& part : group.parts) {
-    if (kind_given(options, part.field) == Kind::kSkip) continue;
-    const std::size_t column = std::ranges::find(schema, part.field, &Field::name) - schema.begin();
-    if (column == schema.size() || present[column]) {
-      throw BadSample(
-          fmt::format("it has a .{} that the first samples lack. --type {}=skip leaves those out.",
-                      part.suffix, part.field));
-    }
-    sample[column] = value_of(part, schema[column]);
-    present[column] = true;
-  }
-  for (std::size_t column = 0; column < schema.size(); ++column) {
-    if (!present[column])
-      throw BadSample(
-          fmt::format("it has no file for '{}'. A sample's files must be neighbours in the tar.",
-                      schema[column].name));
-  }
-  return sample;
-}
-
-// What most of the first samples have. Images come first, then the label.
-Schema infer_schema(const fs::path& path, const ImportOptions& options) {
-  Shard shard(path);
-  shard.require_tar();
-  std::vector<Group> head;
-  for (std::size_t bytes = 0; head.size() < kHeadSamples && bytes < kHeadBytes;) {
-    auto group = shard.next();
-    if (!group) break;
-    for (const Piece& part : group->parts) bytes += part.bytes.size();
-    head.push_back(std::move(*group));
-  }
-  if (head.empty()) throw FormatError(shown_name(path) + ": the shard has no samples");
-  std::map<std::string, std::vector<const Piece*>> by_field;
-  for (const Group& group : head) {
-    for (const Piece& part : group.parts) by_field[part.field].push_back(&part);
+// The fields that at least half of the samples have. Images come first, and then the label.
+Schema schema_of_head(const std::vector<ShardSample>& head, const ImportOptions& options) {
+  std::map<std::string, std::vector<const ShardFile*>> by_field;
+  for (const ShardSample& sample : head) {
+    for (const ShardFile& file : sample.files) by_field[file.field].push_back(&file);
   }
   Schema schema;
   std::vector<std::string> names;
@@ -186,59 +140,224 @@ Schema infer_schema(const fs::path& path, const ImportOptions& options) {
     names.push_back(name);
     const auto given = kind_given(options, name);
     if (given != Kind::kSkip && 2 * examples.size() >= head.size())
-      schema.push_back(field_for(examples, given));
+      schema.push_back(field_of_files(examples, given));
   }
   for (const auto& [name, type] : options.types) {
     if (type == "skip") names.push_back(name);  // It may turn up only later.
   }
   check_types(options, names);
   std::ranges::stable_sort(schema, {}, [](const Field& field) {
-    return field.name == "image"                                          ? 0
-           : field.type == FieldType::kImage && field.role != Role::kMask ? 1
-           : field.role == Role::kLabel                                   ? 2
-                                                                          : 3;
+    if (field.name == "image") return 0;
+    if (field.type == FieldType::kImage && field.role != Role::kMask) return 1;
+    return field.role == Role::kLabel ? 2 : 3;
   });
   return schema;
 }
 
-}  // namespace
-
-// Images in folders may share a key too, as cat.0.jpg and cat.1.jpg do, but not their suffixes.
-bool looks_like_webdataset(const fs::path& file) {
-  Shard shard(file);
-  if (!shard.is_tar()) return false;
-  std::map<std::string, std::size_t> counts;
-  std::size_t groups = 0;
-  for (std::optional<Group> group; groups < 16 && (group = shard.next(/*with_contents=*/false));
-       ++groups) {
-    for (const Piece& part : group->parts) {
-      if (part.suffix.find_first_of("0123456789") != 0) ++counts[part.field];
-    }
+Value value_of_file(ShardFile& file, const Field& field) {
+  if (file.is_link) {
+    throw BadSample(fmt::format(
+        "{} is a link. Make the shard with tar --dereference --hard-dereference.", file.name));
   }
-  if (counts.contains("label") && 2 * counts["label"] > groups && counts.size() > 1) return true;
-  std::erase_if(counts, [&](const auto& count) { return 4 * count.second < 3 * groups; });
-  return counts.size() > 1 && groups > 1;
+  Bytes bytes = unpacked(file, std::move(file.bytes));
+  if (field.type == FieldType::kArray) return npy_array(std::move(bytes), file.name);
+  if (field.type != FieldType::kInteger && field.type != FieldType::kFloat) return bytes;
+  const auto number = parse_numeral(trimmed(text_of(bytes)), '.');
+  if (number && field.type == FieldType::kFloat) return number->value;
+  if (number && number->integer) return *number->integer;
+  throw BadSample(fmt::format("{} holds '{}', which is no {}. Correct it, or give --type {}=text.",
+                              file.name, as_utf8(text_of(bytes).substr(0, 40)), name_of(field.type),
+                              field.name));
 }
 
-ImportSource open_webdataset(const std::vector<fs::path>& shards, const ImportOptions& options) {
+class WebDataset {
+ public:
+  WebDataset(std::vector<fs::path> shards, SourceOptions options, Notes& notes)
+      : shards_(std::move(shards)), options_(std::move(options)) {
+    std::vector<ShardFile> head;
+    const fs::path* first = shards_.data();
+    for (const fs::path& path : shards_) {
+      head = head_of(path);
+      first = &path;
+      if (!head.empty()) break;
+    }
+    if (head.empty()) throw FormatError(shown_name(shards_[0]) + ": the shards have no samples");
+
+    const Uniformity as_stored(head, choose_key_end(head));
+    const bool may_be_unsorted = as_stored.usual_share < 1 || as_stored.usual_fields.size() == 1;
+    if (may_be_unsorted && !remote::is_url(*first) && has_scattered_samples(*first)) {
+      sorts_by_name_ = true;
+      head = head_of(*first);
+      notes.emplace_back(
+          "a sample's files are not neighbours in the tar, so they were paired by name");
+    }
+    key_end_ = choose_key_end(head);
+    if (key_end_ == KeyEnd::kLastDot)
+      notes.emplace_back(
+          "the samples' names hold dots, so each key was taken to end at the last dot");
+    schema_ = schema_of_head(group_samples(std::move(head), key_end_), options_);
+    if (schema_.empty()) {
+      throw FormatError(shown_name(*first) +
+                        ": its samples have no suffix in common. A sample's files must be "
+                        "neighbours, and their names the same up to the first dot.");
+    }
+  }
+
+  [[nodiscard]] const Schema& schema() const { return schema_; }
+
+  void read(std::int64_t number, const SampleSink& sink) const {
+    SampleGrouper grouper(key_end_, [&](ShardSample& sample) { deliver(sample, sink); });
+    ShardReader shard = reader_of(shards_[number]);
+    while (std::optional<ShardFile> file = shard.next()) grouper.add(std::move(*file));
+    require_tar(shard, shards_[number]);
+    grouper.finish();
+  }
+
+ private:
+  static void require_tar(const ShardReader& shard, const fs::path& path) {
+    if (!shard.is_tar())
+      throw FormatError(shown_name(path) +
+                        ": it is not a tar archive, as a WebDataset shard must be");
+  }
+
+  [[nodiscard]] ShardReader reader_of(const fs::path& path) const {
+    if (sorts_by_name_ && !remote::is_url(path)) return {path, options_.spool_folder};
+    return ShardReader(path);
+  }
+
+  [[nodiscard]] std::vector<ShardFile> head_of(const fs::path& path) const {
+    ShardReader shard = reader_of(path);
+    std::vector<ShardFile> head = read_head(shard, /*with_contents=*/true);
+    require_tar(shard, path);
+    return head;
+  }
+
+  [[nodiscard]] std::size_t column_of(const ShardFile& file) const {
+    return std::ranges::find(schema_, file.field, &Field::name) - schema_.begin();
+  }
+
+  [[nodiscard]] bool is_skipped(const ShardFile& file) const {
+    return kind_given(options_, file.field) == Kind::kSkip;
+  }
+
+  // A key with a dot of its own, among keys with none, gives files that are in no field. They are
+  // then grouped again by their last dots.
+  void deliver(ShardSample& sample, const SampleSink& sink) const {
+    const bool has_dotted_key = std::ranges::all_of(sample.files, [&](const ShardFile& file) {
+      return file.suffix.find('.') != std::string::npos && column_of(file) == schema_.size() &&
+             !is_skipped(file);
+    });
+    if (!has_dotted_key) return sink(sample.key, [&] { return values_of(sample); });
+    for (ShardSample& each : group_samples(std::move(sample.files), KeyEnd::kLastDot))
+      sink(each.key, [&] { return values_of(each); });
+  }
+
+  Sample values_of(ShardSample& sample) const {
+    constexpr const char* kOrder =
+        "A sample's files must be neighbours in the tar's order, as tar --sort=name makes them, "
+        "and "
+        "their names the same up to the first dot.";
+    Sample values(schema_.size());
+    std::vector<bool> is_present(schema_.size());
+    const ShardFile* extra = nullptr;
+    for (ShardFile& file : sample.files) {
+      if (is_skipped(file)) continue;
+      const std::size_t column = column_of(file);
+      if (column == schema_.size()) {
+        extra = &file;
+        continue;
+      }
+      if (is_present[column])
+        throw BadSample(
+            fmt::format("it has two files for '{}'. Remove {}.", file.field, file.name));
+      values[column] = value_of_file(file, schema_[column]);
+      is_present[column] = true;
+    }
+    for (std::size_t column = 0; column < schema_.size(); ++column) {
+      if (!is_present[column])
+        throw BadSample(fmt::format("it has no file for '{}'. {}", schema_[column].name, kOrder));
+    }
+    if (extra != nullptr) {
+      throw BadSample(
+          fmt::format("it has a .{} that the first samples lack. --type {}=skip leaves those out.",
+                      extra->suffix, extra->field));
+    }
+    return values;
+  }
+
+  std::vector<fs::path> shards_;
+  SourceOptions options_;
+  bool sorts_by_name_ = false;
+  KeyEnd key_end_ = KeyEnd::kFirstDot;
+  Schema schema_;
+};
+
+}  // namespace
+
+TarContents peek_into_tar(const fs::path& file) {
+  ShardReader shard(file);
+  const std::vector<ShardFile> head = read_head(shard, /*with_contents=*/false);
+  if (!shard.is_tar()) return {};
+  TarContents contents{.is_tar = true, .is_empty = head.empty()};
+  std::size_t images = 0;
+  for (const ShardFile& member : head) {
+    if (kind_of_file(member.name) != Kind::kImage || is_litter(member.name)) continue;
+    ++images;
+    contents.folders.insert(fs::path(member.name).parent_path());
+  }
+  contents.is_mostly_images = 4 * images > 3 * head.size();
+
+  // In class folders, cat.0.jpg and cat.1.jpg share a key too. Numbered suffixes are a sample's
+  // views only if several keys in one folder have them.
+  const Uniformity found(head, choose_key_end(head));
+  const bool may_have_views = found.samples >= 3 && contents.folders.size() <= 1;
+  std::size_t common_fields = 0;
+  bool has_labels = false;
+  for (const auto& [field, samples] : found.samples_with_field) {
+    const bool is_numbered = field.find_first_of("0123456789") == 0;
+    if (4 * samples >= 3 * found.samples && (may_have_views || !is_numbered)) ++common_fields;
+    has_labels |= field == "label" && 2 * samples > found.samples;
+  }
+  contents.is_webdataset = (has_labels && found.samples_with_field.size() > 1) ||
+                           (common_fields > 1 && found.samples > 1);
+  contents.has_uniform_samples =
+      contents.is_webdataset || (found.samples > 1 && found.usual_share >= 0.9);
+  return contents;
+}
+
+bool has_scattered_samples(const fs::path& tar) {
+  ShardReader shard(tar);
+  std::unordered_set<std::string> names;
+  std::unordered_set<std::string> keys;
+  std::string previous;
+  while (const std::optional<ShardFile> file = shard.next(/*with_contents=*/false)) {
+    const std::string_view first_dot_key = key_of(file->name, KeyEnd::kFirstDot);
+    bool is_known_key = false;
+    // Either dot may end the key. But cat.0.jpg and cat.1.jpg are only two images.
+    if (kind_of_file(file->name) != Kind::kImage)
+      is_known_key = keys.contains(std::string(first_dot_key));
+    is_known_key |= !keys.emplace(key_of(file->name, KeyEnd::kLastDot)).second;
+    const bool is_new_name = names.insert(file->name).second;
+    if (is_known_key && is_new_name && first_dot_key != previous) return true;
+    previous = first_dot_key;
+  }
+  return false;
+}
+
+ImportSource open_webdataset(const std::vector<fs::path>& shards, const SourceOptions& options) {
   if (options.writer.parts > std::ssize(shards)) {
     throw ArgumentError(fmt::format("{} parts need as many shards, but there are {}",
                                     options.writer.parts, shards.size()));
   }
   ImportSource source{.description = fmt::format("WebDataset, {} shard{}", shards.size(),
                                                  shards.size() > 1 ? "s" : ""),
-                      .schema = infer_schema(shards[0], options),
+                      .unit = ImportSource::Unit::kShard,
                       .units = std::ssize(shards),
-                      .takes = {"types"},
-                      .in_shards = true};
-  source.read = [shards, options, schema = source.schema](std::int64_t begin, std::int64_t end,
-                                                          const SampleSink& sink) {
-    for (std::int64_t number = begin; number < end; ++number) {
-      Shard shard(shards[number]);
-      shard.require_tar();
-      while (auto group = shard.next())
-        sink(group->key, [&] { return sample_of(*group, schema, options); });
-    }
+                      .options_used = {"types"}};
+  const auto dataset = std::make_shared<const WebDataset>(shards, options, source.notes);
+  source.schema = dataset->schema();
+  source.read = [dataset](std::int64_t begin, std::int64_t end, const SampleSink& sink) {
+    for (std::int64_t number = begin; number < end; ++number) dataset->read(number, sink);
   };
   return source;
 }

@@ -11,10 +11,12 @@
 namespace headrace {
 
 struct ImportOptions {
-  // Such as "train" or "test", for a source that has several. Empty means "train" there.
+  // Such as "train" or "test", for a source that has several. Empty means "train" there, and
+  // "none" says that nothing in the source is a split.
   std::string split;
 
-  // For CIFAR-100: "fine" (the default), "coarse" or "both".
+  // For CIFAR-100: "fine" (the default), "coarse" or "both". For images: "folder" or "archive", to
+  // label each by the name of that, or "none".
   std::string labels;
 
   // A dataset, or a text file with a name on each line, whose classes the labels are to follow.

@@ -1,7 +1,11 @@
-"""Infers a schema from Python's samples, and widens it when a later sample does not fit."""
+"""Turns Python's samples into plain values, and widens a field when a later one does not fit.
 
+What each value is, such as an image or a mask, is for the core to say: this states the facts.
+"""
+
+import contextlib
+import io
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,19 +18,56 @@ from . import _core
 from ._checks import path_of, wrong_type
 
 ROLES = ("mask", "boxes", "keypoints")
-TYPES = ("image", "array", "text", "bytes", *ROLES)
+TYPES = ("image", "array", "text", "bytes", *ROLES, "xywh", "skip")
 VARIABLE = -1
+UNLABELLED = -1
+GREY_MODES = ("1", "L", "LA")
 
 # NumPy has no bfloat16, so its bits travel under a type of their own.
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 
-_IMAGE_SIGNATURE = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|II\*\0|MM\0\*|BM....\0\0\0\0", re.DOTALL
-)
 # Up to this many pixels, an image loads much faster from pixels than from its file's bytes.
 _SMALL_IMAGE = 128 * 128
 
-Value = NDArray[Any] | str | bytes | Path
+_ROLES_OF_TV_TENSORS = {"Mask": "mask", "BoundingBoxes": "boxes", "KeyPoints": "keypoints"}
+
+
+@dataclass(frozen=True)
+class EncodedImage:
+    """An image's file, with what its header says."""
+
+    file: bytes | Path
+    height: int = 0
+    width: int = 0
+    channels: int = 3
+    has_palette: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.file) if isinstance(self.file, bytes) else 0
+
+    def open(self) -> Any:
+        from PIL import Image  # Whatever makes an EncodedImage needs Pillow too.
+
+        return Image.open(io.BytesIO(self.file) if isinstance(self.file, bytes) else self.file)
+
+
+Value = NDArray[Any] | str | bytes | Path | EncodedImage
+
+
+@dataclass(frozen=True)
+class Facts:
+    """One value of the first sample. See ValueFacts in formats/importers/sample_fields.h."""
+
+    name: str
+    is_positional: bool
+    form: str = "array"
+    dtype: str = ""
+    shape: tuple[int, ...] = ()
+    has_palette: bool = False
+    file: bytes | Path = b""
+    declared: str = ""
+    has_other_box_format: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,11 +80,19 @@ class Slot:
     shape: tuple[int, ...] | None = None
     classes: tuple[str, ...] | None = None  # None: not a label.
     role: str = ""  # One of ROLES. It holds only if the values' shapes suit it.
+    is_xywh: bool = False
+    has_guessed_box_format: bool = False  # The role ends with a box that is not x1, y1, x2, y2.
+    may_be_unlabelled: bool = False
 
     def read(self, item: Any) -> Value:
         """The caller's object as a plain value, which later changes to the object do not reach."""
+        if isinstance(item, EncodedImage) and self.type == "array":
+            with item.open() as image:
+                return _to_array(image)
+        if isinstance(item, EncodedImage) and self.type != "text":
+            return item
         if self.type == "array":
-            return _to_array(item)
+            return _to_corners(item, self.is_xywh) if self.role == "boxes" else _to_array(item)
         if self.type == "text":
             if not isinstance(item, str):
                 raise wrong_type("it", "text", item)
@@ -55,16 +104,17 @@ class Slot:
             return path_of("it", item)
         if self.type == "bytes":
             raise wrong_type("it", "bytes or a path", item)
-        return _from_pil(item) if _is_pil(item) else _to_pixels(item)
+        return _from_pil(item) if _is_pil(item) and not self.role else _to_pixels(item)
 
     def widened(self, value: Value) -> "Slot":
         if not isinstance(value, np.ndarray):
-            encoded = (VARIABLE, VARIABLE, 1 if self.role else 3)
-            unchanged = self.type != "image" or self.shape == encoded
-            return self if unchanged else replace(self, shape=encoded)
+            return self._widened_for_file(value) if self.type == "image" else self
         slot = self
-        if self.classes and not (value.shape == () and 0 <= value < len(self.classes)):
+        lowest = UNLABELLED if self.may_be_unlabelled else 0
+        if self.classes and not (value.shape == () and lowest <= value < len(self.classes)):
             slot = replace(slot, classes=())  # They are not these labels' names.
+        if self.has_guessed_box_format and self.role and _has_inverted_box(value):
+            slot = replace(slot, role="")
         if (value.dtype, value.shape) == (self.dtype, self.shape):
             return slot
         if _is_empty_list(value) and self.shape != ():
@@ -86,14 +136,17 @@ class Slot:
             dtype = np.promote_types(dtype, value.dtype)
         return replace(slot, dtype=dtype, shape=shape)
 
+    def _widened_for_file(self, file: Value) -> "Slot":
+        channels = file.channels if isinstance(file, EncodedImage) else 3
+        earlier_channels = self.shape[2] if self.shape else 1
+        shape = (VARIABLE, VARIABLE, 1 if self.role else max(channels, earlier_channels))
+        return self if shape == self.shape else replace(self, shape=shape)
+
     @property
     def follows_image(self) -> bool:
-        shape = self.shape or ()
-        if not self.role or len(shape) < 2:
+        if not self.role or self.shape is None:
             return False
-        if self.role == "mask":
-            return self.type == "image" or len(shape) == 2 or shape[-1] not in (1, 3)
-        return shape[1:] == (4,) if self.role == "boxes" else shape[-1] >= 2
+        return self.type == "image" or _core.shape_suits_role(self.shape, self.role)
 
     def field(self, fixed_images: bool) -> _core.Field:
         if not self.follows_image:
@@ -120,6 +173,8 @@ class Slot:
 
     def to_core(self, value: Value) -> int | float | str | bytes | Path | _core.Array:
         """Requires a value that this slot has been widened for."""
+        if isinstance(value, EncodedImage):
+            return value.file
         if not isinstance(value, np.ndarray):
             return value
         exact = 2**53
@@ -169,116 +224,31 @@ def items_of(sample: Any) -> dict[str | int, Any]:
     return items
 
 
-def first_slots(
-    items: dict[str | int, Any],
-    names: list[str] | None,
-    types: Mapping[str, str],
-    classes: tuple[str, ...],
-) -> list[Slot]:
-    """A slot for each of the first sample's items, before any value has widened it."""
-    if names is not None and len(names) != len(items):
-        raise ValueError(f"names has {len(names)} names, but a sample has {len(items)} fields")
-    slots: list[Slot] = []
-    given = names or [key if isinstance(key, str) else "" for key in items]
-    has_image = any(
-        types.get(name, _type_of(item, name, after_image=False)) == "image" and not _is_mask(name)
-        for name, item in zip(given, items.values(), strict=True)
-    )
-    for position, (key, item) in enumerate(items.items()):
-        beside_image = any(slot.type == "image" and not slot.role for slot in slots) or (
-            has_image and _names_a_role(given[position])
-        )
-        kind = _type_of(item, given[position], beside_image)
-        is_integer = kind == "array" and _is_integer(item)
-        if names is not None:
-            name = names[position]
-        elif isinstance(key, str):
-            name = key
-        else:
-            stem = "label" if is_integer and position > 0 else "data" if kind == "array" else kind
-            taken = {slot.name for slot in slots} | set(items)
-            name = f"{stem}{position}" if stem in taken else stem
-        is_label = is_integer and ((isinstance(key, int) and position > 0) or name in _LABELS)
-        is_label &= all(slot.classes is None for slot in slots)
-        follows = name not in types and beside_image
-        role = _role_of(name, item, kind) if follows else types.get(name, "")
-        if role in ROLES:
-            is_image = isinstance(item, str | bytes | os.PathLike) or _channels_last(item) == 1
-            slots.append(Slot(name, "image" if is_image and role == "mask" else "array", role=role))
-        else:
-            slots.append(Slot(name, types.get(name, kind), classes=classes if is_label else None))
-    if unknown := set(types) - {slot.name for slot in slots}:
-        fields = [slot.name for slot in slots]
-        raise ValueError(f"types: {unknown.pop()!r} is not one of the fields {fields}")
-    return slots
-
-
-_LABELS = ("label", "labels", "target", "class", "cls", "y")
-
-
-def _is_of_tokens(name: str) -> bool:
-    return re.search("attention|attn|token|causal", name.lower()) is not None
-
-
-def _is_mask(name: str) -> bool:
-    return name.lower().endswith(("mask", "masks")) and not _is_of_tokens(name)
-
-
-def _names_a_role(name: str) -> bool:
-    return _is_mask(name) or name.rpartition(".")[2].lower() in ROLES
-
-
-def _is_row(item: Any) -> bool:
-    """Such as 1×77, as a tokenizer gives for one text."""
-    shape: tuple[int, ...] = (
-        np.shape(item) if isinstance(item, list) else getattr(item, "shape", ())
-    )
-    return len(shape) == 2 and shape[0] == 1
-
-
-def _role_of(name: str, item: Any, kind: str) -> str:
-    """For what comes with an image. The names are those of torchvision's references."""
-    word = name.rpartition(".")[2].lower()
-    if word in ("boxes", "keypoints") or type(item).__name__ in ("BoundingBoxes", "KeyPoints"):
-        corners = getattr(getattr(item, "format", None), "name", "XYXY") == "XYXY"
-        role = "boxes" if word == "boxes" or hasattr(item, "format") else "keypoints"
-        return role if kind == "array" and corners else ""
-    named = _is_mask(name) and not _is_row(item)
-    if _is_pil(item):
-        return (
-            "mask"
-            if item.mode == "P" or (named and item.mode[0] in "1LI" and len(item.getbands()) == 1)
-            else ""
-        )
-    is_colour = kind == "image" and _channels_last(item) == 3
-    suits = kind in ("image", "array") and not is_colour
-    return "mask" if suits and (named or type(item).__name__ == "Mask") else ""
-
-
-def _channels_last(item: Any) -> int:
-    """Of a uint8 array of three axes; else 0."""
-    is_bytes = str(getattr(item, "dtype", "")).endswith("uint8")
-    return int(item.shape[2]) if is_bytes and item.ndim == 3 else 0
-
-
-def _type_of(item: Any, name: str, after_image: bool) -> str:
+def facts_of(item: Any, name: str, is_positional: bool) -> Facts:
+    facts = Facts(name, is_positional)
     if isinstance(item, str):
-        return "text"
+        return replace(facts, form="text")
     if isinstance(item, os.PathLike):
-        with open(item, "rb") as file:
-            item = file.read(16)
+        return replace(facts, form="file", file=path_of("it", item))
     if isinstance(item, bytes | bytearray | memoryview):
-        return "image" if _IMAGE_SIGNATURE.match(bytes(item)) else "bytes"
+        return replace(facts, form="file", file=bytes(item))
+    if isinstance(item, EncodedImage):
+        shape = (item.height, item.width, item.channels)
+        facts = replace(facts, form="encoded image", has_palette=item.has_palette)
+        return replace(facts, dtype="uint8", shape=shape)
     if _is_pil(item):
-        # Deep images keep their values, and so does a palette mask beside an image.
-        is_array = item.mode[0] in "IF" or (after_image and item.mode == "P")
-        return "array" if is_array else "image"
-    if str(getattr(item, "dtype", "")).removeprefix("torch.") != "uint8" or 0 in item.shape:
-        return "array"
-    if _is_row(item) or (_is_of_tokens(name) and "mask" in name.lower()):
-        return "array"
-    has_channels = item.ndim == 3 and bool({item.shape[0], item.shape[2]} & {1, 3})
-    return "image" if has_channels or (item.ndim == 2 and not after_image) else "array"
+        dtype = {"I": "int32", "F": "float32"}.get(item.mode[0], "uint8")
+        shape = (item.height, item.width, len(item.getbands()))
+        return replace(
+            facts, form="picture", dtype=dtype, shape=shape, has_palette=item.mode == "P"
+        )
+    with contextlib.suppress(TypeError, ValueError):  # Reading the value will name the fault.
+        array = _to_array(item)
+        dtype = "bfloat16" if array.dtype == BFLOAT16 else array.dtype.name
+        facts = replace(facts, dtype=dtype, shape=array.shape)
+    box_format = getattr(getattr(item, "format", None), "name", "XYXY")
+    declared = _ROLES_OF_TV_TENSORS.get(type(item).__name__, "")
+    return replace(facts, declared=declared, has_other_box_format=box_format != "XYXY")
 
 
 def _is_pil(item: Any) -> bool:
@@ -287,13 +257,6 @@ def _is_pil(item: Any) -> bool:
 
 def _is_numbers(items: list[Any]) -> bool:
     return all(isinstance(item, int | float | np.number) for item in items)
-
-
-def _is_integer(item: Any) -> bool:
-    dtype = str(getattr(item, "dtype", ""))
-    return type(item) is not bool and (
-        isinstance(item, int) or ("int" in dtype and getattr(item, "ndim", None) == 0)
-    )
 
 
 def _is_empty_list(value: NDArray[Any]) -> bool:
@@ -314,6 +277,24 @@ def _to_array(item: Any) -> NDArray[Any]:
     if array.ndim == 0 and array.dtype.kind in "iu" and array.dtype != np.uint64:
         return array.astype(np.int64)
     return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def _to_corners(item: Any, is_xywh: bool) -> NDArray[Any]:
+    """As N×4, if it is boxes at all."""
+    boxes = _to_array(item)
+    if boxes.shape == (4,):
+        boxes = boxes[None]
+    if is_xywh and boxes.shape[-1:] == (4,):
+        if boxes.dtype.kind != "f":
+            boxes = boxes.astype(np.int64)  # A narrow type might not hold the sums.
+        boxes = np.concatenate([boxes[..., :2], boxes[..., :2] + boxes[..., 2:]], axis=-1)
+    return boxes
+
+
+def _has_inverted_box(boxes: NDArray[Any]) -> bool:
+    if boxes.shape[-1:] != (4,) or boxes.dtype == BFLOAT16:
+        return False
+    return bool((boxes[..., 2:] < boxes[..., :2]).any())
 
 
 def _to_pixels(item: Any) -> NDArray[Any]:
@@ -338,5 +319,5 @@ def _from_pil(image: Any) -> Value:
     keepable = unread and image.format in ("JPEG", "PNG") and image.mode != "L" and not image.tell()
     if keepable and image.width * image.height > _SMALL_IMAGE and os.path.isfile(image.filename):
         return Path(os.fsdecode(image.filename)).read_bytes()
-    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    mode = "L" if image.mode in GREY_MODES else "RGB"
     return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))

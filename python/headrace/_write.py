@@ -2,8 +2,8 @@
 
 import csv
 import os
+import shutil
 import sys
-import tempfile
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import replace
@@ -16,7 +16,7 @@ from . import _core
 from ._checks import PathLike, Progress, location_of, path_of, progress_of, wrong_type
 from ._dataset import Dataset
 from ._hugging_face import HuggingFaceSamples, is_hugging_face
-from ._infer import BFLOAT16, ROLES, TYPES, Slot, Value, first_slots, items_of
+from ._infer import BFLOAT16, ROLES, TYPES, EncodedImage, Slot, Value, facts_of, items_of
 
 # A sample's values, or else why it is bad, and its name.
 _Entry: TypeAlias = tuple[list[Value] | str, str]
@@ -26,16 +26,13 @@ _Summary: TypeAlias = tuple[Path, int, int, list[str]]
 _HEAD_SAMPLES = 1024
 _HEAD_BYTES = 64 << 20
 
-# What the segmentation datasets of Hugging Face call their second image.
-_MASK_COLUMNS = ("annotation", "label", "segmentation")
-
 
 def write(
     source: Any,
     path: PathLike,
     *,
     split: str | None = None,
-    labels: Literal["fine", "coarse", "both"] | None = None,
+    labels: Literal["fine", "coarse", "both", "folder", "archive", "none"] | None = None,
     classes_from: PathLike | None = None,
     root: PathLike | None = None,
     decimal: Literal["point", "comma"] | None = None,
@@ -68,7 +65,9 @@ def write(
             inferred.
         path: The file to make, by convention named *.hr.
         split: For a path or a Hugging Face dataset with several splits. By default "train".
-        labels: For a path that holds CIFAR-100. By default "fine".
+            For a path, "none" says that nothing in it is a split.
+        labels: For a path that holds CIFAR-100. By default "fine". For images: "folder" or
+            "archive" labels each by the name of that, and "none" gives no labels.
         classes_from: For a path: a dataset, or a text file of names, whose classes to follow.
         root: For a manifest: the folder or archive in which its paths lie.
         decimal: For a manifest whose numbers could be read either way.
@@ -86,7 +85,7 @@ def write(
         seek_index: Index each JPEG, so that the loader decodes only what a crop needs.
         names: The fields' names. A tuple's are by default "image", "label" and the like.
         types: A type by field name, where the inferred one is not what you mean. For samples:
-            "image", "array", "text", "bytes", "mask", "boxes" or "keypoints".
+            "image", "array", "text", "bytes", "mask", "boxes", "xywh", "keypoints" or "skip".
         classes: The name of each label. By default the source's `classes`, if they fit.
         progress: Called with the samples done and their total, which is 0 if unknown.
 
@@ -163,13 +162,16 @@ class _Samples:
         self._classes = _strings("classes", options["classes"])
         self._known_classes = _classes_of(source) if self._classes is None else tuple(self._classes)
         self._types = types
-        self._images: list[Any] = [0] if _is_plain_image_folder(source) else []  # By key.
-        self._labels: dict[Any, tuple[str, ...]] = {}
-        self._keys: list[str | int] = []
+        self._keys: list[str | int] = []  # Of a sample's values.
+        self._kept_keys: list[str | int] = []  # Of those that become fields.
+        self._reshapes = bool(options["max_side"]) or options["exif"] == "apply"
+        self._labels: dict[Any, tuple[str, ...]] = {}  # The classes that the source declares.
+        self._is_image_folder = _is_plain_image_folder(source)
+        self.notes: list[str] = []
         self.named: Iterable[tuple[Any, str]]
         if is_hugging_face(source):
-            self.named = rows = HuggingFaceSamples(source, split, part)
-            self._images, self._labels = rows.images, rows.labels
+            rows = HuggingFaceSamples(source, split, part, types, options["exif"] == "apply")
+            self.named, self._labels, self.notes = rows, rows.labels, rows.notes
             self.total = _length_of(rows.dataset)
         else:
             _refuse(options, ["split"], "a source that is a path, or a Hugging Face dataset")
@@ -185,58 +187,89 @@ class _Samples:
         place = f"sample {index}"
         slots, values = [], []
         try:
-            if isinstance(sample, _Unreadable):
-                raise sample
+            if isinstance(sample, Exception):
+                raise ValueError(str(sample))
             items = items_of(sample)
             if not before:
-                self._keys, before = list(items), self._first_slots(items)
+                before = self._first_slots(items)
             if not items or items.keys() != set(self._keys):
                 raise ValueError(f"its fields are {list(items)}, and the first's are {self._keys}")
-            for slot, key in zip(before, self._keys, strict=True):
+            for slot, key in zip(before, self._kept_keys, strict=True):
                 place = f"sample {index}, field '{slot.name}'"
-                values.append(slot.read(items[key]))
-                slots.append(slot.widened(values[-1]))
-                if self._classes and not slots[-1].classes and slot.classes == self._known_classes:
-                    raise ValueError(
-                        f"{values[-1]!s} is not one of the {len(self._classes)} classes"
-                    )
-                wanted = self._types.get(slot.name) in ROLES and getattr(values[-1], "size", 1) > 0
-                if wanted and not slots[-1].follows_image:
-                    raise ValueError(
-                        f"its shape {slots[-1].shape} does not suit the type '{slot.role}'"
-                    )
+                value = slot.read(items[key])
+                widened = slot.widened(value)
+                if widened is not slot:
+                    self._check_widening(slot, widened, value, place)
+                values.append(value)
+                slots.append(widened)
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"{place}: {error}") from None
         return slots, values
 
+    def final_notes(self, slots: list[Slot]) -> list[str]:
+        guesses = [
+            f"field '{slot.name}' was read as x1, y1, x2, y2; for COCO's boxes give it the type "
+            "'xywh', or 'array' to keep it from following the image"
+            for slot in slots
+            if slot.has_guessed_box_format and slot.follows_image
+        ]
+        return list(dict.fromkeys([*self.notes, *guesses]))
+
+    def _check_widening(self, slot: Slot, widened: Slot, value: Value, place: str) -> None:
+        if slot.classes and not widened.classes:
+            fault = f"{value!s} is not one of the {len(slot.classes)} classes"
+            if self._classes and slot.classes == self._known_classes:
+                raise ValueError(fault)
+            self.notes.append(f"{place}: {fault}, so their names were left out")
+        if slot.role and not widened.role:
+            fault = (
+                "a box is not x1, y1, x2, y2, so the field does not follow the image. Give it the "
+                "type 'xywh' if it is x, y, width, height, or 'array' to keep it as it is."
+            )
+            if self._reshapes:
+                raise ValueError(fault)
+            self.notes.append(f"{place}: {fault}")
+        is_given = self._types.get(slot.name) in (*ROLES, "xywh")
+        if is_given and getattr(value, "size", 1) > 0 and not widened.follows_image:
+            raise ValueError(f"its shape {widened.shape} does not suit the type '{slot.role}'")
+
     def _first_slots(self, items: dict[str | int, Any]) -> list[Slot]:
-        slots = first_slots(items, self._names, self._types, self._known_classes)
-        for position, (key, slot) in enumerate(zip(items, slots, strict=True)):
-            if key in self._images and slot.name not in self._types:
-                is_mask = key != self._images[0] and (bool(slot.role) or key in _MASK_COLUMNS)
-                name = "image" if key == 0 and self._names is None else slot.name
-                slots[position] = Slot(name, "image", role="mask" if is_mask else "")
-            elif key in self._labels and not (self._classes and slot.classes):
-                slots[position] = replace(slot, classes=self._labels[key])
-            reshapes = self.options["max_side"] or self.options["exif"] == "apply"
-            if (
-                reshapes
-                and "box" in slot.name.lower()
-                and not slot.role
-                and slot.name not in self._types
-            ):
-                raise ValueError(
-                    f"field '{slot.name}' would not follow the image. Make it x1, y1, x2, y2 with "
-                    "the type 'boxes', or give it the type 'array' to keep it as it is."
-                )
+        """A slot for each field, before any value has widened it."""
+        names = self._names or [key if isinstance(key, str) else "" for key in items]
+        if self._names is not None and len(self._names) != len(items):
+            raise ValueError(
+                f"names has {len(self._names)} names, but a sample has {len(items)} fields"
+            )
+        facts = []
+        for name, (key, item) in zip(names, items.items(), strict=True):
+            is_declared_image = self._is_image_folder and key == 0
+            each = facts_of(
+                EncodedImage(item) if is_declared_image else item, name, isinstance(key, int)
+            )
+            facts.append(replace(each, declared="label") if key in self._labels else each)
+        fields, notes = _core.infer_fields(facts, self.options, dict(self._types))
+        self.notes += notes
+
+        self._keys, self._kept_keys = list(items), []
+        slots: list[Slot] = []
+        for key, (name, kind, role, is_xywh, is_guess) in zip(items, fields, strict=True):
+            if kind == "skip":
+                continue
+            self._kept_keys.append(key)
+            slot = Slot(name, kind, is_xywh=is_xywh, has_guessed_box_format=is_guess)
+            if role in ROLES:
+                slot = replace(slot, role=role)
+            elif role == "label":
+                is_first = all(other.classes is None for other in slots)
+                is_declared = key in self._labels
+                takes_declared = is_declared and not (self._classes and is_first)
+                classes = self._labels[key] if takes_declared else self._known_classes
+                slot = replace(slot, classes=classes, may_be_unlabelled=is_declared)
+            slots.append(slot)
         if self._classes and all(slot.classes is None for slot in slots):
             raise ValueError("classes: the samples have no label; name a field 'label'")
         return slots
-
-
-class _Unreadable(ValueError):
-    """Stands for a sample that its dataset failed to give."""
 
 
 def _write_samples(samples: _Samples, path: Path, report: Progress) -> _Summary:
@@ -257,7 +290,8 @@ def _write_samples(samples: _Samples, path: Path, report: Progress) -> _Summary:
             report(index + 1, samples.total)
         if not file.slots:
             raise first_error or ValueError("source has no samples, so there is no schema to infer")
-        return file.finish()
+        out, rejected, oriented, notes = file.finish()
+        return out, rejected, oriented, [*samples.final_notes(file.slots), *notes]
     finally:
         file.close()
 
@@ -284,11 +318,11 @@ class _GrowingFile:
                 self._start(self._head)
             return
         if slots != before:
-            beside = self._path if self._path.is_dir() else self._path.parent
-            with tempfile.TemporaryDirectory(dir=beside, prefix=".headrace-") as folder:
-                self._writer.finish_as(Path(folder, "so-far.hr"))
-                self.close()
-                self._start(_read_back(Path(folder, "so-far.hr"), before))
+            so_far = self._copy_folder() / "so-far.hr"
+            so_far.parent.mkdir(exist_ok=True)
+            self._writer.finish_as(so_far)
+            self._writer.close()
+            self._start(_read_back(so_far, before))
         self._put(self._writer, entry)
 
     def finish(self) -> _Summary:
@@ -297,6 +331,13 @@ class _GrowingFile:
     def close(self) -> None:
         if self._writer is not None:
             self._writer.close()
+            shutil.rmtree(self._copy_folder(), ignore_errors=True)
+
+    def _copy_folder(self) -> Path:
+        """Where the file waits while it is copied. The next write clears what a killed one left."""
+        if self._options.get("parts") and self._path.suffix != ".hr":
+            return self._path / f".part-{self._options['part']}.widening"
+        return self._path.with_name(f".{self._path.name}.widening")
 
     def _start(self, entries: Iterable[_Entry]) -> _core.Writer:
         # The options for storing images apply only to fields without a fixed size.
@@ -307,6 +348,7 @@ class _GrowingFile:
         for entry in entries:
             self._put(self._writer, entry)
         self._head = []
+        shutil.rmtree(self._copy_folder(), ignore_errors=True)
         return self._writer
 
     def _put(self, writer: _core.Writer, entry: _Entry) -> None:
@@ -356,7 +398,7 @@ def _named_samples(
             except (OSError, ValueError) as error:
                 if not skips:
                     raise
-                yield _Unreadable(str(error)), ""
+                yield error, ""  # It stands for the sample, and is listed as a bad one.
     else:
         kinds = (
             "a path or an indexable dataset, to take a part of it"

@@ -20,9 +20,11 @@ headrace_fuzzer(dataset_fuzzer dataset_fuzzer.cc headrace::formats)
 target_link_options(dataset_fuzzer PRIVATE
   LINKER:--wrap=_ZN8headrace8checksumESt4spanIKhLm18446744073709551615EEm)
 
+headrace_fuzzer(remote_settings_fuzzer remote_settings_fuzzer.cc headrace::remote)
+
 set(kinds archive)
 if(HEADRACE_SANITIZE MATCHES "fuzzer")
-  list(APPEND kinds beton cifar idx manifest numpy)
+  list(APPEND kinds beton cifar idx manifest numpy shards)
 endif()
 foreach(kind IN LISTS kinds)
   headrace_fuzzer(${kind}_fuzzer source_fuzzer.cc headrace::importers)

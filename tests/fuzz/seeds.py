@@ -74,6 +74,9 @@ SEEDS = {
         *(CSV.encode(name) for name in ("utf-8", "utf-16", "utf-32-be")),
         b"file,xmin,ymin,xmax,ymax,split\n\xe9.png,1,2,3,4,true\n",
         b"a.jpg 1\n",
+        b'a b/c d.jpg 1\n"e f.png" 2\ninput 3\n',
+        b"id,set\ninput,train\ninput,val\n",
+        b'{"f": "a.png", "x": NaN, "y": [-Infinity]}',
         f"{JSON}\n{JSON}".encode(),
         f"[{JSON},\n{JSON}]".encode(),
     ],
@@ -94,7 +97,22 @@ SEEDS = {
         tar(FOLDERS, "w:gz"),
         tar({"a.tar": tar({"1.png": b"x"}), "b/2.png": b"y"}),
         tar(SHARD),
+        tar(dict(sorted(SHARD.items(), key=lambda item: item[0][2:]))),
+        tar(
+            {f"a.{i}.{suffix}": gzip.compress(b"1") for i in "012" for suffix in ("cls.gz", "jpg")}
+        ),
+        tar({"train/a/1.png": b"x", "train/b/1.png": b"x", "val/b/1.png": b"x"}),
+        tar({"train.csv": b"id,label\n1,a\n", "test.csv": b"id\n2\n", "i/1.png": b"x"}),
+        tar({"train/metadata.csv": b"file_name,label\n1.png,a\n", "train/1.png": b"x"}),
+        tar({f"{name}/{i}.npy": npy(ARRAYS[3]) for name in "ab" for i in "01"}),
         zipped({"x_train.npy": npy(ARRAYS[0]), "label_train.npy": npy(ARRAYS[2])}),
+    ],
+    "shards": [2 * tar(files) for files in (SHARD, FOLDERS, {"1.png": b"x"})],
+    "remote_settings": [
+        b"s3://b/k\n[default]\nregion = r\ns3 =\n  addressing_style = virtual\n",
+        b"hf://datasets/a/b@refs/pr/1/c\n<L><Contents><Key>k</Key></Contents></L>",
+        b"gs://b/k",
+        b"https://u:p@h.invalid/{1..3}.hr?q",
     ],
     "image": [
         *(image(kind, mode) for kind in ("PNG", "GIF", "BMP", "TIFF") for mode in ("1", "P")),

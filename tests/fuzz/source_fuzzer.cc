@@ -2,6 +2,7 @@
 // for each kind of source, so that each has its own time and corpus.
 
 #include "formats/file/layout.h"
+#include "formats/importers/manifest.h"
 #include "formats/importers/source.h"
 #include "input_folder.h"
 
@@ -24,7 +25,12 @@ std::optional<ImportSource> open_as(std::string_view kind, ByteSpan bytes) {
   if (kind == "manifest") return open_manifest({tree, "input"}, tree, {});
   if (kind == "numpy") return open_numpy({tree, "input"}, {});
   if (kind == "beton") return open_beton({tree, "input"}, {});
-  return open_source(path, {}, input_folder());
+  if (kind == "shards") {  // The two halves are two tars in a folder.
+    save_input("a-train.tar", bytes.first(bytes.size() / 2));
+    save_input("b-train.tar", bytes.subspan(bytes.size() / 2));
+    return open_source(input_folder(), {{}, input_folder()});
+  }
+  return open_source(path, {{}, input_folder()});
 }
 
 }  // namespace

@@ -140,7 +140,6 @@ def test_columns_are_what_they_seem(text, expected, folder):
         ("file,text\na.png,x\nb.png,one, two\nc.png,y\n", "line 3: it has 3 cells"),
         ('file,text\na.png,"open\nb.png,shut"\nc.png,y\n', "line 2: a quote is opened"),
         ('file,text\na.png,x\nb.png,"cut', "line 3: a quote is opened"),
-        ("file\ne\u0301.png\n", "NFD"),
         ('// Made today\n{"f": "a.png"}\n', "line 1: it is not a valid JSON"),
         ("file,x,x\na.png,1,2\n", "two fields have this name"),
         ("file\na.png\ngone.png\n", "gone.png: cannot open"),

@@ -172,6 +172,42 @@ def test_a_mask_of_tokens_is_no_image_and_follows_none(pixels, tmp_path, dtype, 
         }, source
 
 
+@pytest.mark.parametrize("name", ["bbox", "bboxes", "bounding_box"])
+@pytest.mark.filterwarnings("ignore:.*was read as x1")
+def test_boxes_follow_their_image_from_a_dict_as_from_a_table(name, pixels, tmp_path):
+    Image.fromarray(pixels[0]).save(tmp_path / "a.png")
+    (tmp_path / "a.csv").write_text(f'{name},image\n"[2, 4, 10, 12]",a.png')
+    for source in (tmp_path / "a.csv", [{name: [2, 4, 10, 12], "image": pixels[0]}]):
+        dataset = headrace.write(source, tmp_path / "a.hr", overwrite=True, max_side=12)
+        assert dataset.fields[name].role == "boxes"
+        assert dataset.stored(0, name).tolist() == [[1, 2, 5, 6]]
+
+
+def test_boxes_that_are_not_corners_stay_behind_with_advice(pixels, out):
+    samples = [{"image": pixels[0], "bbox": [box]} for box in ([1, 1, 2, 2], [9, 9, 2, 2])]
+    with pytest.warns(UserWarning, match="sample 1, field 'bbox'.*'xywh'"):
+        assert headrace.write(samples, out).fields["bbox"].role == "none"
+    dataset = headrace.write(samples, out, overwrite=True, types={"bbox": "xywh"})
+    assert (dataset.fields["bbox"].role, dataset[1][1].tolist()) == ("boxes", [[9, 9, 11, 11]])
+
+
+def test_only_what_looks_like_a_mask_or_an_image_is_one(pixels, out):
+    sample = {"image": pixels[0], "label": np.zeros((20, 24), int), "labels": np.zeros((2, 5), int)}
+    sample |= {"masked_image": pixels[0], "note": b"BMW and other cars"}
+    fields = headrace.write([sample], out).fields.values()
+    assert [(field.type, field.role) for field in fields] == [
+        *(("image", "none"), ("array", "mask"), ("array", "none")),
+        *(("image", "none"), ("bytes", "none")),
+    ]
+
+
+def test_a_write_clears_the_copy_that_a_killed_one_left(out):
+    (out.parent / ".data.hr.widening").mkdir()
+    (out.parent / ".data.hr.widening/so-far.hr").touch()
+    headrace.write([1], out)
+    assert list(out.parent.iterdir()) == [out]
+
+
 def test_a_palette_mask_keeps_its_indices(pixels, out):
     image = Image.fromarray(pixels[0])
     mask = image.quantize(5)

@@ -1,14 +1,18 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cstdio>
 #include <memory>
 #include <nlohmann/json.hpp>
+#include <span>
 #include <sstream>
 
 #include "base/names.h"
 #include "base/progress_bar.h"
 #include "formats/file/option_names.h"
+#include "formats/importers/dry_run.h"
 #include "formats/importers/option_values.h"
 #include "headrace/import.h"
 #include "tools/cli/commands.h"
@@ -25,8 +29,17 @@ struct WriteArguments {
   std::string part;
   std::vector<std::string> types;
   ImportOptions options;
+  bool dry_run = false;
   bool json = false;
 };
+
+void parse_part(const std::string& text, WriterOptions& writer) {
+  std::istringstream stream(text);
+  char slash = 0;
+  stream >> writer.part >> slash >> writer.parts;
+  if (stream.fail() || !stream.eof() || slash != '/' || writer.parts < 1)
+    throw CLI::ValidationError(fmt::format("--part is '{}'; give I/N, such as 0/8", text));
+}
 
 ImportOptions options_of(const WriteArguments& arguments) {
   ImportOptions options = arguments.options;
@@ -35,11 +48,7 @@ ImportOptions options_of(const WriteArguments& arguments) {
       enum_named<ImageEncoding>("encoding", arguments.encoding, kEncodingNames);
   writer.images.exif = enum_named<Exif>("exif", arguments.exif, kExifNames);
   writer.on_error = enum_named<OnError>("on_error", arguments.on_error, kOnErrorNames);
-  std::istringstream part(arguments.part);
-  if (char slash = 0; !arguments.part.empty() && (!(part >> writer.part >> slash >> writer.parts) ||
-                                                  slash != '/' || !part.eof() || writer.parts < 1))
-    throw CLI::ValidationError(
-        fmt::format("--part is '{}'; give I/N, such as 0/8", arguments.part));
+  if (!arguments.part.empty()) parse_part(arguments.part, writer);
   for (const std::string& type : arguments.types) {
     const std::size_t equals = type.rfind('=');
     if (equals == std::string::npos)
@@ -48,6 +57,51 @@ ImportOptions options_of(const WriteArguments& arguments) {
     options.types[type.substr(0, equals)] = type.substr(equals + 1);
   }
   return options;
+}
+
+// Such as "boxes: array, float32 [any, 4], boxes".
+std::string describe_planned_field(const Field& field) {
+  constexpr std::size_t kShownClasses = 5;
+  std::string text = fmt::format("{}: {}", field.name, name_of(field.type));
+  if (field.type == FieldType::kText || field.type == FieldType::kBytes) return text;
+  text += fmt::format(", {}", name_of(field.dtype));
+  std::vector<std::string> extents;
+  for (const std::int64_t extent : field.shape)
+    extents.push_back(extent == kVariable ? "any" : std::to_string(extent));
+  if (!extents.empty()) text += fmt::format(" [{}]", fmt::join(extents, ", "));
+  if (field.role != Role::kNone) text += fmt::format(", {}", name_of(field.role));
+  if (field.classes.empty()) return text;
+  const auto shown = std::span(field.classes).first(std::min(field.classes.size(), kShownClasses));
+  text += fmt::format(" of {} classes: {}", field.classes.size(), fmt::join(shown, ", "));
+  return shown.size() < field.classes.size() ? text + ", ..." : text;
+}
+
+void print_dry_run(const WriteArguments& arguments) {
+  const DryRun run = dry_run(arguments.source, arguments.out, options_of(arguments));
+  if (arguments.json) {
+    nlohmann::ordered_json fields = nlohmann::ordered_json::array();
+    for (const Field& field : run.schema) {
+      fields.push_back({{"name", field.name},
+                        {"type", name_of(field.type)},
+                        {"dtype", name_of(field.dtype)},
+                        {"shape", field.shape},
+                        {"role", name_of(field.role)},
+                        {"classes", field.classes}});
+    }
+    nlohmann::ordered_json samples;  // Null if they were not counted.
+    if (run.is_counted) samples = run.min_samples;
+    return print_json({{"path", arguments.out},
+                       {"source", run.source},
+                       {"samples", samples},
+                       {"fields", fields},
+                       {"notes", run.notes}});
+  }
+  std::string count = fmt::format("{} samples", run.min_samples);
+  if (!run.is_counted) count = run.min_samples > 0 ? "at least " + count : "all samples";
+  fmt::print("{} would get {} ({})\n", printable(arguments.out), count, printable(run.source));
+  for (const Field& field : run.schema)
+    fmt::print("  field {}\n", printable(describe_planned_field(field)));
+  for (const std::string& note : run.notes) fmt::print("  {}\n", printable(note));
 }
 
 void write(const WriteArguments& arguments) {
@@ -106,10 +160,13 @@ void add_write(CLI::App& app) {
                   "files, MNIST or CIFAR")
       ->required();
   command.add_option("OUT", arguments->out, "The file to make")->required();
-  command.add_option("--split", options.split,
-                     "Such as train or test, where the source has several (default: train)");
-  limit_to(command.add_option("--labels", options.labels, "For CIFAR-100 (default: fine)"),
-           kCifarLabelNames);
+  command.add_option(
+      "--split", options.split,
+      "Such as train or test, where the source has several (default: train). none ignores splits");
+  limit_to(command.add_option("--labels", options.labels,
+                              "For CIFAR-100: fine (the default), coarse or both. For images: by "
+                              "the name of their folder or archive, or none"),
+           kLabelsNames);
   command.add_option("--classes-from", options.classes_from,
                      "A dataset, or a text file of names, whose classes the labels follow");
   command.add_option("--root", options.root,
@@ -148,8 +205,16 @@ void add_write(CLI::App& app) {
                      "The share of images to store as pixels, 0 to 1");
   command.add_flag_callback(
       "--no-seek-index", [&images] { images.seek_index = false; }, "Leave out the JPEG seek index");
+  command.add_flag("--dry-run", arguments->dry_run,
+                   "Print the fields and each assumption, and write nothing");
   add_json_flag(command, arguments->json);
-  command.callback([arguments] { write(*arguments); });
+  command.callback([arguments] {
+    if (arguments->dry_run) {
+      print_dry_run(*arguments);
+    } else {
+      write(*arguments);
+    }
+  });
 }
 
 }  // namespace headrace

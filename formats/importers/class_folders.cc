@@ -1,0 +1,270 @@
+// A file for each sample, in class folders or in none. The order and the labels are those of
+// torchvision's ImageFolder.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <map>
+#include <memory>
+#include <utility>
+
+#include "base/text.h"
+#include "formats/importers/kinds.h"
+#include "formats/importers/npy.h"
+#include "formats/importers/option_values.h"
+#include "formats/importers/source.h"
+#include "formats/importers/splits.h"
+
+namespace headrace {
+namespace {
+
+constexpr int kMaxFolderDepth = 64;
+constexpr std::chrono::seconds kDryRunListingTime{3};
+constexpr const char* kArrayFieldName = "data";
+
+// The sample files of each class below one folder, and what else was found there.
+class ClassListing {
+ public:
+  ClassListing(std::shared_ptr<Tree> tree, std::string root, Kind kind,
+               const SourceOptions& options)
+      : tree_(std::move(tree)), root_(std::move(root)), kind_(kind) {
+    if (options.is_dry_run) deadline_ = Clock::now() + kDryRunListingTime;
+    Tree::Listing top = tree_->list(root_);
+    if (root_.empty() && options.split != kNoSplits) find_splits_within(top.folders, options.split);
+    for (const std::string& folder : top.folders) add_class(folder);
+    has_classes_ = size_ > 0;
+    if (has_classes_ && options.labels != kNoLabels) {
+      for (const std::string& file : top.files) leave_out(file);
+    } else {
+      has_classes_ = false;
+      add_files("", std::move(top.files), files_.emplace_back());
+    }
+  }
+
+  [[nodiscard]] Tree& tree() const { return *tree_; }
+  [[nodiscard]] const std::string& root() const { return root_; }
+  [[nodiscard]] std::int64_t size() const { return size_; }
+  [[nodiscard]] bool is_complete() const { return is_complete_; }
+  [[nodiscard]] bool has_classes() const { return has_classes_; }
+  [[nodiscard]] bool has_splits_within_classes() const { return !inner_split_.empty(); }
+  [[nodiscard]] const std::vector<std::string>& classes() const { return classes_; }
+
+  void report(Notes& notes) const {
+    notes.insert(notes.end(), notes_.begin(), notes_.end());
+    if (has_classes_) {
+      outside_classes_.report("left out, since they are in no class folder", notes);
+      empty_classes_.report("classes with no images", notes);
+      unusual_files_.report("taken, though ImageFolder would leave them out", notes);
+    }
+    other_files_.report(kind_ == Kind::kImage ? "left out, since they are not named as images"
+                                              : "left out, since they are not .npy files",
+                        notes);
+    tables_.report("not read; to take the labels from a table, give it as the source", notes);
+  }
+
+  // Calls `visit` with the path below root() and the label of each sample in the range.
+  void for_each(std::int64_t begin, std::int64_t end,
+                const std::function<void(const std::string&, std::int64_t)>& visit) const {
+    std::int64_t index = 0;
+    for (std::int64_t label = 0; label < std::ssize(files_); ++label) {
+      for (const auto& [folder, files] : files_[label]) {
+        const std::string prefix = folder.empty() ? "" : folder + '/';
+        for (const std::string& file : files) {
+          if (index >= begin && index < end) visit(prefix + file, label);
+          ++index;
+        }
+      }
+    }
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  // By folder, with no slash at its end: ImageFolder sorts the folders by their whole paths.
+  using Files = std::map<std::string, std::vector<std::string>>;
+
+  // Some datasets have cat/train/ and cat/test/, and not train/cat/.
+  void find_splits_within(const std::vector<std::string>& folders, const std::string& wanted) {
+    for (std::size_t i = 0; i < std::min<std::size_t>(folders.size(), 2); ++i) {
+      const std::vector<std::string> inner = tree_->list(folders[i] + '/').folders;
+      if (!are_splits(inner)) continue;
+      inner_split_ = choose_split(inner, wanted, tree_->shown(folders[i]), notes_)[0];
+      return;
+    }
+  }
+
+  void add_class(const std::string& folder) {
+    classes_.push_back(as_utf8(folder));
+    Files& files = files_.emplace_back();
+    if (inner_split_.empty()) {
+      walk(folder + '/', 1, files);
+    } else {
+      const Tree::Listing listing = tree_->list(folder + '/');
+      for (const std::string& file : listing.files) leave_out(folder + '/' + file);
+      for (const std::string& inner : names_in_split(listing.folders, inner_split_))
+        walk(fmt::format("{}/{}/", folder, inner), 2, files);
+    }
+    if (files.empty() && is_complete_) empty_classes_.add(folder);
+  }
+
+  void walk(const std::string& folder, int depth, Files& files) {
+    if (depth > kMaxFolderDepth) {
+      throw FormatError(fmt::format("{}: folders nest over {} deep here; flatten them",
+                                    tree_->shown(root_ + folder), kMaxFolderDepth));
+    }
+    if (size_ > 0 && Clock::now() > deadline_) is_complete_ = false;
+    if (!is_complete_) return;
+    Tree::Listing listing = tree_->list(root_ + folder);
+    add_files(folder, std::move(listing.files), files);
+    for (const std::string& inner : listing.folders) walk(folder + inner + '/', depth + 1, files);
+  }
+
+  void leave_out(const std::string& file) {
+    if (kind_of_file(file) == kind_) {
+      outside_classes_.add(file);
+    } else if (is_table_name(file)) {
+      tables_.add(file);
+    } else {
+      other_files_.add(file);
+    }
+  }
+
+  void add_files(const std::string& folder, std::vector<std::string> names, Files& files) {
+    constexpr std::string_view kUnusual[] = {".gif", ".jfif", ".jpe", ".pbm", ".pnm"};
+    std::vector<std::string> samples;
+    for (std::string& name : names) {
+      if (kind_of_file(name) != kind_) {
+        leave_out(folder + name);
+        continue;
+      }
+      if (std::ranges::count(kUnusual, extension_of(name)) > 0) unusual_files_.add(folder + name);
+      samples.push_back(std::move(name));
+    }
+    size_ += std::ssize(samples);
+    if (!samples.empty()) files[folder.substr(0, folder.size() - 1)] = std::move(samples);
+  }
+
+  std::shared_ptr<Tree> tree_;
+  std::string root_;
+  Kind kind_;
+  Clock::time_point deadline_ = Clock::time_point::max();
+  std::string inner_split_;
+
+  std::vector<std::string> classes_;
+  std::vector<Files> files_;  // For each class.
+  std::int64_t size_ = 0;
+  bool is_complete_ = true;
+  bool has_classes_ = false;
+
+  Notes notes_;
+  Examples outside_classes_;
+  Examples empty_classes_;
+  Examples unusual_files_;
+  Examples other_files_;
+  Examples tables_;
+};
+
+// The field for a .npy of each sample. Its examples are spread over the whole listing.
+Field field_of_arrays(const ClassListing& listing, const ImportOptions& options) {
+  constexpr std::int64_t kExampleCount = 16;
+  check_types(options, {kArrayFieldName});
+  const std::int64_t step = std::max<std::int64_t>(listing.size() / kExampleCount, 1);
+  std::vector<Array> examples;
+  std::int64_t index = 0;
+  listing.for_each(0, listing.size(), [&](const std::string& name, std::int64_t /*label*/) {
+    if (index++ % step != 0) return;
+    const std::string path = listing.root() + name;
+    try {
+      examples.push_back(npy_array(listing.tree().read(path), listing.tree().shown(path)));
+    } catch (const BadSample&) {
+      if (examples.empty() && index + step > listing.size()) throw;
+    }
+  });
+  const std::optional<Kind> given = kind_given(options, kArrayFieldName);
+  if (given && given != Kind::kArray)
+    throw ArgumentError("a .npy for each sample can only have the type array");
+  return array_field(kArrayFieldName, examples, Role::kNone, given.has_value());
+}
+
+void note_doubtful_classes(const std::vector<std::string>& classes, Notes& notes) {
+  for (const std::string& name : classes) {
+    const std::string word = lower_case(name);
+    if (word != "images" && word != "imgs" && word != "jpegimages" && word != "masks") continue;
+    notes.push_back(fmt::format(
+        "the folder {} was taken for a class; --labels none leaves the labels out", name));
+    return;
+  }
+}
+
+}  // namespace
+
+std::optional<ImportSource> open_class_folders(const std::shared_ptr<Tree>& tree,
+                                               const SplitFolder& folder,
+                                               const SourceOptions& options) {
+  auto listing = std::make_shared<const ClassListing>(tree, folder.path, Kind::kImage, options);
+  const bool has_images = listing->size() > 0;
+  if (!has_images)
+    listing = std::make_shared<const ClassListing>(tree, folder.path, Kind::kArray, options);
+  if (listing->size() == 0) return std::nullopt;
+
+  ImportSource source{.notes = folder.notes,
+                      .units = listing->size(),
+                      .is_fully_listed = listing->is_complete(),
+                      .options_used = {"split"}};
+  if (folder.path.empty() && !listing->has_splits_within_classes() && !options.split.empty()) {
+    const std::vector<std::string> folders = tree->list("").folders;
+    const bool has_splits = are_splits(folders) || folders.size() == 1;
+    // No folder has the split, so this throws, unless the option says that there are none.
+    choose_split(has_splits ? folders : std::vector<std::string>(), options.split, tree->shown(""),
+                 source.notes);
+  }
+  if (options.labels == kNoLabels || options.labels == kFolderLabels)
+    source.options_used.emplace_back("labels");
+  if (has_images) {
+    source.schema = {Field::image("image")};
+  } else {
+    source.schema = {field_of_arrays(*listing, options)};
+    source.options_used.emplace_back("types");
+    source.notes.push_back(fmt::format(
+        "each .npy file was taken for one sample; if their shapes vary, give --type {}=array",
+        kArrayFieldName));
+  }
+  listing->report(source.notes);
+
+  const std::string place = tree->shown(folder.path);
+  if (listing->has_classes()) {
+    source.description = fmt::format("{} class folders in {}", listing->classes().size(), place);
+    source.schema.push_back(Field::label("label", listing->classes()));
+    if (options.labels.empty()) note_doubtful_classes(listing->classes(), source.notes);
+    if (!folder.training_path.empty()) {
+      for (const std::string& name : tree->list(folder.training_path).folders)
+        source.training_classes.push_back(as_utf8(name));
+    }
+  } else {
+    source.description =
+        fmt::format("{} with no labels in {}", has_images ? "images" : "arrays", place);
+    if (!folder.path.empty() && options.labels.empty())
+      source.notes.push_back(place + " has no class folders, so its samples have no labels");
+  }
+
+  source.read = [listing, has_images](std::int64_t begin, std::int64_t end,
+                                      const SampleSink& sink) {
+    Tree& files = listing->tree();
+    listing->for_each(begin, end, [&](const std::string& name, std::int64_t /*label*/) {
+      files.want(listing->root() + name);
+    });
+    listing->for_each(begin, end, [&](const std::string& name, std::int64_t label) {
+      sink(name, [&] {
+        const std::string path = listing->root() + name;
+        Sample sample;
+        sample.push_back(has_images ? files.value(path) : npy_array(files.read(path), name));
+        if (listing->has_classes()) sample.emplace_back(label);
+        return sample;
+      });
+    });
+  };
+  return source;
+}
+
+}  // namespace headrace

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "formats/importers/source.h"
+
+namespace headrace {
+
+// What is known of a table that was found beside images, and what opening it shows.
+struct FoundTable {
+  // The split that its name or its folder stands for. If there is none, only its rows can say.
+  std::string split;
+
+  bool has_rows_of_splits = false;
+  bool contradicts_folders = false;  // Images of one folder have different labels, or the reverse.
+};
+
+// A table with a row for each sample. Its paths refer to `root`. Nothing if it is no such table.
+std::optional<ImportSource> open_manifest(const Place& place, const std::shared_ptr<Tree>& root,
+                                          const ImportOptions& options,
+                                          FoundTable* found = nullptr);
+
+}  // namespace headrace

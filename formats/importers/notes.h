@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace headrace {
+
+// The lines of a summary that say what was left out or assumed.
+using Notes = std::vector<std::string>;
+
+// Counts the things that one note is about, and remembers the first.
+class Examples {
+ public:
+  void add(std::string_view name) {
+    if (count_++ == 0) first_ = name;
+  }
+
+  [[nodiscard]] bool empty() const { return count_ == 0; }
+
+  // Such as "a.txt and 2 more".
+  [[nodiscard]] std::string text() const {
+    return count_ > 1 ? first_ + " and " + std::to_string(count_ - 1) + " more" : first_;
+  }
+
+  // Adds the note "`what`: a.txt and 2 more", unless there are none.
+  void report(std::string_view what, Notes& notes) const {
+    if (!empty()) notes.push_back(std::string(what) + ": " + text());
+  }
+
+ private:
+  std::int64_t count_ = 0;
+  std::string first_;
+};
+
+}  // namespace headrace

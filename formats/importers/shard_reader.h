@@ -1,0 +1,86 @@
+#pragma once
+
+// The files of a WebDataset shard, and how they group into samples. As in the webdataset package,
+// neighbouring files with the same key are one sample. The key is the path up to the first dot of
+// the file's name, and the rest is the suffix.
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "formats/importers/archive_reader.h"
+#include "formats/importers/tree.h"
+
+namespace headrace {
+
+struct ShardFile {
+  std::string name;
+  Bytes bytes;
+  bool is_link = false;
+
+  // These two are set once the file is in a sample.
+  std::string suffix;  // In lower case, without its first dot and without ".gz".
+  std::string field;
+
+  [[nodiscard]] bool is_gzipped() const;
+};
+
+struct ShardSample {
+  std::string key;
+  std::vector<ShardFile> files;
+};
+
+class ShardReader {
+ public:
+  // Reads from front to back.
+  explicit ShardReader(const std::filesystem::path& path);
+
+  // Reads a local tar in the order of its names.
+  ShardReader(const std::filesystem::path& path, const std::filesystem::path& spool_folder);
+
+  [[nodiscard]] bool is_tar() const { return is_tar_; }
+
+  // It passes over what the webdataset package does, and over the litter of file managers.
+  std::optional<ShardFile> next(bool with_contents = true);
+
+ private:
+  std::unique_ptr<ArchiveReader> stream_;
+  bool is_tar_ = false;
+  std::shared_ptr<ArchiveTree> tree_;
+  std::vector<std::string> sorted_names_;
+  std::size_t position_ = 0;
+};
+
+// Where the key ends. The last dot serves shards whose keys have dots of their own.
+enum class KeyEnd : std::uint8_t { kFirstDot, kLastDot };
+
+std::string_view key_of(std::string_view name, KeyEnd end);
+
+// Groups files into samples, and names their fields.
+class SampleGrouper {
+ public:
+  using Visitor = std::function<void(ShardSample&)>;
+
+  SampleGrouper(KeyEnd end, Visitor visit) : end_(end), visit_(std::move(visit)) {}
+
+  // Throws FormatError if a sample has more files than a dataset can have fields.
+  void add(ShardFile file);
+
+  // Hands over the last sample.
+  void finish();
+
+ private:
+  KeyEnd end_;
+  Visitor visit_;
+  ShardSample sample_;
+};
+
+std::vector<ShardSample> group_samples(std::vector<ShardFile> files, KeyEnd end);
+
+}  // namespace headrace

@@ -1,0 +1,154 @@
+// What a set of tars is: WebDataset's shards, a tar for each class, or pieces of class folders.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "formats/importers/kinds.h"
+#include "formats/importers/option_values.h"
+#include "formats/importers/source.h"
+#include "formats/importers/splits.h"
+#include "formats/importers/webdataset.h"
+#include "formats/remote/client.h"
+
+namespace headrace {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The path of each shard below the folder that they share, with no secret of a URL.
+std::vector<std::string> relative_names(const std::vector<fs::path>& shards) {
+  std::vector<std::string> names;
+  names.reserve(shards.size());
+  for (const fs::path& shard : shards) names.push_back(shown_name(shard));
+  std::string_view shared = names[0];
+  for (const std::string& name : names)
+    shared = shared.substr(0, std::ranges::mismatch(shared, name).in1 - shared.begin());
+  const std::size_t folder_size = shared.rfind('/') + 1;
+  for (std::string& name : names) name.erase(0, folder_size);
+  return names;
+}
+
+// shard-000.tar and shard-001.tar only count. ImageNet's n01440764.tar names a class.
+bool are_only_numbered(const std::vector<fs::path>& shards) {
+  std::set<std::string> patterns;
+  for (const fs::path& shard : shards) patterns.insert(without_digits(shard_stem(shard)));
+  return patterns.size() == 1 && *patterns.begin() != "n";
+}
+
+enum class LabelSource : std::uint8_t { kNone, kArchiveNames, kFolderNames };
+
+// For local tars that hold nothing but images.
+LabelSource guess_label_source(const std::vector<fs::path>& shards) {
+  const bool are_numbered = are_only_numbered(shards);
+  std::set<std::string> folders;
+  for (const fs::path& shard : {shards.front(), shards[shards.size() / 2], shards.back()}) {
+    for (const std::string& folder : peek_into_tar(shard).folders) {
+      if (fs::path(folder).filename() != shard_stem(shard)) folders.insert(folder);
+    }
+  }
+  if (folders.size() > 1) return LabelSource::kFolderNames;
+  return are_numbered ? LabelSource::kNone : LabelSource::kArchiveNames;
+}
+
+std::optional<ImportSource> open_tars_of_images(const std::vector<fs::path>& shards,
+                                                const std::string& place, SourceOptions options) {
+  const bool is_guess = options.labels.empty();
+  LabelSource labels = LabelSource::kArchiveNames;
+  if (options.labels == kFolderLabels) labels = LabelSource::kFolderNames;
+  if (is_guess) labels = guess_label_source(shards);
+  if (labels == LabelSource::kNone) {
+    ImportSource source = open_webdataset(shards, options);
+    if (source.schema.size() == 1) {
+      source.notes.emplace_back(
+          "the samples have no labels; --labels archive takes them from the tars' names, and "
+          "--labels folder from the folders in the tars");
+    }
+    return source;
+  }
+
+  // With no labels wanted, each tar is a folder all the same, so that no two names collide.
+  const bool as_folders = labels == LabelSource::kArchiveNames;
+  if (as_folders) options.split = kNoSplits;
+  if (options.labels == kArchiveLabels) options.labels = kFolderLabels;
+  std::optional<ImportSource> source =
+      open_tree(merged_tree(shards, place, as_folders, options.spool_folder), options);
+  if (source && is_guess && as_folders)
+    source->notes.emplace_back(
+        "each tar was taken for a class; --labels none leaves the labels out");
+  return source;
+}
+
+// The first shard that is not empty.
+TarContents peek_into_shards(const std::vector<fs::path>& shards) {
+  TarContents contents;
+  for (const fs::path& shard : shards) {
+    contents = peek_into_tar(shard);
+    if (!contents.is_empty) break;
+  }
+  return contents;
+}
+
+std::optional<ImportSource> open_one_split(const std::vector<fs::path>& shards,
+                                           const std::string& place, const TarContents& contents,
+                                           const SourceOptions& options) {
+  const bool is_local = std::ranges::none_of(shards, remote::is_url);
+  if (is_local && shards.size() == 1 && options.labels != kArchiveLabels)
+    return open_file(shards[0], options);
+  if (is_local && contents.is_mostly_images && !contents.is_webdataset &&
+      !has_scattered_samples(shards[0])) {
+    return open_tars_of_images(shards, place, options);
+  }
+  ImportSource source = open_webdataset(shards, options);
+  if (contents.is_mostly_images && source.schema.size() == 1) {
+    source.notes.emplace_back(
+        "the samples have no labels; if the tars or their folders are classes, download them "
+        "first");
+  }
+  return source;
+}
+
+}  // namespace
+
+std::optional<ImportSource> open_shards(std::vector<fs::path> shards, const std::string& place,
+                                        bool listed_by_name, const SourceOptions& options) {
+  if (shards.empty()) return std::nullopt;
+  const std::vector<std::string> names = relative_names(shards);
+  TarContents contents = peek_into_shards(shards);
+  const auto has_split = [](const std::string& name) { return !parse_split(name).split.empty(); };
+  // Among tars of classes, train.tar may be a class.
+  const bool may_be_classes = contents.is_mostly_images && !contents.is_webdataset;
+  const bool has_splits = are_splits(names) || std::ranges::all_of(names, has_split) ||
+                          (!may_be_classes && std::ranges::any_of(names, has_split));
+  if (!has_splits) {
+    // The split may be in the name of the folder that they share, or within the tars.
+    const std::string folder = fs::path(shown_name(shards[0])).parent_path().filename();
+    if (options.split.empty() || names_in_split({folder}, options.split).empty())
+      return open_one_split(shards, place, contents, options);
+  }
+
+  Notes notes;
+  if (has_splits && listed_by_name && options.split.empty()) {
+    if (are_splits(names))
+      notes.emplace_back("shards of several splits were merged, as listed; --split NAME takes one");
+  } else if (has_splits) {
+    const std::vector<std::string> chosen = choose_split(names, options.split, place, notes);
+    const std::set<std::string> kept(chosen.begin(), chosen.end());
+    std::vector<fs::path> all = std::exchange(shards, {});
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      if (kept.contains(names[i])) shards.push_back(std::move(all[i]));
+    }
+    contents = peek_into_shards(shards);
+  }
+  SourceOptions within_split = options;
+  if (options.split != kNoSplits) within_split.split.clear();
+  std::optional<ImportSource> source = open_one_split(shards, place, contents, within_split);
+  if (!source) return std::nullopt;
+  source->options_used.emplace_back("split");
+  source->notes.insert(source->notes.begin(), notes.begin(), notes.end());
+  return source;
+}
+
+}  // namespace headrace

@@ -1,0 +1,114 @@
+"""Hugging Face datasets are stored as their rows show and their features declare."""
+
+import json
+
+import headrace
+import numpy as np
+import pytest
+from cli_support import column, encoded, noise
+from PIL import Image
+
+datasets = pytest.importorskip("datasets")
+
+PHOTO = Image.fromarray(noise(6, 8, 3))
+CLASSES = datasets.ClassLabel(names=["brass", "string"])
+
+
+@pytest.fixture
+def write(tmp_path):
+    return lambda rows, **options: headrace.write(
+        rows, tmp_path / "a.hr", overwrite=True, **options
+    )
+
+
+def table(**columns):
+    """Each column is its feature and its cells."""
+    features = datasets.Features({name: feature for name, (feature, _) in columns.items()})
+    return datasets.Dataset.from_dict({name: each[1] for name, each in columns.items()}, features)
+
+
+def test_images_are_what_the_rows_show(write):
+    exif = Image.Exif()
+    exif[274] = 6
+    turned = {"bytes": encoded(PHOTO, "JPEG", exif=exif), "path": None}
+    deep = Image.fromarray(noise(6, 8).astype("u2") * 200)
+    rows = table(
+        labels=(datasets.Image(), [PHOTO.quantize(5)]),
+        image=(datasets.Image(), [PHOTO]),
+        grey=(datasets.Image(), [PHOTO.convert("L")]),
+        made_grey=(datasets.Image(mode="L"), [PHOTO]),
+        made_colour=(datasets.Image(mode="RGB"), [PHOTO.quantize(5)]),
+        turned=(datasets.Image(), [turned]),
+        depth=(datasets.Image(), [deep]),
+    )
+    ours = write(rows)
+    for (name, shown), stored in zip(rows[0].items(), ours[0], strict=True):
+        assert np.array_equal(np.atleast_3d(stored), np.atleast_3d(shown)), name
+    assert [name for name, field in ours.fields.items() if field.role == "mask"] == ["labels"]
+    assert (
+        ours.stored(0, "grey")
+        == rows.cast_column("grey", datasets.Image(decode=False))[0]["grey"]["bytes"]
+    )
+
+
+def test_dtypes_classes_and_unlabelled_rows_are_kept(write, tmp_path):
+    rows = table(
+        label=(CLASSES, [1, -1]),
+        score=(datasets.Value("float32"), [0.5, 1.5]),
+        tokens=(datasets.List(datasets.Value("int16")), [[], [1, 2]]),
+        cube=(datasets.Array3D((2, 2, 5), "uint8"), noise(2, 2, 2, 5)),
+    )
+    ours = write(rows)
+    assert [field.dtype for field in ours.fields.values()] == ["int64", "float32", "int16", "uint8"]
+    assert (ours.classes, column(ours, "label")) == (CLASSES.names, [1, -1])
+    assert list(write(rows.with_format("numpy", columns=["score"])).fields) == ["score"]
+    for part in range(2):
+        headrace.write(rows.select_columns("label"), tmp_path / "parts", part=(part, 2))
+    assert headrace.Dataset(tmp_path / "parts").classes == CLASSES.names
+
+
+def test_null_cells_are_stored_as_said_or_make_their_rows_bad(write):
+    rows = table(
+        text=(datasets.Value("string"), [None, "a"]),
+        score=(datasets.Value("float64"), [None, 1]),
+        count=(datasets.Value("int32"), [None, 1]),
+    )
+    with pytest.raises(ValueError, match=r"sample 0: field 'count'.*null.*'count': 'skip'"):
+        write(rows)
+    with pytest.warns(UserWarning):
+        assert list(write(rows, on_error="skip")) == [("a", 1, 1)]
+        np.testing.assert_equal(
+            list(write(rows, types={"count": "skip"})), [("", np.nan), ("a", 1)]
+        )
+
+
+def test_boxes_beside_names_follow_the_image(write):
+    floats = datasets.List(datasets.Value("float32"))
+    objects = {"bbox": floats, "name": datasets.Value("string"), "outline": floats}
+    cells = [{"bbox": [4, 2, 2, 4], "name": "a", "outline": [1] * n} for n in (1, 2)]
+    rows = table(image=(datasets.Image(), [PHOTO]), objects=(datasets.List(objects), [cells]))
+    with pytest.raises(ValueError, match="The type 'text'"):
+        write(rows)
+    with pytest.raises(ValueError, match="'xywh'"):
+        write(rows, max_side=4, types={"objects.outline": "text"})
+    _, boxes, names, outlines = write(
+        rows, max_side=4, types={"objects.outline": "text", "objects.bbox": "xywh"}
+    )[0]
+    assert (boxes.tolist(), json.loads(names), json.loads(outlines)) == (
+        [[2, 1, 3, 3]] * 2,
+        ["a", "a"],
+        [[1], [1, 1]],
+    )
+
+
+def test_a_filtered_or_mapped_stream_gives_its_own_rows(write):
+    images = [Image.new("RGB", (4 + i, 4), (i, i, i)) for i in range(6)]
+    rows = table(image=(datasets.Image(), images), label=(CLASSES, [0, 1] * 3))
+    stream = rows.to_iterable_dataset(2)
+    for view in (
+        stream.skip(1).take(3),
+        stream.filter(lambda row: row["image"].width > 6).take(2),
+        stream.map(lambda row: {"label": row["image"].width // 8}, features=rows.features),
+    ):
+        expected = [(row["image"].getpixel((0, 0))[0], row["label"]) for row in view]
+        assert [(image[0, 0, 0], label) for image, label in write(view)] == expected

@@ -1,0 +1,305 @@
+"""Splits, tables beside images and tars of classes. Tests follow the advice of messages."""
+
+import io
+import json
+import re
+import tarfile
+import warnings
+import zipfile
+
+import headrace
+import numpy as np
+import pytest
+from cli_support import column, encoded, fails, names_in, noise, save, succeeds
+
+PNG = encoded(noise(4, 4, 3))
+
+
+def pictures(*names):
+    return dict.fromkeys(names, PNG)
+
+
+def tar(files):
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode="w") as archive:
+        for name, data in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    return file.getvalue()
+
+
+def shard(*keys):
+    return tar({f"{key}.{s}": data for key in keys for s, data in (("png", PNG), ("cls", b"1"))})
+
+
+def npy(array):
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
+
+
+class Source:
+    """Files in a folder. `said` holds the warnings of the latest write."""
+
+    def __init__(self, folder):
+        self.folder, self.out = folder / "in", folder / "a.hr"
+
+    def __call__(self, files, name="."):
+        self.path = save(self.folder, files) / name
+        return self
+
+    def write(self, **options):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            dataset = headrace.write(self.path, self.out, overwrite=True, **options)
+        self.said = "\n".join(str(warning.message) for warning in caught)
+        return dataset
+
+    def labelled(self, **options):
+        """The class of each sample, by its name."""
+        dataset = self.write(**options)
+        labels = [field.name for field in dataset.fields.values() if field.role == "label"]
+        if not labels:
+            return dict.fromkeys(names_in(dataset))
+        classes = [dataset.classes[i] if dataset.classes else i for i in column(dataset, labels[0])]
+        return dict(zip(names_in(dataset), classes, strict=True))
+
+    def refusal(self, **options):
+        with pytest.raises((ValueError, OSError)) as caught:
+            self.write(**options)
+        return str(caught.value)
+
+
+@pytest.fixture
+def source(tmp_path):
+    return Source(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("train", "other", "asked"),
+    [
+        ("train", "val", "validation"),
+        ("Training", "Testing", "test"),
+        ("train", "eval", "eval"),
+        ("train2017", "val2017", "val"),
+        ("training_set", "test_set", "test"),
+        ("seg_train/seg_train", "seg_test/seg_test", "test"),
+        ("data/train", "data/valid", "val"),
+    ],
+)
+def test_folders_of_splits_are_neither_classes_nor_merged(train, other, asked, source):
+    source(pictures(f"{train}/a/1.png", f"{train}/b/2.png", f"{other}/b/3.png"))
+    assert source.labelled() == {"a/1.png": "a", "b/2.png": "b"}
+    assert "--split NAME" in source.said and "--split none" in source.said
+    assert column(source.write(split=asked), "label") == [1]
+    assert "follow those of the training split" in source.said
+    assert len(source.write(split="none")) == 3
+    assert "has no split 'other'" in source.refusal(split="other")
+
+
+def test_a_lone_split_and_splits_within_classes(source, tmp_path):
+    source(pictures("train/a/1.png", "train/b/2.png"))
+    assert source.labelled() == {"a/1.png": "a", "b/2.png": "b"}
+    assert "--split none makes it a class" in source.said
+    assert source.write(split="none").classes == ["train"]
+
+    source = Source(tmp_path / "2")(pictures("a/train/1.png", "a/test/2.png", "b/train/3.png"))
+    assert source.labelled() == {"a/train/1.png": "a", "b/train/3.png": "b"}
+    assert source.labelled(split="test") == {"a/test/2.png": "a"}
+
+    source = Source(tmp_path / "3")(pictures("val/a/1.png", "test/a/2.png"))
+    assert "--split: test, validation" in source.refusal()
+    assert source.labelled(split="validation") == {"a/1.png": "a"}
+
+
+@pytest.mark.parametrize("classes", [["bus", "car", "train"], ["bullet_train", "test tube"]])
+def test_a_class_may_be_named_like_a_split(classes, source):
+    assert source(pictures(*(f"{name}/1.png" for name in classes))).write().classes == classes
+    assert source.said == ""
+
+
+def test_a_folder_that_may_be_a_split_or_a_class_is_refused(source):
+    source(pictures("cat/1.png", "dog/2.png", "val/cat/3.png"))
+    assert "--split val takes it alone, and --split none" in source.refusal()
+    assert source.labelled(split="val") == {"cat/3.png": "cat"}
+    assert source.write(split="none").classes == ["cat", "dog", "val"]
+
+
+def test_two_folders_of_one_split_and_folders_that_are_no_classes(source, tmp_path):
+    source(pictures("train2014/1.png", "train2017/2.png", "val2017/3.png"))
+    assert "as with --split train2014" in source.refusal()
+    assert source.labelled(split="train2014") == {"1.png": None}
+    source = Source(tmp_path / "2")(pictures("images/1.png"))
+    assert source.write().classes == ["images"] and "--labels none" in source.said
+    assert source.labelled(labels="none") == {"images/1.png": None}
+
+
+@pytest.mark.parametrize("pattern", ["set-{}-0{}.tar", "{}/{}.tar", "data/{}_{}.tar"])
+def test_shards_are_chosen_by_split(pattern, source):
+    names = [pattern.format(*each) for each in (("train", 0), ("train", 1), ("validation", 0))]
+    source(dict(zip(names, (shard("a", "b"), shard("c"), shard("v")), strict=True)))
+    for name in (".", pattern.format("*", "*")):
+        assert names_in(source({}, name).write()) == ["a", "b", "c"]
+        assert "validation" in source.said
+        assert names_in(source.write(split="val")) == ["v"]
+        assert len(source.write(split="none")) == 4
+    source.path = source.folder / pattern.format("{train,validation}", 0)
+    assert names_in(source.write()) == ["a", "b", "v"]
+    assert "merged" in source.said
+
+
+def test_a_tar_for_each_class_gives_what_the_folders_would(source):
+    classes = ["bus", *(f"car{i:02}" for i in range(70)), "train"]
+    source({f"{name}.tar": tar(pictures("2.png", "cat.1.png")) for name in classes})
+    assert source.labelled() == {f"{c}/{n}": c for c in classes for n in ("2.png", "cat.1.png")}
+    assert "--labels none" in source.said
+    assert list(source.write(labels="none").fields) == ["image"]
+
+
+def test_numbered_tars_have_labels_only_in_their_folders_or_on_request(source, tmp_path):
+    source({f"{i}.tar": tar(pictures(f"{i}0.png", f"{i}1.png")) for i in (1, 2)})
+    assert list(source.write().fields) == ["image"] and "--labels archive" in source.said
+    assert source.write(labels="archive").classes == ["1", "2"]
+    source = Source(tmp_path / "2")
+    source({f"part{i}.tar": tar(pictures("x/cat/1.png", f"x/dog/{i}.png")) for i in (1, 2)})
+    assert list(source.labelled().values()) == ["cat", "cat", "dog", "dog"]
+    source = Source(tmp_path / "3")
+    source({f"train/n0{i}.tar": tar(pictures("1.JPEG")) for i in (1, 2)} | pictures("val/1.JPEG"))
+    assert source.write().classes == ["n01", "n02"]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_hugging_faces_metadata_gives_the_labels(suffix, source):
+    def table(**labels):
+        rows = [{"file_name": f"{name}.png", "label": label} for name, label in labels.items()]
+        lines = ["file_name,label", *(",".join(row.values()) for row in rows)]
+        return "\n".join(lines if suffix == "csv" else map(json.dumps, rows))
+
+    source(pictures("train/a.png", "train/b.png", "train/x.png", "test/a.png"))
+    source({f"train/metadata.{suffix}": table(a="cat", b="dog")})
+    source({f"test/metadata.{suffix}": table(a="dog")})
+    assert source.labelled() == {"a.png": "cat", "b.png": "dog"}
+    assert "in no row of the table: x.png" in source.said
+    assert column(source.write(split="test"), "label") == [1]
+
+
+def test_one_table_for_the_folders_of_all_splits(source):
+    source(pictures("train/a.png", "test/b.png"))
+    source({"metadata.csv": "file_name,label\ntrain/a.png,x\ntest/b.png,y"})
+    assert source.labelled() == {"train/a.png": "x"}
+    assert source.labelled(split="test") == {"test/b.png": "y"}
+    source.path = source.folder / "metadata.csv"
+    assert len(source.write()) == 2 and "--split NAME" in source.said
+    assert source.labelled(split="test") == {"test/b.png": "y"}
+
+
+@pytest.mark.parametrize("table", ["train.csv", "trainLabels.csv", "labels.csv"])
+def test_kaggles_ids_are_found_in_their_splits_folder(table, source):
+    source(pictures("train/1.png", "train/2.jpg", "test/1.png", "test/2.png"))
+    source({table: "id,breed\n2,pug\n1,akita\n", "sample_submission.csv": "id,breed\n1,pug\n2,pug"})
+    assert list(source.write().fields) == ["id", "breed"] and "NAME=class" in source.said
+    assert source.labelled(types={"breed": "class"}) == {
+        "train/2.jpg": "pug",
+        "train/1.png": "akita",
+    }
+    assert source.labelled(split="test") == {"1.png": None, "2.png": None}
+
+
+def test_ids_in_several_folders(source):
+    source(
+        pictures("part_1/a.png", "part_2/b.png") | {"labels.csv": "label,image\nx,a\ny,b"},
+        "labels.csv",
+    )
+    assert source.labelled() == {"part_1/a.png": "x", "part_2/b.png": "y"}
+    source(pictures("part_2/a.png"), "labels.csv")
+    assert "Choose one with --root" in source.refusal()
+    assert source.labelled(root=source.folder / "part_2") == {"a.png": "x", "b.png": "y"}
+
+
+def test_a_table_beside_class_folders_counts_only_if_it_says_more(source):
+    source(pictures("a/1.png", "a/2.png", "b/3.png"))
+    source({"all.csv": "path,label\na/1.png,x\na/2.png,x\nb/3.png,y", "stats.csv": "a,b\n1,2"})
+    assert source.write().classes == ["a", "b"] and "give it as the source: all.csv" in source.said
+    source({"all.csv": "path,label\na/1.png,x\na/2.png,y\nb/3.png,y"})
+    assert source.write().classes == ["x", "y"]
+    source({"other.csv": "path,label\na/1.png,p\na/2.png,q"})
+    assert "Give the one that you want as the source" in source.refusal()
+    source({"train.txt": "a/1.png 0\nb/3.png 1", "val.txt": "a/2.png 0"})
+    assert source.labelled() == {"a/1.png": 0, "b/3.png": 1}
+    assert source.labelled(split="val") == {"a/2.png": 0}
+    assert source({}, "other.csv").write().classes == ["p", "q"]
+
+
+def test_rows_of_other_splits_are_not_merged(source):
+    source(pictures("a.png", "b.png") | {"m.csv": "file,subset\na.png,TRAIN\nb.png,valid"}, "m.csv")
+    assert names_in(source.write()) == ["a.png"] and "--split none" in source.said
+    assert names_in(source.write(split="val")) == ["b.png"]
+    assert column(source.write(split="none"), "subset") == ["TRAIN", "valid"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_file_lists_paths_may_hold_spaces(seed, source):
+    rng = np.random.default_rng(seed)
+    words = ["golden retriever", "a", "tench, Tinca", "1 (2)", "x  y", "7"]
+    paths = [f"{rng.choice(words)}/{i} {rng.choice(words)}.png" for i in range(rng.integers(1, 9))]
+    line = "{1} {0}\n" if seed % 3 == 2 else "{0} {1}\n"
+    text = "".join(line.format(path, i) for i, path in enumerate(paths))
+    source(pictures(*paths) | {"list.txt": text}, "list.txt")
+    assert source.labelled() == {path: i for i, path in enumerate(paths)}
+
+
+def test_accents_and_urls_in_a_table(source):
+    text = "url,file,label\nhttps://x.invalid/1.png,e\u0301.png,caf\u00e9\nhttps://x.invalid/2.png,a.png,cafe\u0301"
+    source(pictures("\u00e9.png", "a.png") | {"m.csv": text}, "m.csv")
+    assert list(source.labelled()) == ["\u00e9.png", "a.png"]
+    assert len(source.write().classes) == 1
+    assert "Download the files first" in source.refusal(types={"file": "skip"})
+
+
+def test_a_npy_for_each_sample(source, tmp_path):
+    source({f"clip{i:02}.npy": npy(np.full((3, 2), i)) for i in range(40)})
+    assert [row[0][0] for row in column(source.write(), "data")] == list(range(40))
+    source({"clip39.npy": npy(np.zeros((4, 2), int))})
+    assert "--type data=array" in source.said and "shapes vary" in source.refusal()
+    assert source.write(types={"data": "array"})[39][0].shape == (4, 2)
+
+    source = Source(tmp_path / "2")(
+        {f"{name}.npy": npy(np.zeros(3)) for name in "abcdefghijklmnopq"}
+    )
+    assert "--type data=array makes each a sample, and --type a=array" in source.refusal()
+    assert (
+        len(source.write(types={"data": "array"})),
+        len(source.write(types={"a": "array"})),
+    ) == (17, 3)
+    source = Source(tmp_path / "3")({f"train/{c}/1.npy": npy(np.zeros(3)) for c in "ab"})
+    assert source.labelled() == {"a/1.npy": "a", "b/1.npy": "b"}
+
+
+def test_zips_from_windows(source):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=0) as archive:
+        for name in ("cafX/1.png", "dog/1.png"):
+            archive.writestr(name, PNG)
+    source({"a.zip": file.getvalue().replace(b"cafX", b"caf\x82")}, "a.zip")
+    with zipfile.ZipFile(source.path) as archive:
+        assert source.write().classes == [name.split("/")[0] for name in archive.namelist()]
+    deflate64 = re.sub(rb"(?s)(PK\x03\x04....|PK\x01\x02......)\x08", b"\\1\x09", file.getvalue())
+    assert "Unpack the archive first" in source({"a.zip": deflate64}, "a.zip").refusal()
+
+
+def test_a_dry_run_says_what_the_write_then_does_and_writes_nothing(source, tmp_path):
+    source(pictures("train/a/1.png", "train/b/2.png", "val/a/3.png"))
+    out = tmp_path / "new/a.hr"
+    text = succeeds("write", source.path, out, "--dry-run")
+    assert "would get 2 samples" in text and "2 classes: a, b" in text and "--split NAME" in text
+    planned = json.loads(succeeds("write", source.path, out, "--dry-run", "--json"))
+    assert not out.parent.exists()
+    done = json.loads(succeeds("write", source.path, out, "--json"))
+    assert all(planned[key] == done[key] for key in ("path", "source", "samples", "notes"))
+    assert [field["name"] for field in planned["fields"]] == list(headrace.Dataset(out).fields)
+    assert "has no split 'test'" in fails("write", source.path, out, "--dry-run", "--split", "test")
+
+    # It reads only the start of the first shard.
+    shards = save(tmp_path / "shards", {"0.tar": shard("a", "b"), "1.tar": "damaged"})
+    assert json.loads(succeeds("write", shards, out, "--dry-run", "--json"))["samples"] is None
