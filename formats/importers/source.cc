@@ -71,7 +71,8 @@ std::optional<ImportSource> open_folder(const fs::path& path, const SourceOption
   if (source) {
     // A few unlabelled images beside shards are only the pictures of a README.
     const bool has_only_images = source->schema == Schema{Field::image("image")};
-    if (shards.empty() || !has_only_images || !peek_into_tar(shards[0]).is_tar) return source;
+    if (shards.empty() || !has_only_images) return source;
+    if (!peek_into_tar(shards[0]).is_webdataset) return source;
   }
   return open_shards(shards, path, /*listed_by_name=*/false, options);
 }
