@@ -25,23 +25,28 @@ std::optional<std::uint32_t> number_in(std::string_view text) {
   return number;
 }
 
-// What stands between two braces. Nothing if it is neither a range nor a list.
+// The choices that stand between two braces, as in {a,b} or {000..127}. None if it is neither.
 std::vector<std::string> choices_in(std::string_view body) {
   std::vector<std::string> choices;
   if (body.find(',') != std::string_view::npos) {
-    choices.emplace_back();
-    for (const char c : body) c == ',' ? void(choices.emplace_back()) : choices.back().push_back(c);
-  } else if (const std::size_t dots = body.find(".."); dots != std::string_view::npos) {
-    const auto first = number_in(body.substr(0, dots));
-    const auto last = number_in(body.substr(dots + 2));
-    if (!first || !last) return {};
-    const std::size_t width = body[0] == '0' ? std::min<std::size_t>(dots, 20) : 0;
-    for (std::uint64_t i = *first; i <= *last && choices.size() <= kMaxNames; ++i)
-      choices.push_back(fmt::format("{:0{}}", i, std::max<std::size_t>(width, 1)));
+    for (std::size_t at = 0; at <= body.size(); at += choices.back().size() + 1)
+      choices.emplace_back(body.substr(at, body.find(',', at) - at));
+    return choices;
   }
+  const std::size_t dots = body.find("..");
+  if (dots == std::string_view::npos) return {};
+  const auto first = number_in(body.substr(0, dots));
+  const auto last = number_in(body.substr(dots + 2));
+  if (!first || !last) return {};
+  const bool is_padded = body[0] == '0';
+  const std::size_t width = is_padded ? std::min<std::size_t>(dots, 20) : 1;
+  for (std::uint64_t i = *first; i <= *last && choices.size() <= kMaxNames; ++i)
+    choices.push_back(fmt::format("{:0{}}", i, width));
   return choices;
 }
 
+// Removes one character from the start of `text`, or a whole run of digits. It returns that, a
+// number without its leading zeros.
 std::string_view take_token(std::string_view& text) {
   const std::size_t digits = std::min(text.find_first_not_of("0123456789"), text.size());
   std::string_view token = text.substr(0, std::max<std::size_t>(digits, 1));
@@ -83,10 +88,12 @@ bool naturally_before(std::string_view a, std::string_view b) {
   while (!left.empty() && !right.empty()) {
     const std::string_view x = take_token(left);
     const std::string_view y = take_token(right);
-    if (x != y)
-      return is_number(x) && is_number(y) && x.size() != y.size() ? x.size() < y.size() : x < y;
+    if (x == y) continue;
+    if (is_number(x) && is_number(y) && x.size() != y.size()) return x.size() < y.size();
+    return x < y;
   }
-  return left.empty() && right.empty() ? a < b : left.empty();
+  if (left.empty() && right.empty()) return a < b;  // They differ at most in leading zeros.
+  return left.empty();
 }
 
 std::vector<std::filesystem::path> expand_pattern(const std::filesystem::path& pattern) {

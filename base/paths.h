@@ -12,7 +12,8 @@ namespace headrace {
 // Throws FileError if a wildcard matches nothing.
 std::vector<std::filesystem::path> expand_pattern(const std::filesystem::path& pattern);
 
-// Only the braces.
+// The names that the braces in `pattern` stand for. Throws ArgumentError if they are over a
+// million.
 std::vector<std::string> expand_braces(std::string_view pattern);
 
 // Compares runs of digits as numbers, so that part-9 comes before part-10.

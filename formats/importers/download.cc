@@ -31,7 +31,7 @@ struct Resource {
   std::vector<Content> contents;
 };
 
-struct Known {
+struct KnownDataset {
   std::string_view address;
   std::vector<Resource> resources;
 };
@@ -43,7 +43,7 @@ std::vector<Resource> idx_files(const std::array<std::string_view, 4>& sums) {
           {"t10k-labels-idx1-ubyte.gz", {{"", sums[3]}}}};
 }
 
-Known known(std::string_view name) {
+KnownDataset known_dataset(std::string_view name) {
   constexpr std::string_view kToronto = "https://www.cs.toronto.edu/~kriz";
   switch (index_named("dataset", name, kDownloadNames)) {
     case 0:
@@ -126,7 +126,7 @@ void fetch(const std::string& address, const Resource& resource, const fs::path&
       fmt::format("{}/{}", address.substr(0, address.find_last_not_of('/') + 1), resource.file);
   File partial =
       File::create(folder / fmt::format(".{}.partial", resource.file), /*keep_contents=*/true);
-  // What an earlier attempt left may come from another mirror, so it gets a second one.
+  // What an earlier attempt left may come from another mirror, so a failure then starts afresh.
   for (int attempts = partial.size() > 0 ? 2 : 1; attempts > 0; --attempts) {
     fetch_rest(url, partial, options);
     if (is_genuine(partial.path(), resource)) return partial.publish(file, /*overwrite=*/true);
@@ -141,7 +141,7 @@ void fetch(const std::string& address, const Resource& resource, const fs::path&
 
 std::vector<fs::path> download(const std::string& name, const fs::path& folder,
                                const DownloadOptions& options) {
-  const Known dataset = known(name);
+  const KnownDataset dataset = known_dataset(name);
   std::error_code error;
   fs::create_directories(folder / name, error);
   if (error) throw_file_error(folder / name, "create", error.value());
@@ -150,9 +150,10 @@ std::vector<fs::path> download(const std::string& name, const fs::path& folder,
     files.push_back(folder / fmt::format("{}-{}.hr", name, split));
   if (fs::exists(files[0]) && fs::exists(files[1])) return files;
 
+  const std::string address =
+      options.mirror.empty() ? std::string(dataset.address) : options.mirror;
   for (const Resource& resource : dataset.resources)
-    fetch(options.mirror.empty() ? std::string(dataset.address) : options.mirror, resource,
-          folder / name, options);
+    fetch(address, resource, folder / name, options);
   const fs::path source =
       dataset.resources.size() == 1 ? folder / name / dataset.resources[0].file : folder / name;
   if (!fs::exists(files[0])) import_dataset(source, files[0], {.split = "train"});

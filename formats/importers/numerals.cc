@@ -10,7 +10,8 @@
 namespace headrace {
 namespace {
 
-constexpr double kExact = 1LL << 53;
+// Up to here, a double holds every whole number.
+constexpr double kMaxExactInteger = 1LL << 53;
 
 bool is_digits(std::string_view text) {
   return !text.empty() && std::ranges::all_of(text, [](char c) { return c >= '0' && c <= '9'; });
@@ -21,7 +22,7 @@ void replace_all(std::string& text, std::string_view from, char to) {
     text.replace(at, from.size(), 1, to);
 }
 
-// False if a mark does not stand before each three digits.
+// Removes the marks between thousands. False unless one stands before each three digits.
 bool remove_grouping(std::string& text, char decimal) {
   for (const std::string_view mark :
        {decimal == '.' ? "," : ".", "'", "\u2019", "\u00a0", "\u202f"})
@@ -66,7 +67,7 @@ std::optional<Numeral> parse_numeral(std::string_view text, char decimal) {
   const auto result = std::from_chars(plain.data(), end, numeral.value);
   if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
   numeral.has_fraction = true;
-  if (std::abs(numeral.value) <= kExact && numeral.value == std::floor(numeral.value))
+  if (std::abs(numeral.value) <= kMaxExactInteger && numeral.value == std::floor(numeral.value))
     numeral.integer = static_cast<std::int64_t>(numeral.value);
   return numeral;
 }
@@ -75,8 +76,8 @@ std::optional<NumberList> parse_list(std::string_view text) {
   const std::string wrapped =
       text.find_first_of("[(") == 0 ? std::string(text) : "[" + std::string(text) + "]";
   NumberList list;
-  Shape counts;  // Of each list that is open.
-  std::size_t rank = 0;
+  Shape counts;          // The elements so far of each list that is open.
+  std::size_t rank = 0;  // The depth at which the numbers lie.
   for (std::size_t at = 0; (at = wrapped.find_first_not_of(", ;\t\n", at)) != std::string::npos;) {
     const char c = wrapped[at];
     if (counts.empty() && at > 0) return std::nullopt;
@@ -99,7 +100,7 @@ std::optional<NumberList> parse_list(std::string_view text) {
     const std::size_t end = std::min(wrapped.find_first_of(", ;\t\n[]()", at), wrapped.size());
     const auto number = parse_numeral(std::string_view(wrapped).substr(at, end - at), '.');
     if (!number || (rank != 0 && rank != counts.size()) ||
-        (!number->has_fraction && std::abs(number->value) >= kExact))
+        (!number->has_fraction && std::abs(number->value) >= kMaxExactInteger))
       return std::nullopt;
     rank = counts.size();
     list.values.push_back(number->value);

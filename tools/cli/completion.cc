@@ -36,7 +36,8 @@ end
 complete -c headrace -f -a '(__headrace_complete)'
 )script"};
 
-// CLI11 shows them only in the name of the option's type, such as TEXT:{stop,skip}.
+// The values that an option allows. CLI11 shows them only in the name of the option's type, such as
+// TEXT:{stop,skip}.
 std::vector<std::string> values_of(const CLI::Option& option) {
   const std::string type = option.get_type_name();
   const std::size_t open = type.find('{');

@@ -12,10 +12,11 @@
 namespace headrace {
 namespace {
 
+// Each label, with its number of samples.
 using Balance = std::vector<std::pair<std::int64_t, std::int64_t>>;
 
-// Each label with its number of samples, a class with none included. Labels lie all through a file,
-// so those of a remote one are not counted.
+// A class with no samples is included. Labels lie all through a file, so those of a remote file are
+// not counted.
 Balance balance_of(const Dataset& dataset, const Field& field) {
   if (field.role != Role::kLabel || field.type != FieldType::kInteger ||
       reader_of(dataset).remote() != nullptr)
@@ -32,11 +33,12 @@ void print_balance(const Field& field, Balance balance) {
     if (!field.classes.empty()) fmt::print("    {} classes\n", field.classes.size());
     return;
   }
-  const bool all = balance.size() <= kShown;
-  fmt::print("    {} classes{}:\n", balance.size(), all ? "" : ", the largest and the smallest");
-  if (!all) std::ranges::stable_sort(balance, std::greater(), &Balance::value_type::second);
+  const bool shows_all = balance.size() <= kShown;
+  fmt::print("    {} classes{}:\n", balance.size(),
+             shows_all ? "" : ", the largest and the smallest");
+  if (!shows_all) std::ranges::stable_sort(balance, std::greater(), &Balance::value_type::second);
   for (std::size_t i = 0; i < balance.size(); ++i) {
-    if (!all && i == kShown / 4) {
+    if (!shows_all && i == kShown / 4) {
       fmt::print("    {:>10}\n", "...");
       i = balance.size() - kShown / 4;
     }

@@ -22,16 +22,17 @@
 namespace headrace {
 namespace {
 
-constexpr unsigned kSecondsToSayWhy = 8;
+// After one rank has failed, the others get this long to report it before they are killed.
+constexpr unsigned kGraceSeconds = 8;
 
 void set_variable(const char* name, const std::string& value) { setenv(name, value.c_str(), 1); }
 
-void describe_job(int ranks, const std::string& meeting_file) {
+void set_job_variables(int ranks, const std::string& rendezvous_file) {
   const std::string threads = std::to_string(std::max(1, available_cores() / ranks));
   setenv("OMP_NUM_THREADS", threads.c_str(), /*overwrite=*/0);
   set_variable("WORLD_SIZE", std::to_string(ranks));
   set_variable("LOCAL_WORLD_SIZE", std::to_string(ranks));
-  set_variable("HEADRACE_MEETING_FILE", meeting_file);
+  set_variable("HEADRACE_MEETING_FILE", rendezvous_file);
   set_variable("NCCL_SOCKET_IFNAME", "lo");
   unsetenv("GLOO_SOCKET_IFNAME");  // Ranks that are all on one machine then use loopback.
 }
@@ -80,7 +81,7 @@ class RunningRanks {
       }
       if (exit_code_ != 0) continue;
       exit_code_ = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
-      if (exit_code_ != 0) alarm(kSecondsToSayWhy);
+      if (exit_code_ != 0) alarm(kGraceSeconds);
     }
   }
 
@@ -99,12 +100,12 @@ int launch_ranks(int ranks, std::vector<std::string> command) {
        {SIGCHLD, SIGALRM, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT}) {
     sigaddset(&handled, signal);
   }
-  (void)std::signal(SIGCHLD, [](int) {});  // Were it ignored, no exit code could be had.
+  (void)std::signal(SIGCHLD, [](int) {});  // If it were ignored, waitpid() would give no status.
   sigprocmask(SIG_BLOCK, &handled, &before);
 
   // The ranks meet in a file, since c10d's TCP store would listen on every interface.
   const ScratchFolder folder;
-  describe_job(ranks, folder.path() / "meeting");
+  set_job_variables(ranks, folder.path() / "meeting");
   RunningRanks running;
   for (int rank = 0; rank < ranks; ++rank) {
     const pid_t process = start_rank(rank, command, before);

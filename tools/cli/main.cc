@@ -14,7 +14,7 @@
 namespace headrace {
 namespace {
 
-// They live in a second program, so that the others start without loading LibTorch.
+// These commands live in a second program, so that the others start without loading LibTorch.
 constexpr std::pair<const char*, const char*> kTorchCommands[] = {
     {"train", "Train a model from a config, or resume its run"},
     {"eval", "Measure a trained model on the validation data"},

@@ -1,3 +1,5 @@
+// Gives a dataset back as files, with a manifest from which `headrace write` can make it again.
+
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -6,6 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cmath>
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/file.h"
@@ -21,16 +24,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string json_string(std::string_view text) {
-  std::string json = "\"";
-  for (const char c : as_utf8(text)) {
-    if (c == '"' || c == '\\') json += '\\';
-    json += static_cast<unsigned char>(c) < ' ' ? fmt::format("\\u{:04x}", static_cast<int>(c))
-                                                : std::string(1, c);
-  }
-  return json + '"';
-}
+std::string json_string(std::string_view text) { return nlohmann::json(as_utf8(text)).dump(); }
 
+// A whole number keeps its ".0", so that its column is read back as floats.
 std::string json_number(double value) {
   std::string text = fmt::to_string(value);
   if (!std::isfinite(value)) return json_string(text);
@@ -47,12 +43,13 @@ std::string json_list(std::span<const double> values, std::span<const std::int64
 }
 
 Bytes npy_file(Array array) {
-  if (array.dtype() == DType::kBFloat16)
-    array = converted(array, DType::kFloat32);  // NumPy has none.
+  constexpr std::size_t kPreambleAndNewline = 11;
+  // NumPy has no bfloat16.
+  if (array.dtype() == DType::kBFloat16) array = converted(array, DType::kFloat32);
   std::string header = fmt::format(
       "{{'descr': '<{}{}', 'fortran_order': False, 'shape': ({}{})}}", name_of(array.dtype())[0],
       size_of(array.dtype()), fmt::join(array.shape(), ", "), array.shape().size() == 1 ? "," : "");
-  header.resize(align64(header.size() + 11) - 11, ' ');
+  header.resize(align64(header.size() + kPreambleAndNewline) - kPreambleAndNewline, ' ');
   header += '\n';
   Bytes file{0x93, 'N', 'U', 'M', 'P', 'Y', 1, 0};
   extend(file, bytes_of(static_cast<std::uint16_t>(header.size())));
@@ -70,8 +67,20 @@ Bytes png_file(const Array& image) {
   return encode_png(planes);
 }
 
-// A relative path that leads nowhere but down.
-std::string confined(std::string_view name) {
+// The contents and the suffix of the file that holds a value of bytes or an array.
+std::pair<Bytes, std::string> file_of(const Field& field, const Value& value) {
+  const bool is_image = field.type == FieldType::kImage;
+  if (const auto* array = std::get_if<Array>(&value)) {
+    if (is_image) return {png_file(*array), ".png"};
+    return {npy_file(*array), ".npy"};
+  }
+  const auto& bytes = std::get<Bytes>(value);
+  if (!is_image) return {bytes, ".bin"};
+  return {bytes, "." + std::string(image_suffix(bytes))};
+}
+
+// `name` as a relative path that cannot lead out of the folder.
+std::string safe_path(std::string_view name) {
   std::string text = as_utf8(name);
   std::ranges::replace(text, '\0', '_');
   fs::path safe;
@@ -86,14 +95,14 @@ class Extraction {
   Extraction(const Dataset& dataset, fs::path folder)
       : dataset_(dataset), folder_(std::move(folder)) {
     const Schema& schema = dataset.schema();
-    label_ = std::ranges::find(schema, Role::kLabel, &Field::role) - schema.begin();
-    named_ = std::ranges::find(schema, FieldType::kImage, &Field::type) - schema.begin();
-    if (named_ == schema.size()) named_ = 0;
+    label_column_ = std::ranges::find(schema, Role::kLabel, &Field::role) - schema.begin();
+    main_column_ = std::ranges::find(schema, FieldType::kImage, &Field::type) - schema.begin();
+    if (main_column_ == schema.size()) main_column_ = 0;
   }
 
   // Saves the sample's files, and returns its line of the manifest.
   std::string save(std::int64_t index) {
-    std::string name = confined(dataset_.name(index));
+    std::string name = safe_path(dataset_.name(index));
     if (name.empty()) name = fmt::format("{}{:08}", class_folder(index), index);
     std::vector<std::string> entries;
     entries.reserve(dataset_.schema().size());
@@ -104,41 +113,38 @@ class Extraction {
   }
 
  private:
+  // Such as "cat/", or empty if the dataset has no label.
   [[nodiscard]] std::string class_folder(std::int64_t index) const {
-    if (label_ == dataset_.schema().size() || dataset_.schema()[label_].type != FieldType::kInteger)
+    const Schema& schema = dataset_.schema();
+    if (label_column_ == schema.size() || schema[label_column_].type != FieldType::kInteger)
       return "";
-    const auto label =
-        std::get<std::int64_t>(dataset_.stored(index, dataset_.schema()[label_].name));
-    const auto& classes = dataset_.classes();
-    const std::string name =
-        label >= 0 && label < std::ssize(classes) ? confined(classes[label]) : "";
-    return (name.empty() ? std::to_string(label) : name) + '/';
+    const Field& field = schema[label_column_];
+    const auto label = std::get<std::int64_t>(dataset_.stored(index, field.name));
+    std::string name;
+    if (label >= 0 && label < std::ssize(field.classes)) name = safe_path(field.classes[label]);
+    if (name.empty()) name = std::to_string(label);
+    return name + '/';
   }
 
+  // One value as JSON. Most values are saved as files, and the JSON is their path.
   std::string entry(std::int64_t index, std::size_t column, const std::string& name) {
     const Field& field = dataset_.schema()[column];
     const Value value = dataset_.stored(index, field.name);
-    if (const auto* number = std::get_if<std::int64_t>(&value))
-      return *number >= 0 && *number < std::ssize(field.classes)
-                 ? json_string(field.classes[*number])
-                 : std::to_string(*number);
+    if (const auto* number = std::get_if<std::int64_t>(&value)) {
+      const bool has_name = *number >= 0 && *number < std::ssize(field.classes);
+      return has_name ? json_string(field.classes[*number]) : std::to_string(*number);
+    }
     if (const auto* number = std::get_if<double>(&value)) return json_number(*number);
     if (const auto* text = std::get_if<std::string>(&value)) return json_string(*text);
     const auto* array = std::get_if<Array>(&value);
     if (array != nullptr && (field.role == Role::kBoxes || field.role == Role::kKeypoints))
       return json_list(converted(*array, DType::kFloat64).as<const double>(), array->shape());
 
-    const bool is_image = field.type == FieldType::kImage;
-    const Bytes bytes = array == nullptr ? std::get<Bytes>(value)
-                        : is_image       ? png_file(*array)
-                                         : npy_file(*array);
-    const std::string suffix = "." + std::string(is_image           ? image_suffix(bytes)
-                                                 : array != nullptr ? "npy"
-                                                                    : "bin");
+    const auto [bytes, suffix] = file_of(field, value);
     fs::path path = name;
-    if (column != named_) path = confined(field.name) / path;
-    // An original keeps its name even where that misleads, but a name is not always a file's.
-    if (column != named_ || array != nullptr) {
+    if (column != main_column_) path = safe_path(field.name) / path;
+    // An original file keeps its name even if its suffix is wrong. A shard's key has no suffix.
+    if (column != main_column_ || array != nullptr) {
       path.replace_extension(suffix);
     } else if (!path.has_extension()) {
       path += suffix;
@@ -149,7 +155,8 @@ class Extraction {
     return json_string(path.native());
   }
 
-  // It follows no link, since the folder was empty and only this fills it.
+  // False if the name cannot be used, unless it `must` be. No link can be in the way, since the
+  // folder was empty and only this fills it.
   [[nodiscard]] bool create(const fs::path& name, ByteSpan bytes, bool must) const {
     const fs::path path = folder_ / name;
     std::error_code error;
@@ -158,8 +165,9 @@ class Extraction {
         error ? -1 : open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (descriptor < 0) {
       const int code = error ? error.value() : errno;
-      constexpr int kOfTheName[] = {EEXIST, ENOTDIR, EISDIR, ENAMETOOLONG, EINVAL, EILSEQ};
-      if (must || std::ranges::count(kOfTheName, code) == 0) throw_file_error(path, "create", code);
+      constexpr int kFaultsOfTheName[] = {EEXIST, ENOTDIR, EISDIR, ENAMETOOLONG, EINVAL, EILSEQ};
+      if (must || std::ranges::count(kFaultsOfTheName, code) == 0)
+        throw_file_error(path, "create", code);
       return false;
     }
     while (!bytes.empty()) {
@@ -173,8 +181,8 @@ class Extraction {
 
   const Dataset& dataset_;
   fs::path folder_;
-  std::size_t label_;
-  std::size_t named_;  // The field whose file gets the sample's name.
+  std::size_t label_column_;
+  std::size_t main_column_;  // The field whose file gets the sample's name.
 };
 
 }  // namespace
@@ -189,7 +197,7 @@ void extract(const Dataset& dataset, const fs::path& folder, const ProgressCallb
     File::create(folder / "classes.txt")
         .write(0, bytes_of_text(fmt::format("{}\n", fmt::join(dataset.classes(), "\n"))));
 
-  // Its name is held from the start, and it fills only once every file is there.
+  // An empty manifest keeps any sample from taking the name. The real one replaces it at the end.
   File::create(folder / "manifest.jsonl");
   File manifest = File::create(folder / ".manifest.partial");
   Extraction extraction(dataset, folder);

@@ -38,38 +38,42 @@ Array coloured(const std::vector<double>& indices, std::int64_t height, std::int
 // Image number `number` of a batch, as H×W×C. Floats are stretched to the whole range.
 Array viewable(const Array& batch, std::int64_t number) {
   const Shape shape(batch.shape().end() - 3, batch.shape().end());
-  const bool planar = shape[0] <= 3 && (shape[2] > 3 || shape[2] == 2 || shape[0] == 3);
-  Array image(DType::kUInt8, planar ? Shape{shape[1], shape[2], shape[0]} : shape);
+  const bool ends_with_channels = shape[2] == 1 || shape[2] == 3;
+  const bool is_planar = shape[0] == 3 || (shape[0] < 3 && !ends_with_channels);
+  Array image(DType::kUInt8, is_planar ? Shape{shape[1], shape[2], shape[0]} : shape);
   const std::size_t size = image.size_bytes();
   const std::vector<double> values = numbers_of(batch, number * size, size);
-  const auto [least, most] = batch.dtype() == DType::kUInt8 ? std::ranges::minmax({0.0, 255.0})
-                                                            : std::ranges::minmax(values);
+  std::ranges::minmax_result<double> range{0, 255};
+  if (batch.dtype() != DType::kUInt8) range = std::ranges::minmax(values);
   const std::size_t channels = image.shape()[2];
   for (std::size_t i = 0; i < size; ++i) {
-    const double value =
-        (values[planar ? i % channels * (size / channels) + i / channels : i] - least) /
-        (most - least);
-    image.as<std::uint8_t>()[i] = std::isfinite(value) ? std::lround(255 * value) : 0;
+    const std::size_t from = is_planar ? i % channels * (size / channels) + i / channels : i;
+    const double share = (values[from] - range.min) / (range.max - range.min);
+    image.as<std::uint8_t>()[i] = std::isfinite(share) ? std::lround(255 * share) : 0;
   }
   return image;
 }
 
+std::string label_text(const Field& field, std::int64_t label) {
+  if (label < 0 || label >= std::ssize(field.classes)) return fmt::format("label {}", label);
+  return fmt::format("{} ({})", field.classes[label], label);
+}
+
+// The first line has the index and the labels. The second has the first text, or else the name.
 void add_stored(const Dataset& dataset, std::int64_t index, SheetCell& cell) {
   const Sample sample = dataset.at(index);
   cell.lines = {fmt::format("#{}", index)};
   for (std::size_t column = 0; column < sample.size(); ++column) {
     const Field& field = dataset.schema()[column];
     const auto* array = std::get_if<Array>(&sample[column]);
-    if (const auto* label = std::get_if<std::int64_t>(&sample[column]);
-        label != nullptr && field.role == Role::kLabel) {
-      cell.lines[0] += *label >= 0 && *label < std::ssize(field.classes)
-                           ? fmt::format("  {} ({})", field.classes[*label], *label)
-                           : fmt::format("  label {}", *label);
-    } else if (const auto* text = std::get_if<std::string>(&sample[column]);
-               text != nullptr && cell.lines.size() == 1) {
+    const auto* label = std::get_if<std::int64_t>(&sample[column]);
+    const auto* text = std::get_if<std::string>(&sample[column]);
+    const bool has_a_plane = array != nullptr && array->shape().size() >= 2 && count_of(*array) > 0;
+    if (label != nullptr && field.role == Role::kLabel) {
+      cell.lines[0] += "  " + label_text(field, *label);
+    } else if (text != nullptr && cell.lines.size() == 1) {
       cell.lines.push_back(*text);
-    } else if (field.role == Role::kMask && array != nullptr && array->shape().size() >= 2 &&
-               count_of(*array) > 0) {
+    } else if (field.role == Role::kMask && has_a_plane) {
       const Shape& shape = array->shape();
       const std::size_t at = field.type == FieldType::kImage ? 0 : shape.size() - 2;
       cell.tiles.push_back(
@@ -114,7 +118,7 @@ void preview(const Dataset& dataset, const std::filesystem::path& path,
       std::ranges::count(dataset.schema(), FieldType::kImage, &Field::type) == 0)
     throw ArgumentError(dataset.path().string() + ": it has no images to show");
   check_replaceable(path, options.overwrite);
-  // One from each stretch, since files are often sorted by class.
+  // One sample from each stretch of the file, since files are often sorted by class.
   const std::int64_t count = std::min(options.count, dataset.size());
   std::vector<std::int64_t> indices;
   Random random(options.seed);
