@@ -70,15 +70,5 @@ void deinterleave(const std::uint8_t* from, const MutablePixels& to) {
   HWY_DYNAMIC_DISPATCH(deinterleave_rows)(from, to);
 }
 
-std::uint8_t* Scratch::reserve(std::size_t bytes) {
-  const std::size_t lines = (bytes + kPixelSlack) / sizeof(Line) + 1;
-  if (lines > capacity_) {
-    const std::size_t grown = std::max(lines, capacity_ + capacity_ / 2);
-    lines_ = std::make_unique<Line[]>(grown);
-    capacity_ = grown;
-  }
-  return reinterpret_cast<std::uint8_t*>(lines_.get());
-}
-
 }  // namespace headrace
 #endif

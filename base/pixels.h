@@ -58,7 +58,8 @@ using MutablePixels = Planes<std::uint8_t>;
 // memory has that slack, and in a dataset file the directory follows the last sample.
 inline constexpr std::size_t kPixelSlack = 64;
 
-// Memory that one thread reuses from sample to sample. It only grows, and starts as zeros.
+// Memory that one thread reuses from sample to sample. It only grows, and starts as zeros. When it
+// is destroyed, a large one goes back to the system at once.
 class Scratch {
  public:
   // At least `bytes` and the slack, aligned to 64. The earlier contents may be lost.
@@ -70,11 +71,12 @@ class Scratch {
   }
 
  private:
-  struct alignas(64) Line {
-    std::uint8_t bytes[64];
+  struct Release {
+    std::size_t capacity;
+    void operator()(std::uint8_t* memory) const;
   };
-  std::unique_ptr<Line[]> lines_;
-  std::size_t capacity_ = 0;
+
+  std::unique_ptr<std::uint8_t, Release> memory_{nullptr, Release{0}};
 };
 
 // Between planes and rows of interleaved channels (H×W×C, dense).

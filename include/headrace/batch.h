@@ -29,9 +29,10 @@ struct Column {
 
   // Where a field's shape varies (text, bytes, some arrays), `values` is padded with zeros to the
   // batch's largest, and this holds each sample's own shape: int64, N × dimensions. Else empty.
+  // Where nearly all of a large column is padding, the padding takes no memory until it is written.
   Array shapes;
 
-  // Only under LoaderOptions::defer_conversion.
+  // Under LoaderOptions::defer_conversion, what is left to do to `values`, if anything.
   std::optional<Conversion> pending;
 
   // One sample of a text or bytes field. It lives as long as `values`.

@@ -28,7 +28,7 @@ struct Numbers {
   std::vector<double> values;
 };
 
-// One step of a pipeline: an immutable description, which a loader plans and fuses.
+// One op of a pipeline: an immutable description, which a loader checks and fuses.
 // headrace/transforms.h has a function for each op.
 class Op {
  public:

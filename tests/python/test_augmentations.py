@@ -361,3 +361,18 @@ def test_the_files_that_come_from_the_table_of_ops_are_current():
     for path, make in runpy.run_path(str(ROOT / "scripts" / "generate_ops.py"))["FILES"].items():
         written, wanted = ("".join(text.split()) for text in ((ROOT / path).read_text(), make()))
         assert written == wanted, "run scripts/generate_ops.py"
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_each_type_in_a_chain_of_conversions_leaves_its_rounding(on_device, pixels, tmp_path):
+    values = np.array([0.5, -2.75, 300.25], np.float32)
+    dataset = headrace.write([{"image": pixels[0], "values": values}], tmp_path / "a.hr")
+    transform = {
+        "image": [T.ToTensor(), T.ToDtype("bfloat16"), T.ToDtype("float32")],
+        "values": [T.ToDtype("int64"), T.ToDtype("float32")],
+    }
+    loader = headrace.Loader(dataset, transform=transform, normalize_on_device=on_device)
+    ((image, numbers),) = loader
+    assert numbers.tolist() == [[0, -2, 300]] and numbers.dtype == torch.float32
+    expected = (torch.from_numpy(pixels[0]).permute(2, 0, 1) / 255).bfloat16().float()
+    assert torch.equal(image[0], expected)

@@ -131,3 +131,16 @@ def test_what_would_misalign_a_mask_is_an_error(annotated, pixels, tmp_path):
     dataset = headrace.write([{"image": pixels[0], "mask": np.ones((4, 4))}], tmp_path / "a.hr")
     with pytest.raises(ValueError, match=r"sample 0.*the mask is \[4, 4\], but its image is 20x24"):
         list(headrace.Loader(dataset, transform={"mask": T.Mask()}))
+
+
+@pytest.mark.parametrize("fields", [["left", "right", "mask"], ["right", "left", "mask"]])
+def test_ops_and_masks_go_with_the_first_stored_image_in_any_order(fields, pixels, tmp_path):
+    samples = [{"left": p, "right": 255 - p, "mask": p[..., 0].copy()} for p in pixels[:8]]
+    dataset = headrace.write(samples, tmp_path / "stereo.hr", types={"mask": "mask"})
+    ops = [T.RandomCrop(9), T.RandomHorizontalFlip()]
+    for transform in (ops, {"left": ops}):
+        (batch,) = headrace.Loader(dataset, 8, transform=transform, fields=fields, as_dict=True)
+        assert batch["right"].shape == (8, 3, 20, 24)
+        assert torch.equal(batch["mask"], batch["left"][:, 0])
+    ((right,),) = headrace.Loader(dataset, 8, transform=ops, fields=["right"])
+    assert right.shape == (8, 3, 9, 9)

@@ -4,6 +4,7 @@ import io
 import json
 import subprocess
 import time
+from pathlib import Path
 
 import headrace
 import numpy as np
@@ -142,3 +143,25 @@ def test_bench_gives_a_verdict_and_a_trace(numbered, tmp_path):
     assert json.loads(done.stdout)["workloads"][0]["stats"]["bottleneck"] == "transforms"
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert {event["name"] for event in events} >= {"wait", "load"}
+
+
+@pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="needs Linux's /proc")
+def test_a_deleted_loader_gives_back_its_scratch_memory(tmp_path, run_python):
+    image = np.zeros((1500, 1500, 3), np.uint8)
+    dataset = headrace.write([(image, 0)] * 4, tmp_path / "a.hr", encoding="jpeg")
+    code = """
+        import sys, headrace
+        from headrace import transforms as T
+        def megabytes():
+            lines = open("/proc/self/status")
+            return next(int(line.split()[1]) >> 10 for line in lines if line.startswith("RssAnon"))
+        ops = [T.RandomEqualize(1), T.RandomAdjustSharpness(2, 1), T.CenterCrop(8)]
+        before = megabytes()
+        for _ in range(2):
+            loader = headrace.Loader(sys.argv[1], 4, threads=4, transform=ops, output="numpy")
+            list(loader)
+            assert megabytes() > before + 15
+            del loader
+        assert megabytes() < before + 12
+    """
+    run_python(code, dataset.path)

@@ -81,6 +81,7 @@ class UnfusedImage {
 
   void remake(Size size, const auto& value_at) {
     std::vector<float> next;
+    next.reserve(std::size_t{1} * size.height * size.width * channels_);
     for (int i = 0; i < size.height * size.width * channels_; ++i) {
       next.push_back(
           value_at(i / channels_ / size.width, i / channels_ % size.width, i % channels_));

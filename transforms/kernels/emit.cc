@@ -1,6 +1,12 @@
+// The last pass over an image. Every row of the output reads the same columns of its source row, so
+// the window is planned once, as a byte shuffle for each vector of a row (a Segment). Each row then
+// takes one load, one shuffle, one conversion and one store for each vector.
+
 #include "transforms/kernels/emit.h"
 
 #include <algorithm>
+#include <array>
+#include <span>
 #include <type_traits>
 
 #include "base/numbers.h"
@@ -167,7 +173,8 @@ HWY_INLINE void plan_segment(const Emission& emission, int to, Segment<In>& segm
   segment.from = from;
 }
 
-// Into `known` if it has any room, which keeps the segments in registers.
+// Plans the segments of a row. They go into `known` unless that is empty, and can then stay in
+// registers.
 template <typename In>
 HWY_INLINE std::span<const Segment<In> > plan_row(const Emission& emission,
                                                   std::span<Segment<In> > known, Scratch& scratch) {
@@ -210,7 +217,7 @@ void emit_whole(const Emission& emission) {
   }
 }
 
-// kSegments is their number if it is known, else 0.
+// kSegments is the number of segments in a row if it is known at compile time, else 0.
 template <typename Convert, int kSegments>
 void emit_planes(const Emission& emission, Scratch& scratch) {
   using In = typename Convert::In;

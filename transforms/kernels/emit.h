@@ -19,7 +19,7 @@ struct Axis {
   [[nodiscard]] int min() const { return step > 0 ? origin : origin - size + 1; }
 };
 
-// Any chain of crops and flips with one padding.
+// What any chain of crops and flips, with at most one padding, shows of its source.
 struct Window {
   Axis y;
   Axis x;
@@ -47,6 +47,7 @@ struct OutputFormat {
   std::array<float, 3> scale = {1, 1, 1};
 };
 
+// The arguments of emit().
 struct Emission {
   Pixels source;
   Window window;
@@ -62,10 +63,10 @@ struct Emission {
 // The one pass that crops, pads, flips, converts, normalizes and lays out an image.
 void emit(const Emission& emission, Scratch& scratch);
 
-// Call it before another thread reads what this one has streamed.
-void flush_streams();
-
 // The same, a pixel at a time. It serves images narrower than a vector.
 void emit_scalar(const Emission& emission);
+
+// Call it before another thread reads what this one has written with streaming stores.
+void flush_streams();
 
 }  // namespace headrace

@@ -43,7 +43,6 @@ struct Kernels {
 
   // These three take three channels.
   void (*to_grey)(const Pixels& from, std::uint8_t* to);
-
   void (*saturate)(const MutablePixels& image, float factor);
   void (*turn_hue)(const MutablePixels& image, int by);
 
@@ -51,6 +50,7 @@ struct Kernels {
 
   // The minimum and the maximum.
   std::array<std::uint8_t, 2> (*range)(ByteSpan levels);
+
   void (*sharpen)(const Pixels& from, float factor, const MutablePixels& to);
 
   // Each weight is in units of 2^-15, for the two pixels at that distance, so the first counts

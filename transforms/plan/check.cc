@@ -343,6 +343,7 @@ class Checker {
   [[nodiscard]] const Field& label_field(const std::string& name) const {
     if (!name.empty()) {
       std::vector<std::string_view> names;
+      names.reserve(state_.loaded.size());
       for (const Field* field : state_.loaded) names.emplace_back(field->name);
       return *state_.loaded[index_named("field", name, names)];
     }

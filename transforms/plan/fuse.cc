@@ -79,6 +79,7 @@ Stage stage_of_choice(const Node& choice) {
 Nodes fuse(const Nodes& nodes, std::optional<node::Write> write) {
   Nodes fused = without_conversions(nodes, write);
   std::vector<Stage> stages;
+  stages.reserve(fused.size());
   for (const Node& node : fused) stages.push_back(stage_of(node));
   HEADRACE_ASSERT(std::ranges::is_sorted(stages));
   if (write) fused.insert(fused.begin() + std::ranges::count(stages, Stage::kImage), Node{*write});

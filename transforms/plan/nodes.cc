@@ -99,6 +99,7 @@ std::string Node::place() const {
 
 std::string print(std::span<const Node> nodes) {
   std::vector<std::string> parts;
+  parts.reserve(nodes.size());
   for (const Node& node : nodes) parts.push_back(print_node(node));
   return fmt::to_string(fmt::join(parts, " -> "));
 }

@@ -59,6 +59,7 @@ SideRange side_range(const Field& field, const LoadedField& loaded, int axis) {
 std::string describe_ops(const Nodes& nodes) {
   if (nodes.empty()) return "copy";
   std::vector<std::string_view> ops;
+  ops.reserve(nodes.size());
   for (const Node& node : nodes) ops.emplace_back(node.op);
   return fmt::format("fused[{}]", fmt::join(ops, " + "));
 }
@@ -138,6 +139,7 @@ class Planner {
     const auto found = std::ranges::find(names_, name);
     if (found != names_.end()) return found - names_.begin();
     std::vector<std::string_view> stored;
+    stored.reserve(schema_.size());
     for (const Field& field : schema_) stored.emplace_back(field.name);
     try {
       index_named("field", name, stored);

@@ -47,11 +47,15 @@ bool has_at_most_a_cast(const Nodes& nodes) {
   return nodes.empty() || (nodes.size() == 1 && nodes.front().is<node::Cast>());
 }
 
+[[noreturn]] void rethrow_in(const ColumnPlan& column) {
+  rethrow_at(fmt::format("field '{}'", column.name));
+}
+
 void in_column(const ColumnPlan& column, const auto& work) {
   try {
     work();
   } catch (const Error&) {
-    rethrow_at(fmt::format("field '{}'", column.name));
+    rethrow_in(column);
   }
 }
 
@@ -91,12 +95,16 @@ Executor::Times Executor::take_times() {
 }
 
 void Executor::make_single(const ColumnPlan& column) {
-  in_column(column, [&] {
+  try {
     if (column.pipeline.write) return make_images(column);
     const bool is_direct = column.collation == Collation::kDirect;
     if (is_direct && has_at_most_a_cast(column.pipeline.on_values)) return copy_numbers(column);
     for (std::size_t sample = 0; sample < run_->count; ++sample) make_value(column, sample);
-  });
+  } catch (const FormatError&) {
+    throw;  // The source has said what is damaged, which may be more than this field.
+  } catch (const Error&) {
+    rethrow_in(column);
+  }
 }
 
 // Images.
