@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <set>
 #include <span>
 #include <utility>
@@ -54,7 +55,8 @@ void ManifestColumn::observe_number(std::string_view text, std::int64_t line) {
   const auto count = [](const std::optional<Numeral>& reading, Numbers& numbers) {
     if (!reading) return;
     ++numbers.count;
-    if (reading->integer) ++numbers.whole;
+    // NaN marks a missing value, so among labels it is a bad row and no sign of floats.
+    if (reading->integer || !std::isfinite(reading->value)) ++numbers.whole;
     numbers.has_fraction |= reading->has_fraction;
     numbers.is_padded |= reading->is_padded;
   };

@@ -10,6 +10,7 @@
 #include "formats/importers/kinds.h"
 #include "formats/importers/manifest.h"
 #include "formats/importers/splits.h"
+#include "formats/importers/text_file.h"
 #include "formats/importers/webdataset.h"
 #include "formats/remote/client.h"
 
@@ -109,6 +110,17 @@ std::optional<ImportSource> open_archive(const std::shared_ptr<Tree>& tree, cons
   return std::nullopt;
 }
 
+[[noreturn]] void refuse_table(const fs::path& path) {
+  if (!looks_like_text(open_stream(path)->read_up_to(4096))) {
+    throw FormatError(
+        path.string() +
+        ": it holds NUL or other control bytes, so it is no text. Save it as CSV again.");
+  }
+  throw FormatError(path.string() +
+                    ": the table has no rows, or no column of it names files. If the files lie "
+                    "elsewhere, give their folder with --root.");
+}
+
 void append(Notes& notes, const Notes& more) {
   notes.insert(notes.end(), more.begin(), more.end());
 }
@@ -160,7 +172,9 @@ std::optional<ImportSource> open_file(const fs::path& path, const SourceOptions&
   for (const auto open : {open_idx, open_numpy, open_beton}) {
     if (auto source = open(place, options)) return source;
   }
-  return open_manifest(place, place.tree, options);
+  if (auto manifest = open_manifest(place, place.tree, options)) return manifest;
+  if (is_table_name(path.native())) refuse_table(path);
+  return std::nullopt;
 }
 
 ImportSource open_source(const fs::path& path, const SourceOptions& options) try {

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 
 import headrace
@@ -231,3 +232,31 @@ def test_doubtful_classes_are_pointed_out(folder):
         rows = [{"file": "a.png", "label": label} for label in (first, second)]
         save(folder, {"list": json.dumps(rows)})
         assert said in succeeds("write", folder / "list", folder / "a.hr", "--force")
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (("x", "1", "2", "n/a"), ["1", "2", "n/a"]),
+        (("label", "1", "2", "other"), [0, 1, 2]),
+        (("label", "1", "2", "NaN"), [1, 2, np.nan]),
+        (("label", "a", "b", ""), None),
+        (("keypoints", '"[1, 2]"', '"[1, 2]"', '"[3, 4]"'), [[1, 2], [1, 2], [3, 4]]),
+        (("bbox", *['"[5, 5, 2, 2]"'] * 3), [[[5, 5, 7, 7]]] * 3),
+    ],
+)
+def test_the_type_that_a_refusal_advises_gives_the_values(cells, expected, folder):
+    rows = zip(("file", "a.png", "b.png", "c.png"), cells, strict=True)
+    text = "\n".join(map(",".join, rows))
+    advice = re.search(r"--type (\w+=\w+)", refusal(folder, text))[1]
+    dataset = load(folder, text, "--type", advice)
+    values = column(dataset, cells[0]) if cells[0] in dataset.fields else None
+    np.testing.assert_equal((len(dataset), values), (3, expected))
+
+
+def test_a_table_that_lists_no_files_says_why(tmp_path):
+    root = save(tmp_path / "elsewhere", images("a.png"))
+    table = save(tmp_path / "in", {"a.csv": "id,label\na,1", "b.csv": "file\na\0.png\n"}) / "a.csv"
+    assert "control bytes" in fails("write", table.with_name("b.csv"), tmp_path / "a.hr")
+    assert "--root" in fails("write", table, tmp_path / "a.hr")
+    assert names_in(convert(table, tmp_path / "a.hr", "--root", root)) == ["a.png"]
