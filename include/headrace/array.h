@@ -61,11 +61,7 @@ class Array {
   // number, such as a library's half-precision type, is not checked.
   template <typename T>
   [[nodiscard]] std::span<T> as() const {
-    using Plain = std::remove_cv_t<T>;
-    constexpr bool kIsByte = std::is_same_v<Plain, std::uint8_t> || std::is_same_v<Plain, char>;
-    if constexpr (std::is_arithmetic_v<Plain> && !kIsByte) {
-      if (dtype_ != dtype_of<Plain>()) check_readable_as(dtype_of<Plain>());
-    }
+    check_type<std::remove_cv_t<T>>();
     return {static_cast<T*>(data()), size_bytes_ / sizeof(T)};
   }
 
@@ -83,6 +79,14 @@ class Array {
     if (sizeof(T) == 2) return kIsSigned ? DType::kInt16 : DType::kUInt16;
     if (sizeof(T) == 4) return kIsSigned ? DType::kInt32 : DType::kUInt32;
     return kIsSigned ? DType::kInt64 : DType::kUInt64;
+  }
+
+  template <typename T>
+  void check_type() const {
+    constexpr bool kIsByte = std::is_same_v<T, std::uint8_t> || std::is_same_v<T, char>;
+    if constexpr (std::is_arithmetic_v<T> && !kIsByte) {
+      if (dtype_ != dtype_of<T>()) check_readable_as(dtype_of<T>());
+    }
   }
 
   void check_readable_as(DType other) const;
