@@ -51,7 +51,7 @@ bool is_main_thread() {
 }
 
 // A handler of atexit() runs too late for the static objects that are made after it, such as
-// OpenCV's table of codecs. But exit() destroys its own thread's thread-locals before anything
+// a library's tables. But exit() destroys its own thread's thread-locals before anything
 // else. So one of those runs the hooks, and atexit() serves where another thread calls exit().
 struct MainThreadsEnd {
   ~MainThreadsEnd() { run_exit_hooks(); }

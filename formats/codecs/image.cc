@@ -42,6 +42,13 @@ bool is_pnm(ByteSpan bytes) {
          std::isspace(bytes[2]) != 0;
 }
 
+void check_supported(const Raster& raster) {
+  if (raster.unsupported_feature.empty()) return;
+  throw FormatError(fmt::format(
+      "the image has {}, for which Headrace cannot give Pillow's pixels; convert it to PNG",
+      raster.unsupported_feature));
+}
+
 // Pillow's rounding of the ITU-R 601 weights.
 Pixels to_grey(const Pixels& rgb, Scratch& scratch) {
   const MutablePixels grey = scratch.pixels(1, rgb.height, rgb.width);
@@ -106,13 +113,34 @@ class ImageDecoder::Impl {
     if (seek_index != nullptr) seek_index->clear();
     if (is_jpeg(bytes)) return inspect_jpeg(bytes, seek_index);
     const Raster raster = decode_raster(bytes, raster_memory_);
-    if (!raster.unsupported_feature.empty()) {
-      throw FormatError(fmt::format(
-          "the image has {}, for which Headrace cannot give Pillow's pixels; convert it to PNG",
-          raster.unsupported_feature));
-    }
+    check_supported(raster);
     const bool is_png = image_suffix(bytes) == "png";
-    return {is_png ? ImageFormat::kPng : ImageFormat::kOther, raster.height, raster.width};
+    return {is_png ? ImageFormat::kPng : ImageFormat::kOther, raster.height, raster.width,
+            raster.is_deep()};
+  }
+
+  Array decode_samples(ByteSpan bytes, bool is_mask) {
+    Pixels pixels;
+    if (is_jpeg(bytes)) {
+      const ImageInfo info = libjpeg_.verify(bytes);
+      pixels = libjpeg_.decode(bytes, {0, 0, info.height, info.width}, /*shrink=*/1);
+      if (is_mask && pixels.channels > 1) pixels = to_grey(pixels, grey_);
+    } else {
+      const Raster raster = decode_raster(bytes, raster_memory_);
+      check_supported(raster);
+      if (raster.is_deep()) return is_mask ? to_mask_array(raster) : to_bands(raster);
+      const Rect whole{0, 0, raster.height, raster.width};
+      pixels = is_mask ? to_mask(raster, whole, planes_) : to_pixels(raster, whole, planes_);
+    }
+    Shape shape = {pixels.height, pixels.width};
+    if (!is_mask) shape.insert(shape.begin(), pixels.channels);
+    Array samples(DType::kUInt8, shape);
+    std::uint8_t* out = samples.as<std::uint8_t>().data();
+    for (int c = 0; c < pixels.channels; ++c) {
+      for (int y = 0; y < pixels.height; ++y)
+        out = std::copy_n(pixels.row(c, y), pixels.width, out);
+    }
+    return samples;
   }
 
   Pixels decode(const EncodedImage& image, const Rect& region, int channels, int shrink) {
@@ -134,6 +162,7 @@ class ImageDecoder::Impl {
     const bool is_worth_keeping = spacing != 0;
     Bytes index = builder_->build(*header, is_worth_keeping ? spacing : header->mcu_columns());
     if (index.empty()) return libjpeg_.verify(bytes);
+    if (!builder_->scan_ends_image(*header)) libjpeg_.verify(bytes);  // It judges what follows.
     if (seek_index != nullptr && is_worth_keeping) *seek_index = std::move(index);
     return {ImageFormat::kJpeg, header->height, header->width};
   }
@@ -163,6 +192,10 @@ ImageDecoder::~ImageDecoder() = default;
 
 ImageInfo ImageDecoder::inspect(ByteSpan bytes, Bytes* seek_index) {
   return impl_->inspect(bytes, seek_index);
+}
+
+Array ImageDecoder::decode_samples(ByteSpan bytes, bool is_mask) {
+  return impl_->decode_samples(bytes, is_mask);
 }
 
 Pixels ImageDecoder::decode(const EncodedImage& image, const Rect& region, int channels,

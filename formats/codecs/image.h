@@ -18,6 +18,10 @@ struct ImageInfo {
   ImageFormat format = ImageFormat::kRaw;
   int height = 0;
   int width = 0;
+
+  // Its samples are not bytes, or it has bands beyond its colours and alpha. So 8-bit pixels lose
+  // some of it. Only ImageDecoder::inspect sets this.
+  bool is_deep = false;
 };
 
 struct EncodedImage {
@@ -56,6 +60,11 @@ class ImageDecoder {
   // refers to an image of ceil(height / shrink) by ceil(width / shrink).
   // The three planes of a grey image are one and the same: its `plane_stride` is 0.
   Pixels decode(const EncodedImage& image, const Rect& region, int channels, int shrink = 1);
+
+  // The file's own values, of its own type: bands × height × width without alpha, or for a mask
+  // height × width. An image that is not deep gives its 8-bit pixels, in 1 or 3 bands. Throws for
+  // whatever inspect() refuses.
+  Array decode_samples(ByteSpan bytes, bool is_mask);
 
  private:
   class Impl;

@@ -108,9 +108,18 @@ class LibjpegDecoder::Impl {
   ImageInfo verify(ByteSpan jpeg) {
     open(jpeg, 8);
     const int height = static_cast<int>(info_.output_height);
+    const ImageInfo image{ImageFormat::kJpeg, static_cast<int>(info_.image_height),
+                          static_cast<int>(info_.image_width)};
+    if (jpeg[2] != 0xff) throw FormatError("the JPEG has stray bytes after its first marker");
     read({height - 1, 0, 1, 1}, /*may_skip=*/false);
-    return {ImageFormat::kJpeg, static_cast<int>(info_.image_height),
-            static_cast<int>(info_.image_width)};
+    // A stray marker ends the scan early, and libjpeg makes the rest grey. Only reading on to the
+    // end shows that. As in Pillow, that end may be missing once all rows are there.
+    try {
+      errors_.run(info_, [&] { jpeg_finish_decompress(&info_); });
+    } catch (const FormatError&) {
+      if (errors_.msg_code != JERR_INPUT_EOF) throw;
+    }
+    return image;
   }
 
   Pixels decode(ByteSpan jpeg, const Rect& region, int shrink) {

@@ -12,7 +12,8 @@ class LibjpegDecoder {
   LibjpegDecoder();
   ~LibjpegDecoder();
 
-  // Decodes all of the entropy stream, and as little else as it can.
+  // Throws for a JPEG that Pillow refuses, though decode() may make pixels of it. It decodes all of
+  // the entropy stream, and as little else as it can.
   ImageInfo verify(ByteSpan jpeg);
 
   // One plane for a grey image, else three. Valid until the next call.

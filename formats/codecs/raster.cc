@@ -25,7 +25,7 @@ class Narrower {
  public:
   Narrower(const Raster& raster, int width)
       : raster_(raster), count_(static_cast<std::size_t>(width) * raster.bands) {
-    const bool is_byte = raster.dtype == DType::kUInt8;
+    const bool is_byte = size_of(raster.dtype) == 1;  // Pillow takes signed bytes as unsigned.
     const bool inverts = raster.model == ColourModel::kInvertedGrey;
     changes_ =
         !is_byte || inverts || (raster.white != 255 && raster.model != ColourModel::kPalette);
@@ -39,7 +39,7 @@ class Narrower {
   // Valid until the next call.
   const std::uint8_t* narrow(const std::uint8_t* row) {
     if (!changes_) return row;
-    if (raster_.dtype == DType::kUInt8) {
+    if (size_of(raster_.dtype) == 1) {
       std::transform(row, row + count_, narrowed_.begin(), [&](int v) { return table_[v]; });
     } else if (raster_.dtype == DType::kUInt16) {
       narrow_words(reinterpret_cast<const std::uint16_t*>(row));
@@ -129,6 +129,12 @@ void copy_indices(const Raster& raster, const std::uint8_t* from, int width, std
 
 }  // namespace
 
+bool Raster::is_deep() const {
+  if (model == ColourModel::kPalette || model == ColourModel::kCmyk) return false;
+  const int alpha_bands = alpha == Alpha::kNone ? 0 : 1;
+  return dtype != DType::kUInt8 || bands > colour_bands(model) + alpha_bands;
+}
+
 void Raster::use_palette(int colours) {
   bool is_identity = colours > 0;
   for (int i = 0; i < colours; ++i) {
@@ -197,7 +203,7 @@ Pixels to_mask(const Raster& raster, const Rect& region, Scratch& scratch) {
     }
     return out;
   }
-  if (raster.dtype == DType::kUInt8) {
+  if (size_of(raster.dtype) == 1) {
     for (int y = 0; y < out.height; ++y)
       copy_indices(raster, region_row(raster, region, y), out.width, out.row(0, y));
     return out;
@@ -209,11 +215,37 @@ Pixels to_mask(const Raster& raster, const Rect& region, Scratch& scratch) {
     convert_numbers(raster.dtype, wide.data(), DType::kFloat64, numbers.data(), numbers.size());
     std::ranges::transform(numbers, out.row(0, y), [](double value) {
       if (std::isnan(value) || value < 0 || value >= 256)
-        throw FormatError("the mask has values outside 0 to 255; store it as an array");
+        throw FormatError(
+            "the mask has values outside 0 to 255; keep them with --depth keep, or depth='keep' in "
+            "Python");
       return static_cast<std::uint8_t>(std::min(std::nearbyint(value), 255.0));
     });
   }
   return out;
+}
+
+Array to_bands(const Raster& raster) {
+  if (raster.alpha == Alpha::kPremultiplied)
+    throw FormatError("the image has premultiplied alpha, so its own values cannot be kept");
+  const bool has_alpha = raster.alpha != Alpha::kNone;
+  Array array(raster.dtype, {raster.bands - (has_alpha ? 1 : 0), raster.height, raster.width});
+  const std::size_t size = size_of(raster.dtype);
+  const std::size_t step = raster.pixel_bytes();
+  const std::size_t area = static_cast<std::size_t>(raster.height) * raster.width;
+  auto* to = static_cast<std::uint8_t*>(array.data());
+  for (int band = 0; band < raster.bands; ++band) {
+    if (has_alpha && band == colour_bands(raster.model)) continue;
+    const std::uint8_t* from = raster.samples + band * size;
+    for (std::size_t i = 0; i < area; ++i) to = std::copy_n(from + i * step, size, to);
+  }
+  return array;
+}
+
+Array to_mask_array(const Raster& raster) {
+  Array array(raster.dtype, {raster.height, raster.width});
+  copy_indices(raster, raster.samples, raster.height * raster.width,
+               static_cast<std::uint8_t*>(array.data()));
+  return array;
 }
 
 }  // namespace headrace

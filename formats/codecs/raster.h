@@ -54,6 +54,9 @@ struct Raster {
   [[nodiscard]] std::size_t row_bytes() const { return width * pixel_bytes(); }
   [[nodiscard]] std::uint8_t* row(int y) const { return samples + y * row_bytes(); }
 
+  // Whether to_bands() keeps more than to_pixels(). Palettes and inks always become 8-bit RGB.
+  [[nodiscard]] bool is_deep() const;
+
   // Makes the first `colours` of `palette` the meaning of the samples. A palette in which each
   // index is its own grey counts as none, as in Pillow.
   void use_palette(int colours);
@@ -92,5 +95,11 @@ Pixels to_pixels(const Raster& raster, const Rect& region, Scratch& scratch);
 
 // One plane of indices. Throws FormatError if the values are colours, or outside 0 to 255.
 Pixels to_mask(const Raster& raster, const Rect& region, Scratch& scratch);
+
+// For a deep raster: bands × height × width, without alpha.
+Array to_bands(const Raster& raster);
+
+// For a deep raster: height × width. Throws FormatError if the values are colours.
+Array to_mask_array(const Raster& raster);
 
 }  // namespace headrace

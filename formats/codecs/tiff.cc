@@ -114,7 +114,7 @@ DType tiff_dtype(int format, int bits) {
     if (bits == 32) return DType::kUInt32;
     if (bits == 64) return DType::kUInt64;
   } else if (format == SAMPLEFORMAT_INT) {
-    if (bits == 8) return DType::kUInt8;  // Pillow takes the bytes as they are.
+    if (bits == 8) return DType::kInt8;
     if (bits == 16) return DType::kInt16;
     if (bits == 32) return DType::kInt32;
     if (bits == 64) return DType::kInt64;

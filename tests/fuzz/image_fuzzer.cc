@@ -13,6 +13,10 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const Rect whole{0, 0, raster.height, raster.width};
   Scratch planes;
   to_pixels(raster, whole, planes);
+  if (raster.is_deep()) {
+    to_bands(raster);
+    to_mask_array(raster);
+  }
   to_mask(raster, whole, planes);
   return 0;
 } catch (const headrace::FormatError&) {

@@ -28,6 +28,8 @@ void check_value(const Reader& reader, const FileRow& row, std::size_t column, S
   }
   const StoredImage image = reader.image(row, column, scratch);
   if (image.info.format == ImageFormat::kRaw) return;
+  // Loading forgives some damage that Pillow refuses, so that older files stay usable.
+  if (image.info.format == ImageFormat::kJpeg) decoder.inspect(image.encoded.bytes, nullptr);
   decoder.decode(image.encoded, {0, 0, image.info.height, image.info.width},
                  static_cast<int>(field.shape[2]));
 }

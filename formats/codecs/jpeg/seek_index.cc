@@ -98,6 +98,11 @@ int affordable_spacing(const Header& header, std::size_t jpeg_bytes) {
   return std::max(divide_up(header.mcu_columns(), static_cast<int>(per_row)), kLeastSpacing);
 }
 
+bool SeekIndexBuilder::scan_ends_image(const Header& header) const {
+  constexpr int kEndOfImage = 0xd9;
+  return header.scan[stuffed_offset(stream_, stream_.size) + 1] == kEndOfImage;
+}
+
 Bytes SeekIndexBuilder::build(const Header& header, int spacing) {
   // Overruns are noticed after each MCU, whose six blocks may take 31 bits a coefficient.
   stream_.reset(memory_, header.scan.size() + std::size_t{6} * 64 * 4);

@@ -51,6 +51,9 @@ class SeekIndexBuilder {
   // every form of libjpeg-turbo's IDCT gives the same pixels.
   Bytes build(const Header& header, int spacing);
 
+  // After a build() that gave an index: whether the marker that ends the image follows the scan.
+  [[nodiscard]] bool scan_ends_image(const Header& header) const;
+
  private:
   HuffmanTables tables_;
   std::array<BlockChecker, 3> checkers_;
