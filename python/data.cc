@@ -2,7 +2,9 @@
 
 #include "base/schema_names.h"
 #include "bindings.h"
+#include "formats/codecs/image.h"
 #include "formats/file/writer_access.h"
+#include "formats/importers/deep_images.h"
 #include "formats/importers/sample_fields.h"
 #include "gil.h"
 #include "headrace/dataset.h"
@@ -26,6 +28,7 @@ struct Keywords<ImportOptions> {
     visit("part", options.writer.part);
     visit("parts", options.writer.parts);
     visit("exif", options.writer.images.exif);
+    visit("depth", options.writer.images.depth);
     visit("threads", options.writer.threads);
     visit("overwrite", options.writer.overwrite);
     visit("encoding", options.writer.images.encoding);
@@ -60,7 +63,8 @@ Value to_value(nb::handle value) {
 }
 
 nb::tuple describe_write(const WriteSummary& summary, const std::vector<std::string>& notes = {}) {
-  return nb::make_tuple(summary.path, summary.rejected, summary.oriented, to_strs(notes));
+  return nb::make_tuple(summary.path, summary.rejected, summary.oriented, summary.narrowed,
+                        to_strs(notes));
 }
 
 // As text, since a pathlib.Path would spoil a URL.
@@ -124,6 +128,14 @@ nb::tuple infer_fields_of(const nb::list& facts, const nb::dict& given,
   return nb::make_tuple(fields, to_strs(notes));
 }
 
+// The type of the array that stands in for an image field whose first file this is. Empty if none.
+std::string array_dtype_for(nb::handle file, bool is_mask, const nb::dict& options) {
+  const Field field = is_mask ? Field::mask("") : Field::image("");
+  const Depth depth = options_from<ImportOptions>(options).writer.images.depth;
+  const std::optional<Field> array = array_field_for(field, to_value(file), depth);
+  return array ? std::string(name_of(array->dtype)) : "";
+}
+
 }  // namespace
 
 void bind_dataset(nb::module_& module) {
@@ -168,7 +180,13 @@ void bind_dataset(nb::module_& module) {
 }
 
 void bind_writer(nb::module_& module) {
+  module.def("array_dtype_for", array_dtype_for);
+  module.def("decode_samples", [](const nb::bytes& file, bool is_mask) {
+    const ByteSpan bytes(static_cast<const std::uint8_t*>(file.data()), file.size());
+    return without_gil([&] { return ImageDecoder().decode_samples(bytes, is_mask); });
+  });
   nb::class_<Field>(module, "Field")
+      .def("compressed", &Field::compressed)
       .def_static("integer", &Field::integer)
       .def_static("label", &Field::label)
       .def_static("floating",

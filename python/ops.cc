@@ -53,6 +53,8 @@ std::optional<std::size_t> first_image_among(const Dataset& dataset,
 void bind_op(nb::module_& module) {
   module.def("op_table", list_ops);
   module.def("first_image", first_image_among);
+  module.def("first_array_image",
+             [](const Dataset& dataset) { return first_array_image(dataset.schema()); });
   module.def("is_picture", [](const Dataset& dataset, std::size_t index) {
     return is_picture(dataset.schema().at(index));
   });

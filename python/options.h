@@ -68,6 +68,7 @@ using Names = std::span<const std::string_view>;
 inline Names names_of(Io /*any*/) { return kIoNames; }
 inline Names names_of(ImageEncoding /*any*/) { return kEncodingNames; }
 inline Names names_of(Exif /*any*/) { return kExifNames; }
+inline Names names_of(Depth /*any*/) { return kDepthNames; }
 inline Names names_of(OnError /*any*/) { return kOnErrorNames; }
 
 template <typename Enum>

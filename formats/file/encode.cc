@@ -79,7 +79,10 @@ Bytes encode_image(const ImageEncoder::Job& job, const Value& value, ImageEncode
 
 ImageStorage storage_for(const Field& field, std::int64_t sample, ImageStorage storage) {
   if (has_fixed_shape(field))
-    return {.encoding = ImageEncoding::kRaw, .seek_index = false, .exif = storage.exif};
+    return {.encoding = ImageEncoding::kRaw,
+            .seek_index = false,
+            .exif = storage.exif,
+            .depth = storage.depth};
   // The raw images are spread evenly, so that any stretch of the file holds its share.
   const auto raw_before = [&](std::int64_t count) {
     return std::floor(static_cast<double>(count) * storage.raw_share);
@@ -96,6 +99,10 @@ void compress(Bytes& bytes) {
       reinterpret_cast<const char*>(bytes.data()), reinterpret_cast<char*>(packed.data()),
       static_cast<int>(bytes.size()), static_cast<int>(packed.size()));
   if (size > 0) bytes.assign(packed.begin(), packed.begin() + size);
+}
+
+bool takes_image_files(const Field& array_field) {
+  return array_field.shape.size() == (array_field.role == Role::kMask ? 2 : 3);
 }
 
 // What encoding one value needs to know of its sample.
@@ -118,6 +125,9 @@ EncodedValue encode_value(const Field& field, Value value, ValueContext& context
       bytes = encode_number(field, value);
       break;
     case FieldType::kArray:
+      if (const auto* file = std::get_if<Bytes>(&value);
+          file != nullptr && takes_image_files(field))
+        value = context.image_encoder.decode_for_array(field, *file);
       bytes = encode_array(field, value, context.geometry.reshaping.value_or(Reshaping()), stats);
       break;
     case FieldType::kBytes:
@@ -150,6 +160,11 @@ void check_image_storage(const ImageStorage& storage) {
   if (storage.max_side < 0)
     throw ArgumentError(
         fmt::format("max_side is {}; give a size in pixels, or 0", storage.max_side));
+  if (storage.depth == Depth::kKeep && (storage.max_side > 0 || storage.exif == Exif::kApply)) {
+    throw ArgumentError(
+        "depth 'keep' stores images as they are, so it cannot go with max_side or exif 'apply'; "
+        "resize them as they are loaded");
+  }
   if (storage.quality < 1 || storage.quality > 100)
     throw ArgumentError(fmt::format("quality is {}; give 1 to 100", storage.quality));
   if (std::isnan(storage.raw_share) || storage.raw_share < 0 || storage.raw_share > 1) {
@@ -186,6 +201,7 @@ EncodedSample encode_sample(const Schema& schema, Sample sample, std::string_vie
     if (!is_leading_image(schema[i])) encode_field(i);
   }
   encoded.oriented_images = context.geometry.oriented_images;
+  encoded.narrowed_images = context.geometry.narrowed_images;
   return encoded;
 }
 

@@ -27,6 +27,7 @@ struct EncodedSample {
   std::vector<EncodedValue> values;
   std::vector<StatsAccumulator> stats;  // Of this sample alone.
   int oriented_images = 0;              // Those that have an EXIF orientation.
+  int narrowed_images = 0;              // Deep ones that became 8-bit grey or RGB.
 };
 
 // Such as "sample 7 (cat/1.jpg)".

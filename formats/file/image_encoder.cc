@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "base/numbers.h"
 #include "formats/file/layout.h"
 #include "headrace/error.h"
 
@@ -83,6 +84,14 @@ Bytes ImageEncoder::encode_file(const Job& job, ByteSpan file) {
   const Reshaping reshaping =
       choose_reshaping(job, info.height, info.width, exif_orientation(file));
   const bool is_mask = job.field.role == Role::kMask;
+  if (info.is_deep && !is_mask) {
+    if (job.storage.depth == Depth::kKeep) {
+      throw FormatError(
+          "the image has more than 8 bits or extra bands, and the field's first image has not. "
+          "Store the two kinds apart, or leave the option depth out to make all 8-bit");
+    }
+    ++job.geometry.narrowed_images;
+  }
   const auto decode = [&] {
     const Rect whole{0, 0, info.height, info.width};
     return decoder_.decode({file, seek_index, is_mask}, whole, channels_of(job.field));
@@ -96,6 +105,21 @@ Bytes ImageEncoder::encode_file(const Job& job, ByteSpan file) {
   if (encoding == ImageEncoding::kKeep)
     encoding = info.format == ImageFormat::kJpeg ? ImageEncoding::kJpeg : ImageEncoding::kPng;
   return encode_pixels(job, decode(), reshaping, encoding);
+}
+
+Array ImageEncoder::decode_for_array(const Field& field, ByteSpan file) {
+  const bool is_mask = field.role == Role::kMask;
+  Array samples = decoder_.decode_samples(file, is_mask);
+  // Indices mean the same in any type, but brightness does not.
+  if (is_mask && !is_floating(samples.dtype())) return converted(samples, field.dtype);
+  const bool has_bands =
+      is_mask || field.shape[0] == kVariable || field.shape[0] == samples.shape()[0];
+  if (samples.dtype() == field.dtype && has_bands) return samples;
+  throw FormatError(fmt::format(
+      "the image is {} of [{}], but the field, like its first image, is {} of [{}]. Store the two "
+      "kinds apart",
+      name_of(samples.dtype()), fmt::join(samples.shape(), ", "), name_of(field.dtype),
+      fmt::join(field.shape, ", ")));
 }
 
 Bytes ImageEncoder::encode_array(const Job& job, const Array& array) {

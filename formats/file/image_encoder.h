@@ -16,6 +16,7 @@ namespace headrace {
 struct SampleGeometry {
   std::optional<Reshaping> reshaping;  // Of its first image. Masks, boxes and keypoints follow it.
   int oriented_images = 0;             // Those that have an EXIF orientation other than upright.
+  int narrowed_images = 0;             // Deep ones that became 8-bit grey or RGB.
 };
 
 // Throws ArgumentError unless a value of this shape suits the field.
@@ -34,6 +35,9 @@ class ImageEncoder {
 
   [[nodiscard]] Bytes encode_file(const Job& job, ByteSpan file);
   [[nodiscard]] Bytes encode_array(const Job& job, const Array& array);
+
+  // The file's own values, for an array field of [bands, height, width] or a mask of two axes.
+  [[nodiscard]] Array decode_for_array(const Field& field, ByteSpan file);
 
  private:
   [[nodiscard]] Bytes encode_pixels(const Job& job, Pixels pixels, const Reshaping& reshaping,

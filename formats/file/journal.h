@@ -19,6 +19,7 @@ struct WriteProgress {
     std::uint64_t fingerprint = 0;  // Of all those.
     std::int64_t rejected = 0;
     std::int64_t oriented = 0;
+    std::int64_t narrowed = 0;
   };
   Counts counts;
   std::vector<StatsAccumulator> stats;

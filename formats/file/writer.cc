@@ -147,10 +147,11 @@ File create_partial(const fs::path& path, const Schema& schema, const WriterOpti
 // A hash of all that the groups' bytes depend on, apart from the samples.
 std::uint64_t identity_of(const Schema& schema, const WriterOptions& options) {
   const ImageStorage& images = options.images;
-  return checksum(bytes_of_text(fmt::format(
-      "{} {} {} {} {} {} {} {} {}", kFormatVersion, to_json(schema),
-      static_cast<int>(images.encoding), images.max_side, images.quality, images.raw_share,
-      images.seek_index, static_cast<int>(images.exif), static_cast<int>(options.on_error))));
+  return checksum(bytes_of_text(
+      fmt::format("{} {} {} {} {} {} {} {} {} {}", kFormatVersion, to_json(schema),
+                  static_cast<int>(images.encoding), images.max_side, images.quality,
+                  images.raw_share, images.seek_index, static_cast<int>(images.exif),
+                  static_cast<int>(images.depth), static_cast<int>(options.on_error))));
 }
 
 // Removes the file and its journal, unless it has been given its final name or is to be kept.
@@ -243,7 +244,8 @@ class Writer::Impl {
   }
 
   [[nodiscard]] WriteSummary summary() const {
-    return {path_, stored(), progress_.counts.rejected, progress_.counts.oriented, resumed_};
+    const WriteProgress::Counts& counts = progress_.counts;
+    return {path_, stored(), counts.rejected, counts.oriented, resumed_, counts.narrowed};
   }
 
  private:
@@ -322,6 +324,7 @@ class Writer::Impl {
       return;
     }
     progress_.counts.oriented += item.encoded.oriented_images;
+    progress_.counts.narrowed += item.encoded.narrowed_images;
     for (std::size_t i = 0; i < schema_.size(); ++i)
       progress_.stats[i].merge(item.encoded.stats[i]);
     const GroupEntry* ended_group = builder_.append(item.encoded.values);

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "formats/file/layout.h"
 #include "formats/file/writer_access.h"
+#include "formats/importers/deep_images.h"
 #include "formats/importers/dry_run.h"
 #include "formats/importers/source.h"
 #include "formats/importers/splits.h"
@@ -170,12 +171,91 @@ struct Conversion {
   std::int64_t end = 0;
 };
 
+// A writer whose image fields may turn out to be arrays. If so, it holds samples back until one of
+// them can be decoded and settles the schema.
+class SettlingWriter {
+ public:
+  SettlingWriter(fs::path path, Schema schema, const WriterOptions& options)
+      : path_(std::move(path)), schema_(std::move(schema)), options_(options) {
+    const auto is_open = [&](const Field& field) {
+      return may_become_array(field, options.images.depth);
+    };
+    if (std::ranges::none_of(schema_, is_open)) start();
+  }
+
+  void add(Sample sample, std::string name) {
+    constexpr std::size_t kMaxHeld = 256;
+    if (!writer_ && (settle(sample) || held_.size() >= kMaxHeld)) start();
+    pass_on({std::move(sample), std::move(name)});
+  }
+
+  void reject(std::string name, std::string reason) {
+    pass_on({{}, std::move(name), std::move(reason)});
+  }
+
+  WriteSummary finish() {
+    if (!writer_) start();
+    writer_->finish();
+    return writer_->summary();
+  }
+
+  [[nodiscard]] const Notes& notes() const { return notes_; }
+
+ private:
+  struct Entry {
+    Sample sample;
+    std::string name;
+    std::optional<std::string> rejection;
+  };
+
+  // Returns false for a bad sample. The writer will say what is wrong with it.
+  bool settle(const Sample& sample) try {
+    Schema schema = schema_;
+    Notes notes;
+    for (std::size_t i = 0; i < schema.size(); ++i) {
+      const std::optional<Field> array =
+          array_field_for(schema[i], sample[i], options_.images.depth);
+      if (!array) continue;
+      schema[i] = *array;
+      notes.push_back(fmt::format("field '{}' keeps its values as an array of {}", array->name,
+                                  name_of(array->dtype)));
+    }
+    schema_ = std::move(schema);
+    if (options_.images.depth != Depth::kKeep) notes_ = std::move(notes);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+
+  void start() {
+    writer_.emplace(path_, schema_, options_);
+    for (Entry& entry : std::exchange(held_, {})) pass_on(std::move(entry));
+  }
+
+  void pass_on(Entry entry) {
+    if (!writer_) {
+      held_.push_back(std::move(entry));
+    } else if (entry.rejection) {
+      writer_->reject(std::move(entry.name), std::move(*entry.rejection));
+    } else {
+      WriterAccess::add_without_copying(*writer_, std::move(entry.sample), std::move(entry.name));
+    }
+  }
+
+  fs::path path_;
+  Schema schema_;
+  WriterOptions options_;
+  Notes notes_;  // What was assumed without being asked for.
+  std::vector<Entry> held_;
+  std::optional<Writer> writer_;
+};
+
 ImportSummary convert(const fs::path& from, const fs::path& path, const ImportOptions& options) {
   const Conversion conversion(from, path, options, /*is_dry_run=*/false);
   const ImportSource& source = conversion.source;
   WriterOptions resuming = options.writer;
   resuming.resume = true;
-  Writer writer(path, source.schema, resuming);
+  SettlingWriter writer(path, source.schema, resuming);
   const std::int64_t total =
       source.unit == ImportSource::Unit::kSample ? conversion.end - conversion.begin : 0;
   std::int64_t done = 0;
@@ -188,12 +268,13 @@ ImportSummary convert(const fs::path& from, const fs::path& path, const ImportOp
     } catch (const BadSample& fault) {
       writer.reject(name, fault.what());
     }
-    if (sample) WriterAccess::add_without_copying(writer, std::move(*sample), std::move(name));
+    if (sample) writer.add(std::move(*sample), std::move(name));
     if (options.progress) options.progress(++done, total);
   };
   source.read(conversion.begin, conversion.end, add);
-  writer.finish();
-  return {writer.summary(), source.description, source.notes};
+  ImportSummary summary{writer.finish(), source.description, source.notes};
+  summary.notes.insert(summary.notes.end(), writer.notes().begin(), writer.notes().end());
+  return summary;
 }
 
 }  // namespace
@@ -206,6 +287,8 @@ DryRun dry_run(const fs::path& source, const fs::path& path, const ImportOptions
   if (opened.unit == ImportSource::Unit::kSample)
     run.min_samples = conversion.end - conversion.begin;
   run.is_counted = opened.unit == ImportSource::Unit::kSample && opened.is_fully_listed;
+  if (options.writer.images.depth == Depth::kKeep)
+    run.notes.emplace_back("masks become arrays, and so does a field whose first image is deep");
   if (!opened.is_fully_listed)
     run.notes.emplace_back("only the first folders were listed, so the write may have more to say");
   std::error_code ignored;

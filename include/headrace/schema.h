@@ -84,6 +84,8 @@ struct FileContents {
 };
 
 // One field of one sample. An image is its encoded Bytes, or a uint8 Array of H×W×C or H×W.
+// An array of [bands, height, width], or a mask of [height, width], may also be an image's encoded
+// Bytes, whose own values are then stored.
 using Value = std::variant<std::int64_t, double, std::string, Bytes, Array, FileContents>;
 
 // One value for each field, in the schema's order.

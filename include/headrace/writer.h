@@ -12,6 +12,7 @@ namespace headrace {
 
 enum class ImageEncoding : std::uint8_t { kKeep, kJpeg, kPng, kRaw, kLz4 };
 enum class Exif : std::uint8_t { kIgnore, kApply };
+enum class Depth : std::uint8_t { kConvert, kKeep };
 enum class OnError : std::uint8_t { kStop, kSkip };
 
 // How to store images in fields that have no fixed size. The defaults keep the original bytes.
@@ -34,6 +35,11 @@ struct ImageStorage {
   // kApply turns an image that has an EXIF orientation upright, and encodes it anew, as a shrunk
   // one is. Pillow ignores the orientation.
   Exif exif = Exif::kIgnore;
+
+  // What becomes of a deep image: one of more than 8 bits, or with extra bands. kConvert makes it
+  // 8-bit grey or RGB. kKeep makes it a bad sample in an image field; import_dataset() then gives
+  // such images an array field. It cannot go with `max_side` or Exif::kApply.
+  Depth depth = Depth::kConvert;
 };
 
 struct WriterOptions {
@@ -60,6 +66,7 @@ struct WriteSummary {
   std::int64_t rejected = 0;
   std::int64_t oriented = 0;  // Images with an EXIF orientation other than upright.
   std::int64_t resumed = 0;   // Samples that an interrupted write had stored already.
+  std::int64_t narrowed = 0;  // Deep images that became 8-bit grey or RGB.
 };
 
 // What no longer holds has been dropped: start again with a new Writer.

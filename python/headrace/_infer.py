@@ -83,9 +83,52 @@ class Slot:
     is_xywh: bool = False
     has_guessed_box_format: bool = False  # The role ends with a box that is not x1, y1, x2, y2.
     may_be_unlabelled: bool = False
+    holds_deep_images: bool = False  # It is an array that stands in for an image field.
+
+    def keeping_depth(self, first: Any, options: dict[str, Any]) -> "Slot":
+        """This image slot, or an array in its place if 8-bit pixels are not to hold `first`."""
+        file = _file_of(first)
+        dtype = ""
+        if file is not None:
+            if options["depth"] == "keep" or self.role:
+                try:
+                    dtype = _core.array_dtype_for(file, bool(self.role), options)
+                except OSError as error:
+                    raise ValueError(str(error)) from None
+        elif options["depth"] == "keep" and self.role:
+            dtype = "float32" if _to_array(first).dtype.kind == "f" else "int32"
+        elif options["depth"] == "keep" and (is_deep_picture(first) or not _is_pil(first)):
+            bands = _to_bands(first)
+            has_colours = len(bands) in (1, 3) or len(_to_array(first)) in (1, 3)  # At either end.
+            dtype = "" if bands.dtype == np.uint8 and has_colours else bands.dtype.name
+        if not dtype:
+            return self
+        return replace(self, type="array", dtype=np.dtype(dtype), holds_deep_images=True)
+
+    def _read_deep_image(self, item: Any) -> NDArray[Any]:
+        file = _file_of(item)
+        if file is not None:
+            data = file if isinstance(file, bytes) else file.read_bytes()
+            array = _core.decode_samples(data, bool(self.role)).numpy()
+        else:
+            array = _to_bands(item)
+            array = array[0] if self.role and len(array) == 1 else array
+        if self.role:
+            return array.astype(np.promote_types(array.dtype, self._dtype_name))
+        if array.dtype != self.dtype or (self.shape and len(array) != self.shape[0]):
+            raise ValueError(
+                f"it is {array.dtype} of {array.shape}, unlike the field's first image. "
+                "Store the two kinds apart."
+            )
+        return array
 
     def read(self, item: Any) -> Value:
         """The caller's object as a plain value, which later changes to the object do not reach."""
+        if self.holds_deep_images:
+            try:
+                return self._read_deep_image(item)
+            except OSError as error:
+                raise ValueError(str(error)) from None
         if isinstance(item, EncodedImage) and self.type == "array":
             with item.open() as image:
                 return _to_array(image)
@@ -153,7 +196,8 @@ class Slot:
             return self._plain_field(fixed_images)
         loose = self.role == "mask" and self.type == "array" and not fixed_images
         slot = replace(self, shape=(VARIABLE,) * len(self.shape or ())) if loose else self
-        return slot._plain_field(fixed_images).with_role(self.role)
+        field = slot._plain_field(fixed_images).with_role(self.role)
+        return field.compressed() if self.holds_deep_images else field
 
     def _plain_field(self, fixed_images: bool) -> _core.Field:
         shape = self.shape or ()
@@ -251,6 +295,28 @@ def facts_of(item: Any, name: str, is_positional: bool) -> Facts:
     return replace(facts, declared=declared, has_other_box_format=box_format != "XYXY")
 
 
+def is_deep_picture(item: Any) -> bool:
+    return _is_pil(item) and item.mode[0] in "IF"
+
+
+def _file_of(item: Any) -> bytes | Path | None:
+    if isinstance(item, EncodedImage):
+        return item.file
+    if isinstance(item, bytes | bytearray | memoryview):
+        return bytes(item)
+    return path_of("it", item) if isinstance(item, os.PathLike | str) else None
+
+
+def _to_bands(item: Any) -> NDArray[Any]:
+    """As C×H×W. A tensor has its bands first, and anything else has them last."""
+    array = _to_array(item)
+    if array.ndim not in (2, 3):
+        raise ValueError(f"an image has 2 or 3 axes, but this has the shape {array.shape}")
+    if array.ndim == 2:
+        return array[None]
+    return array if hasattr(item, "detach") else array.transpose(2, 0, 1)
+
+
 def _is_pil(item: Any) -> bool:
     return hasattr(item, "getbands")
 
@@ -308,7 +374,8 @@ def _to_pixels(item: Any) -> NDArray[Any]:
     if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] not in (1, 3):
         raise ValueError(
             f"an image is uint8 with 1 or 3 channels, but this is {array.dtype} of {array.shape}. "
-            "To store such values as they are, make the field's type 'array' with types=."
+            "To store such values as they are, give depth='keep', or make the field's type "
+            "'array' with types=."
         )
     return array
 

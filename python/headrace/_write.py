@@ -16,11 +16,21 @@ from . import _core
 from ._checks import PathLike, Progress, location_of, path_of, progress_of, wrong_type
 from ._dataset import Dataset
 from ._hugging_face import HuggingFaceSamples, is_hugging_face
-from ._infer import BFLOAT16, ROLES, TYPES, EncodedImage, Slot, Value, facts_of, items_of
+from ._infer import (
+    BFLOAT16,
+    ROLES,
+    TYPES,
+    EncodedImage,
+    Slot,
+    Value,
+    facts_of,
+    is_deep_picture,
+    items_of,
+)
 
 # A sample's values, or else why it is bad, and its name.
 _Entry: TypeAlias = tuple[list[Value] | str, str]
-_Summary: TypeAlias = tuple[Path, int, int, list[str]]
+_Summary: TypeAlias = tuple[Path, int, int, int, list[str]]
 
 # The schema is settled on this much of the source, so that it rarely has to change.
 _HEAD_SAMPLES = 1024
@@ -38,6 +48,7 @@ def write(
     decimal: Literal["point", "comma"] | None = None,
     on_error: Literal["stop", "skip"] = "stop",
     exif: Literal["ignore", "apply"] = "ignore",
+    depth: Literal["convert", "keep"] = "convert",
     part: tuple[int, int] | None = None,
     overwrite: bool = False,
     threads: int = 0,
@@ -73,6 +84,8 @@ def write(
         decimal: For a manifest whose numbers could be read either way.
         on_error: "skip" leaves out a bad sample, and lists it in PATH.rejects.csv.
         exif: "apply" turns images upright, and their masks, boxes and keypoints with them.
+        depth: "keep" stores images of more than 8 bits or with extra bands as arrays of
+            [bands, height, width], and masks as int32. "convert" makes them 8-bit.
         part: (I, N) writes only share I, from 0, of N. `path` is then a folder, unless it
             ends in .hr.
         overwrite: Replace `path` if it exists.
@@ -124,11 +137,16 @@ def write(
     else:
         _refuse(options, ("labels", "classes_from", "root", "decimal"), "a source that is a path")
         summary = _write_samples(_Samples(source, split, part, types, options), out, report)
-    out, rejected, oriented, notes = summary
+    out, rejected, oriented, narrowed, notes = summary
     if rejected:
         notes.append(f"rejected: {rejected}, listed in {out}.rejects.csv")
     if oriented and exif == "ignore":
         notes.append(f"images with an EXIF orientation: {oriented}; exif='apply' turns them")
+    if narrowed:
+        notes.append(
+            f"images that lose bits or bands as 8-bit grey or RGB: {narrowed}; "
+            "depth='keep' keeps them"
+        )
     for note in notes:
         warnings.warn(note, stacklevel=2)
     dataset = Dataset(out)
@@ -167,6 +185,7 @@ class _Samples:
         self._reshapes = bool(options["max_side"]) or options["exif"] == "apply"
         self._labels: dict[Any, tuple[str, ...]] = {}  # The classes that the source declares.
         self._is_image_folder = _is_plain_image_folder(source)
+        self.narrowed = 0  # Pictures that Pillow has made 8-bit. The core counts the files.
         self.notes: list[str] = []
         self.named: Iterable[tuple[Any, str]]
         if is_hugging_face(source):
@@ -196,6 +215,10 @@ class _Samples:
                 raise ValueError(f"its fields are {list(items)}, and the first's are {self._keys}")
             for slot, key in zip(before, self._kept_keys, strict=True):
                 place = f"sample {index}, field '{slot.name}'"
+                if slot.type == "image" and not slot.role and is_deep_picture(items[key]):
+                    if self.options["depth"] == "keep":
+                        raise ValueError("it has more than 8 bits, and the first image has not")
+                    self.narrowed += 1
                 value = slot.read(items[key])
                 widened = slot.widened(value)
                 if widened is not slot:
@@ -266,6 +289,8 @@ class _Samples:
                 takes_declared = is_declared and not (self._classes and is_first)
                 classes = self._labels[key] if takes_declared else self._known_classes
                 slot = replace(slot, classes=classes, may_be_unlabelled=is_declared)
+            if kind == "image":
+                slot = slot.keeping_depth(items[key], self.options)
             slots.append(slot)
         if self._classes and all(slot.classes is None for slot in slots):
             raise ValueError("classes: the samples have no label; name a field 'label'")
@@ -290,8 +315,9 @@ def _write_samples(samples: _Samples, path: Path, report: Progress) -> _Summary:
             report(index + 1, samples.total)
         if not file.slots:
             raise first_error or ValueError("source has no samples, so there is no schema to infer")
-        out, rejected, oriented, notes = file.finish()
-        return out, rejected, oriented, [*samples.final_notes(file.slots), *notes]
+        out, rejected, oriented, narrowed, notes = file.finish()
+        narrowed += samples.narrowed
+        return out, rejected, oriented, narrowed, [*samples.final_notes(file.slots), *notes]
     finally:
         file.close()
 

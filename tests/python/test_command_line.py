@@ -17,8 +17,7 @@ FORCE = "--force --overwrite"
 FLAGS = {
     "write": f"""--split --labels --classes-from --root --type --decimal --on-error --exif --part
         {FORCE} --threads --compress --encoding --max-side --quality --raw-share --no-seek-index
-        --dry-run
-        --json""",
+        --depth --dry-run --json""",
     "download": "--mirror",
     "info": "--json",
     "verify": "--json",

@@ -6,7 +6,7 @@ import pytest
 from cli_support import encoded, pillows
 from image_files import ANIMATIONS, AVIF, AVIF_PIXELS, BMPS, NOISE, PNMS, TIFFS, bmp, tiff, values
 
-pytestmark = pytest.mark.filterwarnings("ignore:images with", "ignore:Palette images")
+pytestmark = pytest.mark.filterwarnings("ignore:images ", "ignore:Palette images")
 FILES = {
     f"{kind}, {name}": file
     for kind, files in {"TIFF": TIFFS, "BMP": BMPS, "PNM": PNMS, "animation": ANIMATIONS}.items()

@@ -96,6 +96,7 @@ def test_an_odd_image_under_any_name_is_pillows(name, tmp_path):
     assert dataset.stored(0, "image") == ODD[name]
 
 
+@pytest.mark.filterwarnings("ignore:images that lose")
 @pytest.mark.parametrize("kind", ["PNG", "TIFF"])
 def test_16_bit_grey_is_scaled(kind, tmp_path):
     grey = np.arange(0, 65536, 4369, np.uint16).reshape(4, 4)

@@ -25,6 +25,7 @@ struct WriteArguments {
   std::string out;
   std::string encoding = "keep";
   std::string exif = "ignore";
+  std::string depth = "convert";
   std::string on_error = "stop";
   std::string part;
   std::vector<std::string> types;
@@ -47,6 +48,7 @@ ImportOptions options_of(const WriteArguments& arguments) {
   writer.images.encoding =
       enum_named<ImageEncoding>("encoding", arguments.encoding, kEncodingNames);
   writer.images.exif = enum_named<Exif>("exif", arguments.exif, kExifNames);
+  writer.images.depth = enum_named<Depth>("depth", arguments.depth, kDepthNames);
   writer.on_error = enum_named<OnError>("on_error", arguments.on_error, kOnErrorNames);
   if (!arguments.part.empty()) parse_part(arguments.part, writer);
   for (const std::string& type : arguments.types) {
@@ -129,6 +131,7 @@ void write(const WriteArguments& arguments) {
                        {"resumed", summary.resumed},
                        {"rejected", summary.rejected},
                        {"oriented", summary.oriented},
+                       {"narrowed", summary.narrowed},
                        {"notes", summary.notes}});
   }
   const std::string path = printable(summary.path.string());
@@ -142,6 +145,11 @@ void write(const WriteArguments& arguments) {
                options.writer.images.exif == Exif::kApply
                    ? "turned upright"
                    : "ignored as by Pillow; --exif apply turns them");
+  }
+  if (summary.narrowed > 0) {
+    fmt::print(
+        "  images that lose bits or bands as 8-bit grey or RGB: {}; --depth keep keeps them\n",
+        summary.narrowed);
   }
   for (const std::string& note : summary.notes) fmt::print("  {}\n", printable(note));
 }
@@ -186,6 +194,10 @@ void add_write(CLI::App& app) {
   limit_to(command.add_option("--exif", arguments->exif,
                               "What to do with an EXIF orientation (default: ignore)"),
            kExifNames);
+  limit_to(command.add_option("--depth", arguments->depth,
+                              "Convert images of over 8 bits or with extra bands to 8-bit RGB (the "
+                              "default), or keep their values"),
+           kDepthNames);
   command.add_option(
       "--part", arguments->part,
       "I/N: convert only share I, from 0, of N. OUT is then a folder, unless it ends in .hr");

@@ -22,7 +22,9 @@ std::vector<double> ArgumentReader::numbers(const std::string& name,
   if (!has(name)) return {};
   if (is_text(name)) throw ArgumentError(fmt::format("'{}' takes numbers", name));
   const auto& values = std::get<std::vector<double>>(arguments_.at(name));
-  if (std::ranges::count(counts, values.size()) == 0) {
+  if (std::empty(counts)) {
+    if (values.empty()) throw ArgumentError(fmt::format("'{}' has no values; give some", name));
+  } else if (std::ranges::count(counts, values.size()) == 0) {
     throw ArgumentError(
         fmt::format("'{}' has {} values; give {}", name, values.size(), fmt::join(counts, " or ")));
   }

@@ -20,7 +20,8 @@ class ArgumentReader {
   ArgumentReader(const OpEntry& entry, const Op::Arguments& arguments, const std::vector<Op>& ops)
       : entry_(entry), arguments_(arguments), ops_(ops) {}
 
-  // `counts` lists the lengths that are allowed. An argument that is none gives no values.
+  // `counts` lists the lengths that are allowed, or is empty for any but 0. An argument that is
+  // none gives no values.
   [[nodiscard]] std::vector<double> numbers(const std::string& name,
                                             std::initializer_list<std::size_t> counts,
                                             Interval limits) const;

@@ -7,8 +7,8 @@ namespace {
 Node::Kind parse_to_tensor(const ArgumentReader& /*arguments*/) { return node::ToTensor(); }
 
 Node::Kind parse_normalize(const ArgumentReader& arguments) {
-  return node::Normalize{.mean = arguments.numbers("mean", {1, 3}, {-1e6, 1e6}),
-                         .deviation = arguments.numbers("std", {1, 3}, {1e-6, 1e6})};
+  return node::Normalize{.mean = arguments.numbers("mean", {}, {-1e6, 1e6}),
+                         .deviation = arguments.numbers("std", {}, {1e-6, 1e6})};
 }
 
 Node::Kind parse_to_dtype(const ArgumentReader& arguments) {

@@ -57,7 +57,7 @@ class Checker {
   void operator()(const node::RandomFlip& /*flip*/) { require_image(Stage::kImage); }
 
   void operator()(const node::Resize& resize) {
-    ImageState& image = require_pixels();
+    ImageState& image = require_resizable();
     if (!resize.keeps_aspect || image.has_one_size()) {
       set_size(image, resize.result_for({image.height.min, image.width.min}));
     } else if (resize.max_side > 0) {
@@ -68,11 +68,11 @@ class Checker {
   }
 
   void operator()(const node::RandomResize& resize) {
-    ImageState& image = require_pixels();
+    ImageState& image = require_resizable();
     image.height = image.width = {resize.min_side, kUnbounded};
   }
 
-  void operator()(const node::RandomResizedCrop& crop) { set_size(require_pixels(), crop.size); }
+  void operator()(const node::RandomResizedCrop& crop) { set_size(require_resizable(), crop.size); }
 
   // Warps, colour and policies.
 
@@ -94,6 +94,7 @@ class Checker {
   void operator()(const node::TimmRandAugment& policy) { require_warpable(policy.interpolation); }
 
   void operator()(const node::Erase& erase) {
+    refuse_array();
     const ImageState& image = require_image(Stage::kPatches);
     if (std::ssize(erase.value) > image.channels) {
       throw ArgumentError("'value' is a colour, but the images have one channel; give one value");
@@ -114,26 +115,43 @@ class Checker {
 
   // Conversions.
 
-  void operator()(const node::ToTensor& conversion) { fold(conversion); }
-  void operator()(const node::ChannelsLast& conversion) { fold(conversion); }
+  // As in torchvision, it scales no type but uint8.
+  void operator()(const node::ToTensor& conversion) {
+    if (!is_array()) return fold(conversion);
+    require_stage(Stage::kImage);
+    convert_array({DType::kFloat32, /*scales=*/state_.dtype == DType::kUInt8});
+  }
+
+  void operator()(const node::ChannelsLast& conversion) {
+    refuse_array();
+    fold(conversion);
+  }
 
   void operator()(const node::Normalize& conversion) {
     const ImageState& image = require_image(Stage::kPatches);
     require_floats();
-    if (std::max(std::ssize(conversion.mean), std::ssize(conversion.deviation)) > image.channels) {
+    for (const std::ptrdiff_t count :
+         {std::ssize(conversion.mean), std::ssize(conversion.deviation)}) {
+      if (count == 1 || count == image.channels) continue;
       throw ArgumentError(
-          "it has values for three channels, but the images have one; give one mean and one std");
+          fmt::format("it has values for {} channels, but the images have {}; give one mean and "
+                      "one std, or one of each for every channel",
+                      count, image.channels));
     }
-    fold(conversion);
+    if (!is_array()) return fold(conversion);
+    replacement_ = node::Cast{
+        .to = state_.dtype, .offsets = conversion.mean, .divisors = conversion.deviation};
   }
 
   void operator()(const node::ToDtype& conversion) {
-    require_stage(Stage::kValues);
+    require_stage(conversion.scales && is_array() ? Stage::kImage : Stage::kValues);
     if (conversion.scales && !state_.image) {
       throw ArgumentError("only an image can be scaled; leave 'scale' out");
     }
     if (state_.stage == Stage::kValues) {
       replacement_ = node::Cast{.to = conversion.dtype};
+    } else if (is_array()) {
+      convert_array(conversion);
     } else if (state_.image) {
       fold(conversion);
     } else if (is_string(*state_.field)) {
@@ -152,7 +170,7 @@ class Checker {
 
   void operator()(node::UserCall& call) {
     require_stage(Stage::kValues);
-    call.takes_pixels = state_.image && state_.dtype == DType::kUInt8;
+    call.takes_pixels = state_.image && !is_array() && state_.dtype == DType::kUInt8;
     if (call.takes_pixels) {
       state_.image->size_is_open = true;
     } else {
@@ -163,6 +181,7 @@ class Checker {
   // Ops on the batch.
 
   void operator()(node::Mix& mix) {
+    refuse_array();
     require_image(Stage::kBatch);
     if (mix.kind == node::Mix::kMixUp && !state_.ends_with_user) require_floats();
     complete(mix.labels);
@@ -216,6 +235,7 @@ class Checker {
 
   // The planner splits a list at its first Views before this runs, so this one is out of place.
   void operator()(const node::Views& /*views*/) {
+    refuse_array();
     require_image(Stage::kImage);
     throw ArgumentError(
         "it can come only once, and not inside another op; move it to the field's list");
@@ -255,7 +275,36 @@ class Checker {
     return *state_.image;
   }
 
+  [[nodiscard]] bool is_array() const { return state_.image && state_.image->is_array; }
+
+  void refuse_array() const {
+    if (!is_array()) return;
+    throw ArgumentError(
+        "it works on 8-bit images. An array takes only crops, flips, padding, resizes, ToTensor, "
+        "ToDtype, Normalize and a Lambda");
+  }
+
+  // Scaling takes the highest value of an integer type to 1.
+  void convert_array(const node::ToDtype& conversion) {
+    node::Cast cast{.to = conversion.dtype};
+    if (conversion.scales && conversion.dtype != state_.dtype) {
+      if (!is_floating(conversion.dtype))
+        throw ArgumentError("an array can be scaled only to floating point; leave 'scale' out");
+      if (!is_floating(state_.dtype)) {
+        cast.offsets = {0};
+        cast.divisors = {range_of_integers(state_.dtype).max};
+      }
+    }
+    replacement_ = cast;
+    state_.dtype = conversion.dtype;
+  }
+
+  ImageState& require_resizable() {
+    return is_array() ? require_image(Stage::kImage) : require_pixels();
+  }
+
   ImageState& require_pixels() {
+    refuse_array();
     ImageState& image = require_image(Stage::kImage);
     if (state_.dtype != DType::kUInt8) {
       throw ArgumentError("it works on 8-bit pixels; put it before ToTensor and Normalize");
@@ -270,7 +319,7 @@ class Checker {
   }
 
   void require_floats() const {
-    if (state_.dtype != DType::kUInt8) return;
+    if (is_floating(state_.dtype)) return;
     throw ArgumentError("it needs floating-point values; put ToTensor before it");
   }
 
@@ -298,6 +347,10 @@ class Checker {
   // Padding is done on pixels. After ToTensor, a constant is right only if it is a level of 0 and
   // that level still becomes 0.
   void check_padding(const ImageState& image, const edit::Pad& padding) {
+    if (image.is_array) {
+      if (std::ranges::count(padding.fill, padding.fill[0]) == 3) return;
+      throw ArgumentError("'fill' is a colour, but the field is an array; give one value");
+    }
     const bool zero_stays_zero = std::ranges::all_of(image.write.passes, [](const auto& pass) {
       return pass.offset == std::array<double, 3>{};
     });

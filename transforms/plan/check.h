@@ -35,6 +35,10 @@ struct ImageState {
   // A user's function may give an image of any size. That holds until an op sets the size.
   bool size_is_open = false;
 
+  // It is an array of [height, width] or [bands, height, width], and not 8-bit pixels. It has no
+  // Write: its crops, flips, resizes and conversions run one by one, in any order.
+  bool is_array = false;
+
   node::Write write;  // The conversions so far.
 
   [[nodiscard]] bool has_one_size() const {

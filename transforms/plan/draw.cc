@@ -93,17 +93,21 @@ void Draws::warp(const edit::Warp& warp) {
   size_ = {warp.height, warp.width};
 }
 
-const Node* draw_edits(NodeWalker& walker, Draws& draws) {
-  const auto draw_node = [&]<typename Kind>(const Kind& kind) {
+void draw_node(const Node& node, Draws& draws) {
+  const auto draw_kind = [&]<typename Kind>(const Kind& kind) {
     if constexpr (kMakesNoEdits<Kind>) {
       HEADRACE_ASSERT(false);
     } else {
       draw(kind, draws);
     }
   };
+  std::visit(draw_kind, node.kind);
+}
+
+const Node* draw_edits(NodeWalker& walker, Draws& draws) {
   while (const Node* node = walker.next(draws.random())) {
     if (node->is<node::UserCall>()) return node;
-    std::visit(draw_node, node->kind);
+    draw_node(*node, draws);
   }
   return nullptr;
 }

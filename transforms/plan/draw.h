@@ -97,6 +97,9 @@ class Draws {
   std::vector<Edit> edits_;
 };
 
+// Draws the edits of one node that changes an image.
+void draw_node(const Node& node, Draws& draws);
+
 // Draws the edits of the walker's nodes, which are those of a pipeline's image stage. It stops at a
 // user's function, since only its result tells the size that later draws need, and returns that
 // node. Returns null at the end.

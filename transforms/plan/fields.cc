@@ -18,6 +18,18 @@ std::optional<std::size_t> first_image(const Schema& schema, std::span<const std
   return std::nullopt;
 }
 
+bool may_be_array_image(const Field& field) {
+  return field.type == FieldType::kArray && field.role == Role::kNone &&
+         (field.shape.size() == 2 || field.shape.size() == 3);
+}
+
+std::optional<std::size_t> first_array_image(const Schema& schema) {
+  if (std::ranges::count(schema, FieldType::kImage, &Field::type) > 0) return std::nullopt;
+  const auto found = std::ranges::find_if(schema, may_be_array_image);
+  if (found == schema.end()) return std::nullopt;
+  return found - schema.begin();
+}
+
 std::string view_name(const std::string& field, std::size_t view) {
   return field + "." + std::to_string(view);
 }

@@ -21,6 +21,13 @@ namespace headrace {
 [[nodiscard]] std::optional<std::size_t> first_image(const Schema& schema,
                                                      std::span<const std::string> loaded);
 
+// Whether the field is an array of two or three axes with no role, to which crops, flips, resizes
+// and Normalize can apply.
+[[nodiscard]] bool may_be_array_image(const Field& field);
+
+// The first such field. A plain list of ops applies to it in a schema that has no image.
+[[nodiscard]] std::optional<std::size_t> first_array_image(const Schema& schema);
+
 // The name of the column for one of a field's views, such as "image.0".
 [[nodiscard]] std::string view_name(const std::string& field, std::size_t view);
 

@@ -86,6 +86,11 @@ Nodes fuse(const Nodes& nodes, std::optional<node::Write> write) {
   return fused;
 }
 
+Nodes without_idle_nodes(const Nodes& nodes) {
+  std::optional<node::Write> no_write;
+  return without_conversions(nodes, no_write);
+}
+
 Stage stage_of(const Node& node) {
   if (node.is<node::Choice>()) return stage_of_choice(node);
   if (node.is<node::Mix, node::OneHot, node::BatchUserCall>()) return Stage::kBatch;

@@ -21,6 +21,9 @@ namespace headrace {
 // belong to different stages.
 [[nodiscard]] Nodes fuse(const Nodes& nodes, std::optional<node::Write> write);
 
+// For an array that is an image, whose nodes stay in their order.
+[[nodiscard]] Nodes without_idle_nodes(const Nodes& nodes);
+
 // When a node of a fused list runs: kImage before the Write, kValues after it, or kBatch.
 [[nodiscard]] Stage stage_of(const Node& node);
 

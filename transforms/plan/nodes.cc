@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/numbers.h"
 #include "headrace/error.h"
@@ -43,6 +44,13 @@ std::string print_node(const Node& node) {
 }
 
 }  // namespace
+
+Interval range_of_integers(DType dtype) {
+  if (dtype == DType::kBool) return {0, 1};
+  const bool is_signed = name_of(dtype).starts_with("int");
+  const double limit = std::ldexp(1.0, static_cast<int>(8 * size_of(dtype)) - (is_signed ? 1 : 0));
+  return {is_signed ? -limit : 0, std::floor(std::nextafter(limit, 0))};
+}
 
 // The longer side is truncated, as torchvision does.
 Size node::Resize::result_for(Size image) const {

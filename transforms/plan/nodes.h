@@ -40,6 +40,9 @@ struct Interval {
   double draw(Random& random) const { return random.uniform(min, max); }
 };
 
+// The lowest and the highest value of an integer type that a double holds too.
+[[nodiscard]] Interval range_of_integers(DType dtype);
+
 // How a warp finds its pixels, and what it shows outside the image.
 struct Interpolation {
   Filter filter = Filter::kNearest;
@@ -249,6 +252,11 @@ struct Write {
 struct Cast {
   std::optional<DType> from;  // If the plan can know it.
   DType to = DType::kFloat32;
+
+  // For an array that is an image, a value becomes (value - offset) / divisor first. Each has one
+  // number, or one for each band. Both are empty for a plain cast.
+  std::vector<double> offsets;
+  std::vector<double> divisors;
 };
 
 // A Lambda or a SampleLambda. The copies of an op share the function, and so its state.

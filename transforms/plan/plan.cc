@@ -39,6 +39,31 @@ bool calls_user_on_samples(const Pipeline& pipeline) {
          contains<node::UserCall>(pipeline.on_values);
 }
 
+// Whether any op needs its field to be an image. Those that suit any array do not.
+bool has_image_op(std::span<const Node> nodes) {
+  return std::ranges::any_of(nodes, [](const Node& node) {
+    if (node.is<node::Choice>()) return std::ranges::any_of(node.branches(), has_image_op);
+    if (const auto* conversion = node.as<node::ToDtype>()) return conversion->scales;
+    return !node.is<node::UserCall, node::BatchUserCall, node::OneHot, node::Follow,
+                    node::SanitizeBoxes>();
+  });
+}
+
+// Throws if the shape looks like [height, width, bands], which the ops would misread.
+void check_bands_come_first(const Shape& shape) {
+  constexpr std::int64_t kFewBands = 16;
+  if (shape.size() == 2) return;
+  const bool ends_square = shape[1] == shape[2];
+  const bool starts_square = shape[0] == shape[1];
+  const bool ends_short =
+      shape[2] != kVariable && shape[2] <= kFewBands && shape[2] < std::min(shape[0], shape[1]);
+  if (shape[0] != kVariable && (ends_square || !(starts_square || ends_short))) return;
+  throw ArgumentError(fmt::format(
+      "the ops take an array as [bands, height, width] with a fixed number of bands, but this one "
+      "is [{}]; move the bands to the front when you write it",
+      fmt::join(shape, ", ")));
+}
+
 // The op that a field's role stands for.
 std::optional<Op> op_for_role(Role role) {
   if (role == Role::kMask) return Mask();
@@ -76,6 +101,15 @@ Pipeline split_into_stages(Nodes fused) {
     } else {
       pipeline.on_batch.push_back(std::move(node));
     }
+  }
+  return pipeline;
+}
+
+Pipeline pipeline_of_array_image(const Nodes& nodes) {
+  Pipeline pipeline;
+  for (Node& node : without_idle_nodes(nodes)) {
+    Nodes& stage = stage_of(node) == Stage::kBatch ? pipeline.on_batch : pipeline.on_values;
+    stage.push_back(std::move(node));
   }
   return pipeline;
 }
@@ -157,14 +191,15 @@ class Planner {
     }
     const std::optional<std::size_t> image = first_image(schema_, names_);
     if (!transforms.for_image().empty()) {
-      if (!image) {
+      const std::optional<std::size_t> target = image ? image : first_array_image(schema_);
+      if (!target) {
         throw ArgumentError(
             dataset_name_ +
             ": a list of ops applies to the image field, and none is loaded; give ops by field");
       }
-      lists_[place_among_loaded(schema_[*image].name)] = nodes_of(transforms.for_image());
+      lists_[place_among_loaded(schema_[*target].name)] = nodes_of(transforms.for_image());
     }
-    if (!image || !is_picture(schema_[*image])) return;
+    if (!leading_array_image() && (!image || !is_picture(schema_[*image]))) return;
     for (std::size_t i = 0; i < fields_.size(); ++i) {
       const std::optional<Op> op = op_for_role(fields_[i]->role);
       if (!op || starts_with_follow(lists_[i])) continue;
@@ -172,8 +207,24 @@ class Planner {
     }
   }
 
+  [[nodiscard]] bool is_array_image(std::size_t i) const {
+    return may_be_array_image(*fields_[i]) && !starts_with_follow(lists_[i]) &&
+           has_image_op(lists_[i]);
+  }
+
+  // Where no picture is loaded, annotations follow the first stored array that has an image's ops.
+  [[nodiscard]] std::optional<std::size_t> leading_array_image() const {
+    std::optional<std::size_t> first;
+    for (std::size_t i = 0; i < fields_.size(); ++i) {
+      if (is_picture(*fields_[i]) && !starts_with_follow(lists_[i])) return std::nullopt;
+      if (is_array_image(i) && (!first || loaded_[i].index < loaded_[*first].index)) first = i;
+    }
+    return first;
+  }
+
   // The first image, of those that do not follow another.
   [[nodiscard]] std::size_t followed_image(const std::string& follower) const {
+    if (const std::optional<std::size_t> array = leading_array_image()) return *array;
     Schema candidates;
     for (const Field& field : schema_) {
       const auto loaded = std::ranges::find(names_, field.name);
@@ -224,6 +275,19 @@ class Planner {
                                .height = side_range(field, loaded_[i], 0),
                                .width = side_range(field, loaded_[i], 1),
                                .size_is_open = comes_from_user};
+    } else if (is_array_image(i)) {
+      if (user_sees_all_fields_) {
+        throw ArgumentError(
+            "an image's ops on an array cannot go with a SampleLambda; use a Lambda");
+      }
+      check_bands_come_first(field.shape);
+      const int height_axis = static_cast<int>(field.shape.size()) - 2;
+      state.image = ImageState{.channels = height_axis == 0 ? 1 : static_cast<int>(field.shape[0]),
+                               .height = side_range(field, loaded_[i], height_axis),
+                               .width = side_range(field, loaded_[i], height_axis + 1),
+                               .is_array = true};
+      for (SideRange* side : {&state.image->height, &state.image->width})
+        side->min = std::max(side->min, 1);  // An empty array fails when it is loaded.
     }
     return state;
   }
@@ -232,7 +296,7 @@ class Planner {
     const Nodes& nodes = lists_[i];
     const FieldState stored = stored_state(i);
     const auto views = std::ranges::find_if(nodes, &Node::is<node::Views>);
-    if (views == nodes.end() || !stored.image) {
+    if (views == nodes.end() || !stored.image || stored.image->is_array) {
       add_column(i, nodes, stored);
     } else {
       add_views(i, Nodes(nodes.begin(), views), views->branches(), Nodes(views + 1, nodes.end()));
@@ -253,8 +317,10 @@ class Planner {
                       .index = plan_.columns.size(),
                       .field = fields_[i],
                       .field_index = loaded_[i].index,
-                      .pipeline = split_into_stages(fuse(nodes, earlier_conversions)),
+                      .is_array_image = state.image && state.image->is_array,
                       .dtype = state.dtype};
+    column.pipeline = column.is_array_image ? pipeline_of_array_image(nodes)
+                                            : split_into_stages(fuse(nodes, earlier_conversions));
     if (starts_with_follow(nodes)) column.follow = *nodes.front().as<node::Follow>();
 
     // Coordinates are moved as float64, and are cast once.
@@ -326,7 +392,8 @@ class Planner {
     const std::int64_t box_count = plan_.columns[boxes[0]].field->shape[0];
     for (ColumnPlan& column : plan_.columns) {
       const Shape& shape = column.field->shape;
-      if (column.field->type != FieldType::kArray || shape.empty()) continue;
+      if (column.field->type != FieldType::kArray || shape.empty() || column.is_array_image)
+        continue;
       const bool may_have_rows = column.follow ? shape.size() == 3 : limits->labels.empty();
       if (may_have_rows && shape[0] == box_count) column.has_row_per_box = true;
     }
@@ -442,6 +509,12 @@ class Planner {
     Shape& shape = column.shape = column.field->shape;
     if (column.follow && column.follow->role == Role::kMask) {  // Its image gives the last axes.
       shape.resize(column.field->type == FieldType::kImage ? 0 : shape.size() - 2);
+    }
+    if (column.is_array_image) {
+      const ImageState& image = *notes_[column.index].state.image;
+      const bool is_fixed = image.has_one_size();
+      shape[shape.size() - 2] = is_fixed ? image.height.max : kVariable;
+      shape.back() = is_fixed ? image.width.max : kVariable;
     }
     if (column.has_row_per_box && !shape.empty()) shape[0] = kVariable;
     if (std::ranges::count(shape, kVariable) > 0) {

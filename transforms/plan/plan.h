@@ -51,6 +51,7 @@ struct ColumnPlan {
   Pipeline pipeline;
   std::optional<node::Follow> follow;
   bool has_row_per_box = false;
+  bool is_array_image = false;  // Then all of its ops on samples are in `pipeline.on_values`.
 
   // Unless the collation is kDirect, `dtype` and `shape` hold no more than the plan knows.
   Collation collation = Collation::kDirect;

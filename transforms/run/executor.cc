@@ -14,6 +14,7 @@
 #include "base/timed.h"
 #include "headrace/error.h"
 #include "transforms/run/apply_edits.h"
+#include "transforms/run/edit_array.h"
 #include "transforms/run/follow.h"
 #include "transforms/run/user_calls.h"
 #include "transforms/run/write_image.h"
@@ -97,7 +98,7 @@ Executor::Times Executor::take_times() {
 void Executor::make_single(const ColumnPlan& column) {
   try {
     if (column.pipeline.write) return make_images(column);
-    const bool is_direct = column.collation == Collation::kDirect;
+    const bool is_direct = column.collation == Collation::kDirect && !column.is_array_image;
     if (is_direct && has_at_most_a_cast(column.pipeline.on_values)) return copy_numbers(column);
     for (std::size_t sample = 0; sample < run_->count; ++sample) make_value(column, sample);
   } catch (const FormatError&) {
@@ -272,6 +273,11 @@ void Executor::copy_numbers(const ColumnPlan& column) {
 }
 
 void Executor::make_value(const ColumnPlan& column, std::size_t sample) {
+  if (column.is_array_image) {
+    Array image = read_array(column, sample, column.field->dtype);
+    draws_.start(size_of_image(image), stream_of(column, sample));
+    return finish_value(column, sample, std::move(image));
+  }
   draws_.start({}, stream_of(column, sample));
   // The first cast costs nothing while the value is copied anyway.
   finish_value(column, sample, read_array(column, sample, first_dtype(column)));
@@ -290,8 +296,15 @@ void Executor::finish_value(const ColumnPlan& column, std::size_t sample, Array 
   walker_.start(column.pipeline.on_values);
   while (const Node* node = walker_.next(draws_.random())) {
     const auto* cast = node->as<node::Cast>();
-    if (cast == nullptr) {
+    if (node->is<node::UserCall>()) {
       call_user_on_value(column, *node, sample, value);
+    } else if (cast == nullptr) {
+      const std::size_t already_applied = draws_.edits().size();
+      draw_node(*node, draws_);
+      for (const Edit& edit : draws_.edits().subspan(already_applied))
+        value = edit_array(value, edit);
+    } else if (!cast->divisors.empty()) {
+      value = rescale_array(value, *cast);
     } else if (value.dtype() != cast->to) {
       value = converted(value, cast->to);
     }

@@ -1,0 +1,53 @@
+#include "formats/importers/deep_images.h"
+
+#include <algorithm>
+#include <variant>
+
+#include "base/file.h"
+#include "base/numbers.h"
+#include "formats/codecs/image.h"
+#include "formats/file/layout.h"
+
+namespace headrace {
+namespace {
+
+bool fits_in_bytes(const Array& mask) {
+  const Array numbers = converted(mask, DType::kFloat64);
+  const auto fits = [](double value) { return value >= 0 && value < 256; };
+  return std::ranges::all_of(numbers.as<const double>(), fits);
+}
+
+}  // namespace
+
+bool may_become_array(const Field& field, Depth depth) {
+  return field.type == FieldType::kImage && !has_fixed_shape(field) &&
+         (depth == Depth::kKeep || field.role == Role::kMask);
+}
+
+std::optional<Field> array_field_for(const Field& field, const Value& first, Depth depth) {
+  if (!may_become_array(field, depth)) return std::nullopt;
+  if (const auto* file = std::get_if<FileContents>(&first))
+    return array_field_for(field, read_file(file->path, kMaxValueBytes), depth);
+  const auto* bytes = std::get_if<Bytes>(&first);
+  if (bytes == nullptr) return std::nullopt;
+
+  ImageDecoder decoder;
+  const bool is_deep = decoder.inspect(*bytes, nullptr).is_deep;
+  const bool is_mask = field.role == Role::kMask;
+  if (!is_deep && !(is_mask && depth == Depth::kKeep)) return std::nullopt;
+  const Array samples = decoder.decode_samples(*bytes, is_mask);
+  if (!is_mask) {
+    Field bands =
+        Field::array(field.name, samples.dtype(), {samples.shape()[0], kVariable, kVariable});
+    bands.compression = field.compression;
+    return bands;
+  }
+  if (depth != Depth::kKeep && fits_in_bytes(samples)) return std::nullopt;
+  // Later masks may be wider than the first. LZ4 takes back most of what int32 wastes.
+  const DType dtype = is_floating(samples.dtype()) ? samples.dtype() : DType::kInt32;
+  Field mask = Field::array(field.name, dtype, {kVariable, kVariable}).compressed();
+  mask.role = Role::kMask;
+  return mask;
+}
+
+}  // namespace headrace

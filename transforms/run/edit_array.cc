@@ -1,0 +1,224 @@
+#include "transforms/run/edit_array.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <span>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "base/assert.h"
+#include "base/numbers.h"
+#include "headrace/error.h"
+
+namespace headrace {
+namespace {
+
+// For each place along an axis of the result, the place in the source, or -1 for the fill.
+using Places = std::vector<int>;
+
+std::size_t band_count(const Array& image) {
+  return image.shape().size() == 3 ? image.shape()[0] : 1;
+}
+
+Array array_like(const Array& image, DType dtype, Size size) {
+  check_area(size.height, size.width);
+  Shape shape = image.shape();
+  shape[shape.size() - 2] = size.height;
+  shape.back() = size.width;
+  return {dtype, std::move(shape)};
+}
+
+Places window_places(int first, int count, int source_size, PadMode mode = PadMode::kConstant) {
+  Places places(count);
+  for (int i = 0; i < count; ++i) places[i] = source_position(first + i, source_size, mode);
+  return places;
+}
+
+Places flipped_places(int size, bool flips) {
+  Places places = window_places(0, size, size);
+  if (flips) std::ranges::reverse(places);
+  return places;
+}
+
+// The steps are summed up as in Pillow, so that a mask takes the same pixels.
+Places nearest_places(int from, int to) {
+  Places places(to);
+  const double step = static_cast<double>(from) / to;
+  double centre = step / 2;
+  for (int& place : places) {
+    place = std::min(static_cast<int>(centre), from - 1);
+    centre += step;
+  }
+  return places;
+}
+
+// `Word` is an unsigned integer of the size of a value.
+template <typename Word>
+void gather_words(const Array& image, const Places& rows, const Places& columns, double fill,
+                  const Array& result) {
+  Word fill_word = 0;
+  convert_numbers(DType::kFloat64, &fill, image.dtype(), &fill_word, 1);
+  const Size size = size_of_image(image);
+  const auto* plane = static_cast<const Word*>(image.data());
+  auto* out = static_cast<Word*>(result.data());
+  for (std::size_t band = 0; band < band_count(image); ++band) {
+    for (const std::ptrdiff_t y : rows) {
+      for (const int x : columns) *out++ = y < 0 || x < 0 ? fill_word : plane[y * size.width + x];
+    }
+    plane += std::ptrdiff_t{size.height} * size.width;
+  }
+}
+
+Array gather_values(const Array& image, const Places& rows, const Places& columns,
+                    double fill = 0) {
+  const Size size{static_cast<int>(rows.size()), static_cast<int>(columns.size())};
+  Array result = array_like(image, image.dtype(), size);
+  const std::size_t bytes = size_of(image.dtype());
+  if (bytes == 1) gather_words<std::uint8_t>(image, rows, columns, fill, result);
+  if (bytes == 2) gather_words<std::uint16_t>(image, rows, columns, fill, result);
+  if (bytes == 4) gather_words<std::uint32_t>(image, rows, columns, fill, result);
+  if (bytes == 8) gather_words<std::uint64_t>(image, rows, columns, fill, result);
+  return result;
+}
+
+// The neighbouring source values that make one value of the result.
+struct Taps {
+  int first = 0;
+  std::vector<double> weights;
+};
+
+// A triangle, or Keys' cubic with a = -0.5.
+double filter_weight(Filter filter, double distance) {
+  const double x = std::abs(distance);
+  if (filter == Filter::kBilinear) return std::max(1 - x, 0.0);
+  if (x < 1) return (1.5 * x - 2.5) * x * x + 1;
+  if (x < 2) return ((-0.5 * x + 2.5) * x - 4) * x + 2;
+  return 0;
+}
+
+std::vector<Taps> taps_along_axis(int from, int to, Filter filter) {
+  const double step = static_cast<double>(from) / to;
+  const double stretch = std::max(step, 1.0);  // Shrinking widens the filter, against aliasing.
+  const double reach = (filter == Filter::kBilinear ? 1 : 2) * stretch;
+  std::vector<Taps> all(to);
+  for (int i = 0; i < to; ++i) {
+    Taps& taps = all[i];
+    if (from == to) {  // Even a weight of 0 would spread a NaN.
+      taps = {i, {1}};
+      continue;
+    }
+    const double centre = (i + 0.5) * step;
+    taps.first = std::max(static_cast<int>(centre - reach + 0.5), 0);
+    const int end = std::min(static_cast<int>(centre + reach + 0.5), from);
+    double sum = 0;
+    for (int at = taps.first; at < end; ++at)
+      sum += taps.weights.emplace_back(filter_weight(filter, (at + 0.5 - centre) / stretch));
+    for (double& weight : taps.weights) weight /= sum;
+  }
+  return all;
+}
+
+// Stores values as `dtype`. The bicubic filter overshoots, so integers are clamped.
+void store_resampled(std::span<double> values, DType dtype, std::uint8_t* out) {
+  if (!is_floating(dtype)) {
+    const Interval range = range_of_integers(dtype);
+    for (double& value : values) value = std::clamp(std::nearbyint(value), range.min, range.max);
+  }
+  convert_numbers(DType::kFloat64, values.data(), dtype, out, values.size());
+}
+
+Array resample_array(const Array& image, Size to, Filter filter) {
+  const Size from = size_of_image(image);
+  const DType dtype = image.dtype();
+  Array result = array_like(image, dtype, to);
+  const std::vector<Taps> across = taps_along_axis(from.width, to.width, filter);
+  const std::vector<Taps> down = taps_along_axis(from.height, to.height, filter);
+  std::vector<double> source_row(from.width);
+  std::vector<double> narrowed(static_cast<std::size_t>(from.height) * to.width);
+  std::vector<double> result_row(to.width);
+  const auto* in = static_cast<const std::uint8_t*>(image.data());
+  auto* out = static_cast<std::uint8_t*>(result.data());
+  for (std::size_t band = 0; band < band_count(image); ++band) {
+    double* next = narrowed.data();
+    for (int y = 0; y < from.height; ++y) {
+      convert_numbers(dtype, in, DType::kFloat64, source_row.data(), from.width);
+      in += from.width * size_of(dtype);
+      for (const auto& [first, weights] : across) {
+        double sum = 0;
+        for (std::size_t k = 0; k < weights.size(); ++k) sum += weights[k] * source_row[first + k];
+        *next++ = sum;
+      }
+    }
+    for (const auto& [first, weights] : down) {
+      std::ranges::fill(result_row, 0);
+      for (std::size_t k = 0; k < weights.size(); ++k) {
+        const double* row = &narrowed[(first + k) * to.width];
+        for (int x = 0; x < to.width; ++x) result_row[x] += weights[k] * row[x];
+      }
+      store_resampled(result_row, dtype, out);
+      out += to.width * size_of(dtype);
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+Size size_of_image(const Array& image) {
+  const Shape& shape = image.shape();
+  if (image.size_bytes() == 0) throw ArgumentError("the array is empty, so it is no image");
+  check_area(shape[shape.size() - 2], shape.back());
+  return {static_cast<int>(shape[shape.size() - 2]), static_cast<int>(shape.back())};
+}
+
+Array edit_array(const Array& image, const Edit& edit) {
+  const auto [height, width] = size_of_image(image);
+  if (const auto* crop = std::get_if<edit::Crop>(&edit)) {
+    const Rect& rect = crop->rect;
+    if (rect.top + rect.height > height || rect.left + rect.width > width)
+      throw ArgumentError("the array is smaller than the crop; add padding, or resize first");
+    return gather_values(image, window_places(rect.top, rect.height, height),
+                         window_places(rect.left, rect.width, width));
+  }
+  if (const auto* flip = std::get_if<edit::Flip>(&edit)) {
+    if (!flip->vertical && !flip->horizontal) return image;
+    return gather_values(image, flipped_places(height, flip->vertical),
+                         flipped_places(width, flip->horizontal));
+  }
+  if (const auto* pad = std::get_if<edit::Pad>(&edit)) {
+    const Places rows =
+        window_places(-pad->top, pad->top + height + pad->bottom, height, pad->mode);
+    const Places columns =
+        window_places(-pad->left, pad->left + width + pad->right, width, pad->mode);
+    return gather_values(image, rows, columns, pad->fill[0]);
+  }
+  HEADRACE_ASSERT(std::holds_alternative<edit::Resample>(edit));
+  const auto [size, filter] = std::get<edit::Resample>(edit);
+  if (filter != Filter::kNearest) return resample_array(image, size, filter);
+  return gather_values(image, nearest_places(height, size.height),
+                       nearest_places(width, size.width));
+}
+
+Array rescale_array(const Array& image, const node::Cast& cast) {
+  const Size size = size_of_image(image);
+  Array result = array_like(image, cast.to, size);
+  std::vector<double> row(size.width);
+  const auto* in = static_cast<const std::uint8_t*>(image.data());
+  auto* out = static_cast<std::uint8_t*>(result.data());
+  for (std::size_t band = 0; band < band_count(image); ++band) {
+    const double offset = cast.offsets[band % cast.offsets.size()];
+    const double divisor = cast.divisors[band % cast.divisors.size()];
+    for (int y = 0; y < size.height; ++y) {
+      convert_numbers(image.dtype(), in, DType::kFloat64, row.data(), row.size());
+      for (double& value : row) value = (value - offset) / divisor;
+      convert_numbers(DType::kFloat64, row.data(), cast.to, out, row.size());
+      in += row.size() * size_of(image.dtype());
+      out += row.size() * size_of(cast.to);
+    }
+  }
+  return result;
+}
+
+}  // namespace headrace
