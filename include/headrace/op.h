@@ -74,8 +74,9 @@ struct NumbersOrName {
   Op::Argument value;
 };
 
-// The ops for each field. A plain list applies to the first image: of the loaded image fields that
-// are not masks, the one that the dataset stores first.
+// The ops for each field. A plain list applies to the first image in LoaderOptions::fields that is
+// not a mask, and masks, boxes and keypoints follow that image. With lists by field, they follow
+// the loaded image that the dataset stores first.
 class Transforms {
  public:
   using ByField = std::map<std::string, std::vector<Op>>;

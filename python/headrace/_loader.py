@@ -133,13 +133,14 @@ class Loader:
         self._pipelines = self._translated(
             self.dataset.transform if transform is None else transform
         )
-        loans = (self._feed.lender, self._feed.lent) if self._feed else (None, None)
+        lender, lent = (self._feed.lender, self._feed.lent) if self._feed else (None, None)
         has_device = self._feed is not None and self._feed.sends
         self._core = _core.Loader(
             self.dataset._core,
             options,
             self._pipelines.ops,
-            *loans,
+            lender,
+            lent,
             has_device,
             _process_group_size(),
         )

@@ -334,10 +334,15 @@ TEST(Executor, AMaskFollowsItsImageInAnyOrderOfFields) {
   const Dataset dataset = write_dataset(dir / "a.hr", schema, 8, [](std::int64_t i) {
     return Sample{noise({9, 9}, i), noise({9, 9}, 100 + i), noise({9, 9}, i)};
   });
-  const Batch batch =
-      first_batch_of(dataset, {.fields = {"right", "left", "mask"}}, {RandomCrop(4)});
+  const LoaderOptions options{.fields = {"right", "left", "mask"}};
+  const Batch batch = first_batch_of(dataset, options, {{"left", {RandomCrop(4)}}});
   EXPECT_EQ(batch["right"].shape(), Shape({8, 1, 9, 9}));
   EXPECT_EQ(bytes_in(batch["mask"]), bytes_in(batch["left"]));
+
+  const Batch by_plain_list = first_batch_of(dataset, options, {RandomCrop(4)});
+  EXPECT_EQ(by_plain_list["left"].shape(), Shape({8, 1, 9, 9}));
+  EXPECT_EQ(by_plain_list["right"].shape(), Shape({8, 1, 4, 4}));
+  EXPECT_EQ(by_plain_list["mask"].shape(), Shape({8, 4, 4}));
 }
 
 // The batch is large enough for its passes to be shared, and no stripe divides an image evenly.

@@ -189,8 +189,15 @@ class Planner {
     for (const auto& [name, ops] : transforms.by_field()) {
       lists_[place_among_loaded(name)] = nodes_of(ops);
     }
-    const std::optional<std::size_t> image = first_image(schema_, names_);
+    std::optional<std::size_t> image = first_image(schema_, names_);
     if (!transforms.for_image().empty()) {
+      // Released C++ programs rely on a plain list going by the order of `fields`.
+      const auto listed_first =
+          std::ranges::find_if(fields_, [](const Field* field) { return is_picture(*field); });
+      if (listed_first != fields_.end()) {
+        image_with_plain_list_ = listed_first - fields_.begin();
+        image = loaded_[*image_with_plain_list_].index;
+      }
       const std::optional<std::size_t> target = image ? image : first_array_image(schema_);
       if (!target) {
         throw ArgumentError(
@@ -225,6 +232,9 @@ class Planner {
   // The first image, of those that do not follow another.
   [[nodiscard]] std::size_t followed_image(const std::string& follower) const {
     if (const std::optional<std::size_t> array = leading_array_image()) return *array;
+    if (image_with_plain_list_ && !starts_with_follow(lists_[*image_with_plain_list_])) {
+      return *image_with_plain_list_;
+    }
     Schema candidates;
     for (const Field& field : schema_) {
       const auto loaded = std::ranges::find(names_, field.name);
@@ -633,7 +643,10 @@ class Planner {
   std::vector<std::string> names_;
   std::vector<Nodes> lists_;
 
-  std::optional<std::size_t> leader_;  // A place among the loaded fields.
+  // Places among the loaded fields.
+  std::optional<std::size_t> image_with_plain_list_;
+  std::optional<std::size_t> leader_;
+
   bool has_followers_ = false;
   bool user_sees_all_fields_ = false;
 
