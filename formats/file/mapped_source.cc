@@ -33,8 +33,8 @@ class MappedSource final : public FileSource {
       for (const std::size_t field : fields) files.check_dense_value(row, field);
       rows[i] = static_cast<const Row&>(row);
     }
-    // In one burst, so that the misses in the address translation cache overlap.
     for (const std::size_t field : fields) {
+      if (files.layout().is_dense(field)) continue;  // dense_values() prefetches those.
       for (const Row& row : rows) {
         if (row.is_resident()) __builtin_prefetch(files.entry(row, field));
       }

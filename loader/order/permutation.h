@@ -33,16 +33,16 @@ class Permutation {
     return static_cast<std::int64_t>(value);
   }
 
-  // The same for many, in place. The first loop has no branch, so their multiplications overlap.
+  // The same for many, in place.
   void apply(std::span<std::int64_t> positions) const {
-    for (std::int64_t& position : positions) position = static_cast<std::int64_t>(step(position));
-    for (std::int64_t& value : positions) {
-      if (static_cast<std::uint64_t>(value) >= size_) value = (*this)[value];
+    for (std::size_t first = 0; first < positions.size(); first += kChunk) {
+      apply_to_chunk(positions.subspan(first, std::min(kChunk, positions.size() - first)));
     }
   }
 
  private:
   static constexpr int kMinBits = 8;
+  static constexpr std::size_t kChunk = 128;
 
   // The network's round function. It gives `bits` bits.
   static std::uint64_t scramble(std::uint64_t half, std::uint64_t key, int bits) {
@@ -61,6 +61,37 @@ class Permutation {
       low ^= scramble(high, keys_[round + 1], low_bits_);
     }
     return high << low_bits_ | low;
+  }
+
+  // Takes all values through one round before the next, and has no branch on a value. So the
+  // multiplications of neighbouring values overlap, where step() would wait for each in turn.
+  void apply_to_chunk(std::span<std::int64_t> values) const {
+    std::array<std::uint64_t, kChunk> low;
+    std::array<std::uint64_t, kChunk> high;
+    std::array<std::size_t, kChunk> places;  // Of the values that need another pass.
+    std::size_t count = values.size();
+    for (std::size_t i = 0; i < count; ++i) places[i] = i;
+    while (count > 0) {
+      for (std::size_t i = 0; i < count; ++i) {
+        const auto value = static_cast<std::uint64_t>(values[places[i]]);
+        low[i] = value & ((std::uint64_t{1} << low_bits_) - 1);
+        high[i] = value >> low_bits_;
+      }
+      for (std::size_t round = 0; round < keys_.size(); round += 2) {
+        for (std::size_t i = 0; i < count; ++i) {
+          high[i] ^= scramble(low[i], keys_[round], high_bits_);
+          low[i] ^= scramble(high[i], keys_[round + 1], low_bits_);
+        }
+      }
+      std::size_t out_of_range = 0;
+      for (std::size_t i = 0; i < count; ++i) {
+        const std::uint64_t value = high[i] << low_bits_ | low[i];
+        values[places[i]] = static_cast<std::int64_t>(value);
+        places[out_of_range] = places[i];
+        out_of_range += value >= size_ ? 1 : 0;
+      }
+      count = out_of_range;
+    }
   }
 
   std::uint64_t size_;
