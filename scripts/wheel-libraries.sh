@@ -41,8 +41,12 @@ build_curl() {
 # build_codecs PREFIX PACKAGE...: libtiff, and libavif with only a decoder. Like Pillow's, that libavif
 # converts colours with libyuv, which rounds in its own way.
 build_codecs() {
-  local sources=$1/sources name
-  rm -rf "$1" && apt_into "$sources" deb-src source "${@:2}"
+  local sources=$1/sources name release
+  release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+  rm -rf "$1"
+  # Some mirrors list the sources of security updates and lack the files.
+  apt_into "$sources" deb-src source "${@:2}" ||
+    apt_into "$sources" deb-src --target-release "$release" source "${@:2}"
   install_static "$(echo "$sources"/tiff-*/)" "$1" --no-warn-unused-cli \
     -Dtiff-{tools,tests,contrib,docs}=OFF -D{cxx,jbig,jpeg12,lerc,libdeflate}=OFF
   # libyuv's own rules also build a shared library and tools.

@@ -132,10 +132,10 @@ void read_bmp_rows(ByteSpan bmp, const BmpHeader& header, const Raster& raster) 
   for (int stored = 0; stored < raster.height; ++stored) {
     const ByteSpan row = bytes_at(bmp, header.pixels_at + stored * stride, row_bytes);
     std::uint8_t* to = raster.row(header.row_of(stored));
-    if (header.bits > 8) {
-      unpack_bmp_colours(row, header.bits / 8, masks, to);
-    } else if (header.bits == 8) {
+    if (header.bits == 8 || raster.is_bgr) {
       std::ranges::copy(row, to);
+    } else if (header.bits > 8) {
+      unpack_bmp_colours(row, header.bits / 8, masks, to);
     } else {
       for (int x = 0; x < raster.width; ++x) to[x] = packed_value(row.data(), x, header.bits);
     }
@@ -197,6 +197,7 @@ Raster decode_bmp(ByteSpan bmp, RasterMemory& memory) {
   } else {
     raster.bands = 3;
     raster.model = ColourModel::kRgb;
+    raster.is_bgr = header.bits == 24 && header.compression == BmpCompression::kNone;
   }
   memory.allocate(raster, header.height, header.width);
   const BmpCompression compression = header.compression;

@@ -169,13 +169,18 @@ Pixels to_pixels(const Raster& raster, const Rect& region, Scratch& scratch) {
   check_region(region, raster.height, raster.width);
   const bool is_grey =
       raster.model == ColourModel::kGrey || raster.model == ColourModel::kInvertedGrey;
-  const MutablePixels out = scratch.pixels(is_grey ? 1 : 3, region.height, region.width);
+  const MutablePixels result = scratch.pixels(is_grey ? 1 : 3, region.height, region.width);
+  MutablePixels out = result;  // Its planes are in the order of the raster's bands.
+  if (raster.is_bgr) {
+    out.data = result.row(2, 0);
+    out.plane_stride = -result.plane_stride;
+  }
   const bool has_only_colours =
       raster.bands == out.channels && (is_grey || raster.model == ColourModel::kRgb);
   if (has_only_colours && region.width == raster.width && raster.dtype == DType::kUInt8 &&
       raster.white == 255 && raster.model != ColourModel::kInvertedGrey) {
     deinterleave(raster.row(region.top), out);  // One call matters for small images.
-    return out;
+    return result;
   }
   Narrower narrower(raster, region.width);
   for (int y = 0; y < region.height; ++y) {
@@ -186,7 +191,7 @@ Pixels to_pixels(const Raster& raster, const Rect& region, Scratch& scratch) {
       for (int c = 0; c < out.channels; ++c) write_colour(raster, row, c, out.width, out.row(c, y));
     }
   }
-  return out;
+  return result;
 }
 
 Pixels to_mask(const Raster& raster, const Rect& region, Scratch& scratch) {

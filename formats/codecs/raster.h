@@ -42,6 +42,8 @@ struct Raster {
   // Whether deep samples are rounded to 8 bits. Otherwise their low bits are dropped.
   bool rounds = false;
 
+  bool is_bgr = false;  // An RGB raster of bytes may have blue first.
+
   Palette palette{};
 
   // Names a feature for which these samples do not give Pillow's pixels. Such an image is refused

@@ -32,6 +32,7 @@ written = headrace.write(
     path="all.hr",
     on_error="skip",
     exif="apply",
+    depth="convert",
     part=(0, 1),
     overwrite=True,
     threads=1,

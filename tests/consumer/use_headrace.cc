@@ -91,7 +91,8 @@ hr::Dataset use_writer() {
                                 .quality = 80,
                                 .raw_share = 0.5,
                                 .seek_index = false,
-                                .exif = hr::Exif::kApply};
+                                .exif = hr::Exif::kApply,
+                                .depth = hr::Depth::kConvert};
   hr::Writer writer("all.hr", schema,
                     hr::WriterOptions{.threads = 1,
                                       .overwrite = true,
@@ -105,7 +106,7 @@ hr::Dataset use_writer() {
   CHECK_THAT(writer.finish() == 4);
   const hr::WriteSummary summary = writer.summary();
   CHECK_THAT(summary.samples == 4 && summary.rejected == 1 &&
-             summary.oriented + summary.resumed == 0);
+             summary.oriented + summary.narrowed + summary.resumed == 0);
   static_assert(std::is_base_of_v<hr::Error, hr::SourceChanged>);
   CHECK_THAT(hr::Dataset(summary.path).schema() == schema);
   return summary.path;

@@ -43,7 +43,7 @@ def zipped(files: dict[str, bytes]) -> bytes:
 def image(kind: str, mode: str) -> bytes:
     file, exif = io.BytesIO(), Image.Exif()
     exif[274] = 6
-    Image.new("RGB", (3, 2)).quantize(2).convert(mode).save(file, kind, exif=exif)
+    Image.new("L", (3, 2)).convert(mode).save(file, kind, exif=exif)
     return file.getvalue()
 
 

@@ -333,7 +333,7 @@ def test_a_whole_recipe_is_the_same_at_any_thread_count_and_across_a_resume(numb
         ([T.MixUp(1, 103)], "put ToTensor before it"),
         ([T.CutMix()], "names no classes; give 'num_classes'"),
         ([T.RandomErasing(value="random")], "put it after ToTensor"),
-        ([T.Grayscale(), T.ToTensor(), T.Normalize((0, 0, 0), 1)], "three channels"),
+        ([T.Grayscale(), T.ToTensor(), T.Normalize((0, 0, 0), 1)], "3 channels"),
         ([T.Grayscale(), T.RandomRotation(9, fill=(1, 2, 3))], "'fill' is a colour"),
         ([T.RandomApply([T.Grayscale()])], "RandomApply: the samples would differ"),
         ([T.RandomApply([T.CenterCrop(8)])], "would differ in size"),

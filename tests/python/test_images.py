@@ -185,7 +185,7 @@ def test_exif_is_found_in_each_format(kind, tmp_path):
 
 
 def test_boxes_of_an_unknown_form_are_not_left_behind_in_silence(tmp_path):
-    with pytest.raises(ValueError, match="'bbox' would not follow"):
+    with pytest.warns(UserWarning, match="'bbox' was read as x1, y1, x2, y2"):
         headrace.write([{"image": RGB, "bbox": [[1, 1, 2, 2]]}], tmp_path / "a.hr", max_side=9)
 
 
