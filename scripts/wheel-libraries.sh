@@ -44,9 +44,12 @@ build_codecs() {
   local sources=$1/sources name release
   release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
   rm -rf "$1"
-  # Some mirrors list the sources of security updates and lack the files.
-  apt_into "$sources" deb-src source "${@:2}" ||
-    apt_into "$sources" deb-src --target-release "$release" source "${@:2}"
+  for name in "${@:2}"; do
+    # Some mirrors list sources and lack the files, above all those of security updates.
+    apt_into "$sources" deb-src source "$name" ||
+      apt_into "$sources" deb-src --target-release "$release" source "$name" ||
+      [[ $name == libavif ]]
+  done
   install_static "$(echo "$sources"/tiff-*/)" "$1" --no-warn-unused-cli \
     -Dtiff-{tools,tests,contrib,docs}=OFF -D{cxx,jbig,jpeg12,lerc,libdeflate}=OFF
   # libyuv's own rules also build a shared library and tools.
@@ -62,9 +65,17 @@ install(TARGETS yuv)
 install(DIRECTORY ${yuv[0]}include/ DESTINATION include)
 END
   install_static "$sources/yuv" "$1" --no-warn-unused-cli
-  install_static "$(echo "$sources"/libavif-*/)" "$1" --no-warn-unused-cli -DCMAKE_PREFIX_PATH="$1" \
-    -DAVIF_{CODEC_DAV1D,LIBYUV}=SYSTEM -DAVIF_ENABLE_WERROR=OFF -DCMAKE_DISABLE_FIND_PACKAGE_libsharpyuv=ON
-  for name in "${@:2}"; do install -D "$sources/$name"-*/LICENSE* -t "$1/licenses/$name"; done
+  if compgen -G "$sources/libavif-*/" >/dev/null; then
+    install_static "$(echo "$sources"/libavif-*/)" "$1" --no-warn-unused-cli -DCMAKE_PREFIX_PATH="$1" \
+      -DAVIF_{CODEC_DAV1D,LIBYUV}=SYSTEM -DAVIF_ENABLE_WERROR=OFF -DCMAKE_DISABLE_FIND_PACKAGE_libsharpyuv=ON
+  else
+    say "the mirror lacks libavif's source, so the wheel will not read AVIF"
+  fi
+  for name in "${@:2}"; do
+    if compgen -G "$sources/$name-*/" >/dev/null; then
+      install -D "$sources/$name"-*/LICENSE* -t "$1/licenses/$name"
+    fi
+  done
   rm -rf "$sources"
 }
 
