@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "formats/importers/image_lists.h"
 #include "formats/importers/kinds.h"
 #include "formats/importers/npy.h"
 #include "formats/importers/option_values.h"
@@ -31,6 +32,9 @@ class ClassListing {
       : tree_(std::move(tree)), root_(std::move(root)), kind_(kind) {
     if (options.is_dry_run) deadline_ = Clock::now() + kDryRunListingTime;
     Tree::Listing top = tree_->list(root_);
+    // A look into a file of an archive may cost a pass over all of it.
+    if (!tree_->needs_announcements()) image_lists_ = image_lists_among(*tree_, root_, top.files);
+    if (!root_.empty() && options.labels.empty()) find_tables_at_top();
     if (root_.empty() && options.split != kNoSplits) find_splits_within(top.folders, options.split);
     for (const std::string& folder : top.folders) add_class(folder);
     has_classes_ = size_ > 0;
@@ -49,6 +53,21 @@ class ClassListing {
   [[nodiscard]] bool has_classes() const { return has_classes_; }
   [[nodiscard]] bool has_splits_within_classes() const { return !inner_split_.empty(); }
   [[nodiscard]] const std::vector<std::string>& classes() const { return classes_; }
+
+  [[nodiscard]] std::vector<std::string> classes_with_samples() const {
+    std::vector<std::string> names;
+    for (std::size_t label = 0; label < classes_.size(); ++label) {
+      if (!files_[label].empty()) names.push_back(classes_[label]);
+    }
+    return names;
+  }
+
+  // How many folders, at any depth, have samples right in them.
+  [[nodiscard]] std::size_t folders_with_samples() const {
+    std::size_t count = 0;
+    for (const Files& files : files_) count += files.size();
+    return count;
+  }
 
   void report(Notes& notes) const {
     notes.insert(notes.end(), notes_.begin(), notes_.end());
@@ -94,6 +113,19 @@ class ClassListing {
     }
   }
 
+  // The tables beside the split's folder that may describe it. One that names no split is taken
+  // to be of the training split, as Kaggle's labels.csv is.
+  void find_tables_at_top() {
+    const std::vector<std::string> files = tree_->list("").files;
+    const std::string own_split = parse_split(root_).split;
+    for (const std::string& file : files) {
+      if (!is_table_name(file) || is_submission_form(file)) continue;
+      const std::string split = parse_split(file.substr(0, file.rfind('.'))).split;
+      if (split.empty() ? own_split == kTrainSplit : split == own_split)
+        tables_.add(tree_->shown(file));
+    }
+  }
+
   void add_class(const std::string& folder) {
     classes_.push_back(as_utf8(folder));
     Files& files = files_.emplace_back();
@@ -123,7 +155,7 @@ class ClassListing {
   void leave_out(const std::string& file) {
     if (kind_of_file(file) == kind_) {
       outside_classes_.add(file);
-    } else if (is_table_name(file)) {
+    } else if (is_table_name(file) || std::ranges::count(image_lists_, file) > 0) {
       tables_.add(file);
     } else {
       other_files_.add(file);
@@ -150,6 +182,7 @@ class ClassListing {
   Kind kind_;
   Clock::time_point deadline_ = Clock::time_point::max();
   std::string inner_split_;
+  std::vector<std::string> image_lists_;
 
   std::vector<std::string> classes_;
   std::vector<Files> files_;  // For each class.
@@ -187,13 +220,44 @@ Field field_of_arrays(const ClassListing& listing, const ImportOptions& options)
   return array_field(kArrayFieldName, examples, Role::kNone, given.has_value());
 }
 
-void note_doubtful_classes(const std::vector<std::string>& classes, Notes& notes) {
-  for (const std::string& name : classes) {
-    const std::string word = lower_case(name);
-    if (word != "images" && word != "imgs" && word != "jpegimages" && word != "masks") continue;
+bool is_named_as_all_images(const std::string& folder) {
+  constexpr std::string_view kNames[] = {"image", "images", "img", "imgs", "jpegimages", "rgb"};
+  return std::ranges::count(kNames, lower_case(folder)) > 0;
+}
+
+bool is_named_as_annotations(const std::string& folder) {
+  const std::string name = lower_case(folder);
+  return may_name_a_mask(name) || name.starts_with("segmentation") || name.starts_with("depth") ||
+         name == "gt";
+}
+
+// Refuses or notes folders that only arrange a dataset, and that ImageFolder takes for classes.
+void check_doubtful_classes(const ClassListing& listing, Notes& notes) {
+  const auto shown = [&](const std::string& name) {
+    return listing.tree().shown(listing.root() + name);
+  };
+  const std::vector<std::string> classes = listing.classes_with_samples();
+  const auto images = std::ranges::find_if(classes, is_named_as_all_images);
+  const auto annotations = std::ranges::find_if(classes, is_named_as_annotations);
+  if (images != classes.end() && annotations != classes.end()) {
+    throw ArgumentError(fmt::format(
+        "{0} and {1} may be parts of the same samples, and no classes. To pair them, give a table "
+        "with a column of paths for each, such as image,mask. For the images alone, give {0} as "
+        "the source. --labels folder makes them classes.",
+        shown(*images), shown(*annotations)));
+  }
+  if (classes.size() == 1 && listing.folders_with_samples() > 1 && listing.is_complete()) {
     notes.push_back(fmt::format(
-        "the folder {} was taken for a class; --labels none leaves the labels out", name));
-    return;
+        "every sample has the class {}; if the folders in it are the classes, give {} as the "
+        "source",
+        classes[0], shown(classes[0])));
+  }
+  const auto doubtful = std::ranges::find_if(classes, [](const std::string& name) {
+    return is_named_as_all_images(name) || lower_case(name) == "masks";
+  });
+  if (doubtful != classes.end()) {
+    notes.push_back(fmt::format(
+        "the folder {} was taken for a class; --labels none leaves the labels out", *doubtful));
   }
 }
 
@@ -234,9 +298,11 @@ std::optional<ImportSource> open_class_folders(const std::shared_ptr<Tree>& tree
 
   const std::string place = tree->shown(folder.path);
   if (listing->has_classes()) {
-    source.description = fmt::format("{} class folders in {}", listing->classes().size(), place);
+    const std::size_t count = listing->classes().size();
+    source.description =
+        fmt::format("{} class folder{} in {}", count, count == 1 ? "" : "s", place);
     source.schema.push_back(Field::label("label", listing->classes()));
-    if (options.labels.empty()) note_doubtful_classes(listing->classes(), source.notes);
+    if (options.labels.empty()) check_doubtful_classes(*listing, source.notes);
     if (!folder.training_path.empty()) {
       for (const std::string& name : tree->list(folder.training_path).folders)
         source.training_classes.push_back(as_utf8(name));

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <map>
 #include <tuple>
+#include <unordered_set>
 #include <utility>
 
 #include "base/text.h"
@@ -173,7 +174,9 @@ const Table::Row* likeliest_header(const CsvHead& head, const Table::Row& first,
 TopRow top_row_of_ids(const CsvHead& head, const FileTest& names_a_file) {
   constexpr std::size_t kMaxLookups = 4;
   const auto top = std::ranges::find_if(head.rows, [&](const Table::Row& row) {
-    return row.entries.size() == head.width && 2 * filled_cells(row) > head.width;
+    if (row.entries.size() != head.width || 2 * filled_cells(row) <= head.width) return false;
+    // Between spaces, the words of a comment look like cells.
+    return head.separator != ' ' || !row.entries[0].text.starts_with('#');
   });
   if (top == head.rows.end()) return {head.rows.data(), false};
   for (std::size_t i = 0; i < std::min(top->entries.size(), kMaxLookups); ++i) {
@@ -220,7 +223,8 @@ class CsvTable : public Table {
       notes.push_back(fmt::format("all above line {} was taken for a title", top.row->line));
     first_line_ = top.row->line + (top.is_header ? 1 : 0);
     for (const Entry& entry : top.row->entries) header.emplace_back(trimmed(entry.text));
-    if (!top.is_header) make_up_header(top);
+    if (!top.is_header) make_up_header(top, notes);
+    if (top.is_header && lacks_name_of_paths(head)) header.insert(header.begin(), "image");
   }
 
   void each(const std::function<void(Table::Row&)>& visit) override {
@@ -252,25 +256,69 @@ class CsvTable : public Table {
     }
     if (best.width > 1 && best.rows_with_paths > 0) return best;
     // A table of ids may have a file's name somewhere in a caption.
-    const CsvHead by_spaces(text_, ' ');
+    CsvHead by_spaces(text_, ' ');
     if (best.width > 1 && 2 * by_spaces.rows_with_paths <= by_spaces.rows.size()) return best;
+    // A list of ids has no suffixes to show where its cells end: "Abyssinian_100 1 1 1".
+    const bool lists_ids = !best.rows.empty() && by_spaces.width > 1 &&
+                           by_spaces.rows_with_paths == 0 &&
+                           names_a_file(by_spaces.rows.back().entries[0].text) &&
+                           !names_a_file(best.rows.back().entries[0].text);
+    if (lists_ids) return by_spaces;
     std::optional<std::string> tabbed = file_list_with_tabs(text_, names_a_file);
     if (!tabbed) return best;
     text_ = std::move(*tabbed);
+    is_file_list_ = true;
     return {text_, '\t'};
   }
 
+  // CelebA's lists have a path and numbers in each row, and their header names only the numbers.
+  [[nodiscard]] bool lacks_name_of_paths(const CsvHead& head) const {
+    const std::vector<Entry>& cells = head.rows.back().entries;
+    return is_file_list_ && header.size() > 1 && header.size() + 1 == head.width &&
+           cells.size() == head.width && is_path(cells[0]) &&
+           std::all_of(cells.begin() + 1, cells.end(), is_number);
+  }
+
+  // Whether the first column has another whole number in each row, as CUB's and MXNet's lists do.
+  // In a very short table, labels may do so too.
+  bool starts_with_row_ids() {
+    constexpr std::size_t kMinRows = 10;
+    std::unordered_set<std::string> seen;
+    CsvScanner scanner(text_, separator);
+    for (Table::Row row; scanner.next(row);) {
+      if (row.line < first_line_ || row.entries.empty()) continue;
+      const std::string_view cell = trimmed(row.entries[0].text);
+      if (cell.find_first_not_of("0123456789") != std::string_view::npos) return false;
+      if (!seen.emplace(cell).second) return false;
+    }
+    return seen.size() >= kMinRows;
+  }
+
   // "image" and "label" for the first column of each kind, and "column3" and so on for the others.
-  void make_up_header(const TopRow& first) {
+  void make_up_header(const TopRow& first, Notes& notes) {
+    int possible_labels = 0;
     for (std::size_t i = 0; i < header.size(); ++i) {
       std::string name = header[i].empty() ? "" : "label";
       if (i == first.path_column || is_path(first.row->entries[i])) name = "image";
+      if (i == 0 && name == "label" && starts_with_row_ids()) {
+        name = "id";
+        notes.emplace_back(
+            "its first column differs in every row, so it was taken for an id; --type id=label "
+            "makes it a label");
+      }
+      if (name == "label") ++possible_labels;
       const bool is_taken = std::count(header.data(), &header[i], name) > 0;
       header[i] = is_taken ? fmt::format("column{}", i + 1) : name;
+    }
+    if (possible_labels > 1) {
+      notes.push_back(fmt::format(
+          "it has no header, so column {} was taken for the label; to choose another, add a header",
+          std::ranges::find(header, "label") - header.begin() + 1));
     }
   }
 
   std::string text_;
+  bool is_file_list_ = false;  // Its cells had spaces between them.
   std::int64_t first_line_ = 0;
 };
 

@@ -129,10 +129,13 @@ class Manifest {
     return schema;
   }
 
-  // For a table that was found beside images: notes the images that it lacks, and returns whether
-  // its labels contradict the folders.
-  bool compare_with_folders(Notes& notes) {
-    if (main_column().kind() != Kind::kImage) return false;
+  // For a table that was found beside images: notes the images that it lacks, and finds how its
+  // labels differ from the folders.
+  void compare_with_folders(FoundTable& found, Notes& notes) {
+    const Kind kind = main_column().kind();
+    const std::vector<std::string> examples = example_paths();
+    if ((kind != Kind::kImage && kind != Kind::kArray) || examples.empty()) return;
+    found.first_path = examples[0];
     const auto label = std::ranges::find_if(
         order_, [&](std::size_t i) { return columns_[i].field().role == Role::kLabel; });
     std::unordered_set<std::string> paths;
@@ -151,9 +154,76 @@ class Manifest {
       }
       paths.insert(std::move(path));
     });
-    note_unlisted_images(folders, paths, notes);
-    return label != order_.end() &&
-           (pairs.size() != folders.size() || pairs.size() != labels.size());
+    note_unlisted_files(folders, paths, notes);
+    const auto exists = [&](const std::string& path) { return root_->has(path); };
+    if (label == order_.end() || std::ranges::none_of(examples, exists)) return;
+    found.contradicts_folders = pairs.size() != folders.size() || pairs.size() != labels.size();
+    if (columns_[*label].kind() != Kind::kLabel) return;
+    std::int64_t rank = 0;
+    for (const auto& [folder, text] : pairs)
+      found.renumbers_folders |= text != std::to_string(rank++);
+  }
+
+  // Throws if several examples of the samples' files are all missing: the root is then wrong.
+  void check_root() const {
+    constexpr std::size_t kMinExamples = 2;
+    const std::vector<std::string> paths = example_paths();
+    const auto exists = [&](const std::string& path) { return root_->has(path); };
+    if (paths.size() < kMinExamples || std::ranges::any_of(paths, exists)) return;
+    if (main_column().claim_to_be_main() == ManifestColumn::Claim::kUrls) return;
+    throw FormatError(fmt::format(
+        "there is no file {}, nor any of {} more that were looked for. Give the folder that its "
+        "paths count from with --root.",
+        root_->shown(paths[0]), paths.size() - 1));
+  }
+
+  // Many tables for detection have a row for each box, and not for each image.
+  void note_repeated_images(Notes& notes) const {
+    const Schema fields = schema();
+    if (std::ranges::count(fields, Role::kBoxes, &Field::role) == 0) return;
+    std::vector<std::string> paths = example_paths();
+    std::ranges::sort(paths);
+    const auto repeated = std::ranges::adjacent_find(paths);
+    if (repeated == paths.end()) return;
+    notes.push_back(fmt::format(
+        "{} is in several rows, and each is a sample with only its own boxes; to keep them "
+        "together, list all boxes of an image in one row",
+        *repeated));
+  }
+
+  // Whether the samples' files lie in more than one folder, as far as some examples show.
+  [[nodiscard]] bool spans_folders() const {
+    std::set<std::string> folders;
+    for (const std::string& path : example_paths()) folders.emplace(folder_part(path));
+    return folders.size() > 1;
+  }
+
+  // Adds a last field, "label". Its classes are the folders of the samples' files, without the part
+  // of their paths that all share.
+  Field label_by_folders() {
+    if (!main_column().names_files())
+      throw ArgumentError("--labels folder needs a column of paths");
+    for (const Field& field : schema()) {
+      if (field.role != Role::kLabel && field.name != "label") continue;
+      throw ArgumentError(
+          fmt::format("column '{0}' is a label already. For --labels folder, add --type {0}=skip.",
+                      field.name));
+    }
+    for_each_row([&](const Table::Row& row) {
+      if (row.fault.empty() && is_chosen(row)) folder_labels_.emplace(folder_of(row), 0);
+    });
+    if (folder_labels_.size() < 2 || folder_labels_.contains(""))
+      throw ArgumentError("its files do not all lie in class folders. Leave --labels folder out.");
+    const std::string& first = folder_labels_.begin()->first;
+    const std::string& last = folder_labels_.rbegin()->first;
+    const std::string_view common(first.begin(), std::ranges::mismatch(first, last).in1);
+    const std::size_t shared_size = folder_part(common).size();
+    std::vector<std::string> classes;
+    for (auto& [folder, label] : folder_labels_) {
+      label = std::ssize(classes);
+      classes.push_back(as_utf8(folder.substr(shared_size)));
+    }
+    return Field::label("label", std::move(classes));
   }
 
   void read(std::int64_t begin, std::int64_t end, const SampleSink& sink) {
@@ -183,6 +253,19 @@ class Manifest {
 
   [[nodiscard]] std::string main_path(const Table::Row& row) const {
     return main_column().path_of(row.entries[order_[0]].text, *root_);
+  }
+
+  // With no slash at its end, so that folders sort as ImageFolder's classes do.
+  [[nodiscard]] std::string folder_of(const Table::Row& row) const {
+    return std::filesystem::path(main_path(row)).parent_path();
+  }
+
+  [[nodiscard]] std::vector<std::string> example_paths() const {
+    std::vector<std::string> paths;
+    if (!main_column().names_files()) return paths;
+    for (const std::string& cell : main_column().examples())
+      paths.push_back(main_column().path_of(cell, *root_));
+    return paths;
   }
 
   // Four columns for the corners of one box become one.
@@ -284,13 +367,13 @@ class Manifest {
     return chosen_splits_.empty() || !row.fault.empty() || chosen_splits_.contains(split_of(row));
   }
 
-  void note_unlisted_images(const std::set<std::string>& folders,
-                            const std::unordered_set<std::string>& paths, Notes& notes) const {
+  void note_unlisted_files(const std::set<std::string>& folders,
+                           const std::unordered_set<std::string>& paths, Notes& notes) const {
     Examples unlisted;
     for (const std::string& folder : folders) {
       try {
         for (const std::string& file : root_->list(folder).files) {
-          if (kind_of_file(file) == Kind::kImage && !paths.contains(folder + file))
+          if (kind_of_file(file) == main_column().kind() && !paths.contains(folder + file))
             unlisted.add(folder + file);
         }
       } catch (const FileError&) {
@@ -316,6 +399,11 @@ class Manifest {
     Sample sample;
     for (const std::size_t i : order_)
       sample.push_back(columns_[i].convert(row.entries[i].text, *root_));
+    if (!folder_labels_.empty()) {
+      const auto label = folder_labels_.find(folder_of(row));
+      if (label == folder_labels_.end()) throw BadSample("its file has moved during the write");
+      sample.emplace_back(label->second);
+    }
     return sample;
   } catch (const BadSample& fault) {
     throw BadSample(fmt::format("{}, line {}: {}", shown_, row.line, fault.what()));
@@ -329,6 +417,7 @@ class Manifest {
   std::vector<ManifestColumn> columns_;
   std::vector<std::size_t> order_;  // Of the columns that become fields.
   std::int64_t all_rows_ = 0;
+  std::map<std::string, std::int64_t> folder_labels_;  // Empty unless folders give the labels.
 
   std::optional<std::size_t> split_column_;
   std::set<std::string> chosen_splits_;  // Empty if all rows are taken.
@@ -337,9 +426,15 @@ class Manifest {
   mutable std::string latest_split_;
 };
 
-void note_missing_label(const Schema& schema, Notes& notes) {
-  if (schema.size() < 2 || std::ranges::count(schema, Role::kLabel, &Field::role) > 0) return;
-  notes.emplace_back("no column is a label; --type NAME=label or NAME=class makes one");
+void note_missing_label(const Manifest& manifest, const Schema& schema, Notes& notes) {
+  if (std::ranges::count(schema, Role::kLabel, &Field::role) > 0) return;
+  if (schema.size() > 1)
+    notes.emplace_back("no column is a label; --type NAME=label or NAME=class makes one");
+  if (manifest.spans_folders()) {
+    notes.emplace_back(
+        "the folders in its paths were not taken for classes; for that, give the table as the "
+        "source, with --labels folder");
+  }
 }
 
 }  // namespace
@@ -360,19 +455,26 @@ std::optional<ImportSource> open_manifest(const Place& place, const std::shared_
     manifest->choose_rows(options.split, own_split.empty(), found != nullptr, source.notes);
     if (found != nullptr) {
       found->has_rows_of_splits = manifest->has_rows_of_splits();
-      found->contradicts_folders = manifest->compare_with_folders(source.notes);
+      manifest->compare_with_folders(*found, source.notes);
+    }
+    // With bad samples skipped, a table may well list many more files than were downloaded.
+    if (found == nullptr && options.writer.on_error == OnError::kStop) manifest->check_root();
+    manifest->note_repeated_images(source.notes);
+    source.schema = manifest->schema();
+    if (options.labels == kFolderLabels) {
+      source.schema.push_back(manifest->label_by_folders());
+      source.options_used.emplace_back("labels");
     }
   } catch (const Error&) {
     rethrow_at(place.shown());
   }
-  source.schema = manifest->schema();
   if (manifest->has_rows_of_splits() || manifest->has_split_column() || options.split == kNoSplits)
     source.options_used.emplace_back("split");
   source.units = manifest->rows();
   source.read = [manifest](std::int64_t begin, std::int64_t end, const SampleSink& sink) {
     manifest->read(begin, end, sink);
   };
-  note_missing_label(source.schema, source.notes);
+  note_missing_label(*manifest, source.schema, source.notes);
   return source;
 }
 

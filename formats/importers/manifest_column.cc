@@ -27,6 +27,14 @@ std::optional<std::int64_t> parse_boolean(std::string_view text) {
   return std::nullopt;
 }
 
+// Where the .npy files are that `ids` name without their suffix.
+std::optional<FileLocation> locate_arrays(const FileFinder& finder, std::vector<std::string> ids) {
+  for (std::string& id : ids) id += ".npy";
+  std::optional<FileLocation> location = finder.locate(ids, /*are_masks=*/false);
+  if (location) location->suffix = ".npy";
+  return location;
+}
+
 }  // namespace
 
 ManifestColumn::ManifestColumn(std::string name, std::optional<Kind> given)
@@ -109,6 +117,7 @@ char ManifestColumn::choose_decimal(const Context& context) const {
 
 // The kind of file that at least half of the cells name by their suffix.
 std::optional<Kind> ManifestColumn::kind_of_suffixes() const {
+  if (kind_of_ids_ == Kind::kArray) return Kind::kArray;  // Its ids stand for names with .npy.
   for (const auto& [kind, count] : paths_) {
     if (2 * count >= filled_) return kind;
   }
@@ -148,13 +157,15 @@ bool ManifestColumn::try_as_ids(const FileFinder& finder, const Tree& root) {
   } else {
     location = finder.locate(examples_, /*are_masks=*/false);
   }
+  if (!location) location = locate_arrays(finder, examples_);
   if (!location) return false;
   for (const std::string& example : examples_) {
     const std::string path = path_in(example, root, *location);
     if (!root.has(path)) continue;
     const bool is_image =
         kind_of_file(path) == Kind::kImage || starts_as_image(root.open(path)->read_up_to(32));
-    kind_of_ids_ = is_image ? Kind::kImage : Kind::kBytes;
+    const Kind other_kind = kind_of_file(path) == Kind::kArray ? Kind::kArray : Kind::kBytes;
+    kind_of_ids_ = is_image ? Kind::kImage : other_kind;
     location_ = std::move(*location);
     return true;
   }

@@ -108,6 +108,7 @@ SplitFolder find_split_folder(const Tree& tree, const std::string& wanted) {
   SplitFolder none;
   if (wanted == kNoSplits) return none;
   std::string parent;
+  Examples without_samples;
   for (int depth = 0; depth < kMaxWrappers; ++depth) {
     const Tree::Listing listing = tree.list(parent);
     std::vector<std::string> folders = listing.folders;
@@ -115,7 +116,9 @@ SplitFolder find_split_folder(const Tree& tree, const std::string& wanted) {
       return enter_split_folder(tree, parent, folders, wanted);
     if (folders.size() <= kMaxFoldersToProbe) {
       std::erase_if(folders, [&](const std::string& folder) {
-        return !holds_samples(tree, parent + folder + '/');
+        if (holds_samples(tree, parent + folder + '/')) return false;
+        without_samples.add(parent + folder + '/');
+        return true;
       });
     }
     const bool is_lone = folders.size() == 1;
@@ -127,6 +130,7 @@ SplitFolder find_split_folder(const Tree& tree, const std::string& wanted) {
         if (is_sample_file(file)) loose.add(parent + file);
       }
       loose.report("left out, since they are in no split's folder", found.notes);
+      without_samples.report("left out, since they hold no images", found.notes);
       return found;
     }
     if (depth == 0 && folders.size() > 1 && wanted.empty())

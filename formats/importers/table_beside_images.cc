@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "formats/importers/image_lists.h"
 #include "formats/importers/kinds.h"
 #include "formats/importers/manifest.h"
 #include "formats/importers/option_values.h"
@@ -42,8 +43,8 @@ class TableSearch {
     const Tree::Listing top = tree_->list("");
     const Tree::Listing own = folder_.path.empty() ? top : tree_->list(folder_.path);
     has_class_folders_ = own.folders.size() > 1;
-    top_tables_ = tables_among(top.files);
-    if (!folder_.path.empty()) own_tables_ = tables_among(own.files);
+    top_tables_ = tables_among("", top.files);
+    if (!folder_.path.empty()) own_tables_ = tables_among(folder_.path, own.files);
   }
 
   std::optional<ImportSource> run() {
@@ -57,14 +58,40 @@ class TableSearch {
     return std::nullopt;
   }
 
+  // The classes of the training split's folders, if it has any.
+  [[nodiscard]] std::vector<std::string> training_folders() const {
+    if (folder_.training_path.empty()) return {};
+    std::vector<std::string> names = tree_->list(folder_.training_path).folders;
+    if (names.size() < 2) return {};
+    for (std::string& name : names) name = as_utf8(name);
+    return names;
+  }
+
  private:
-  static std::vector<std::string> tables_among(std::vector<std::string> files) {
-    std::erase_if(files, [](const std::string& file) {
-      const bool is_list = extension_of(file) == ".txt" && parse_split(stem_of(file)).is_plain();
-      const bool is_form = lower_case(file).find("submission") != std::string::npos;
-      return is_form || (!is_table_name(file) && !is_list);
+  // A .txt file counts if a split is all of its name, as in val.txt, or if a split is part of its
+  // name and it lists images, as val_annotations.txt does.
+  [[nodiscard]] std::vector<std::string> tables_among(const std::string& folder,
+                                                      const std::vector<std::string>& files) const {
+    std::vector<std::string> tables;
+    std::vector<std::string> doubtful;
+    for (const std::string& file : files) {
+      const bool is_text = extension_of(file) == ".txt";
+      if ((!is_text && !is_table_name(file)) || is_submission_form(file)) continue;
+      if (!is_text || parse_split(stem_of(file)).is_plain()) {
+        tables.push_back(file);
+      } else if (is_named_after_a_split(file)) {
+        doubtful.push_back(file);
+      }
+    }
+    for (std::string& file : image_lists_among(*tree_, folder, std::move(doubtful)))
+      tables.push_back(std::move(file));
+    return tables;
+  }
+
+  [[nodiscard]] bool has_table_of_another_split(const std::string& split) const {
+    return std::ranges::any_of(top_tables_, [&](const std::string& file) {
+      return is_named_after_a_split(file) && parse_split(stem_of(file)).split != split;
     });
-    return files;
   }
 
   // `split` is what the table's name or folder stands for, or empty.
@@ -74,10 +101,12 @@ class TableSearch {
     // A training table may still have a column that sets some rows aside.
     if (!split.empty() && options.split != kNoSplits)
       options.split = split == kTrainSplit ? "" : kNoSplits;
-    FoundTable found{split};
+    FoundTable found{.split = split};
     const std::shared_ptr<Tree> root = subtree(tree_, folder);
     std::optional<ImportSource> source = open_manifest({root, file}, root, options, &found);
-    if (!source || source->schema[0].type != FieldType::kImage) {
+    const bool lists_arrays_of_split =
+        !folder_.path.empty() && found.first_path.starts_with(folder_.path);
+    if (!source || (source->schema[0].type != FieldType::kImage && !lists_arrays_of_split)) {
       const bool is_lone = top_tables_.size() == 1 && folder_.path.empty() && !has_class_folders_;
       if (!source || !is_lone) return std::nullopt;
     }
@@ -86,8 +115,11 @@ class TableSearch {
         !options_.split.empty() && options_.split != kNoSplits && folder_.split != kTrainSplit;
     if (needs_split && !knows_split) return std::nullopt;
     const bool chooses_images = knows_split && folder_.path.empty();
-    if (has_class_folders_ && !is_metadata_table(file) && !chooses_images &&
-        !found.contradicts_folders)
+    // If the splits' tables number the classes, this split must use those numbers too.
+    const bool gives_other_labels =
+        found.contradicts_folders ||
+        (found.renumbers_folders && !split.empty() && has_table_of_another_split(split));
+    if (has_class_folders_ && !is_metadata_table(file) && !chooses_images && !gives_other_labels)
       return std::nullopt;
     source->options_used.emplace_back("split");
     if (!folder.empty() || !found.has_rows_of_splits)
@@ -198,7 +230,11 @@ std::optional<ImportSource> open_table_beside_images(const std::shared_ptr<Tree>
                                                      const SplitFolder& folder,
                                                      const ImportOptions& options) {
   if (options.labels == kNoLabels || options.labels == kFolderLabels) return std::nullopt;
-  return TableSearch(tree, folder, options).run();
+  TableSearch search(tree, folder, options);
+  std::optional<ImportSource> source = search.run();
+  if (source && source->training_classes.empty())
+    source->training_classes = search.training_folders();
+  return source;
 }
 
 }  // namespace headrace

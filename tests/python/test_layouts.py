@@ -303,3 +303,110 @@ def test_a_dry_run_says_what_the_write_then_does_and_writes_nothing(source, tmp_
     # It reads only the start of the first shard.
     shards = save(tmp_path / "shards", {"0.tar": shard("a", "b"), "1.tar": "damaged"})
     assert json.loads(succeeds("write", shards, out, "--dry-run", "--json"))["samples"] is None
+
+
+@pytest.mark.parametrize(
+    ("images", "others"),
+    [("images", "masks"), ("JPEGImages", "SegmentationClass"), ("rgb", "depth")],
+)
+def test_folders_of_images_and_of_their_masks_are_no_classes(images, others, source):
+    source(pictures(f"{images}/1.png") | {f"{others}/1.png": encoded(noise(4, 4))})
+    refusal = source.refusal()
+    assert "image,mask" in refusal and f"{images} as the source" in refusal
+    assert "--labels folder" in refusal
+    assert source.write(labels="folder").classes == sorted([images, others])
+    assert source({}, images).labelled() == {"1.png": None}
+    source({"pairs.csv": f"image,mask\n{images}/1.png,{others}/1.png"}, "pairs.csv")
+    assert source.write().fields["mask"].role == "mask"
+
+
+def test_class_folders_within_the_only_class_are_pointed_out(source):
+    source(pictures("2750/a/1.png", "2750/b/2.png") | {"meta/classes.txt": "a\nb"})
+    assert source.write().classes == ["2750", "meta"] and "2750 as the source" in source.said
+    assert source({}, "2750").labelled() == {"a/1.png": "a", "b/2.png": "b"}
+
+
+def test_tiny_imagenets_validation_labels_follow_the_training_folders(source):
+    source(pictures(*(f"train/n0{i}/images/1.JPEG" for i in range(3))))
+    source(pictures("val/images/v0.JPEG", "val/images/v1.JPEG"))
+    source({"val/val_annotations.txt": "v0.JPEG\tn02\t0\t1\nv1.JPEG\tn01\t0\t1\n"})
+    source({"val/val_notes.txt": 'nothing "of use'})
+    assert column(source.write(split="val"), "label") == [2, 1]
+    assert "column 2 was taken for the label" in source.said
+
+
+def test_a_list_that_was_not_read_is_named(source):
+    source(pictures("a.png", "b.png") | {"captions.txt": "image,caption\na.png,x\nb.png,y"})
+    source({"README.txt": "Two pictures,\nsuch as a.png,\nand their captions."})
+    assert list(source.write().fields) == ["image"]
+    assert "give it as the source: captions.txt" in source.said
+    assert "not named as images: README.txt" in source.said
+    assert column(source({}, "captions.txt").write(), "caption") == ["x", "y"]
+
+
+def test_row_numbers_are_no_labels_and_a_lists_folders_can_be(source):
+    classes = ["car", "car wash", "cat"]
+    paths = [f"images/{classes[-i % 3]}/{i}.png" for i in range(12)]
+    text = "".join(f"{i + 1} {path}\n" for i, path in enumerate(paths))
+    source(pictures(*paths) | {"images.txt": text}, "images.txt")
+    assert source.labelled() == dict.fromkeys(paths)
+    assert "--type id=label" in source.said and "--labels folder" in source.said
+    assert list(source.labelled(types={"id": "label"}).values()) == list(range(1, 13))
+    assert source.labelled(labels="folder") == {path: path.split("/")[1] for path in paths}
+    assert source.write(labels="folder").classes == classes
+    assert "add --type id=skip" in source.refusal(labels="folder", types={"id": "label"})
+    assert source.write(labels="folder", types={"id": "skip"}).classes == classes
+    source({"images.txt": paths[0]}, "images.txt")
+    assert "Leave --labels folder out" in source.refusal(labels="folder")
+
+
+def test_class_folders_get_the_numbers_that_the_splits_tables_give(source):
+    source(pictures("Train/0/a.png", "Train/10/b.png", "Train/2/c.png", "Test/d.png"))
+    source({"Train.csv": "ClassId,Path\n0,Train/0/a.png\n10,Train/10/b.png\n2,Train/2/c.png"})
+    source({"Test.csv": "ClassId,Path\n2,Test/d.png"})
+    assert column(source.write(), "ClassId") == [0, 10, 2]
+    assert column(source.write(split="test"), "ClassId") == [2]
+
+
+def test_what_lies_beside_the_splits_folders_is_named(source):
+    source(pictures("imgs/train/a/1.png", "imgs/train/b/2.png", "imgs/test/3.png"))
+    source({"drivers.csv": "classname,img\na,1.png\nb,2.png", "boxes/1.txt": "0 .5 .5 .1 .1"})
+    assert source.labelled() == {"a/1.png": "a", "b/2.png": "b"}
+    assert "drivers.csv" in source.said and "hold no images: boxes/" in source.said
+    source({}, "drivers.csv")
+    assert source.labelled(root=source.folder / "imgs/train") == {"a/1.png": "a", "b/2.png": "b"}
+
+
+def test_ids_may_name_npy_files(source):
+    source({f"train/{name[0]}/{name}.npy": npy(np.full(3, int(name[0]))) for name in ("0a", "1b")})
+    source({"train_labels.csv": "id,target\n1b,0\n0a,0"})
+    assert source.labelled() == {"train/1/1b.npy": 0, "train/0/0a.npy": 0}
+    assert [values[0] for values in column(source.write(), "id")] == [1, 0]
+
+
+def test_a_list_with_spaces_may_hold_ids(source):
+    source(pictures("images/a_1.png", "images/b.png", "images/b 7.png"))
+    source({"trainval.txt": "#Image SPECIES CLASS\n#ID: 1:37 x\na_1 3 1\nb 4 2\n"}, "trainval.txt")
+    assert source.labelled() == {"images/a_1.png": 3, "images/b.png": 4}
+    assert source({"trainval.txt": "b 7\n"}, "trainval.txt").labelled() == {"images/b 7.png": None}
+
+
+def test_celebas_header_has_no_name_for_the_paths(source):
+    text = "2\n5_o_Clock_Shadow Bald Young \n1.jpg -1  1  1\n2.jpg  1 -1  1\n"
+    dataset = source(pictures("img/1.jpg", "img/2.jpg") | {"attr.txt": text}, "attr.txt").write()
+    assert list(dataset.fields) == ["image", "5_o_Clock_Shadow", "Bald", "Young"]
+    assert column(dataset, "Bald") == [1, -1]
+
+
+def test_paths_that_count_from_another_folder_ask_for_the_root(source):
+    source(pictures("data/a.png", "data/b.png"))
+    source({"data/list.csv": "data/a.png,0\ndata/b.png,1"}, "data/list.csv")
+    assert "with --root" in source.refusal()
+    assert source.labelled(root=source.folder) == {"data/a.png": 0, "data/b.png": 1}
+
+
+def test_a_row_for_each_box_is_pointed_out(source):
+    source(pictures("a.png") | {"t.csv": 'file,boxes\na.png,"[0,0,1,1]"\na.png,"[1,1,2,2]"'})
+    assert len(source.write()) == 2 and "all boxes of an image in one row" in source.said
+    source({"t.csv": 'file,boxes\na.png,"[[0,0,1,1],[1,1,2,2]]"'})
+    assert source.write()[0][1].shape == (2, 4) and "in one row" not in source.said
