@@ -187,6 +187,13 @@ class FieldInference {
     const Role named = role_of(value.declared ? value.declared : kind_suggested(value.name));
     if (named != Role::kBoxes && named != Role::kKeypoints) {
       if (is_mask_of(value, plane_of(values_[*main_image_]))) field.role = Role::kMask;
+      if (field.role == Role::kNone && field.kind == Kind::kImage && says_mask(value.name)) {
+        notes_.push_back(fmt::format(
+            "field '{}' has colours, so it is stored as an image and no mask. To make it follow "
+            "the "
+            "first image, start its transforms with Mask. The type 'image' silences this.",
+            field.name));
+      }
       return;
     }
     if (value.form != Form::kArray || value.has_other_box_format) return;

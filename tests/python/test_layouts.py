@@ -11,6 +11,7 @@ import headrace
 import numpy as np
 import pytest
 from cli_support import column, encoded, fails, names_in, noise, save, succeeds
+from headrace import transforms as T
 
 PNG = encoded(noise(4, 4, 3))
 
@@ -410,3 +411,55 @@ def test_a_row_for_each_box_is_pointed_out(source):
     assert len(source.write()) == 2 and "all boxes of an image in one row" in source.said
     source({"t.csv": 'file,boxes\na.png,"[[0,0,1,1],[1,1,2,2]]"'})
     assert source.write()[0][1].shape == (2, 4) and "in one row" not in source.said
+
+
+def test_a_mask_of_colours_from_python_is_pointed_out(source):
+    pixels = noise(4, 6, 3)
+    source.path = [{"image": pixels, "mask": pixels}]
+    assert source.write().fields["mask"].role == "none"
+    assert "start its transforms with Mask" in source.said
+    transform = {"image": [T.RandomHorizontalFlip(1)], "mask": [T.Mask()]}
+    [(_, masks)] = headrace.Loader(source.out, 1, transform=transform, output="numpy")
+    assert np.array_equal(masks[0], pixels[:, ::-1].transpose(2, 0, 1))
+    assert source.write(types={"mask": "image"}) and source.said == ""
+
+
+def test_other_folders_and_tables_of_a_split_can_be_chosen(source, tmp_path):
+    source(pictures("train/1.png", "train_extra/2.png", "test/3.png"))
+    assert source.labelled() == {"1.png": None} and "--split train_extra takes it" in source.said
+    assert source.labelled(split="train_extra") == {"2.png": None}
+
+    source = Source(tmp_path / "2")(pictures("cat/1.png", "dog/2.png", "val/3.png"))
+    assert len(source.write().classes) == 3 and "--split val takes it alone" in source.said
+    assert source.labelled(split="val") == {"3.png": None}
+
+    source = Source(tmp_path / "3")(pictures("a.png", "b.png"))
+    source({"train.csv": "file,label\na.png,0", "train_noisy.csv": "file,label\nb.png,1"})
+    assert source.labelled() == {"a.png": 0} and "may choose one: train_noisy.csv" in source.said
+    assert source.labelled(split="train_noisy") == {"b.png": 1}
+
+
+def test_arrays_of_different_lengths_and_numbered_pairs(source, tmp_path):
+    source({"features.npy": npy(np.zeros((3, 2))), "names.npy": npy(np.zeros((5, 2)))})
+    refusal = source.refusal()
+    assert "--type NAME=skip" in refusal and "--type data=array" in refusal
+    assert len(source.write(types={"names": "skip"})) == 3
+    assert [len(values) for values in column(source.write(types={"data": "array"}), "data")] == [
+        3,
+        5,
+    ]
+
+    source = Source(tmp_path / "2")({f"view{i}.npy": npy(np.zeros((3, 2))) for i in (1, 2)})
+    assert len(source.write()) == 3 and "--type data=array makes each a sample" in source.said
+    assert len(source.write(types={"data": "array"})) == 2
+
+
+def test_advice_on_a_manifests_arrays_and_keypoints(source, tmp_path):
+    source(pictures("a.png") | {"t.csv": 'file,keypoints\na.png,"[1, 2, 3]"'}, "t.csv")
+    assert "give --type keypoints=array" in source.refusal()
+    assert source.write(types={"keypoints": "array"})[0][1].tolist() == [1, 2, 3]
+
+    source({"t.csv": "file,label\nx.npy,1"}, "t.csv")
+    assert "Give its folder with --root" in source.refusal()
+    root = save(tmp_path / "elsewhere", {"x.npy": npy(np.arange(2))})
+    assert source.write(root=root)[0][0].tolist() == [0, 1]
