@@ -304,6 +304,29 @@ def test_views_are_independent_and_sharing_the_decode_changes_no_pixel(photograp
     assert torch.equal(plain, 255 - inverted)
 
 
+@pytest.mark.parametrize("seek_index", [True, False])
+def test_views_that_read_pixels_before_they_crop_are_the_same_from_jpeg_and_png(
+    seek_index, pixels, tmp_path
+):
+    sizes = [(140, 48), (48, 140), (17, 23), (9, 70), (200, 131)]
+    images = [np.asarray(Image.fromarray(pixels[i]).resize(size)) for i, size in enumerate(sizes)]
+    jpegs = headrace.write(images, tmp_path / "jpeg.hr", encoding="jpeg", seek_index=seek_index)
+    pngs = headrace.write([image for (image,) in jpegs], tmp_path / "png.hr", encoding="png")
+    crop = T.RandomCrop(20, 2, True)
+    resized = [T.Pad((1, 3)), T.Resize((18, 22))]
+    enlarge = T.Lambda(lambda image: image.resize((image.width + 9, image.height + 5)))
+    for views in (
+        [[T.RandomAutocontrast(), crop], resized, [T.CenterCrop(20)]],
+        [[enlarge, crop], resized, [T.CenterCrop(20), enlarge, crop]],
+        [[crop, T.RandomEqualize(1), *resized], [crop, T.GaussianBlur(5)], [crop, enlarge, crop]],
+    ):
+        ((actual,),), ((expected,),) = (
+            headrace.Loader(data, len(sizes), transform=[T.Views(views)]) for data in (jpegs, pngs)
+        )
+        assert len(actual) == len(views)
+        assert all(map(torch.equal, actual, expected))
+
+
 def test_a_whole_recipe_is_the_same_at_any_thread_count_and_across_a_resume(numbered):
     ops = [
         T.RandomResizedCrop(16),
