@@ -8,15 +8,20 @@ dependencies:
   - torchvision=0.26.*=cpu*
   - gxx_linux-64=14.*
   - sysroot_linux-64=2.28
-  - libopencv=4.13.*=headless*
   - libjpeg-turbo=3.2.*
-  - tbb-devel=2023.1.*
+  - libpng=1.6.*
+  - libtiff=4.7.*
+  - libwebp-base=1.6.*
+  - giflib=5.2.*
+  - libavif=1.4.*
   - libhwy=1.4.*
   - lz4-c=1.10.*
   - xxhash=0.8.*
   - libarchive=3.8.*
   - zlib=1.3.*
   - libcurl=8.*
+  - pugixml=1.15.*
+  - libutf8proc=2.11.*
   - cli11=2.7.*
   - yaml-cpp=0.8.*
   - fmt=12.1.*
