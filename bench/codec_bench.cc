@@ -16,7 +16,7 @@
 #include <string>
 #include <vector>
 
-#include "../tests/codecs/reference_jpeg.h"
+#include "tests/formats/codecs/reference_jpeg.h"
 #include "base/file.h"
 #include "formats/codecs/image.h"
 #include "formats/codecs/resize.h"
