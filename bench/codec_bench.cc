@@ -16,11 +16,11 @@
 #include <string>
 #include <vector>
 
-#include "tests/formats/codecs/reference_jpeg.h"
 #include "base/file.h"
 #include "formats/codecs/image.h"
 #include "formats/codecs/resize.h"
 #include "headrace/error.h"
+#include "tests/formats/codecs/reference_jpeg.h"
 
 namespace headrace {
 namespace {

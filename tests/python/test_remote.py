@@ -499,7 +499,9 @@ def test_a_killed_job_leaves_no_lock_and_no_bad_block(data, proxy, tmp_path):
     ],
 )
 def test_ctrl_c_ends_any_wait(proxy, code):
-    with stalled_job(proxy, code) as job:
+    # A job that a shell starts in the background ignores SIGINT, and so do its children.
+    listen = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    with stalled_job(proxy, listen + code) as job:
         job.send_signal(signal.SIGINT)
         assert job.communicate(timeout=30)[1].endswith("KeyboardInterrupt\n")
 

@@ -23,7 +23,7 @@ def public(names):
 
 def test_the_python_program_runs_and_uses_every_name_and_argument(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    made = runpy.run_path(CONSUMER / "use_every_name.py")
+    made = runpy.run_path(str(CONSUMER / "use_every_name.py"))
     names, keywords = set(), defaultdict(set)
     for node in ast.walk(ast.parse((CONSUMER / "use_every_name.py").read_text())):
         if isinstance(node, ast.Attribute):
