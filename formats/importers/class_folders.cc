@@ -133,7 +133,7 @@ class ClassListing {
       walk(folder + '/', 1, files);
     } else {
       const Tree::Listing listing = tree_->list(folder + '/');
-      for (const std::string& file : listing.files) leave_out(folder + '/' + file);
+      for (const std::string& file : listing.files) leave_out(fmt::format("{}/{}", folder, file));
       for (const std::string& inner : names_in_split(listing.folders, inner_split_))
         walk(fmt::format("{}/{}/", folder, inner), 2, files);
     }

@@ -105,7 +105,7 @@ std::vector<std::filesystem::path> read_paths(Section& section, std::string_view
   return {paths.begin(), paths.end()};
 }
 
-void read_order(Section data, LoaderOptions& options) {
+void read_order(const Section& data, LoaderOptions& options) {
   read_if_given(data, "block_shuffle", options.block_shuffle);
   read_int(data.only_if(options.block_shuffle, "data.block_shuffle is true"), "streams",
            options.streams, {1, 1 << 20});

@@ -9,11 +9,11 @@
 #include "base/context.h"
 #include "headrace/error.h"
 #include "trainer/config/generated.h"
+#include "transforms/plan/fields.h"
 
 namespace headrace::trainer {
 namespace {
 
-bool is_image_field(const Field& field) { return field.type == FieldType::kImage; }
 bool is_label_field(const Field& field) { return field.role == Role::kLabel; }
 
 // Among the fields of numbers other than `taken`: the first that is preferred, or else the first.
@@ -39,7 +39,7 @@ std::vector<std::string> choose_fields(const Schema& schema, std::string input,
   if (target.empty() && std::ranges::any_of(schema, is_label_field)) {
     target = choose_field(schema, input, is_label_field);
   }
-  if (input.empty()) input = choose_field(schema, target, is_image_field);
+  if (input.empty()) input = choose_field(schema, target, is_picture);
   if (target.empty()) target = choose_field(schema, input, is_label_field);
   return {input, target};
 }
