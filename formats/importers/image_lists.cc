@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <ranges>
+#include <sstream>
 
 #include "base/file.h"
 #include "base/text.h"
@@ -16,11 +16,11 @@ constexpr std::size_t kImageListHeadBytes = 4096;
 
 bool starts_as_image_list(const Tree& tree, const std::string& file) try {
   const Bytes head = tree.open(file)->read_up_to(kImageListHeadBytes);
-  const std::string text = lower_case(text_of(head));
+  std::istringstream text(lower_case(text_of(head)));
   int lines = 0;
   int lines_with_images = 0;
-  for (const auto part : std::views::split(text, '\n')) {
-    const std::string_view line = trimmed(std::string_view(part.begin(), part.end()));
+  for (std::string untrimmed; std::getline(text, untrimmed);) {
+    const std::string_view line = trimmed(untrimmed);
     if (line.empty()) continue;
     const auto is_in_line = [&](std::string_view extension) {
       return line.find(extension) != std::string_view::npos;

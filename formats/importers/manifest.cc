@@ -325,8 +325,8 @@ class Manifest {
     if (best == kept.end()) return std::nullopt;
     if (columns_[*best].claim_to_be_main() > ManifestColumn::Claim::kUrls) return *best;
     std::vector<std::size_t> candidates = kept;
-    std::ranges::stable_partition(candidates,
-                                  [&](std::size_t i) { return columns_[i].is_named_as_files(); });
+    std::stable_partition(candidates.begin(), candidates.end(),
+                          [&](std::size_t i) { return columns_[i].is_named_as_files(); });
     candidates.resize(std::min(candidates.size(), kMaxSearchedColumns));
     for (const std::size_t i : candidates) {
       if (columns_[i].try_as_ids(finder_, *root_)) return i;
