@@ -4,7 +4,6 @@ The images are N×C×H×W in channels-last memory. Closing a generator ends its 
 """
 
 import itertools
-import os
 import random
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -20,7 +19,8 @@ from torch.utils.data import DataLoader, RandomSampler
 from torchvision import datasets, io, transforms
 from torchvision.transforms import v2
 
-CORES = len(os.sched_getaffinity(0))
+# A loader's default. Unlike the affinity, it heeds the quota of a container on a larger machine.
+CORES: int = headrace.Loader("photos.hr")._core.options()["threads"]
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
 
