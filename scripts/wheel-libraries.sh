@@ -46,9 +46,9 @@ build_codecs() {
   rm -rf "$1"
   for name in "${@:2}"; do
     # Some mirrors list sources and lack the files, above all those of security updates.
-    apt_into "$sources" deb-src source "$name" ||
-      apt_into "$sources" deb-src --target-release "$release" source "$name" ||
-      [[ $name == libavif ]]
+    apt_into "$sources" deb-src source "$name" && continue
+    say "the newest source of $name could not be fetched; trying $release's, which may lack security fixes"
+    apt_into "$sources" deb-src --target-release "$release" source "$name" || [[ $name == libavif ]]
   done
   install_static "$(echo "$sources"/tiff-*/)" "$1" --no-warn-unused-cli \
     -Dtiff-{tools,tests,contrib,docs}=OFF -D{cxx,jbig,jpeg12,lerc,libdeflate}=OFF
@@ -68,8 +68,6 @@ END
   if compgen -G "$sources/libavif-*/" >/dev/null; then
     install_static "$(echo "$sources"/libavif-*/)" "$1" --no-warn-unused-cli -DCMAKE_PREFIX_PATH="$1" \
       -DAVIF_{CODEC_DAV1D,LIBYUV}=SYSTEM -DAVIF_ENABLE_WERROR=OFF -DCMAKE_DISABLE_FIND_PACKAGE_libsharpyuv=ON
-  else
-    say "the mirror lacks libavif's source, so the wheel will not read AVIF"
   fi
   for name in "${@:2}"; do
     if compgen -G "$sources/$name-*/" >/dev/null; then
@@ -100,6 +98,8 @@ set_up_wheel_libraries() {
   once "$env/wheel-debian" build_debian_libraries fmtlib highway pugixml utf8proc
   once "$env/wheel-curl" build_curl curl
   once "$env/wheel-codecs" build_codecs tiff libyuv libavif
+  [[ -e $env/wheel-codecs/lib/libavif.a ]] ||
+    say "the wheel will not read AVIF: the mirror lacked libavif's source. To try again, remove .env/wheel-codecs"
   CMAKE_PREFIX_PATH=$env/wheel-debian:$env/wheel-curl:$env/wheel-codecs:$CMAKE_PREFIX_PATH
   PKG_CONFIG_PATH=$env/wheel-codecs/lib/pkgconfig:$PKG_CONFIG_PATH
 }
