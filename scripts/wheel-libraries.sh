@@ -91,8 +91,8 @@ set_up_wheel_libraries() {
   [[ $(uname -m) == x86_64 ]] || conda=linux-aarch64
   once "$root/.env/wheel" conda_install "gxx_$conda=14.*" "sysroot_$conda=2.28" python=3.11 pip \
     cmake ninja ccache pkg-config auditwheel patchelf 'libjpeg-turbo=3.2.*' libpng libwebp-base zlib \
-    giflib dav1d lz4-c xxhash 'libarchive=3.8.*=lgpl*' bzip2 liblzma-devel zstd 'cli11=2.7.*' 'nlohmann_json=3.12.*' \
-    'openssl=3.*' yaml-cpp gtest gmock benchmark
+    giflib dav1d dav1d-dev lz4-c xxhash 'libarchive=3.8.*=lgpl*' bzip2 liblzma-devel zstd \
+    'cli11=2.7.*' 'nlohmann_json=3.12.*' 'openssl=3.*' yaml-cpp gtest gmock benchmark
   activate wheel
   env=$(cd "$root/.env" && pwd -P)
   once "$env/wheel-debian" build_debian_libraries fmtlib highway pugixml utf8proc
