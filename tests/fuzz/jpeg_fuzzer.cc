@@ -11,7 +11,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   try {
     decoder.inspect(input.jpeg, nullptr);
   } catch (const FormatError&) {
-    require(input.index.empty());
+    require(!input.is_plainly_sound);
     return 0;
   }
   require(input.decodes);

@@ -34,7 +34,9 @@ class JpegInput {
     shrink = 1 << std::max(choose(8) - 4, 0);
     decodes = reference_decode(jpeg, shrink, whole, kMostPixels);
     if (const auto header = jpeg::parse_header(jpeg); header && !is_too_large()) {
-      index = jpeg::SeekIndexBuilder().build(*header, 1 + choose(9));
+      jpeg::SeekIndexBuilder builder;
+      index = builder.build(*header, 1 + choose(9));
+      is_plainly_sound = !index.empty() && builder.scan_ends_image(*header);
     }
   }
 
@@ -77,7 +79,8 @@ class JpegInput {
 
  public:
   Bytes jpeg;
-  Bytes index;  // Empty if it can have none.
+  Bytes index;                    // Empty if it can have none.
+  bool is_plainly_sound = false;  // It has an index, and nothing follows its scan but the end.
   int shrink = 1;
   bool decodes = false;  // With libjpeg-turbo, to `whole`.
   ReferenceImage whole;
