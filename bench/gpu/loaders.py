@@ -20,7 +20,7 @@ from torchvision import datasets, io, transforms
 from torchvision.transforms import v2
 
 # A loader's default. Unlike the affinity, it heeds the quota of a container on a larger machine.
-CORES: int = headrace.Loader("photos.hr")._core.options()["threads"]
+CORES: int = headrace.Loader("cifar10-test.hr")._core.options()["threads"]
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
 
