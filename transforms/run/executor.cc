@@ -110,6 +110,12 @@ void Executor::make_single(const ColumnPlan& column) {
 
 // Images.
 
+inline void Executor::write_to_batch(const ColumnPlan& column, std::size_t sample,
+                                     ByteSpan upcoming) {
+  write_image(column, draws_.edits(), image_, run_->batch.address_of(column, slot_of(sample)),
+              upcoming, run_->streaming_stores && column.output.outgrows_cache);
+}
+
 // Takes the image that `image_` has started on through the column's pipeline, and into the batch.
 inline void Executor::finish_image(const ColumnPlan& column, std::size_t sample,
                                    ByteSpan upcoming) {
@@ -120,8 +126,7 @@ inline void Executor::finish_image(const ColumnPlan& column, std::size_t sample,
     throw FormatError(
         "the image's size is not among those that the file lists. Write the file again.");
   }
-  write_image(column, draws_.edits(), image_, run_->batch.address_of(column, slot_of(sample)),
-              upcoming, run_->streaming_stores && column.output.outgrows_cache);
+  write_to_batch(column, sample, upcoming);
 }
 
 void Executor::make_images(const ColumnPlan& column) {
@@ -129,14 +134,20 @@ void Executor::make_images(const ColumnPlan& column) {
   const std::size_t dense_bytes = run_->stored.dense_values(column.field_index, addresses_);
   const std::size_t look_ahead = 1 + kLookAheadBytes / (dense_bytes + 1);
   const int channels = stored_channels(column);
+  const bool has_no_edits =
+      column.pipeline.on_image.empty() && column.collation == Collation::kDirect;
   for (std::size_t sample = 0; sample < count; ++sample) {
+    const ByteSpan upcoming(addresses_[std::min(sample + look_ahead, count - 1)], dense_bytes);
     if (dense_bytes > 0 && sample > 0) {  // Dense images differ only in their address.
       stored_image_.pixels.data = addresses_[sample];
+      if (has_no_edits) {  // `image_` reads through `stored_image_`, so it need not start again.
+        write_to_batch(column, sample, upcoming);
+        continue;
+      }
     } else {
       read_image(column, sample);
     }
     image_.start(stored_image_, channels, plan_.options.fast_decode);
-    const ByteSpan upcoming(addresses_[std::min(sample + look_ahead, count - 1)], dense_bytes);
     finish_image(column, sample, upcoming);
   }
 }

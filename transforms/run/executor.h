@@ -77,6 +77,7 @@ class Executor {
   // Images.
   void make_images(const ColumnPlan& column);
   void read_image(const ColumnPlan& column, std::size_t sample);
+  void write_to_batch(const ColumnPlan& column, std::size_t sample, ByteSpan upcoming);
   void finish_image(const ColumnPlan& column, std::size_t sample, ByteSpan upcoming = {});
   void finish_open_image(const ColumnPlan& column, std::size_t sample);
   std::optional<Array> edit_image(const ColumnPlan& column, const Nodes& nodes, std::size_t sample);
