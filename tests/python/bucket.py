@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import os
 import re
+import ssl
 import subprocess
 import threading
 import time
@@ -149,3 +150,13 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *arguments):
         pass
+
+
+def self_signed_tls(pem):
+    """A server's context for 127.0.0.1. Its key and certificate are written to `pem`."""
+    request = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=test"]
+    request += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", pem, "-out", pem]
+    subprocess.run(request, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(pem)
+    return tls

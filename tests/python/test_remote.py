@@ -10,7 +10,6 @@ import pickle
 import random
 import shutil
 import signal
-import ssl
 import subprocess
 import sys
 import tarfile
@@ -23,7 +22,7 @@ from unittest import mock
 import headrace
 import numpy as np
 import pytest
-from bucket import KEY, SECRET, Proxy, isolated_environment, rclone, size_of
+from bucket import KEY, SECRET, Proxy, isolated_environment, rclone, self_signed_tls, size_of
 from headrace import transforms as T
 
 pytestmark = pytest.mark.skipif(not shutil.which("rclone"), reason="needs rclone")
@@ -338,11 +337,7 @@ def test_no_secret_follows_a_redirect(proxy, http_port):
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
 def test_https_checks_the_certificate_and_shows_no_secret(data, http_port, tmp_path):
     pem = tmp_path / "server.pem"
-    request = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=test"]
-    request += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", pem, "-out", pem]
-    subprocess.run(request, check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(pem)
+    tls = self_signed_tls(pem)
     with Proxy(http_port, tls=tls) as server:
         url = server.url.replace("//", "//me:hunter2@") + "/parts/part-{1,2,10}.hr?sign=hunter2"
         with pytest.raises(OSError, match="SSL_CERT_FILE") as untrusted:

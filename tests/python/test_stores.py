@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 import shutil
-import ssl
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -15,7 +14,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import headrace
 import numpy as np
 import pytest
-from bucket import isolated_environment
+from bucket import isolated_environment, self_signed_tls
 
 needs_openssl = pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
 
@@ -280,11 +279,7 @@ def test_a_requester_pays_only_after_agreeing(server, tiny):
 @needs_openssl
 def test_a_profiles_authority_and_process_are_used_even_beside_sso(tiny, tmp_path):
     pem = tmp_path / "server.pem"
-    request = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=test"]
-    request += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", pem, "-out", pem]
-    subprocess.run(request, check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(pem)
+    tls = self_signed_tls(pem)
     del os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"]
     (tmp_path / "keys").write_text('{"Version": 1, "AccessKeyId": "RUN", "SecretAccessKey": "s"}')
     profile = f"[default]\nca_bundle = {pem}\ncredential_process = cat '{tmp_path}/keys'\n"
