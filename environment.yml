@@ -22,6 +22,7 @@ dependencies:
   - libcurl=8.*
   - pugixml=1.15.*
   - libutf8proc=2.11.*
+  - libparquet=24.*
   - cli11=2.7.*
   - yaml-cpp=0.8.*
   - fmt=12.1.*

@@ -83,6 +83,15 @@ set_up() {
   fi
 }
 
+# set_up_tests FLAVOR: adds the packages that only the tests need.
+set_up_tests() {
+  local prefix=$root/.env/$1 requirements=$root/tests/requirements.txt
+  cmp --silent "$requirements" "$prefix/.test-requirements" && return
+  say "installing the packages of tests/requirements.txt"
+  "$prefix/bin/python" -m pip install --quiet --root-user-action=ignore --requirement "$requirements" >&2
+  cp "$requirements" "$prefix/.test-requirements"
+}
+
 activate() {
   local prefix
   prefix=$(cd "$root/.env/$1" && pwd -P)
