@@ -22,6 +22,15 @@ target_link_options(dataset_fuzzer PRIVATE
 
 headrace_fuzzer(remote_settings_fuzzer remote_settings_fuzzer.cc headrace::remote)
 
+# It takes the parsers' own files and not their library, which would bring the real HTTP client.
+headrace_fuzzer(store_replies_fuzzer store_replies_fuzzer.cc
+  headrace::base CURL::libcurl fmt::fmt nlohmann_json::nlohmann_json OpenSSL::Crypto)
+if(HEADRACE_SANITIZE MATCHES "fuzzer")
+  foreach(name connections google_credentials hugging_face url)
+    target_sources(store_replies_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/formats/remote/${name}.cc)
+  endforeach()
+endif()
+
 set(kinds archive)
 if(HEADRACE_SANITIZE MATCHES "fuzzer")
   list(APPEND kinds beton cifar idx manifest numpy shards)

@@ -2,8 +2,10 @@
 
 import gzip
 import io
+import json
 import pickle
 import struct
+import subprocess
 import sys
 import tarfile
 import zipfile
@@ -57,6 +59,15 @@ def beton(kind: int, arguments: bytes, record: bytes) -> bytes:
     )
 
 
+def service_account() -> bytes:
+    """With a new key, which is short so that signing is quick."""
+    key = subprocess.run(["openssl", "genrsa", "1024"], capture_output=True, text=True, check=True)
+    account = {"type": "service_account", "client_email": "a@b.invalid", "private_key": key.stdout}
+    return json.dumps(account | {"private_key_id": "1", "token_uri": "https://t.invalid"}).encode()
+
+
+USER = b'{"type": "authorized_user", "client_id": "i", "client_secret": "s", "refresh_token": "r"}'
+LISTING = b'[{"type": "file", "path": "d/a.hr", "size": 1}, {"type": "directory", "path": "d/e"}]'
 CSV = 'Title\npath;label;x;boxes;v\na.jpg;"c;\nd";1.234,5;[[1,2,3,4]];(1 2)\nb.jpg;e;1;;[]\n'
 JSON = '{"f": "a.png", "keypoints": [[1, 2.5]], "m": {"label": 1, "s": "\\u00e9"}}'
 ARRAYS = [
@@ -113,6 +124,15 @@ SEEDS = {
         b"hf://datasets/a/b@refs/pr/1/c\n<L><Contents><Key>k</Key></Contents></L>",
         b"gs://b/k",
         b"https://u:p@h.invalid/{1..3}.hr?q",
+    ],
+    "store_replies": [
+        b"\0".join([b"datasets/a/b@refs/pr/1/d/", credentials, *replies])
+        for credentials in (USER, service_account())
+        for replies in (
+            [b'<https://hub.invalid/2>; rel="next"\n' + LISTING, b"\n" + LISTING],
+            [b'\n{"access_token": "t", "expires_in": 3599}'],
+            [b'refuse\n{"error": "invalid_grant"}'],
+        )
     ],
     "image": [
         *(image(kind, mode) for kind in ("PNG", "GIF", "BMP", "TIFF") for mode in ("1", "P")),
