@@ -20,6 +20,9 @@ namespace {
 
 constexpr std::chrono::seconds kMaxWaitAtExit{2};
 
+// How long a pause lasts for the other threads, after that wait.
+constexpr std::chrono::seconds kPauseAtExit{2};
+
 // How many forks lie between the first process and this one.
 std::atomic<int> fork_count = 0;
 
@@ -36,10 +39,22 @@ void start_afresh_in_child() {
   exit_hooks = new ExitHooks;
 }
 
+struct Exit {
+  std::thread::id thread = std::this_thread::get_id();
+  std::chrono::steady_clock::time_point deadline =
+      std::chrono::steady_clock::now() + kMaxWaitAtExit;
+};
+
+// The first call, which the exiting thread makes, sets it.
+const Exit& this_exit() {
+  static const Exit kExit;
+  return kExit;
+}
+
 void run_exit_hooks() {
-  static const auto kDeadline = std::chrono::steady_clock::now() + kMaxWaitAtExit;
+  const Exit& exit = this_exit();
   const std::scoped_lock lock(exit_hooks->mutex);
-  for (const ExitHook::Pause* pause : exit_hooks->pauses) (*pause)(kDeadline);
+  for (const ExitHook::Pause* pause : exit_hooks->pauses) (*pause)(exit.deadline);
 }
 
 bool is_main_thread() {
@@ -110,6 +125,12 @@ ExitHook::~ExitHook() {
   if (home_.is_inherited()) return;
   const std::scoped_lock lock(exit_hooks->mutex);
   exit_hooks->pauses.erase(&pause_);
+}
+
+bool ExitHook::may_end_pause() {
+  const Exit& exit = this_exit();
+  return exit.thread == std::this_thread::get_id() ||
+         std::chrono::steady_clock::now() > exit.deadline + kPauseAtExit;
 }
 
 }  // namespace headrace

@@ -39,6 +39,11 @@ class ExitHook {
   ExitHook& operator=(const ExitHook&) = delete;
   ~ExitHook();
 
+  // Whether this thread may set paused threads to work again, because it needs their results. The
+  // exiting thread may at once. Any other may once the exit has gone on for so long that it is
+  // probably waiting for that thread. Requires that `pause` has been called.
+  [[nodiscard]] static bool may_end_pause();
+
  private:
   HomeProcess home_;
   Pause pause_;

@@ -3,7 +3,6 @@
 #include <functional>
 #include <memory>
 
-#include "base/resources.h"
 #include "base/threads.h"
 
 namespace headrace {

@@ -178,10 +178,12 @@ std::optional<Batch> Loader::next(const std::function<void()>& poll) {
   impl_->refuse_after_fork();
   if (impl_->phase == Impl::Phase::kEpochEnded || size() == 0) return std::nullopt;
   if (!impl_->started) impl_->restart();
-  impl_->read_ahead->resume_if_paused_here();
   Meter& meter = impl_->scheduler.meter();
   meter.begin_wait();
-  auto [finished, error] = impl_->scheduler.take(poll);
+  auto [finished, error] = impl_->scheduler.take([&] {
+    impl_->read_ahead->end_pause_if_allowed();
+    if (poll) poll();
+  });
   Batch& batch = finished.batch;
   impl_->options.prefetch = impl_->scheduler.prefetch();
   if (error && impl_->read_ahead->is_remote()) impl_->throw_if_unfetched(error);

@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/workers.h"
+#include "base/resources.h"
 #include "bench/baselines/tensor_ops.h"
 #include "headrace/error.h"
 

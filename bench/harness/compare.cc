@@ -8,7 +8,7 @@
 
 #include "base/context.h"
 #include "base/file.h"
-#include "base/workers.h"
+#include "base/resources.h"
 #include "bench/harness/contender.h"
 #include "bench/harness/usage.h"
 #include "headrace/error.h"

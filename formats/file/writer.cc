@@ -15,6 +15,7 @@
 
 #include "base/assert.h"
 #include "base/object_pool.h"
+#include "base/resources.h"
 #include "base/workers.h"
 #include "formats/file/file_builder.h"
 #include "formats/file/fingerprint.h"

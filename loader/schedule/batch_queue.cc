@@ -1,11 +1,14 @@
 #include "loader/schedule/batch_queue.h"
 
 #include <algorithm>
+#include <optional>
+#include <thread>
 #include <utility>
 
 #include "base/affinity.h"
 #include "base/assert.h"
 #include "base/interrupt.h"
+#include "base/threads.h"
 
 namespace headrace {
 namespace {
@@ -20,9 +23,6 @@ constexpr std::int64_t kQuickBatchNanoseconds = 1'000'000;
 
 // A wait that should be shorter than this is not worth a sleep.
 constexpr std::chrono::microseconds kMaxSpin{100};
-
-// An exit that takes longer than this may be waiting for a thread that wants a batch.
-constexpr std::chrono::seconds kPauseAtExit{2};
 
 // A moving average that one pause of a thread cannot throw far. 0 stands for no value yet.
 std::int64_t moving_average(std::int64_t average, std::int64_t measured) {
@@ -117,7 +117,7 @@ bool BatchQueue::batches_are_quick() const {
 
 // Workers from this index on sleep.
 int BatchQueue::worker_limit() const {
-  if (exit_) return 0;
+  if (is_paused_for_exit_) return 0;
   return batches_are_quick() ? parallelism_ - 1 : threads_;
 }
 
@@ -430,7 +430,7 @@ void BatchQueue::close() {
 
 void BatchQueue::pause_for_exit(Clock::time_point deadline) {
   Lock lock = acquire();
-  exit_ = {std::this_thread::get_id(), deadline + kPauseAtExit};
+  is_paused_for_exit_ = true;
   ++work_version_;
   went_idle_.wait_until(lock, deadline, [&] { return working_ == 0; });
 }
@@ -447,9 +447,7 @@ std::shared_ptr<BatchQueue::Job> BatchQueue::take(const std::function<void()>& p
   HEADRACE_ASSERT(sequence_ != nullptr);
   const auto is_ready = [&] { return !jobs_.empty() && jobs_.front()->is_finished; };
   while (!is_ready()) {
-    if (exit_ && (exit_->thread == std::this_thread::get_id() || Clock::now() > exit_->pause_end)) {
-      exit_.reset();
-    }
+    if (is_paused_for_exit_ && ExitHook::may_end_pause()) is_paused_for_exit_ = false;
     if (Clock::now() >= next_poll) {
       caller_waits_ = false;
       lock.unlock();
@@ -458,7 +456,7 @@ std::shared_ptr<BatchQueue::Job> BatchQueue::take(const std::function<void()>& p
       relock(lock);
       continue;
     }
-    if (batches_are_quick() && !exit_) {
+    if (batches_are_quick() && !is_paused_for_exit_) {
       const Job* awaited = jobs_.empty() ? nullptr : jobs_.front().get();
       if (work_once(lock, threads_, awaited) || spin_for_work(lock, awaited)) continue;
     }

@@ -27,8 +27,6 @@
 #include <list>
 #include <memory>
 #include <mutex>
-#include <optional>
-#include <thread>
 #include <vector>
 
 #include "loader/schedule/meter.h"
@@ -91,11 +89,6 @@ class BatchQueue {
   using Lock = std::unique_lock<std::mutex>;
   struct Turn;
 
-  struct Exit {
-    std::thread::id thread;
-    Clock::time_point pause_end;
-  };
-
   struct Sleeper {
     std::condition_variable woken;
     bool is_asleep = false;
@@ -145,7 +138,7 @@ class BatchQueue {
   bool is_opening_ = false;
   bool caller_waits_ = false;
   bool is_closed_ = false;
-  std::optional<Exit> exit_;
+  bool is_paused_for_exit_ = false;
 
   std::vector<Sleeper> sleepers_;
   int waking_ = 0;   // Workers that have been woken, and do not run yet.

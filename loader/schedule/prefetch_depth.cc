@@ -30,8 +30,8 @@ PrefetchDepth::PrefetchDepth(const BatchSequence::Traits& traits, int threads)
       current_(traits.prefetch),
       max_(traits.prefetch) {
   if (is_fixed_) return;
-  budget_bytes_ = std::min(kBudgetBytesPerThread * threads,
-                           kMaxShareOfMemory * static_cast<double>(available_memory()));
+  static const auto kMemory = static_cast<double>(available_memory());  // It reads several files.
+  budget_bytes_ = std::min(kBudgetBytesPerThread * threads, kMaxShareOfMemory * kMemory);
   const std::int64_t for_slow_samples = kMaxSamplesPerThread * threads / traits.batch_size;
   const std::int64_t for_serial_ops = threads + 1;  // A BatchLambda gives work to one thread.
   max_for_threads_ =

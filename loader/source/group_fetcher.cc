@@ -306,11 +306,11 @@ GroupFetcher::Entry* GroupFetcher::dequeue() {
 
 void GroupFetcher::serve_queue() {
   const Interruptible interruptible([this] {
-    if (is_stopping_ || is_paused()) throw Cancelled();
+    if (is_stopping_ || is_paused_for_exit_) throw Cancelled();
   });
   Lock lock(mutex_);
   while (!is_stopping_) {
-    Entry* entry = is_paused() ? nullptr : dequeue();
+    Entry* entry = is_paused_for_exit_ ? nullptr : dequeue();
     if (entry != nullptr) {
       load(lock, *entry);
     } else {
@@ -474,14 +474,14 @@ std::chrono::nanoseconds GroupFetcher::idle_time() {
 
 void GroupFetcher::pause_for_exit(Clock::time_point deadline) {
   Lock lock(mutex_);
-  exiting_thread_ = std::this_thread::get_id();
+  is_paused_for_exit_ = true;
   load_ended_.wait_until(lock, deadline, [&] { return loads_in_flight_ == 0; });
 }
 
-void GroupFetcher::resume_if_paused_here() {
-  if (exiting_thread_.load(std::memory_order_relaxed) != std::this_thread::get_id()) return;
+void GroupFetcher::end_pause_if_allowed() {
+  if (!is_paused_for_exit_ || !ExitHook::may_end_pause()) return;
   const Lock lock(mutex_);
-  exiting_thread_ = std::thread::id();
+  is_paused_for_exit_ = false;
   work_queued_.notify_all();
 }
 

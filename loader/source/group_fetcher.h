@@ -95,9 +95,9 @@ class GroupFetcher {
   // How long workers have had no run while one was waiting for its bytes, summed over the workers.
   [[nodiscard]] std::chrono::nanoseconds idle_time();
 
-  // Interrupts the reads in flight, and starts no more until this same thread resumes.
+  // Interrupts the reads in flight, and starts no more until the pause has been ended.
   void pause_for_exit(Clock::time_point deadline);
-  void resume_if_paused_here();
+  void end_pause_if_allowed();
 
  private:
   using Lock = std::unique_lock<std::mutex>;
@@ -113,7 +113,6 @@ class GroupFetcher {
   [[nodiscard]] LoadResult read(const SampleGroup& group) const;
   [[nodiscard]] HeldRow row_for_waiter(std::int64_t sample, const SampleGroup& group,
                                        const LoadResult& result) const;
-  [[nodiscard]] bool is_paused() const { return exiting_thread_.load() != std::thread::id(); }
 
   // These require the mutex. Those that take a Lock let go of it meanwhile.
   [[nodiscard]] bool plan_group(const SampleGroup& group, std::vector<SampleGroup>& to_prefetch);
@@ -144,7 +143,7 @@ class GroupFetcher {
   std::atomic<std::int64_t> steps_opened_ = 0;
   std::atomic<bool> has_waited_ = false;
   std::atomic<bool> is_stopping_ = false;
-  std::atomic<std::thread::id> exiting_thread_{std::thread::id()};
+  std::atomic<bool> is_paused_for_exit_ = false;
 
   std::mutex mutex_;  // Guards all below.
   std::condition_variable work_queued_;

@@ -68,8 +68,8 @@ class ReadAhead {
   // How long workers have been idle for want of bytes, summed over them.
   [[nodiscard]] std::chrono::nanoseconds idle_time() { return fetcher_.idle_time(); }
 
-  // Reading pauses when the process exits. The exiting thread calls this if it wants a batch still.
-  void resume_if_paused_here() { fetcher_.resume_if_paused_here(); }
+  // Reading pauses when the process exits. A thread that waits for a batch calls this.
+  void end_pause_if_allowed() { fetcher_.end_pause_if_allowed(); }
 
  private:
   using Lock = std::unique_lock<std::mutex>;

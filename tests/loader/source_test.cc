@@ -347,6 +347,32 @@ TEST(ReadAhead, TheProcessMayExitWhileAReadStalls) {
   EXPECT_EXIT(exit_while_stalled(), testing::ExitedWithCode(42), "");
 }
 
+TEST(ReadAhead, AnExitMayJoinAThreadThatWaitsForARemoteBatch) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto exit_while_a_thread_loads = [] {
+    static std::atomic<bool> has_begun_to_read = false;
+    static std::atomic<bool> is_exiting = false;
+    static std::atomic<std::int64_t> samples = 0;
+    const Dataset dataset = whole_groups(Residence::kRemote, [](std::int64_t /*group*/) {
+      has_begun_to_read = true;
+      stall_until([] { return is_exiting.load(); });
+    });
+    static const std::int64_t kExpected = dataset.size();
+    static std::thread loading([dataset] {
+      for (const Batch& batch : Loader(dataset, {.batch_size = 30})) samples += batch.size();
+    });
+    stall_until([] { return has_begun_to_read.load(); });
+    std::atexit([] {
+      is_exiting = true;
+      loading.join();
+      _exit(samples == kExpected ? 42 : 1);
+    });
+    alarm(60);
+    std::exit(0);  // NOLINT(concurrency-mt-unsafe)
+  };
+  EXPECT_EXIT(exit_while_a_thread_loads(), testing::ExitedWithCode(42), "");
+}
+
 #ifdef __GLIBC__
 // While it lives, no new thread can get its stack.
 class NoNewThreads {

@@ -17,7 +17,7 @@
 #endif
 
 #include "base/file.h"
-#include "base/workers.h"
+#include "base/resources.h"
 
 namespace headrace {
 namespace {

@@ -4,6 +4,7 @@
 #include <future>
 #include <numeric>
 
+#include "base/resources.h"
 #include "base/workers.h"
 #include "formats/file/dataset_access.h"
 #include "formats/file/file_source.h"

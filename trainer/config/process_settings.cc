@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <string>
 
-#include "base/workers.h"
+#include "base/resources.h"
 #include "headrace/error.h"
 
 namespace headrace::trainer {

@@ -7,6 +7,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/threads.h"
 #include "headrace/error.h"
 #include "trainer/checkpoint/files.h"
 
@@ -129,7 +130,7 @@ struct Watchdog::State {
 Watchdog::Watchdog(const Rendezvous& rendezvous) : state_(std::make_shared<State>()) {
   state_->rendezvous = rendezvous;
   state_->rendezvous.store = rendezvous.store->clone();
-  thread_ = std::thread([state = state_] { state->run(); });
+  thread_ = start_thread([state = state_] { state->run(); });
 }
 
 Watchdog::~Watchdog() { (void)stop(/*own_error=*/false); }

@@ -15,6 +15,7 @@
 
 #include "base/environment.h"
 #include "base/interrupt.h"
+#include "base/threads.h"
 #include "formats/remote/http.h"
 #include "headrace/error.h"
 #include "headrace/trainer/tracker.h"
@@ -168,7 +169,7 @@ class MlflowTracker : public Tracker {
   ~MlflowTracker() override { abandon(); }
 
   void start(const std::string& config, std::int64_t step, std::int64_t /*steps*/) override {
-    sender_ = std::thread([this, config, step] { keep_sending(config, step > 0); });
+    sender_ = start_thread([this, config, step] { keep_sending(config, step > 0); });
   }
 
   void scalars(std::int64_t step, const Scalars& values) override {

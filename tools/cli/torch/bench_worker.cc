@@ -9,7 +9,7 @@
 #include <sstream>
 #include <thread>
 
-#include "base/workers.h"
+#include "base/resources.h"
 #include "bench/baselines/libtorch_loader.h"
 #include "headrace/error.h"
 #include "tools/cli/torch/commands.h"
