@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/annotations.h"
 #include "base/schema_names.h"
 
 namespace headrace {
@@ -10,6 +11,10 @@ std::string_view name_of(FieldType type) { return kTypeNames[static_cast<int>(ty
 std::string_view name_of(Role role) { return kRoleNames[static_cast<int>(role)]; }
 std::string_view name_of(Compression compression) {
   return kCompressionNames[static_cast<int>(compression)];
+}
+std::string_view name_of(BoxFormat format) { return kBoxFormatNames[static_cast<int>(format)]; }
+std::string_view name_of(BoxClamping clamping) {
+  return kBoxClampingNames[static_cast<int>(clamping)];
 }
 
 Field Field::integer(std::string name) {
@@ -53,13 +58,37 @@ Field Field::mask(std::string name) {
   return field;
 }
 
-Field Field::boxes(std::string name) {
-  return {std::move(name), FieldType::kArray, DType::kFloat32, {kVariable, 4}, Role::kBoxes};
+Field Field::boxes(std::string name) { return boxes(std::move(name), BoxFormat::kXyxy); }
+
+Field Field::boxes(std::string name, BoxFormat format) {
+  Field field = array(std::move(name), DType::kFloat32, {kVariable, columns_of(format)});
+  field.role = Role::kBoxes;
+  field.box_format = format;
+  return field;
 }
 
 Field Field::keypoints(std::string name, int columns) {
   return {
       std::move(name), FieldType::kArray, DType::kFloat32, {kVariable, columns}, Role::kKeypoints};
+}
+
+Field Field::instance_masks(std::string name) {
+  Field field = array(std::move(name), DType::kUInt8, {kVariable, kVariable, kVariable});
+  field.role = Role::kInstanceMasks;
+  return field;
+}
+
+Field Field::per_object(std::string name, DType dtype, const Shape& row_shape) {
+  Field field = array(std::move(name), dtype, {kVariable});
+  field.shape.insert(field.shape.end(), row_shape.begin(), row_shape.end());
+  field.role = Role::kPerObject;
+  return field;
+}
+
+Field Field::belonging_to(std::string owner) const {
+  Field field = *this;
+  field.belongs_to = std::move(owner);
+  return field;
 }
 
 Field Field::compressed() const {

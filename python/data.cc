@@ -1,4 +1,7 @@
+#include <nanobind/stl/array.h>
+
 #include <algorithm>
+#include <array>
 
 #include "base/schema_names.h"
 #include "bindings.h"
@@ -91,6 +94,12 @@ nb::dict describe_field(const Dataset& dataset, const Field& field) {
   all["shape"] = field.shape;
   all["role"] = name_of(field.role);
   all["classes"] = classes;
+  all["belongs_to"] = to_str(field.belongs_to);
+  all["box_format"] = field.role == Role::kBoxes ? name_of(field.box_format) : "";
+  all["box_clamping"] = field.role == Role::kBoxes ? name_of(field.box_clamping) : "";
+  nb::list flip_pairs;
+  for (const auto& [left, right] : field.flip_pairs) flip_pairs.append(nb::make_tuple(left, right));
+  all["flip_pairs"] = flip_pairs;
   all["mean"] = stats.mean;
   all["std"] = stats.std;
   return all;
@@ -202,6 +211,19 @@ void bind_writer(nb::module_& module) {
              field.role = enum_named<Role>("role", role, kRoleNames);
              return field;
            })
+      .def("belonging_to", &Field::belonging_to)
+      .def("with_box_format",
+           [](Field field, std::string_view format, std::string_view clamping) {
+             field.box_format = enum_named<BoxFormat>("box format", format, kBoxFormatNames);
+             field.box_clamping = enum_named<BoxClamping>("clamping", clamping, kBoxClampingNames);
+             return field;
+           })
+      .def("with_flip_pairs",
+           [](Field field, const std::vector<std::array<int, 2>>& pairs) {
+             field.flip_pairs = pairs;
+             return field;
+           })
+      .def_static("instance_masks", &Field::instance_masks)
       .def_static("bytes", &Field::bytes)
       .def_static("text", &Field::text)
       .def_static("image", nb::overload_cast<std::string, int>(&Field::image))

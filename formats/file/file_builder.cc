@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <string>
 
+#include "base/annotations.h"
 #include "base/assert.h"
 #include "base/mapping.h"
 #include "formats/file/piece_checksums.h"
@@ -38,6 +39,8 @@ FileBuilder::FileBuilder(File& file, const Schema& schema)
       piece_spool_(create_spool_beside(file)),
       columns_(layout_.columns()) {
   Header header;
+  if (std::ranges::any_of(schema, has_annotation_details))
+    header.required_features |= kFeatureAnnotationDetails;
   header.check = own_checksum(header);
   extend(unwritten_, bytes_of(header));
 }

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <set>
 
+#include "base/annotations.h"
 #include "base/numbers.h"
 #include "headrace/error.h"
 
@@ -66,7 +67,8 @@ const char* field_fault(const Field& field) {
   if (std::ranges::any_of(field.shape, [](auto extent) { return extent < kVariable; }))
     return "a dimension is negative; use kVariable for one that varies";
   if (min_value_bytes(field) > kMaxValueBytes) return "one value would take over 2 GB; split it";
-  if (!field.classes.empty() && field.type != FieldType::kInteger)
+  const bool has_object_labels = field.role == Role::kPerObject && !is_floating(field.dtype);
+  if (!field.classes.empty() && field.type != FieldType::kInteger && !has_object_labels)
     return "only an integer field can have classes";
   return type_fault(field);
 }
@@ -91,6 +93,7 @@ void check_schema(const Schema& schema) {
     const char* fault = is_new ? field_fault(field) : "two fields have this name";
     if (fault != nullptr) throw ArgumentError(fmt::format("field '{}': {}", field.name, fault));
   }
+  check_annotations(schema);
 }
 
 GroupLayout::GroupLayout(const Schema& schema) : columns_(1) {

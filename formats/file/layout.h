@@ -64,6 +64,10 @@ std::uint64_t own_checksum(const T& record) {
   return checksum(bytes_of(record).first(sizeof record - sizeof record.check));
 }
 
+// The bits of `Header::required_features`.
+inline constexpr std::uint32_t kFeatureAnnotationDetails = 1;
+inline constexpr std::uint32_t kKnownFeatures = kFeatureAnnotationDetails;
+
 struct Header {
   std::array<char, 8> magic = kMagic;
   std::uint32_t version = kFormatVersion;

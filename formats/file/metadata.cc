@@ -36,13 +36,33 @@ void check_stats(const Field& field, const FieldStats& stats) {
 
 Field field_from_json(const json& entry) {
   const auto word = [&](const char* key) { return entry.at(key).get<std::string>(); };
-  return {word("name"),
-          enum_named<FieldType>("type", word("type"), kTypeNames),
-          dtype_named(word("dtype")),
-          entry.at("shape"),
-          enum_named<Role>("role", word("role"), kRoleNames),
-          enum_named<Compression>("compression", word("compression"), kCompressionNames),
-          entry.at("classes")};
+  Field field{word("name"),
+              enum_named<FieldType>("type", word("type"), kTypeNames),
+              dtype_named(word("dtype")),
+              entry.at("shape"),
+              enum_named<Role>("role", word("role"), kRoleNames),
+              enum_named<Compression>("compression", word("compression"), kCompressionNames),
+              entry.at("classes")};
+  if (entry.contains("belongs_to")) field.belongs_to = word("belongs_to");
+  if (entry.contains("box_format"))
+    field.box_format = enum_named<BoxFormat>("box_format", word("box_format"), kBoxFormatNames);
+  if (entry.contains("box_clamping")) {
+    field.box_clamping =
+        enum_named<BoxClamping>("box_clamping", word("box_clamping"), kBoxClampingNames);
+  }
+  if (entry.contains("flip_pairs")) entry.at("flip_pairs").get_to(field.flip_pairs);
+  return field;
+}
+
+// A detail that has its default is left out, so a file that needs none has no such key.
+json annotation_details(const Field& field) {
+  json details = json::object();
+  if (!field.belongs_to.empty()) details["belongs_to"] = field.belongs_to;
+  if (field.box_format != BoxFormat::kXyxy) details["box_format"] = name_of(field.box_format);
+  if (field.box_clamping != BoxClamping::kSoft)
+    details["box_clamping"] = name_of(field.box_clamping);
+  if (!field.flip_pairs.empty()) details["flip_pairs"] = field.flip_pairs;
+  return details;
 }
 
 FieldStats stats_from_json(const json& entry) {
@@ -73,14 +93,18 @@ Metadata metadata_from_json(std::string_view text) try {
 std::string describe_field(const Schema& schema, std::size_t i) {
   if (i >= schema.size()) return "missing";
   const Field& field = schema[i];
-  return fmt::format("'{}' ({}, {} [{}], role {}, compression {})", field.name, name_of(field.type),
-                     name_of(field.dtype), fmt::join(field.shape, ", "), name_of(field.role),
-                     name_of(field.compression));
+  std::string details;
+  for (const auto& [key, value] : annotation_details(field).get<json::object_t>())
+    details += fmt::format(", {} {}", key, value.dump());
+  return fmt::format("'{}' ({}, {} [{}], role {}, compression {}{})", field.name,
+                     name_of(field.type), name_of(field.dtype), fmt::join(field.shape, ", "),
+                     name_of(field.role), name_of(field.compression), details);
 }
 
 bool are_alike_but_for_classes(const Field& a, const Field& b) {
   return a.name == b.name && a.type == b.type && a.dtype == b.dtype && a.shape == b.shape &&
-         a.role == b.role && a.compression == b.compression;
+         a.role == b.role && a.compression == b.compression &&
+         annotation_details(a) == annotation_details(b);
 }
 
 void check_alike(const Schema& first, const Schema& other, bool compare_classes) {
@@ -135,6 +159,7 @@ std::string to_json(const Metadata& metadata) {
                       {"min_shape", stats.min_shape},
                       {"max_shape", stats.max_shape},
                       {"stored_bytes", stats.stored_bytes}});
+    fields.back().update(annotation_details(field));
   }
   try {
     json root{{"fields", fields}};
@@ -154,14 +179,13 @@ std::optional<std::string> MetadataMerger::without_known_classes(std::string_vie
   if (class_lists_.empty()) {
     for (const Field& field : whole_.schema) class_lists_.push_back(json(field.classes).dump());
   }
-  // Our writer sorts the keys, so each field's object starts with this. No JSON string holds it,
-  // since its quotes would be escaped.
-  constexpr std::string_view kFieldStart = R"({"classes":)";
+  // Each field's object has this once. No JSON string holds it, since its quotes would be escaped.
+  constexpr std::string_view kClassesKey = R"("classes":)";
   std::string shortened;
   for (const std::string& list : class_lists_) {
-    const std::size_t found = text.find(kFieldStart);
+    const std::size_t found = text.find(kClassesKey);
     if (found == std::string_view::npos) return std::nullopt;
-    const std::size_t list_start = found + kFieldStart.size();
+    const std::size_t list_start = found + kClassesKey.size();
     if (!text.substr(list_start).starts_with(list)) return std::nullopt;
     shortened += text.substr(0, list_start);
     shortened += "[]";

@@ -37,7 +37,7 @@ void check_header(ByteSpan start) {
   if (start.size() < sizeof(Header)) throw_cut_short(start.size());
   const auto header = load<Header>(start.data());
   if (header.check != own_checksum(header)) throw_damaged("its header");
-  if (header.version != kFormatVersion || header.required_features != 0) {
+  if (header.version != kFormatVersion || (header.required_features & ~kKnownFeatures) != 0) {
     throw FormatError(
         fmt::format("it has format version {} with features {:#x}, and this Headrace reads version "
                     "{}. Upgrade Headrace.",

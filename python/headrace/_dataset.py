@@ -23,12 +23,20 @@ class Field:
     shape: list[int]
     """Of one sample, with -1 where samples differ. For an image: height, width, channels."""
     role: str
-    """One of "none", "label", "mask", "boxes" and "keypoints"."""
+    """One of "none", "label", "mask", "boxes", "keypoints", "instance_masks" and "per_object"."""
     classes: list[str] = field(repr=False)
     """For a label: the name of each value, if the source had them."""
     mean: list[float] = field(repr=False)
     """For an image: per channel, on the 0..1 scale, as Normalize takes it."""
     std: list[float] = field(repr=False)
+    belongs_to: str = field(default="", repr=False)
+    """The image that it follows, or the boxes that it has a row for. If empty, the first."""
+    box_format: str = field(default="", repr=False)
+    """For boxes: the name of one of torchvision's formats, such as "XYXY"."""
+    box_clamping: str = field(default="", repr=False)
+    """For boxes: how they are kept inside the image. One of "soft", "hard" and "none"."""
+    flip_pairs: list[tuple[int, int]] = field(default_factory=list, repr=False)
+    """For keypoints: those that change places when the image is mirrored."""
 
 
 class Dataset:

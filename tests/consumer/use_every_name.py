@@ -82,6 +82,8 @@ assert (dataset.stored(index=3, field="label"), dataset.name(index=3)) == (1, ""
 field: headrace.Field = dataset.fields["image"]
 assert (field.name, field.type, field.dtype, field.role) == ("image", "image", "uint8", "none")
 assert (field.shape, field.classes) == ([-1, -1, 3], [])
+assert (field.belongs_to, field.box_format, field.box_clamping) == ("", "", "")
+assert field.flip_pairs == []
 assert field.mean[0] > field.std[0] > 0
 
 # Orders.

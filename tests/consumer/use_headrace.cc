@@ -60,7 +60,21 @@ void use_values() {
   CHECK_THAT(std::uniform_int_distribution(4, 4)(random) == 4);
 }
 
+void use_annotation_fields() {
+  using hr::Field;
+  using enum hr::BoxFormat;
+  for (const hr::BoxFormat format : {kXyxy, kXywh, kCxcywh, kXywhr, kCxcywhr, kXyxyxyxy})
+    CHECK_THAT(Field::boxes("boxes", format).box_format == format);
+  CHECK_THAT(hr::name_of(kXywhr) == "XYWHR" && hr::name_of(hr::BoxClamping::kHard) == "hard");
+  CHECK_THAT(Field::boxes("boxes").box_clamping == hr::BoxClamping::kSoft);
+  CHECK_THAT(Field::mask("mask").belonging_to("left").belongs_to == "left");
+  CHECK_THAT(Field::keypoints("points").flip_pairs.empty());
+  CHECK_THAT(Field::instance_masks("masks").role == hr::Role::kInstanceMasks);
+  CHECK_THAT(Field::per_object("labels", hr::DType::kInt64).role == hr::Role::kPerObject);
+}
+
 hr::Dataset use_writer() {
+  use_annotation_fields();
   using hr::Field;
   const hr::Schema schema = {Field::image("image"),
                              Field::label("label", {"cat", "dog"}),

@@ -48,6 +48,27 @@ def test_photographs_and_their_annotations_still_load():
         )
 
 
+def test_the_details_of_annotations_still_load():
+    dataset = headrace.Dataset(GOLDEN / "annotations-v1.hr")
+    assert [(field.name, field.role, field.belongs_to) for field in dataset.fields.values()] == [
+        ("low", "none", ""),
+        ("high", "none", "low"),
+        ("boxes", "boxes", "high"),
+        ("labels", "per_object", "boxes"),
+        ("keypoints", "keypoints", "low"),
+    ]
+    boxes = dataset.fields["boxes"]
+    assert (boxes.box_format, boxes.box_clamping) == ("XYWH", "none")
+    assert dataset.fields["keypoints"].flip_pairs == [(0, 2)]
+    assert headrace.verify(dataset) == []
+    assert np.array_equal(dataset[1][1], pattern(1, 12, 16))
+    assert [value.tolist() for value in dataset[1][2:]] == [
+        [[2, 4, 6, 5]],
+        [1],
+        [[1, 1], [3, 2], [6, 4]],
+    ]
+
+
 def write_sources(folder):
     """Two files of several groups each. A state holds their hash, so this pins the writer too."""
     for name, numbers in (("a.hr", range(40)), ("b.hr", range(40, 54))):

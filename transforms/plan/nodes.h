@@ -49,8 +49,6 @@ struct Interpolation {
   Colour fill = {};
 };
 
-enum class BoxFormat : std::uint8_t { kXyxy, kXywh, kCxcywh };
-
 // A label field that becomes a probability for each class. check() fills in what is left out.
 struct SoftLabels {
   std::string field;
