@@ -20,7 +20,7 @@ int channels_of(const Field& field) { return static_cast<int>(field.shape[2]); }
 // Decides how to turn and shrink an image. A mask follows the sample's first image.
 Reshaping choose_reshaping(const Job& job, int height, int width, int orientation) {
   Reshaping reshaping{.height = height, .width = width};
-  if (job.storage.exif == Exif::kApply) reshaping.orientation = orientation;
+  if (job.storage.exif != Exif::kIgnore) reshaping.orientation = orientation;
   if (job.storage.max_side > 0) {
     const double scale = static_cast<double>(job.storage.max_side) / std::max(height, width);
     reshaping.scale = std::min(1.0, scale);

@@ -11,7 +11,7 @@
 namespace headrace {
 
 enum class ImageEncoding : std::uint8_t { kKeep, kJpeg, kPng, kRaw, kLz4 };
-enum class Exif : std::uint8_t { kIgnore, kApply };
+enum class Exif : std::uint8_t { kIgnore, kApply, kUpright };
 enum class Depth : std::uint8_t { kConvert, kKeep };
 enum class OnError : std::uint8_t { kStop, kSkip };
 
@@ -33,12 +33,14 @@ struct ImageStorage {
   bool seek_index = true;
 
   // kApply turns an image that has an EXIF orientation upright, and encodes it anew, as a shrunk
-  // one is. Pillow ignores the orientation.
+  // one is. Pillow ignores the orientation. Under both, masks, boxes and keypoints are taken to lie
+  // on the stored pixels, unless their size shows otherwise. kUpright also turns the image, and
+  // says that they were drawn on the upright picture.
   Exif exif = Exif::kIgnore;
 
   // What becomes of a deep image: one of more than 8 bits, or with extra bands. kConvert makes it
   // 8-bit grey or RGB. kKeep makes it a bad sample in an image field; import_dataset() then gives
-  // such images an array field. It cannot go with `max_side` or Exif::kApply.
+  // such images an array field. It cannot go with `max_side` or with turning images.
   Depth depth = Depth::kConvert;
 };
 

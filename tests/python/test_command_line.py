@@ -113,7 +113,7 @@ def test_a_shell_completes_commands_flags_and_values(shell, tmp_path):
     cases = {
         "ex": "export extract",
         "write in out --on": "--on-error",
-        "write --force --exif ": "apply ignore",
+        "write --force --exif ": "apply ignore upright",
         "download --mirror m cif": "cifar10 cifar100",
         "info --json ": "",
         "launch -n 2 ": "eval train",

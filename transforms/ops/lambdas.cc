@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "headrace/error.h"
+#include "transforms/ops/annotated_lambda.h"
 #include "transforms/ops/parsed_op.h"
 
 namespace headrace {
@@ -26,6 +27,16 @@ Op SampleLambda(std::function<void(std::map<std::string, Array>&, Random&)> func
                 const std::string& name) {
   const node::UserCall call{.on_sample = share_function("SampleLambda", std::move(function))};
   return ParsedOp::make_op("SampleLambda", name, call);
+}
+
+Op annotated_lambda(node::UserCall::OnAnnotated function, const std::string& name,
+                    bool sees_all_fields, bool drops_objects, const std::string& refusal) {
+  const std::string op_name = sees_all_fields ? "SampleLambda" : "Lambda";
+  const node::UserCall call{.on_annotated = share_function(op_name, std::move(function)),
+                            .sees_all_fields = sees_all_fields,
+                            .drops_objects = drops_objects,
+                            .refusal = refusal};
+  return ParsedOp::make_op(op_name, name, call);
 }
 
 Op BatchLambda(std::function<void(Batch&, Random&)> function, const std::string& name) {

@@ -20,6 +20,7 @@
 #include "headrace/batch.h"
 #include "headrace/random.h"
 #include "headrace/schema.h"
+#include "transforms/plan/annotated_sample.h"
 #include "transforms/plan/edits.h"
 
 namespace headrace {
@@ -261,10 +262,17 @@ struct Cast {
 struct UserCall {
   using OnValue = std::function<void(Array&, Random&)>;
   using OnSample = std::function<void(std::map<std::string, Array>&, Random&)>;
+  using OnAnnotated = std::function<void(AnnotatedSample&, Random&)>;
 
   // Exactly one is set.
   std::shared_ptr<const OnValue> on_value;
   std::shared_ptr<const OnSample> on_sample;
+  std::shared_ptr<const OnAnnotated> on_annotated;  // An op of another library.
+
+  // These three are for `on_annotated`.
+  bool sees_all_fields = false;  // As a SampleLambda does.
+  bool drops_objects = false;
+  std::string refusal;  // If not empty: why it cannot run on an image that other fields follow.
 
   // check() sets these two.
   bool takes_pixels = false;  // It gets a uint8 H×W×C image, and not the written array.

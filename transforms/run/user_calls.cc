@@ -32,6 +32,15 @@ std::vector<std::string> field_names(const std::map<std::string, Array>& sample)
   return names;
 }
 
+void check_same_fields(const std::vector<std::string>& before,
+                       const std::map<std::string, Array>& sample) {
+  const std::vector<std::string> after = field_names(sample);
+  if (after == before) return;
+  throw ArgumentError(
+      fmt::format("it gave the fields [{}] for [{}]; only a BatchLambda adds or removes one",
+                  fmt::join(after, ", "), fmt::join(before, ", ")));
+}
+
 }  // namespace
 
 void call_user(const node::UserCall::OnValue& function, Array& value, Random& random,
@@ -43,11 +52,14 @@ void call_user(const node::UserCall::OnSample& function, std::map<std::string, A
                Random& random, std::chrono::nanoseconds& time) {
   const std::vector<std::string> before = field_names(sample);
   invoke_user(function, sample, random, time);
-  const std::vector<std::string> after = field_names(sample);
-  if (after == before) return;
-  throw ArgumentError(
-      fmt::format("it gave the fields [{}] for [{}]; only a BatchLambda adds or removes one",
-                  fmt::join(after, ", "), fmt::join(before, ", ")));
+  check_same_fields(before, sample);
+}
+
+void call_user(const node::UserCall::OnAnnotated& function, AnnotatedSample& sample, Random& random,
+               std::chrono::nanoseconds& time) {
+  const std::vector<std::string> before = field_names(sample.values);
+  invoke_user(function, sample, random, time);
+  check_same_fields(before, sample.values);
 }
 
 void call_user(const node::BatchUserCall& call, Batch& batch, Random& random,

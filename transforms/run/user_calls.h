@@ -22,6 +22,10 @@ void call_user(const node::UserCall::OnValue& function, Array& value, Random& ra
 void call_user(const node::UserCall::OnSample& function, std::map<std::string, Array>& sample,
                Random& random, std::chrono::nanoseconds& time);
 
+// The same.
+void call_user(const node::UserCall::OnAnnotated& function, AnnotatedSample& sample, Random& random,
+               std::chrono::nanoseconds& time);
+
 // Throws ArgumentError if a column no longer has a row for each sample.
 void call_user(const node::BatchUserCall& call, Batch& batch, Random& random,
                std::chrono::nanoseconds& time);
