@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <vector>
 
 #undef HWY_TARGET_INCLUDE
@@ -10,6 +11,8 @@
 // foreach_target.h comes before highway.h.
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
+// It needs highway.h.
+#include <hwy/contrib/math/math-inl.h>
 
 #include "formats/codecs/blocks-inl.h"
 
@@ -23,6 +26,12 @@ constexpr int kWeightBits = 22;  // Pillow's.
 template <typename T>
 constexpr T round_up(T value, std::type_identity_t<T> step) {
   return (value + step - 1) / step * step;
+}
+
+// How many source pixels a filter reaches to each side, unless it shrinks.
+constexpr double reach_of(Filter filter) {
+  if (filter == Filter::kLanczos) return 3;
+  return filter == Filter::kBicubic ? 2 : 1;
 }
 
 template <typename T>
@@ -65,9 +74,16 @@ using F64s = hn::Vec<hn::ScalableTag<double>>;
 
 HWY_INLINE F64s all(double value) { return hn::Set(kF64, value); }
 
+// Highway's sine may differ from the C library's in the last 2 of 53 bits. A weight keeps 22.
+HWY_INLINE F64s sinc(F64s x) {
+  const F64s angle = x * all(std::numbers::pi);
+  return hn::IfThenElse(x == all(0), all(1), hn::Sin(kF64, angle) / angle);
+}
+
 HWY_INLINE F64s filter_at(Filter filter, F64s distance) {
   const F64s x = hn::Abs(distance);
   if (filter == Filter::kBilinear) return hn::Max(all(1) - x, all(0));
+  if (filter == Filter::kLanczos) return hn::IfThenElseZero(x < all(3), sinc(x) * sinc(x / all(3)));
   const F64s inner = (all(1.5) * x - all(2.5)) * x * x + all(1);
   const F64s outer = (((x - all(5)) * x + all(8)) * x - all(4)) * all(-0.5);
   return hn::IfThenElse(x < all(1), inner, hn::IfThenElseZero(x < all(2), outer));
@@ -77,7 +93,7 @@ HWY_INLINE F64s filter_at(Filter filter, F64s distance) {
 void compute_weights(Axis& axis) {
   const double scale = static_cast<double>(static_cast<float>(axis.from)) / axis.to;
   const double stretch = std::max(scale, 1.0);
-  const F64s support = all(stretch * (axis.filter == Filter::kBicubic ? 2 : 1));
+  const F64s support = all(stretch * reach_of(axis.filter));
   const F64s inverse = all(1 / stretch);
   const hn::Rebind<std::int32_t, hn::ScalableTag<double>> ints;
   const std::ptrdiff_t lanes = hn::MaxLanes(kF64);

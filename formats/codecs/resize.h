@@ -7,7 +7,7 @@
 
 namespace headrace {
 
-enum class Filter : std::uint8_t { kNearest, kBilinear, kBicubic };
+enum class Filter : std::uint8_t { kNearest, kBilinear, kBicubic, kLanczos };
 
 struct Resizing {
   int from_height = 0;

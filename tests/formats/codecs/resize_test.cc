@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <random>
 
 #include "reference_jpeg.h"
@@ -20,11 +21,20 @@ double cubic(double x) {
   return x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
 }
 
+double sinc(double x) {
+  return x == 0 ? 1 : std::sin(x * std::numbers::pi) / (x * std::numbers::pi);
+}
+
+double weight_at(Filter filter, double x) {
+  if (filter == Filter::kLanczos) return x < 3 ? sinc(x) * sinc(x / 3) : 0;
+  return filter == Filter::kBicubic ? cubic(x) : std::max(1 - x, 0.0);
+}
+
 // A plain model: resizes each line of `from` values, and returns the result transposed.
 Bytes resize_lines(const Bytes& in, int from, int to, Filter filter) {
   const std::size_t lines = in.size() / from;
   const double scale = static_cast<double>(from) / to, stretch = std::max(scale, 1.0);
-  const double support = stretch * (filter == Filter::kBicubic ? 2 : 1);
+  const double support = stretch * std::array{1, 1, 2, 3}[static_cast<int>(filter)];
   Bytes out;
   double nearest = scale / 2;
   for (int i = 0; i < to; ++i, nearest += scale) {
@@ -38,7 +48,7 @@ Bytes resize_lines(const Bytes& in, int from, int to, Filter filter) {
       total = 0;
       for (int at = first; double& weight : weights) {
         const double x = std::abs((at++ - center + 0.5) * (1 / stretch));
-        total += weight = filter == Filter::kBicubic ? cubic(x) : std::max(1 - x, 0.0);
+        total += weight = weight_at(filter, x);
       }
     }
     for (std::size_t line = 0; line < lines; ++line) {
@@ -68,7 +78,7 @@ TEST(Resize, AnyPartAtAnyScaleIsThePlainModels) {
   const auto side = [&] { return draw(1, std::array{5, 40, 90, 300}[draw(0, 3)]); };
   Resizer resizer;
   for (int i = 0; i < 300; ++i) {
-    Resizing r{std::min(side(), 100), side(), side(), side(), static_cast<Filter>(i % 3)};
+    Resizing r{std::min(side(), 100), side(), side(), side(), static_cast<Filter>(i / 3 % 4)};
     if (i % 11 == 0) r.to_height = r.from_height;
     if (i % 13 == 0) r.to_width = r.from_width;
     const int top = i % 2 * draw(0, r.to_height - 1), left = i % 2 * draw(0, r.to_width - 1);
