@@ -44,6 +44,7 @@ LoaderOptions resolve(LoaderOptions options, const Dataset& dataset) {
   check_range("repeats", options.repeats, 1, 1 << 20);
   check_range("samples_per_epoch", options.samples_per_epoch, 0, kMaxCount);
   check_range("memory_budget", options.memory_budget, 0, kMaxCount);
+  check_range("pad_multiple", options.pad_multiple, 1, kMaxSide);
   options.threads = resolve_threads(options.threads, options.world_size);
   if (options.fields.empty()) {
     for (const Field& field : dataset.schema()) options.fields.push_back(field.name);

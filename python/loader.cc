@@ -43,6 +43,9 @@ struct Keywords<LoaderOptions> {
     visit("io", options.io);
     visit("memory_budget", options.memory_budget);
     visit("normalize_on_device", options.defer_conversion);
+    visit("collate", options.collate);
+    visit("pad_multiple", options.pad_multiple);
+    visit("pad_values", options.pad_values);
   }
 };
 
@@ -63,20 +66,25 @@ std::optional<Batch> wait_for_batch(Guarded<Loader>& guarded) {
   }
 }
 
-// (name, values, shapes or None, pending or None). Text and bytes come as lists.
-nb::tuple to_tuple(const Column& column, std::int64_t samples) {
+// Text and bytes come as a list, and the samples of a listed column as a tuple.
+nb::object values_of(const Column& column, std::int64_t samples) {
+  if (!column.samples.empty()) return nb::tuple(nb::cast(column.samples));
   const bool is_text = column.type == FieldType::kText;
-  if (is_text || column.type == FieldType::kBytes) {
-    nb::list values;
-    for (std::int64_t i = 0; i < samples; ++i) {
-      const std::string_view value = column.text(i);
-      values.append(is_text ? to_str(value) : nb::bytes(value.data(), value.size()));
-    }
-    return nb::make_tuple(to_str(column.name), values, nb::none(), nb::none());
+  if (!is_text && column.type != FieldType::kBytes) return nb::cast(column.values);
+  nb::list values;
+  for (std::int64_t i = 0; i < samples; ++i) {
+    const std::string_view value = column.text(i);
+    values.append(is_text ? to_str(value) : nb::bytes(value.data(), value.size()));
   }
-  const bool padded = column.shapes.size_bytes() > 0;
-  return nb::make_tuple(to_str(column.name), column.values,
-                        padded ? nb::cast(column.shapes) : nb::none(), column.pending);
+  return std::move(values);
+}
+
+// (name, values, shapes or None, pending or None, target key or None).
+nb::tuple to_tuple(const Column& column, std::int64_t samples) {
+  const bool is_padded = column.shapes.size_bytes() > 0;
+  return nb::make_tuple(to_str(column.name), values_of(column, samples),
+                        is_padded ? nb::cast(column.shapes) : nb::none(), column.pending,
+                        column.target_key.empty() ? nb::none() : to_str(column.target_key));
 }
 
 // (columns, indices, padding), or None.
@@ -121,7 +129,8 @@ void bind_loader(nb::module_& module) {
       .def_prop_ro("dtype", [](const Conversion& self) { return name_of(self.dtype); })
       .def_ro("offset", &Conversion::offset)
       .def_ro("scale", &Conversion::scale)
-      .def_ro("channels_last", &Conversion::channels_last);
+      .def_ro("channels_last", &Conversion::channels_last)
+      .def_ro("pad_value", &Conversion::pad_value);
 
   // Python holds only a handle, since the workers may drop the last reference.
   struct Handle {

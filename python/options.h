@@ -5,12 +5,14 @@
 
 #include <fmt/format.h>
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <concepts>
 #include <limits>
+#include <map>
 #include <string>
 
 #include "base/names.h"
@@ -62,10 +64,16 @@ inline void assign(const char* name, nb::handle value, std::string& option) {
   if (!nb::try_cast(value, option)) refuse(name, "a string", value);
 }
 
+inline void assign(const char* name, nb::handle value, std::map<std::string, double>& option) {
+  if (!nb::try_cast(value, option)) refuse(name, "a dict of numbers by field name", value);
+}
+
 inline constexpr std::string_view kIoNames[] = {"auto", "map", "read"};
+inline constexpr std::string_view kCollateNames[] = {"stack", "pad", "list"};
 
 using Names = std::span<const std::string_view>;
 inline Names names_of(Io /*any*/) { return kIoNames; }
+inline Names names_of(Collate /*any*/) { return kCollateNames; }
 inline Names names_of(ImageEncoding /*any*/) { return kEncodingNames; }
 inline Names names_of(Exif /*any*/) { return kExifNames; }
 inline Names names_of(Depth /*any*/) { return kDepthNames; }

@@ -12,6 +12,13 @@
 
 namespace headrace {
 
+// How samples of different shapes form a batch. docs/loader.md has the details.
+enum class Collate : std::uint8_t {
+  kStack,  // Images need one size, unless a batch has one sample. Other arrays are padded.
+  kPad,    // Images and masks are padded too, below and to the right.
+  kList,   // Images, masks and arrays whose shapes vary stay apart, in Column::samples.
+};
+
 // What turns uint8 images into the pipeline's result: (value - offset) * scale for each channel,
 // in float32, and then to `dtype`.
 struct Conversion {
@@ -19,6 +26,7 @@ struct Conversion {
   std::vector<float> offset;
   std::vector<float> scale;
   bool channels_last = false;
+  double pad_value = 0;  // Under Collate::kPad: the result beyond each sample's own shape.
 };
 
 // One field of a batch. The first dimension of `values` is the sample.
@@ -27,13 +35,22 @@ struct Column {
   FieldType type = FieldType::kArray;
   Array values;
 
-  // Where a field's shape varies (text, bytes, some arrays), `values` is padded with zeros to the
-  // batch's largest, and this holds each sample's own shape: int64, N × dimensions. Else empty.
+  // Where a field's shape varies (text, bytes, some arrays, and under Collate::kPad all images and
+  // masks), `values` is padded to the batch's largest, and this holds each sample's own shape:
+  // int64, N × dimensions. Else empty.
   // Where nearly all of a large column is padding, the padding takes no memory until it is written.
   Array shapes;
 
   // Under LoaderOptions::defer_conversion, what is left to do to `values`, if anything.
   std::optional<Conversion> pending;
+
+  // Under Collate::kList, an image, a mask or an array whose shape varies has an array for each
+  // sample here, and `values` is empty.
+  std::vector<Array> samples;
+
+  // Under Collate::kList, if boxes, instance masks or keypoints are loaded: the column's key in the
+  // targets of torchvision's detection models. Empty for an image.
+  std::string target_key;
 
   // One sample of a text or bytes field. It lives as long as `values`.
   [[nodiscard]] std::string_view text(std::int64_t sample) const;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <iterator>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -97,6 +98,16 @@ struct LoaderOptions {
   // Supplies the batches' memory, such as pinned memory; where it gives null, the loader does.
   // Workers call it, and it must not call the loader.
   std::function<std::shared_ptr<void>(std::size_t bytes)> allocate;
+
+  // What becomes of images and masks that differ in size.
+  Collate collate = Collate::kStack;
+
+  // Under Collate::kPad, heights and widths are rounded up to a multiple of this. Where no image is
+  // loaded, the lengths that vary are.
+  int pad_multiple = 1;
+
+  // What pads each of these fields, on the scale of its batch. Else 0, or a mask's own fill.
+  std::map<std::string, double> pad_values;
 };
 
 struct LoaderStats {
@@ -194,7 +205,8 @@ class Loader {
   void set_epoch(std::int64_t epoch);
 
   // Changes the pipelines from the next batch on, as progressive resizing does between epochs.
-  // Batches that were made ahead are made again.
+  // Batches that were made ahead are made again. Within an epoch, it throws ArgumentError if a
+  // ResizeToBucket would then group the samples in another way.
   void set_transform(const Transforms& transforms);
 
   // Changes the option `indices`, as a sampler of your own does between epochs. Call it between

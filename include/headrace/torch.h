@@ -3,8 +3,10 @@
 #include <ATen/core/Tensor.h>
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -37,12 +39,24 @@ struct TorchBatch {
   [[nodiscard]] at::Tensor operator[](std::string_view name) const {
     return tensors[&arrays.column(name) - arrays.columns.data()];
   }
+
+  // The same for a field that Collate::kList keeps apart: a tensor for each sample.
+  [[nodiscard]] const std::vector<at::Tensor>& list(std::string_view name) const {
+    return lists[&arrays.column(name) - arrays.columns.data()];
+  }
+
   [[nodiscard]] std::int64_t size() const { return arrays.size(); }
 
   Batch arrays;                     // For text, shapes and indices.
   std::vector<at::Tensor> tensors;  // One for each column.
   at::Tensor data;                  // The first image field, or else the first field.
   at::Tensor target;  // The first label, or else the first other field. Undefined if there is none.
+
+  // For each column, a tensor for each of Column::samples. Its item of `tensors` is then undefined.
+  std::vector<std::vector<at::Tensor>> lists;
+
+  // For each sample, its tensors by Column::target_key. Empty if no column has one.
+  std::vector<std::map<std::string, at::Tensor>> targets;
 };
 
 class Feed;

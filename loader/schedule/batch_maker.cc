@@ -34,7 +34,10 @@ Plan plan_for(const Dataset& dataset, const LoaderOptions& options, const Transf
                     .threads = options.threads,
                     .fast_decode = options.fast_decode,
                     .defer_conversion = options.defer_conversion,
-                    .padding_label = options.padding_label});
+                    .padding_label = options.padding_label,
+                    .collate = options.collate,
+                    .pad_multiple = options.pad_multiple,
+                    .pad_values = options.pad_values});
 }
 
 }  // namespace
@@ -204,8 +207,10 @@ BatchMaker::BatchMaker(Dataset dataset, LoaderOptions options, const Transforms&
       workspaces_(Scheduler::worker_count(options_.threads)) {
   const int max_batches = PrefetchDepth(traits(), options_.threads).max() + kBatchesInUse;
   index_pool_ = std::make_shared<BufferPool>(max_batches);
-  pools_.resize(plan_.columns.size());
-  for (std::shared_ptr<BufferPool>& pool : pools_) pool = std::make_shared<BufferPool>(max_batches);
+  for (std::size_t column = 0; column < plan_.columns.size(); ++column) {
+    pools_.push_back(std::make_shared<BufferPool>(max_batches));
+    sample_pools_.push_back(std::make_shared<BufferPool>(max_batches * traits().batch_size));
+  }
 }
 
 BatchMaker::~BatchMaker() = default;
@@ -232,6 +237,10 @@ std::shared_ptr<void> BatchMaker::users_memory(std::size_t bytes) const {
 
 std::shared_ptr<void> BatchMaker::pooled_memory(std::size_t column, std::size_t bytes) const {
   return pools_[column]->take(bytes);
+}
+
+std::shared_ptr<void> BatchMaker::sample_memory(std::size_t column, std::size_t bytes) const {
+  return sample_pools_[column]->take(bytes);
 }
 
 std::string BatchMaker::place_of(std::int64_t index) const {

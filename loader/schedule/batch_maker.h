@@ -37,6 +37,8 @@ class BatchMaker final : public BatchHost, public std::enable_shared_from_this<B
   [[nodiscard]] std::shared_ptr<void> users_memory(std::size_t bytes) const override;
   [[nodiscard]] std::shared_ptr<void> pooled_memory(std::size_t column,
                                                     std::size_t bytes) const override;
+  [[nodiscard]] std::shared_ptr<void> sample_memory(std::size_t column,
+                                                    std::size_t bytes) const override;
   [[nodiscard]] std::string place_of(std::int64_t index) const override;
 
  private:
@@ -51,7 +53,8 @@ class BatchMaker final : public BatchHost, public std::enable_shared_from_this<B
   LoaderOptions options_;
   std::shared_ptr<ReadAhead> read_ahead_;
   Plan plan_;
-  std::vector<std::shared_ptr<BufferPool>> pools_;  // For each column.
+  std::vector<std::shared_ptr<BufferPool>> pools_;         // For each column.
+  std::vector<std::shared_ptr<BufferPool>> sample_pools_;  // The same, for single images.
   std::shared_ptr<BufferPool> index_pool_;
   std::vector<std::unique_ptr<Workspace>> workspaces_;  // Null until a worker first needs its own.
 };

@@ -38,7 +38,10 @@ std::int64_t run_length(std::int64_t nanoseconds_per_item) {
 
 std::size_t bytes_of(const FinishedBatch& finished) {
   std::size_t bytes = finished.batch.indices.size_bytes();
-  for (const Column& column : finished.batch.columns) bytes += column.values.size_bytes();
+  for (const Column& column : finished.batch.columns) {
+    bytes += column.values.size_bytes();
+    for (const Array& sample : column.samples) bytes += sample.size_bytes();
+  }
   return bytes - finished.untouched_bytes;
 }
 

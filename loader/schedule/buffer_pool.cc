@@ -11,6 +11,12 @@
 #include "headrace/error.h"
 
 namespace headrace {
+namespace {
+
+constexpr std::size_t kMaxWasteFactor = 4;
+constexpr std::size_t kMinOversizedBytes = 32 << 20;
+
+}  // namespace
 
 void* allocate_buffer(std::size_t bytes) {
   std::size_t alignment = 64;
@@ -40,7 +46,9 @@ std::shared_ptr<void> BufferPool::take(std::size_t bytes) {
     buffer = idle_.back();
     idle_.pop_back();
   }
-  if (buffer.memory == nullptr || buffer.bytes < bytes) {
+  // Or each buffer would in time be as large as the largest sample or batch of all.
+  const bool is_oversized = buffer.bytes > std::max(kMaxWasteFactor * bytes, kMinOversizedBytes);
+  if (buffer.memory == nullptr || buffer.bytes < bytes || is_oversized) {
     const bool sizes_vary = buffer.memory != nullptr;
     const std::size_t size = sizes_vary ? rounded_size(bytes) : bytes;
     std::free(buffer.memory);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <mutex>
@@ -17,7 +18,7 @@ void* allocate_buffer(std::size_t bytes);
 class BufferPool : public std::enable_shared_from_this<BufferPool> {
  public:
   // It frees what comes back beyond `keep` idle buffers.
-  explicit BufferPool(std::size_t keep) : keep_(keep) { idle_.reserve(keep); }
+  explicit BufferPool(std::size_t keep) : keep_(keep) { idle_.reserve(std::min(keep, kReserved)); }
   ~BufferPool();
 
   std::shared_ptr<void> take(std::size_t bytes);
@@ -27,6 +28,8 @@ class BufferPool : public std::enable_shared_from_this<BufferPool> {
   [[nodiscard]] static std::size_t rounded_size(std::size_t bytes);
 
  private:
+  static constexpr std::size_t kReserved = 256;  // Up to here, put_back() allocates nothing.
+
   struct Buffer {
     void* memory = nullptr;
     std::size_t bytes = 0;

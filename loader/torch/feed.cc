@@ -3,6 +3,7 @@
 #include <ATen/ops/from_blob.h>
 
 #include <cstring>
+#include <span>
 #include <utility>
 
 #include "base/resources.h"
@@ -32,6 +33,18 @@ at::Tensor numbers_of(const Conversion& conversion) {
   std::vector<float> numbers = conversion.offset;
   numbers.insert(numbers.end(), conversion.scale.begin(), conversion.scale.end());
   return at::from_blob(numbers.data(), {2, std::ssize(conversion.offset)}, at::kFloat).clone();
+}
+
+// Sets what lies beyond each sample's own height and width.
+void fill_padding(const at::Tensor& images, const Column& column) {
+  const Conversion& conversion = column.pending.value();
+  const std::int64_t height_axis = conversion.channels_last ? 0 : 1;
+  const std::span<const std::int64_t> shapes = column.shapes.as<std::int64_t>();
+  for (std::int64_t sample = 0; sample < images.size(0); ++sample) {
+    for (const std::int64_t axis : {height_axis, height_axis + 1}) {
+      images[sample].slice(axis, shapes[3 * sample + axis]).fill_(conversion.pad_value);
+    }
+  }
 }
 
 }  // namespace
@@ -67,24 +80,34 @@ at::Tensor Feed::on_host(const Array& array) {
 Feed::SentBatch Feed::send(const Batch& batch) {
   SentBatch sent{batch.indices};
   for (const Column& column : batch.columns) {
-    SentColumn& tensors = sent.columns.emplace_back(SentColumn{on_host(column.values)});
+    SentColumn& tensors = sent.columns.emplace_back();
+    if (column.samples.empty()) tensors.values.push_back(on_host(column.values));
+    for (const Array& sample : column.samples) tensors.values.push_back(on_host(sample));
     if (column.pending) tensors.conversion = numbers_of(*column.pending);
     if (!sends_ || stays_on_host(column)) continue;
-    tensors.values = accelerator_->send(tensors.values);
+    for (at::Tensor& values : tensors.values) values = accelerator_->send(values);
     if (column.pending) tensors.conversion = accelerator_->send(pinned_copy(tensors.conversion));
   }
   return sent;
 }
 
-at::Tensor Feed::receive(const Column& column, const SentColumn& sent) {
-  const bool is_on_device = sends_ && !stays_on_host(column);
-  if (is_on_device) accelerator_->receive(sent.values);
+std::vector<at::Tensor> Feed::receive(const Column& column, const SentColumn& sent) {
+  if (sends_ && !stays_on_host(column)) {
+    for (const at::Tensor& values : sent.values) accelerator_->receive(values);
+    if (column.pending) accelerator_->receive(sent.conversion);
+  }
   if (!column.pending) return sent.values;
 
-  if (is_on_device) accelerator_->receive(sent.conversion);
   const at::Tensor numbers =
       column.pending->channels_last ? sent.conversion : sent.conversion.view({2, -1, 1, 1});
-  return sent.values.sub(numbers[0]).mul_(numbers[1]).to(to_torch(column.pending->dtype));
+  std::vector<at::Tensor> converted;
+  converted.reserve(sent.values.size());
+  for (const at::Tensor& values : sent.values) {
+    converted.push_back(
+        values.sub(numbers[0]).mul_(numbers[1]).to(to_torch(column.pending->dtype)));
+  }
+  if (column.shapes.size_bytes() > 0) fill_padding(converted.front(), column);
+  return converted;
 }
 
 std::optional<TorchBatch> Feed::next(Loader& loader, const std::function<void()>& poll) {
@@ -96,7 +119,15 @@ std::optional<TorchBatch> Feed::next(Loader& loader, const std::function<void()>
   if (!sent || sent->indices.data() != arrays->indices.data()) sent = send(*arrays);
   TorchBatch batch{.arrays = std::move(*arrays)};
   for (std::size_t i = 0; i < sent->columns.size(); ++i) {
-    batch.tensors.push_back(receive(batch.arrays.columns[i], sent->columns[i]));
+    const Column& column = batch.arrays.columns[i];
+    std::vector<at::Tensor> received = receive(column, sent->columns[i]);
+    if (column.samples.empty()) {
+      batch.tensors.push_back(std::move(received.front()));
+      batch.lists.emplace_back();
+    } else {
+      batch.tensors.emplace_back();
+      batch.lists.push_back(std::move(received));
+    }
   }
 
   // This comes last, so that the current stream does not wait for the next batch's copy.

@@ -23,13 +23,13 @@ class Feed {
   // The options of a loader whose workers write straight into pinned memory.
   [[nodiscard]] LoaderOptions adjust(LoaderOptions options) const;
 
-  // The loader's next batch, with `arrays` and `tensors` filled in.
+  // The loader's next batch, with `arrays`, `tensors` and `lists` filled in.
   std::optional<TorchBatch> next(Loader& loader, const std::function<void()>& poll = {});
 
  private:
   // A column whose copies have been started.
   struct SentColumn {
-    at::Tensor values;
+    std::vector<at::Tensor> values;  // The column's values, or each of its samples.
     at::Tensor conversion;  // Column::pending's offsets and scales, as two rows. Else undefined.
   };
   struct SentBatch {
@@ -41,7 +41,7 @@ class Feed {
   [[nodiscard]] at::Tensor pinned_copy(const at::Tensor& host);
   [[nodiscard]] at::Tensor on_host(const Array& array);
   [[nodiscard]] SentBatch send(const Batch& batch);
-  [[nodiscard]] at::Tensor receive(const Column& column, const SentColumn& sent);
+  [[nodiscard]] std::vector<at::Tensor> receive(const Column& column, const SentColumn& sent);
 
   std::unique_ptr<Accelerator> accelerator_;
   bool sends_;

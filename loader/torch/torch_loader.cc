@@ -28,6 +28,19 @@ LoaderOptions deferring(LoaderOptions options, const DeviceOptions& device) {
   return options;
 }
 
+void gather_targets(TorchBatch& batch) {
+  for (std::size_t i = 0; i < batch.tensors.size(); ++i) {
+    const Column& column = batch.arrays.columns[i];
+    const bool is_text = column.type == FieldType::kText || column.type == FieldType::kBytes;
+    if (column.target_key.empty() || is_text) continue;
+    batch.targets.resize(batch.size());
+    for (std::int64_t sample = 0; sample < batch.size(); ++sample) {
+      batch.targets[sample][column.target_key] =
+          column.samples.empty() ? batch.tensors[i][sample] : batch.lists[i][sample];
+    }
+  }
+}
+
 }  // namespace
 
 at::ScalarType to_torch(DType dtype) {
@@ -56,6 +69,7 @@ std::optional<TorchBatch> TorchLoader::next(const std::function<void()>& poll) {
   std::optional<TorchBatch> batch = feed_->next(*this, poll);
   if (!batch || batch->tensors.empty()) return batch;
   const std::vector<Column>& columns = batch->arrays.columns;
+  gather_targets(*batch);
 
   auto data = std::ranges::find(columns, FieldType::kImage, &Column::type);
   if (data == columns.end()) data = columns.begin();

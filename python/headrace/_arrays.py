@@ -14,7 +14,7 @@ class Padded(NamedTuple):
     """A batch of arrays whose shapes differ."""
 
     values: Any
-    """Padded with zeros to the batch's largest."""
+    """Padded to the batch's largest, with zeros or the field's item of `pad_values`."""
     shapes: Any
     """Each sample's own shape: int64, N × dimensions."""
 

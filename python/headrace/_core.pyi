@@ -5,7 +5,8 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 _Value: TypeAlias = int | float | str | bytes | Array
-_Column: TypeAlias = tuple[str, Array | list[str] | list[bytes], Array | None, Conversion | None]
+_Values: TypeAlias = Array | tuple[Array, ...] | list[str] | list[bytes]
+_Column: TypeAlias = tuple[str, _Values, Array | None, Conversion | None, str | None]
 _Batch: TypeAlias = tuple[list[_Column], Array, int]
 _Ops: TypeAlias = Mapping[str, Sequence[Op]]
 
@@ -120,6 +121,7 @@ class Conversion:
     offset: list[float]
     scale: list[float]
     channels_last: bool
+    pad_value: float
 
 class Lender:
     def lend(self, address: int, size: int, /) -> None: ...

@@ -16,7 +16,7 @@ from . import _arrays, _core, _cuda
 class _Sent(NamedTuple):
     """A column whose copies have been started."""
 
-    values: Any
+    values: list[Any]  # The column's values, or each of its samples.
     numbers: Any  # The offsets and scales of its pending conversion, as two rows, or None.
 
 
@@ -62,42 +62,52 @@ class Feed:
         self._ahead = None if coming is None else self._send(coming)
 
     def tensors(self, batch: "_core._Batch") -> dict[str, Any]:
-        """The batch's columns of numbers by name, ready for the current stream."""
+        """The batch's columns of numbers by name, ready for the current stream.
+
+        A listed column is a list of tensors.
+        """
         columns, indices, _ = batch
         sent, self._ahead = self._ahead, None
         if sent is None or sent.indices.address != indices.address:
             sent = self._send(batch)
-        return {
-            name: self._receive(sent.columns[name], pending)
-            for name, _, _, pending in columns
-            if name in sent.columns
-        }
+        tensors = {}
+        for name, values, shapes, pending, _ in columns:
+            if name not in sent.columns:
+                continue
+            received = self._receive(sent.columns[name], pending)
+            if pending is not None and shapes is not None:
+                _fill_padding(received[0], shapes, pending)
+            tensors[name] = received if isinstance(values, tuple) else received[0]
+        return tensors
 
     def _send(self, batch: "_core._Batch") -> _SentBatch:
         columns, indices, _ = batch
         sent = {}
-        for name, values, _, pending in columns:
+        for name, values, _, pending, _ in columns:
             if isinstance(values, list):
                 continue
+            arrays = values if isinstance(values, tuple) else (values,)
+            tensors = list(map(self._on_host, arrays))
             numbers = None
             if pending is not None:
                 numbers = self._torch.from_numpy(np.array([pending.offset, pending.scale], "f4"))
             if self._gpu and self.sends:
                 if numbers is not None:
                     numbers = self._gpu.send(_pinned_copy(self._gpu, numbers))
-                sent[name] = _Sent(self._gpu.send(self._on_host(values)), numbers)
-            else:
-                sent[name] = _Sent(self._on_host(values), numbers)
+                tensors = list(map(self._gpu.send, tensors))
+            sent[name] = _Sent(tensors, numbers)
         return _SentBatch(indices, sent)
 
-    def _receive(self, sent: _Sent, pending: _core.Conversion | None) -> Any:
-        for tensor in sent:
-            if self._gpu and tensor is not None and tensor.is_cuda:
-                self._gpu.receive(tensor)
+    def _receive(self, sent: _Sent, pending: _core.Conversion | None) -> list[Any]:
+        if self._gpu:
+            for tensor in (*sent.values, sent.numbers):
+                if tensor is not None and tensor.is_cuda:
+                    self._gpu.receive(tensor)
         if pending is None:
             return sent.values
         offset, scale = sent.numbers if pending.channels_last else sent.numbers[..., None, None]
-        return (sent.values - offset).mul_(scale).to(getattr(self._torch, pending.dtype))
+        dtype = getattr(self._torch, pending.dtype)
+        return [(values - offset).mul_(scale).to(dtype) for values in sent.values]
 
     def _on_host(self, array: _core.Array) -> Any:
         tensor = self.as_tensor(array)
@@ -106,6 +116,15 @@ class Feed:
         if self.lender.claim(array):
             return _view_like(self.lent.pop(array.address), tensor)
         return _pinned_copy(self._gpu, tensor)
+
+
+def _fill_padding(images: Any, shapes: _core.Array, conversion: _core.Conversion) -> None:
+    """Sets what lies beyond each sample's own height and width."""
+    height_axis = 0 if conversion.channels_last else 1
+    for image, shape in zip(images, shapes.numpy().tolist(), strict=True):
+        for axis in (height_axis, height_axis + 1):
+            margin = image.shape[axis] - shape[axis]
+            image.narrow(axis, shape[axis], margin).fill_(conversion.pad_value)
 
 
 def _view_like(buffer: Any, model: Any) -> Any:

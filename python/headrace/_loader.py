@@ -46,6 +46,12 @@ class Loader:
         samples_per_epoch: How many are drawn or mixed, over all ranks. 0: as many as there are.
         repeats: Each sample comes this often in a row, and the epoch keeps its length.
         bucket_by: Batch the samples whose values in this field have about the same length.
+        collate: What becomes of images and masks that differ in size. "stack" refuses them, unless
+            a batch has one sample. "pad" gives a `Padded`, and "list" a list of tensors. With
+            boxes, instance masks or keypoints, a batch of "list" is (images, targets), as
+            torchvision's detection models take it.
+        pad_multiple: Under "pad", round heights and widths up to a multiple of this.
+        pad_values: What pads each of these fields, such as {"mask": 255}. By default 0.
         rank, world_size: This process's share of the one order. All get as many batches.
         distributed: Read those two from the variables of torchrun, else Slurm, else MPI.
         padding_label: The label of each sample that only pads a rank's last batch, such as -100.
@@ -86,6 +92,9 @@ class Loader:
         samples_per_epoch: int = 0,
         repeats: int = 1,
         bucket_by: str | None = None,
+        collate: Literal["stack", "pad", "list"] = "stack",
+        pad_multiple: int = 1,
+        pad_values: Mapping[str, float] | None = None,
         rank: int = 0,
         world_size: int = 1,
         distributed: bool = False,
@@ -234,15 +243,24 @@ class Loader:
         if self._feed and self._feed.sends:
             self._feed.send_ahead(self._core.peek())
         items: dict[str, Any] = {}
-        for name, values, shapes, _ in columns:
+        targets: dict[str, Any] = {}
+        for name, values, shapes, _, target_key in columns:
             item: Any = values
-            if not isinstance(values, list):
+            if isinstance(values, tuple):
+                item = tensors[name] if self._feed else list(map(self._convert, values))
+            elif not isinstance(values, list):
                 item = tensors[name] if self._feed else self._convert(values)
                 item = item if shapes is None else Padded(item, self._convert(shapes))
-            if name in self._pipelines.views:
+            if target_key is not None and not self._as_dict:
+                targets[target_key] = item
+            elif name in self._pipelines.views:
                 items.setdefault(self._pipelines.views[name], []).append(item)
             else:
                 items[name] = item
+        if targets:
+            # No field has an empty name, and only a tuple is made of these items.
+            rows = zip(*targets.values(), strict=True)
+            items[""] = [dict(zip(targets, row, strict=True)) for row in rows]
         if self._with_index:
             items["index"] = self._convert(indices)
         return items if self._as_dict else tuple(items.values())

@@ -103,6 +103,8 @@ assert len(headrace.Loader(["all.hr", "all.hr"], proportions=[3, 1])) == 20
 assert len(headrace.Loader(written, 4, block_shuffle=True, streams=2, drop_last=True)) == 2
 last = headrace.Loader(written, 4, rank=2, world_size=3, padding_label=-100, fields=["label"])
 assert [labels.tolist() for (labels,) in last] == [[0, 1, 0, -100]] and last.padding == 1
+padded = headrace.Loader(written, 2, collate="pad", pad_multiple=64, pad_values={"image": 9})
+assert next(iter(padded))[0].values[0, :, 63, 63].tolist() == [9, 9, 9]
 
 # The loop.
 loader = headrace.Loader(

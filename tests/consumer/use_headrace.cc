@@ -215,6 +215,20 @@ void use_orders(const hr::Dataset& ten) {
         10);
 }
 
+void use_collation(const hr::Dataset& ten) {
+  const auto first_images = [&](const hr::LoaderOptions& options) {
+    return hr::Loader(ten, options, {hr::ToTensor()}).begin()->column("image");
+  };
+  CHECK_THAT(first_images({.collate = hr::Collate::kStack}).shapes.size_bytes() == 0);
+  const hr::Column padded = first_images({.defer_conversion = true,
+                                          .collate = hr::Collate::kPad,
+                                          .pad_multiple = 64,
+                                          .pad_values = {{"image", -1}}});
+  CHECK_THAT(padded.values.shape().back() == 64 && padded.pending->pad_value == -1);
+  const hr::Column listed = first_images({.batch_size = 3, .collate = hr::Collate::kList});
+  CHECK_THAT(listed.samples.size() == 3 && listed.target_key.empty());
+}
+
 void use_loader(const hr::Dataset& ten) {
   const hr::LoaderOptions options{
       .batch_size = 4, .shuffle = true, .seed = 1, .threads = 2, .prefetch = 2};
@@ -334,6 +348,7 @@ int main() try {
   use_ops(dataset);
   const hr::Dataset ten = write_numbered("core.hr");
   use_orders(ten);
+  use_collation(ten);
   use_loader(ten);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

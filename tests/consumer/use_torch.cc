@@ -21,4 +21,8 @@ int main() {
     CHECK_THAT(hr::to_torch(batch.arrays.indices).numel() == batch.size());
   }
   CHECK_THAT(pixels / 64 == 45 && odd == 5 && !loader.next());
+
+  hr::TorchLoader listing(loader.dataset(), {.batch_size = 4, .collate = hr::Collate::kList});
+  const hr::TorchBatch listed = *listing.next();
+  CHECK_THAT(listed.list("image").size() == 4 && listed.lists[1].empty() && listed.targets.empty());
 }

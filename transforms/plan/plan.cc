@@ -16,6 +16,7 @@
 #include "headrace/transforms.h"
 #include "transforms/ops/parsed_op.h"
 #include "transforms/plan/check.h"
+#include "transforms/plan/collation.h"
 #include "transforms/plan/fields.h"
 #include "transforms/plan/fuse.h"
 
@@ -149,6 +150,7 @@ class Planner {
     for (ColumnPlan& column : plan_.columns) in_field(column.name, [&] { lay_out(column); });
     group_columns();
     check_padding_label();
+    plan_collation(plan_);
     summarize();
     return std::move(plan_);
   }
@@ -331,6 +333,7 @@ class Planner {
                       .dtype = state.dtype};
     column.pipeline = column.is_array_image ? pipeline_of_array_image(nodes)
                                             : split_into_stages(fuse(nodes, earlier_conversions));
+    column.has_chosen_dtype = contains<node::ToDtype>(given);
     if (starts_with_follow(nodes)) column.follow = *nodes.front().as<node::Follow>();
 
     // Coordinates are moved as float64, and are cast once.
@@ -471,10 +474,17 @@ class Planner {
   }
 
   void set_image_shape(ColumnPlan& column, const ImageState& image) const {
-    if (!image.has_one_size()) {
+    if (!image.has_one_size() && !allows_mixed_sizes(plan_.options)) {
       throw ArgumentError(
-          "the images would differ in size, so they cannot form a batch; add RandomResizedCrop, or "
-          "Resize and CenterCrop");
+          "the images would differ in size, so they cannot be stacked; add RandomResizedCrop, "
+          "Resize and CenterCrop, or ResizeToBucket, or give collate=\"pad\", collate=\"list\" or "
+          "batch_size=1");
+    }
+    if (!image.has_one_size()) {
+      column.collation = Collation::kStacked;
+      column.shape = {image.channels, kVariable, kVariable};
+      if (image.write.channels_last) column.shape = {kVariable, kVariable, image.channels};
+      return;
     }
     const Size size{image.height.max, image.width.max};
     const std::int64_t area = std::int64_t{size.height} * size.width;
@@ -594,12 +604,14 @@ class Planner {
   [[nodiscard]] std::string describe_result(const ColumnPlan& column) const {
     if (const auto classes = soft_classes(column)) return fmt::format("float32 [N, {}]", *classes);
     if (is_open(column) && !column.follow) return "as the Lambda gives it";
-    std::vector<std::string> axes = {"N"};
+    std::vector<std::string> axes = {column.collation == Collation::kListed ? "a list" : "N"};
+    const char* variable = column.collation == Collation::kPadded ? "padded" : "any";
     for (const std::int64_t extent : column.shape) {
-      axes.push_back(extent == kVariable ? "padded" : std::to_string(extent));
+      axes.push_back(extent == kVariable ? variable : std::to_string(extent));
     }
     if (column.follow && column.follow->role == Role::kMask) axes.emplace_back("the images' size");
-    return fmt::format("{} [{}]", name_of(column.dtype), fmt::join(axes, ", "));
+    return fmt::format("{} [{}]", name_of(column.listed_dtype.value_or(column.dtype)),
+                       fmt::join(axes, ", "));
   }
 
   [[nodiscard]] std::string describe(const ColumnPlan& column) const {

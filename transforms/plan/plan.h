@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -30,6 +31,14 @@ enum class Collation : std::uint8_t {
   kDirect,   // Straight into the batch, since the plan knows their type and shape.
   kStacked,  // Into arrays, which must turn out alike.
   kPadded,   // Into arrays, which are padded to the largest.
+  kListed,   // Into arrays, which the batch holds as they are.
+};
+
+// How a kPadded column is padded.
+struct Padding {
+  double value = 0;
+  int multiple = 1;
+  std::vector<int> rounded_axes;  // Those that `multiple` applies to. -1 is the last.
 };
 
 // How an image is written. It is the first pass of its Write, in the kernel's terms.
@@ -61,6 +70,13 @@ struct ColumnPlan {
 
   ImageOutput output;
   std::optional<Conversion> deferred;  // What is left to the batch's user.
+
+  // See collation.h.
+  Padding padding;
+  bool converts_while_padding = false;  // Until then, its images are uint8 C×H×W.
+  bool has_chosen_dtype = false;        // Whether its list has a ToDtype.
+  std::optional<DType> listed_dtype;    // What the samples of a kListed column are converted to.
+  std::string target_key;
 };
 
 // Columns that are made together, one sample at a time. Each column is in one group.
@@ -87,6 +103,9 @@ struct PlanOptions {
   bool fast_decode = false;
   bool defer_conversion = false;
   std::optional<std::int64_t> padding_label;
+  Collate collate = Collate::kStack;
+  int pad_multiple = 1;
+  std::map<std::string, double> pad_values;
 };
 
 struct Plan {

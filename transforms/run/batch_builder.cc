@@ -12,12 +12,16 @@
 #include "headrace/error.h"
 #include "transforms/run/collate.h"
 #include "transforms/run/user_calls.h"
+#include "transforms/run/write_image.h"
 
 namespace headrace {
 namespace {
 
 // A smaller pass takes less time than it would take to share it.
 constexpr std::size_t kMinSharedBytes = 512 << 10;
+
+// A smaller image may well be in the cache still when it is used.
+constexpr std::size_t kMinStreamedBytes = 1 << 20;
 
 Column& column_named(Batch& batch, const std::string& name) {
   return batch.columns[&batch.column(name) - batch.columns.data()];
@@ -43,7 +47,8 @@ BatchBuilder::BatchBuilder(const Plan& plan, const BatchHost& host, Batch& batch
     Column& added = batch.columns.emplace_back(
         Column{.name = column.name,
                .type = column.follow ? FieldType::kArray : column.field->type,
-               .pending = column.deferred});
+               .pending = column.deferred,
+               .target_key = column.target_key});
     if (column.collation != Collation::kDirect) {
       samples_.resize(plan.columns.size());
       samples_[column.index].resize(batch.size());
@@ -61,11 +66,55 @@ BatchBuilder::BatchBuilder(const Plan& plan, const BatchHost& host, Batch& batch
 
 void BatchBuilder::put(const ColumnPlan& column, std::int64_t slot, Array value) {
   if (column.collation != Collation::kDirect) {
-    samples_[column.index][slot] = std::move(value);
+    samples_[column.index][slot] =
+        keeps_samples(column) ? as_delivered(column, std::move(value)) : std::move(value);
     return;
   }
   HEADRACE_ASSERT(value.dtype() == column.dtype && value.size_bytes() == column.sample_bytes);
   std::ranges::copy(value.as<std::uint8_t>(), address_of(column, slot));
+}
+
+void BatchBuilder::put_image(const ColumnPlan& column, std::int64_t slot,
+                             std::span<const Edit> edits, LazyImage& image, bool streams) {
+  HEADRACE_ASSERT(column.collation != Collation::kDirect && column.pipeline.on_values.empty());
+  Array& sample = samples_[column.index][slot];
+  Shape shape = {image.channels(), image.height(), image.width()};
+  const auto count = static_cast<std::size_t>(shape[0] * shape[1] * shape[2]);
+  if (column.converts_while_padding) {
+    sample = Array(DType::kUInt8, shape, host_.sample_memory(column.index, count + kPixelSlack));
+    image.write({}, sample.data());
+    return;
+  }
+  if (column.output.format.channels_last) std::ranges::rotate(shape, shape.begin() + 1);
+  const std::size_t bytes = count * size_of(column.dtype);
+  const bool is_kept = keeps_samples(column);
+  std::shared_ptr<void> memory = is_kept ? host_.users_memory(bytes) : nullptr;
+  if (!memory) memory = host_.sample_memory(column.index, bytes);
+  sample = Array(column.dtype, std::move(shape), std::move(memory));
+  write_image(column, edits, image, sample.data(), {},
+              streams && is_kept && bytes >= kMinStreamedBytes);
+}
+
+bool BatchBuilder::keeps_samples(const ColumnPlan& column) const {
+  if (column.collation == Collation::kListed) return true;
+  return column.collation == Collation::kStacked && batch_.size() == 1;
+}
+
+// In its final type and shape, and in memory that is the batch's alone.
+Array BatchBuilder::as_delivered(const ColumnPlan& column, Array value) const {
+  if (column.listed_dtype) value = converted(value, *column.listed_dtype);
+  Shape shape = value.shape();
+  const bool is_flat_box = column.target_key == "boxes" && shape.size() == 1 && shape[0] > 0;
+  if (is_flat_box) shape.insert(shape.begin(), 1);
+
+  std::shared_ptr<void> memory = host_.users_memory(value.size_bytes());
+  if (memory) {
+    std::ranges::copy(value.as<std::uint8_t>(), static_cast<std::uint8_t*>(memory.get()));
+    return {value.dtype(), std::move(shape), std::move(memory)};
+  }
+  // A user's function may have kept the array that it gave.
+  if (plan_.calls_user_on_samples) return Array::copy_of(value.dtype(), shape, value.data());
+  return reshaped(value, std::move(shape));
 }
 
 const BatchPass* BatchBuilder::next_shared_pass(Scratch& scratch,
@@ -118,7 +167,12 @@ bool BatchBuilder::prepare_next_step(std::chrono::nanoseconds& user_time) {
 void BatchBuilder::collate_columns() {
   for (const ColumnPlan& column : plan_.columns) {
     if (column.collation == Collation::kDirect) continue;
-    Collated collated = collate(std::move(samples_[column.index]), column, batch_, host_);
+    std::vector<Array>& samples = samples_[column.index];
+    if (keeps_samples(column)) {
+      hand_over(std::move(samples), column, batch_);
+      continue;
+    }
+    Collated collated = collate(std::move(samples), column, batch_, host_);
     passes_.push_back(std::move(collated.copy));
     if (collated.untouched_bytes > 0) {
       sparse_columns_.push_back({batch_.columns[column.index].values, collated.untouched_bytes});
@@ -134,7 +188,7 @@ void BatchBuilder::mark_padding() {
   if (labelled_samples() == batch_.size()) return;
   for (const ColumnPlan& column : plan_.columns) {
     const Array& labels = batch_.columns[column.index].values;
-    if (column.field->role != Role::kLabel || labels.shape().size() != 1) continue;
+    if (column.field->role != Role::kLabel || labels.shape() != Shape{batch_.size()}) continue;
     for (std::int64_t slot = labelled_samples(); slot < batch_.size(); ++slot) {
       convert_numbers(DType::kInt64, &*plan_.options.padding_label, labels.dtype(),
                       &labels.as<std::uint8_t>()[slot * size_of(labels.dtype())], 1);

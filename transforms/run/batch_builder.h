@@ -14,6 +14,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "base/pixels.h"
@@ -23,6 +24,7 @@
 #include "transforms/plan/plan.h"
 #include "transforms/run/batch_host.h"
 #include "transforms/run/batch_passes.h"
+#include "transforms/run/lazy_image.h"
 
 namespace headrace {
 
@@ -43,6 +45,11 @@ class BatchBuilder {
   // Takes a sample of any column.
   void put(const ColumnPlan& column, std::int64_t slot, Array value);
 
+  // Writes an image of a column that is not kDirect, and has no ops on its values. See
+  // write_image() for `edits` and `streams`.
+  void put_image(const ColumnPlan& column, std::int64_t slot, std::span<const Edit> edits,
+                 LazyImage& image, bool streams);
+
   // For finishing the batch, once all samples are in.
 
   // Works on this thread until it comes to a pass that is worth sharing, and returns that. Call it
@@ -60,6 +67,10 @@ class BatchBuilder {
     Array values;
     std::size_t untouched_bytes = 0;
   };
+
+  // Whether the batch will hold the very arrays that are put into this column.
+  [[nodiscard]] bool keeps_samples(const ColumnPlan& column) const;
+  [[nodiscard]] Array as_delivered(const ColumnPlan& column, Array value) const;
 
   // Each of the first two returns false if nothing is left to do.
   bool prepare_next_step(std::chrono::nanoseconds& user_time);

@@ -19,6 +19,12 @@ class BatchHost {
   [[nodiscard]] virtual std::shared_ptr<void> pooled_memory(std::size_t column,
                                                             std::size_t bytes) const = 0;
 
+  // The same for one sample of the column.
+  [[nodiscard]] virtual std::shared_ptr<void> sample_memory(std::size_t column,
+                                                            std::size_t bytes) const {
+    return pooled_memory(column, bytes);
+  }
+
   // The start of a message about the sample with this index in the dataset.
   [[nodiscard]] virtual std::string place_of(std::int64_t index) const = 0;
 };

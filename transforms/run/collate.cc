@@ -13,8 +13,12 @@
 #include <string>
 #include <utility>
 
+#include "base/assert.h"
+#include "base/context.h"
+#include "base/numbers.h"
 #include "headrace/error.h"
 #include "transforms/plan/check.h"
+#include "transforms/run/pad_passes.h"
 
 namespace headrace {
 namespace {
@@ -27,57 +31,6 @@ constexpr std::size_t kMinPaddingFactor = 8;
 std::size_t bytes_per_row(std::span<const std::int64_t> shape, std::size_t value_size) {
   return std::accumulate(shape.begin() + 1, shape.end(), value_size, std::multiplies<>());
 }
-
-// Copies an array into the corner of a larger one. Returns the end of what it has read.
-const std::uint8_t* copy_to_corner(const std::uint8_t* from, std::span<const std::int64_t> shape,
-                                   std::uint8_t* to, std::span<const std::int64_t> padded_shape,
-                                   std::size_t value_size) {
-  const std::size_t row_bytes = bytes_per_row(padded_shape, value_size);
-  if (std::ranges::equal(shape.subspan(1), padded_shape.subspan(1))) {
-    std::copy_n(from, shape[0] * row_bytes, to);
-    return from + shape[0] * row_bytes;
-  }
-  for (std::int64_t row = 0; row < shape[0]; ++row) {
-    from = copy_to_corner(from, shape.subspan(1), to + row * row_bytes, padded_shape.subspan(1),
-                          value_size);
-  }
-  return from;
-}
-
-// An item is a sample.
-class CopyPass final : public BatchPass {
- public:
-  CopyPass(std::vector<Array> samples, Array values, bool is_zeroed, std::size_t written_bytes)
-      : samples_(std::move(samples)),
-        values_(std::move(values)),
-        sample_bytes_(values_.size_bytes() / samples_.size()),
-        is_zeroed_(is_zeroed),
-        written_bytes_(written_bytes) {}
-
-  [[nodiscard]] std::int64_t item_count() const override { return std::ssize(samples_); }
-  [[nodiscard]] std::size_t bytes() const override { return written_bytes_; }
-
-  void run(std::int64_t item, Scratch& /*scratch*/) const override {
-    const Array& sample = samples_[item];
-    const std::uint8_t* from = sample.as<std::uint8_t>().data();
-    std::uint8_t* to = values_.as<std::uint8_t>().data() + item * sample_bytes_;
-    if (sample.size_bytes() == sample_bytes_) {
-      std::copy_n(from, sample_bytes_, to);
-      return;
-    }
-    if (!is_zeroed_) std::fill_n(to, sample_bytes_, 0);
-    if (sample.size_bytes() == 0) return;
-    copy_to_corner(from, sample.shape(), to, std::span(values_.shape()).subspan(1),
-                   size_of(values_.dtype()));
-  }
-
- private:
-  std::vector<Array> samples_;
-  Array values_;
-  std::size_t sample_bytes_;
-  bool is_zeroed_;
-  std::size_t written_bytes_;
-};
 
 // The sample that the others must be like. An empty list has no type or further axes to go by.
 const Array& model_sample(const std::vector<Array>& samples) {
@@ -97,13 +50,38 @@ std::string type_and_shape(const Array& array) {
   return fmt::format("{} [{}]", name_of(array.dtype()), fmt::join(array.shape(), ", "));
 }
 
+void check_samples_go_together(const std::vector<Array>& samples, const Array& model,
+                               const ColumnPlan& plan, bool is_padded, const Batch& batch,
+                               const BatchHost& host) {
+  for (std::size_t i = 0; i < samples.size(); ++i) {
+    if (goes_with(samples[i], model, is_padded)) continue;
+    const char* cure = "shape, as a resize does";
+    if (plan.pipeline.write) cure = R"(shape, as a resize does, or give collate="pad" or "list")";
+    if (is_padded) cure = "number of axes";
+    throw ArgumentError(fmt::format(
+        "{}: field '{}' is {} after the Lambda, and {} in another sample of the batch; give them "
+        "one type and {}",
+        host.place_of(batch.indices.as<std::int64_t>()[i]), plan.name, type_and_shape(samples[i]),
+        type_and_shape(model), cure));
+  }
+}
+
+// The shape that the sample will have in its column.
+Shape final_shape(const Array& sample, const ColumnPlan& plan) {
+  Shape shape = sample.shape();
+  if (plan.converts_while_padding && plan.output.format.channels_last) {
+    std::ranges::rotate(shape, shape.begin() + 1);
+  }
+  return shape;
+}
+
 // Writes each sample's shape to the column, and returns the largest extent of each axis.
-Shape record_shapes(const std::vector<Array>& samples, const Array& model, Column& column) {
-  Shape largest = model.shape();
-  const std::size_t axes = largest.size();
+Shape record_shapes(const std::vector<Array>& samples, std::size_t axes, const ColumnPlan& plan,
+                    Column& column) {
+  Shape largest(axes);
   column.shapes = Array(DType::kInt64, {std::ssize(samples), std::ssize(largest)});
   for (std::size_t i = 0; i < samples.size(); ++i) {
-    const Shape& shape = samples[i].shape();
+    const Shape shape = final_shape(samples[i], plan);
     if (shape.size() != axes) continue;  // It is empty, and its shape stays all zeros.
     for (std::size_t axis = 0; axis < axes; ++axis) {
       largest[axis] = std::max(largest[axis], shape[axis]);
@@ -111,6 +89,25 @@ Shape record_shapes(const std::vector<Array>& samples, const Array& model, Colum
     }
   }
   return largest;
+}
+
+Shape rounded_up(Shape shape, const Padding& padding) {
+  for (const int listed : padding.rounded_axes) {
+    const std::int64_t axis = listed < 0 ? std::ssize(shape) + listed : listed;
+    if (axis < 0 || axis >= std::ssize(shape)) continue;  // A user's function has taken it away.
+    shape[axis] = (shape[axis] + padding.multiple - 1) / padding.multiple * padding.multiple;
+  }
+  return shape;
+}
+
+Array padding_as(DType dtype, const ColumnPlan& plan) {
+  Array padding(dtype, {1});
+  try {
+    convert_numbers(DType::kFloat64, &plan.padding.value, dtype, padding.data(), 1);
+  } catch (const Error&) {
+    rethrow_at(fmt::format("pad_values['{}']", plan.field->name));
+  }
+  return padding;
 }
 
 // An upper bound on the memory that the samples would take in a fresh mapping.
@@ -151,24 +148,22 @@ Collated collate(std::vector<Array> samples, const ColumnPlan& plan, Batch& batc
                  const BatchHost& host) {
   Column& column = batch.columns[plan.index];
   const Array& model = model_sample(samples);
-  const DType dtype = model.dtype();
+  const DType dtype = plan.converts_while_padding ? plan.dtype : model.dtype();
   const bool is_padded = plan.collation == Collation::kPadded && !model.shape().empty();
-  for (std::size_t i = 0; i < samples.size(); ++i) {
-    if (goes_with(samples[i], model, is_padded)) continue;
-    throw ArgumentError(fmt::format(
-        "{}: field '{}' is {} after the Lambda, and {} in another sample of the batch; give them "
-        "one type and {}",
-        host.place_of(batch.indices.as<std::int64_t>()[i]), column.name, type_and_shape(samples[i]),
-        type_and_shape(model), is_padded ? "number of axes" : "shape, as a resize does"));
+  check_samples_go_together(samples, model, plan, is_padded, batch, host);
+  Shape sample_shape = model.shape();
+  if (is_padded) {
+    sample_shape = record_shapes(samples, sample_shape.size(), plan, column);
+    sample_shape = rounded_up(std::move(sample_shape), plan.padding);
   }
-  const Shape sample_shape = is_padded ? record_shapes(samples, model, column) : model.shape();
   Shape shape = sample_shape;
   shape.insert(shape.begin(), std::ssize(samples));
   const std::size_t bytes = Array(dtype, shape, nullptr).size_bytes();
 
   std::size_t written_bytes = bytes;
   std::shared_ptr<void> memory = host.users_memory(bytes);
-  if (!memory && is_padded && bytes >= kMinSparseBytes) {
+  const bool may_be_sparse = is_padded && plan.padding.value == 0 && !plan.converts_while_padding;
+  if (!memory && may_be_sparse && bytes >= kMinSparseBytes) {
     const std::size_t touched = touched_bytes(samples, sample_shape, dtype);
     if (touched < bytes / kMinPaddingFactor) {
       memory = map_zero_pages(bytes);
@@ -179,9 +174,34 @@ Collated collate(std::vector<Array> samples, const ColumnPlan& plan, Batch& batc
   column.values = Array(dtype, std::move(shape), std::move(memory));
   column.type = type_of_values(column, *plan.field);
 
+  Array padding = padding_as(dtype, plan);
+  if (plan.converts_while_padding) {
+    return {convert_pass(std::move(samples), column.values, padding, plan.output.format)};
+  }
   const bool is_zeroed = written_bytes < bytes;
-  return {std::make_unique<CopyPass>(std::move(samples), column.values, is_zeroed, written_bytes),
+  if (is_zeroed) padding = {};
+  return {copy_pass(std::move(samples), column.values, padding, written_bytes),
           bytes - written_bytes};
+}
+
+void hand_over(std::vector<Array> samples, const ColumnPlan& plan, Batch& batch) {
+  Column& column = batch.columns[plan.index];
+  if (plan.collation == Collation::kListed) {
+    column.samples = std::move(samples);
+    return;
+  }
+  HEADRACE_ASSERT(samples.size() == 1);
+  Shape shape = samples.front().shape();
+  shape.insert(shape.begin(), 1);
+  column.values = reshaped(samples.front(), std::move(shape));
+  column.type = type_of_values(column, *plan.field);
+}
+
+Array reshaped(const Array& array, Shape shape) {
+  if (shape == array.shape()) return array;
+  Array result(array.dtype(), std::move(shape), {std::make_shared<Array>(array), array.data()});
+  HEADRACE_ASSERT(result.size_bytes() == array.size_bytes());
+  return result;
 }
 
 }  // namespace headrace

@@ -2,9 +2,9 @@
 
 // Makes a column of samples that were made as separate arrays.
 //
-// A padded column is as large as if every sample were its largest. Where that is far more than the
-// values, as beside one long text, the column is a fresh anonymous mapping. Its pages read as
-// zeros, and take no memory until they are written. So memory follows the values.
+// A padded column is as large as if every sample were its largest. Where the padding is zeros and
+// far more than the values, as beside one long text, the column is a fresh anonymous mapping. Its
+// pages take no memory until they are written. So memory follows the values.
 
 #include <cstddef>
 #include <memory>
@@ -26,5 +26,11 @@ struct Collated {
 // samples do not go together, which only a user's function can cause.
 [[nodiscard]] Collated collate(std::vector<Array> samples, const ColumnPlan& plan, Batch& batch,
                                const BatchHost& host);
+
+// Gives the column the arrays themselves. It is kListed, or is stacked from one sample.
+void hand_over(std::vector<Array> samples, const ColumnPlan& plan, Batch& batch);
+
+// Shares the array's memory. `shape` has as many elements.
+[[nodiscard]] Array reshaped(const Array& array, Shape shape);
 
 }  // namespace headrace

@@ -157,13 +157,17 @@ void Executor::read_image(const ColumnPlan& column, std::size_t sample) {
   stored_image_ = run_->stored.image(sample, column.field_index, read_scratch_);
 }
 
-// For a column whose type or shape a user's function decides.
+// For a column whose type or shape the plan does not know.
 void Executor::finish_open_image(const ColumnPlan& column, std::size_t sample) {
   if (std::optional<Array> other = edit_image(column, column.pipeline.on_image, sample)) {
     run_->batch.put(column, slot_of(sample), std::move(*other));
     return;
   }
   check_area(image_.height(), image_.width());
+  if (column.pipeline.on_values.empty()) {
+    run_->batch.put_image(column, slot_of(sample), draws_.edits(), image_, run_->streaming_stores);
+    return;
+  }
   Shape shape = {image_.channels(), image_.height(), image_.width()};
   if (column.output.format.channels_last) std::ranges::rotate(shape, shape.begin() + 1);
   Array value(column.dtype, std::move(shape));
