@@ -11,6 +11,7 @@ headrace_library(transforms
 
     run/apply_edits.cc run/batch.cc run/batch_builder.cc run/batch_passes.cc run/collate.cc
     run/edit_array.cc run/executor.cc run/follow.cc run/user_calls.cc run/write_image.cc
+    run/move_instance_masks.cc
   ALONE run/lazy_image.cc kernels/emit.cc kernels/kernels.cc
   PUBLIC headrace::base
   PRIVATE headrace::codecs fmt::fmt hwy::hwy)

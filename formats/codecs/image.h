@@ -40,7 +40,7 @@ struct StoredImage {
 // A view of an array. Like a StoredImage, it lasts as long as the file and the scratch memory.
 struct StoredArray {
   Shape shape;
-  ByteSpan elements;
+  ByteSpan elements;  // For instance masks, the run lengths that InstanceMasks decodes.
 };
 
 // Decodes to the pixels of Pillow's convert("RGB") for 3 channels, and convert("L") for 1.

@@ -13,6 +13,7 @@
 #include "base/names.h"
 #include "base/numbers.h"
 #include "base/object_pool.h"
+#include "formats/codecs/instance_masks.h"
 #include "formats/file/dataset_access.h"
 #include "formats/file/file_source.h"
 #include "formats/remote/client.h"
@@ -65,6 +66,7 @@ Value read_value(const Source& source, const Row& row, std::size_t column, Image
   if (field.type == FieldType::kImage)
     return image_value(source.image(row, column, scratch), field, decoder);
   const auto [shape, bytes] = source.array(row, column, scratch);
+  if (field.role == Role::kInstanceMasks) return InstanceMasks::decode(bytes).to_array();
   switch (field.type) {
     case FieldType::kInteger:
       return number_in<std::int64_t>(bytes, field.dtype, DType::kInt64);

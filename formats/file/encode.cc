@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 #include <lz4.h>
 
+#include <algorithm>
 #include <cmath>
+#include <optional>
 #include <utility>
 #include <variant>
 
@@ -22,14 +24,17 @@ namespace {
                                   kKinds[value.index()]));
 }
 
+// -1 marks a sample or an object that has no label.
+void check_label(const Field& field, std::int64_t label) {
+  if (field.classes.empty() || (label >= -1 && label < std::ssize(field.classes))) return;
+  throw ArgumentError(
+      fmt::format("the label is {}, but there are {} classes", label, field.classes.size()));
+}
+
 Bytes encode_number(const Field& field, const Value& value) {
   Bytes bytes(size_of(field.dtype));
   if (const auto* integer = std::get_if<std::int64_t>(&value)) {
-    // -1 marks a sample that has no label.
-    if (!field.classes.empty() && (*integer < -1 || *integer >= std::ssize(field.classes))) {
-      throw ArgumentError(
-          fmt::format("the label is {}, but there are {} classes", *integer, field.classes.size()));
-    }
+    check_label(field, *integer);
     convert_numbers(DType::kInt64, integer, field.dtype, bytes.data(), 1);
   } else if (field.type == FieldType::kFloat && std::holds_alternative<double>(value)) {
     convert_numbers(DType::kFloat64, &std::get<double>(value), field.dtype, bytes.data(), 1);
@@ -49,6 +54,10 @@ Bytes encode_array(const Field& field, Value& value, const Reshaping& reshaping,
   }
   *array = reshaping.apply(*array, field.role);
   check_value_shape(field, array->shape());
+  if (!field.classes.empty()) {
+    const Array labels = converted(*array, DType::kInt64);
+    for (const std::int64_t label : labels.as<const std::int64_t>()) check_label(field, label);
+  }
   stats.add_shape(array->shape());
   Bytes bytes;
   for (std::size_t i = 0; i < field.shape.size(); ++i) {
@@ -56,6 +65,27 @@ Bytes encode_array(const Field& field, Value& value, const Reshaping& reshaping,
   }
   extend(bytes, array->as<const std::uint8_t>());
   return bytes;
+}
+
+// The importers give run lengths, so that no mask is ever expanded.
+Bytes encode_instance_masks(const Field& field, const Value& value,
+                            const std::optional<Reshaping>& reshaping, StatsAccumulator& stats) {
+  const auto* array = std::get_if<Array>(&value);
+  const auto* stored = std::get_if<Bytes>(&value);
+  if (array == nullptr && stored == nullptr) throw_wrong_kind(field, value);
+  if (stored != nullptr && !image_suffix(*stored).empty()) {
+    throw ArgumentError(
+        "instance masks are an array of [objects, height, width], but the value is an image's "
+        "file");
+  }
+  InstanceMasks masks =
+      array != nullptr ? InstanceMasks::from_array(*array) : InstanceMasks::decode(*stored);
+  if (reshaping) {
+    if (masks.count() == 0) masks = InstanceMasks(reshaping->height, reshaping->width);
+    masks = reshaped(masks, *reshaping);
+  }
+  stats.add_shape(masks.shape());
+  return masks.encode();
 }
 
 Bytes encode_blob(const Field& field, Value& value, StatsAccumulator& stats) {
@@ -125,6 +155,10 @@ EncodedValue encode_value(const Field& field, Value value, ValueContext& context
       bytes = encode_number(field, value);
       break;
     case FieldType::kArray:
+      if (field.role == Role::kInstanceMasks) {
+        bytes = encode_instance_masks(field, value, context.geometry.reshaping, stats);
+        break;
+      }
       if (const auto* file = std::get_if<Bytes>(&value);
           file != nullptr && takes_image_files(field))
         value = context.image_encoder.decode_for_array(field, *file);
@@ -170,6 +204,24 @@ void check_image_storage(const ImageStorage& storage) {
   if (std::isnan(storage.raw_share) || storage.raw_share < 0 || storage.raw_share > 1) {
     throw ArgumentError(fmt::format("raw_share is {}; give 0 to 1", storage.raw_share));
   }
+}
+
+InstanceMasks reshaped(const InstanceMasks& masks, const Reshaping& reshaping) {
+  if (!reshaping.changes()) return masks;
+  int height = reshaping.scaled(masks.height());
+  int width = reshaping.scaled(masks.width());
+  if (reshaping.transposes()) std::swap(height, width);
+  InstanceMasks result(height, width);
+  Scratch expanded;
+  Scratch turned;
+  for (std::int64_t object = 0; object < masks.count(); ++object) {
+    const MutablePixels before = expanded.pixels(1, masks.height(), masks.width());
+    std::fill_n(before.data, before.plane_stride, 0);
+    paint_runs(masks.runs(object), before.data);
+    const Pixels after = reshaping.apply(before, turned);
+    result.add(runs_of({after.data, static_cast<std::size_t>(after.plane_stride)}));
+  }
+  return result;
 }
 
 std::string describe_sample(std::int64_t position, std::string_view name) {

@@ -5,7 +5,9 @@
 #include <string_view>
 #include <vector>
 
+#include "formats/codecs/instance_masks.h"
 #include "formats/file/layout.h"
+#include "formats/file/reshaping.h"
 #include "formats/file/stats_accumulator.h"
 #include "headrace/schema.h"
 #include "headrace/writer.h"
@@ -29,6 +31,9 @@ struct EncodedSample {
   int oriented_images = 0;              // Those that have an EXIF orientation.
   int narrowed_images = 0;              // Deep ones that became 8-bit grey or RGB.
 };
+
+// Each mask, turned and shrunk as a plain mask is.
+[[nodiscard]] InstanceMasks reshaped(const InstanceMasks& masks, const Reshaping& reshaping);
 
 // Such as "sample 7 (cat/1.jpg)".
 std::string describe_sample(std::int64_t position, std::string_view name);

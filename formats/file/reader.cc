@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <utility>
 
+#include "formats/codecs/instance_masks.h"
 #include "formats/file/remote_file.h"
 #include "headrace/error.h"
 
@@ -188,6 +190,13 @@ StoredArray Reader::array(const Row& row, std::size_t column, Scratch& scratch) 
   if (layout_.is_dense(column)) return array;
   if (field.type == FieldType::kText || field.type == FieldType::kBytes) {
     array.shape = {std::ssize(array.elements)};
+    return array;
+  }
+  if (field.role == Role::kInstanceMasks) {
+    array.shape = InstanceMasks::shape_of(array.elements);
+    // A few bytes can claim gigabytes, so they must agree with what the writer noted.
+    if (!std::ranges::equal(array.shape, metadata().stats[column].max_shape, std::less_equal()))
+      throw_damaged("the instance masks' shape");
     return array;
   }
   // The extents that vary come before the elements.

@@ -1,5 +1,5 @@
 headrace_test(transforms_test
-  SOURCES executor_test.cc plan_test.cc transforms_test.cc
+  SOURCES executor_test.cc instance_masks_test.cc plan_test.cc transforms_test.cc
   LINK headrace::loader headrace::codecs hwy::hwy)
 
 find_package(benchmark REQUIRED)

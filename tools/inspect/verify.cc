@@ -6,6 +6,7 @@
 
 #include "base/resources.h"
 #include "base/workers.h"
+#include "formats/codecs/instance_masks.h"
 #include "formats/file/dataset_access.h"
 #include "formats/file/file_source.h"
 #include "formats/remote/concurrently.h"
@@ -24,7 +25,8 @@ void check_value(const Reader& reader, const FileRow& row, std::size_t column, S
   if (row.row % reader.layout().rows_per_piece(column) == 0) reader.check_dense_value(row, column);
   const Field& field = reader.metadata().schema[column];
   if (field.type != FieldType::kImage) {
-    std::ignore = reader.array(row, column, scratch);
+    const StoredArray array = reader.array(row, column, scratch);
+    if (field.role == Role::kInstanceMasks) std::ignore = InstanceMasks::decode(array.elements);
     return;
   }
   const StoredImage image = reader.image(row, column, scratch);
