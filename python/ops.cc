@@ -20,8 +20,8 @@ namespace {
 // (name, kind, default or None) for each.
 nb::list list_parameters(const OpEntry& entry) {
   nb::list parameters;
-  for (const auto& [name, kind, default_value] : entry.parameters) {
-    if (name.empty()) continue;
+  for (const auto& [name, kind, default_value, is_internal] : entry.parameters) {
+    if (name.empty() || is_internal) continue;
     const nb::object shown = default_value == nullptr ? nb::none() : to_str(default_value);
     parameters.append(nb::make_tuple(name, kind, shown));
   }

@@ -39,6 +39,10 @@ KINDS = {
     "name": Kind("const std::string&", "{}", "str"),
     "filter": Kind("const std::string&", "{}", "str | Enum"),
     "policy": Kind("const std::string&", "{}", "str | Enum"),
+    "format": Kind("const std::string&", "{}", "str | Enum"),
+    "sizes": Kind(
+        "const std::vector<std::array<int, 2>>&", "flatten_pairs({})", "Sequence[Sequence[int]]"
+    ),
     "dtype": Kind("DType", "std::string(name_of({}))", "Any"),
     "ops": Kind("const std::vector<Op>&", "", "Iterable[Any]"),
 }
@@ -61,6 +65,8 @@ def python_default(kind: str, default_text: str) -> str:
 def cpp_default(kind: str, default_text: str) -> str:
     if kind == "flag":
         return str(default_text == "1").lower()
+    if kind == "number" and not default_text:
+        return "0"
     if kind == "name" or default_text[:1].isalpha():
         return f'"{default_text}"'
     return (
@@ -96,6 +102,7 @@ def cpp_header() -> str:
 //
 // {NOTE}
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -116,7 +123,18 @@ namespace headrace {{
 
 
 def cpp_source() -> str:
-    text = f'// {NOTE}\n\n#include "headrace/transforms.h"\n\nnamespace headrace {{\n\n'
+    text = f'// {NOTE}\n\n#include "headrace/transforms.h"\n\nnamespace headrace {{\n'
+    text += """namespace {
+
+std::vector<double> flatten_pairs(const std::vector<std::array<int, 2>>& pairs) {
+  std::vector<double> numbers;
+  for (const auto& pair : pairs) numbers.insert(numbers.end(), pair.begin(), pair.end());
+  return numbers;
+}
+
+}  // namespace
+
+"""
     for _, name, _, parameters in TABLE:
         pairs = [
             f'{{"{key}", {KINDS[kind].cpp_argument.format(key)}}}'

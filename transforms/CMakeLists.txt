@@ -1,12 +1,14 @@
 headrace_library(transforms
   SOURCES
     ops/annotation_ops.cc ops/arguments.cc ops/batch_ops.cc ops/colour_ops.cc ops/container_ops.cc
+    ops/detection_ops.cc
     ops/erase_ops.cc ops/geometry_ops.cc ops/lambdas.cc ops/output_ops.cc ops/parsed_op.cc
     ops/policy_ops.cc ops/table.cc ops/transforms.cc ops/warp_ops.cc
 
     plan/collation.cc run/pad_passes.cc
 
     plan/check.cc plan/draw.cc plan/draw_colour.cc plan/draw_geometry.cc plan/draw_policies.cc
+    plan/draw_detection.cc
     plan/draw_warps.cc plan/fields.cc plan/fuse.cc plan/nodes.cc plan/plan.cc
 
     run/apply_edits.cc run/batch.cc run/batch_builder.cc run/batch_passes.cc run/collate.cc

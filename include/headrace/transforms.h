@@ -5,6 +5,7 @@
 //
 // scripts/generate_ops.py writes this file from the table of ops in transforms/ops.
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -35,7 +36,7 @@ Op RandomHorizontalFlip(double p = 0.5);
 Op RandomVerticalFlip(double p = 0.5);
 
 // Resizes to (height, width), or so that the shorter side is `size`. `interpolation` is bilinear,
-// bicubic or nearest. `max_size` limits the longer side.
+// bicubic, lanczos or nearest. `max_size` limits the longer side.
 Op Resize(const Numbers& size, const std::string& interpolation = "bilinear", int max_size = 0);
 
 // Resizes the shorter side to at least `min_size`, and less than `max_size`.
@@ -45,6 +46,41 @@ Op RandomResize(int min_size, int max_size, const std::string& interpolation = "
 Op RandomResizedCrop(const Numbers& size, const Numbers& scale = {0.08, 1.0},
                      const Numbers& ratio = {3.0 / 4, 4.0 / 3},
                      const std::string& interpolation = "bilinear");
+
+// Resizes to cover the (height, width) of `sizes` that is nearest in aspect, and crops to it. Each
+// batch has one such bucket. `crop` is center or random. `conditioning` adds the items
+// original_size and crop_top_left to the batch.
+Op ResizeToBucket(const std::vector<std::array<int, 2>>& sizes, const std::string& crop = "center",
+                  const std::string& interpolation = "bilinear", bool conditioning = false);
+
+// SSD's crop, which overlaps a box by at least one of `sampler_options`; 1 is no crop. Boxes whose
+// centre it leaves out become zeros, for SanitizeBoundingBoxes to drop.
+Op RandomIoUCrop(double min_scale = 0.3, double max_scale = 1.0, double min_aspect_ratio = 0.5,
+                 double max_aspect_ratio = 2.0,
+                 const Numbers& sampler_options = {0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0},
+                 int trials = 40);
+
+// Puts the image at a random place on a canvas that is `side_range` times as large, with
+// probability `p`.
+Op RandomZoomOut(const Numbers& fill = 0, const Numbers& side_range = {1.0, 4.0}, double p = 0.5);
+
+// Resizes to fit `target_size`, times a factor from `scale_range`. As in torchvision's code, that
+// size is (width, height).
+Op ScaleJitter(const Numbers& target_size, const Numbers& scale_range = {0.1, 2.0},
+               const std::string& interpolation = "bilinear");
+
+// Resizes the shorter side to one of `min_size`. `max_size` limits the longer side.
+Op RandomShortestSize(const Numbers& min_size, int max_size = 0,
+                      const std::string& interpolation = "bilinear");
+
+// Crops what exceeds `size`, at one random share of the way along both axes, and then pads as
+// PadIfSmaller does.
+Op FixedSizeCrop(const Numbers& size, const Numbers& fill = 0,
+                 const std::string& padding_mode = "constant");
+
+// Pads the right and the bottom until the image has at least `size`.
+Op PadIfSmaller(const Numbers& size, const Numbers& fill = 0,
+                const std::string& padding_mode = "constant");
 
 // Turns counter-clockwise about `center`, (x, y). `degrees` is a range, or a distance from 0. With
 // `expand`, the image grows to hold all of it.
@@ -65,6 +101,12 @@ Op RandomPerspective(double distortion_scale = 0.5, double p = 0.5,
 // a range of turns within half a turn, or a distance from 0.
 Op ColorJitter(const Numbers& brightness = {}, const Numbers& contrast = {},
                const Numbers& saturation = {}, const Numbers& hue = {});
+
+// SSD's changes of colour: these four and a shuffle of the channels, each with probability `p`.
+Op RandomPhotometricDistort(const Numbers& brightness = {0.875, 1.125},
+                            const Numbers& contrast = {0.5, 1.5},
+                            const Numbers& saturation = {0.5, 1.5},
+                            const Numbers& hue = {-0.05, 0.05}, double p = 0.5);
 
 // Converts to grey, as one channel or as three equal ones.
 Op Grayscale(int num_output_channels = 1);
@@ -111,6 +153,12 @@ Op TimmRandAugment(int num_ops = 2, double magnitude = 10, double magnitude_std 
                    bool increasing = false, double p = 0.5,
                    const std::string& interpolation = "bicubic", const Numbers& fill = 128);
 
+// Blends the image with `mixture_width` versions of it, each after `chain_depth` changes, or after
+// 1 to 3. No other field can follow it.
+Op AugMix(int severity = 3, int mixture_width = 3, int chain_depth = -1, double alpha = 1.0,
+          bool all_ops = true, const std::string& interpolation = "bilinear",
+          const Numbers& fill = 0);
+
 // Sets a random rectangle to `value`, with probability `p`. The value "random" is standard normal
 // noise.
 Op RandomErasing(double p = 0.5, const Numbers& scale = {0.02, 0.33},
@@ -140,8 +188,9 @@ Op ToTensor();
 Op Normalize(const Numbers& mean, const Numbers& std);
 
 // Converts a field's numbers. An image can become float16, bfloat16 or float32; with `scale`, uint8
-// goes to the 0..1 scale.
-Op ToDtype(DType dtype, bool scale = false);
+// goes to the 0..1 scale. With a `role` of mask, boxes or keypoints, it converts those fields of
+// the image instead.
+Op ToDtype(DType dtype, bool scale = false, const std::string& role = "");
 
 // Gives batches of N×H×W×C. Their permute(0, 3, 1, 2) is PyTorch's channels_last, with no copy.
 Op ChannelsLast();
@@ -156,10 +205,12 @@ Op CutMix(double alpha = 1.0, int num_classes = 0, const std::string& labels = "
 // Turns labels into a float32 share for each class, and spreads `smoothing` evenly over all.
 Op OneHot(int num_classes = 0, double smoothing = 0, const std::string& labels = "");
 
-// Makes its field follow the image as a mask. Padding and the corners of a warp get `fill`.
+// Makes its field follow the image as a mask. Padding and the corners of a warp get `fill`, or else
+// 0.
 Op Mask(double fill = 0);
 
-// Makes its field follow the image as boxes, in pixels. `format` is XYXY, XYWH or CXCYWH.
+// Makes its field follow the image as boxes, in pixels. `format` is XYXY, XYWH or CXCYWH, or for
+// rotated boxes XYWHR, CXCYWHR or XYXYXYXY.
 Op BoundingBoxes(const std::string& format = "XYXY");
 
 // Makes its field follow the image as points: (x, y), or (x, y, visibility).
@@ -169,6 +220,20 @@ Op KeyPoints();
 // commas between them.
 Op SanitizeBoundingBoxes(double min_size = 1.0, double min_area = 1.0,
                          const std::string& labels = "");
+
+// Drops the rows of keypoints that have a point outside the image, and those rows of the fields
+// that `labels` names.
+Op SanitizeKeyPoints(const std::string& labels = "");
+
+// Gives the image's boxes another of the formats of BoundingBoxes.
+Op ConvertBoundingBoxFormat(const std::string& format);
+
+// Moves the edges of the image's boxes inside it. `clamping_mode` is soft, hard, none, or auto for
+// the field's own.
+Op ClampBoundingBoxes(const std::string& clamping_mode = "auto");
+
+// Moves the image's keypoints that are outside it to its nearest pixel.
+Op ClampKeyPoints();
 
 // NOLINTEND(readability-identifier-naming)
 

@@ -55,12 +55,21 @@ def native(declaration: Callable[Parameters, Made]) -> Callable[Parameters, Made
 
 def make_op(name: str, arguments: Mapping[str, Any], transforms: Sequence[Op] = ()) -> Op:
     """An argument that is None takes its default."""
+    if arguments.get("sizes") is not None:
+        arguments = {**arguments, "sizes": _flat_pairs(f"{name}: sizes", arguments["sizes"])}
     given = {
         key: _argument(f"{name}: {key}", value)
         for key, value in arguments.items()
         if value is not None
     }
     return Op(name, given, transforms)
+
+
+def _flat_pairs(name: str, pairs: Any) -> list[Any]:
+    try:
+        return [side for height, width in pairs for side in (height, width)]
+    except (TypeError, ValueError):
+        raise wrong_type(name, "a list of (height, width)", pairs) from None
 
 
 def _argument(name: str, value: Any) -> list[float] | str:

@@ -17,15 +17,20 @@ from ._ops import Container as _Container
 from ._ops import native as _native
 
 __all__ = [
+    "AugMix",
     "AutoAugment",
     "BatchLambda",
     "BoundingBoxes",
     "CenterCrop",
     "ChannelsLast",
+    "ClampBoundingBoxes",
+    "ClampKeyPoints",
     "ColorJitter",
     "Compose",
+    "ConvertBoundingBoxFormat",
     "CutMix",
     "Cutout",
+    "FixedSizeCrop",
     "GaussianBlur",
     "Grayscale",
     "KeyPoints",
@@ -36,6 +41,7 @@ __all__ = [
     "OneHot",
     "Op",
     "Pad",
+    "PadIfSmaller",
     "RandAugment",
     "RandomAdjustSharpness",
     "RandomAffine",
@@ -48,16 +54,23 @@ __all__ = [
     "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomInvert",
+    "RandomIoUCrop",
     "RandomPerspective",
+    "RandomPhotometricDistort",
     "RandomPosterize",
     "RandomResize",
     "RandomResizedCrop",
     "RandomRotation",
+    "RandomShortestSize",
     "RandomSolarize",
     "RandomVerticalFlip",
+    "RandomZoomOut",
     "Resize",
+    "ResizeToBucket",
     "SampleLambda",
     "SanitizeBoundingBoxes",
+    "SanitizeKeyPoints",
+    "ScaleJitter",
     "TimmRandAugment",
     "ToDtype",
     "ToTensor",
@@ -116,7 +129,7 @@ def Resize(
     max_size: int | None = None,
 ) -> Op:
     """Resizes to (height, width), or so that the shorter side is `size`. `interpolation` is
-    bilinear, bicubic or nearest. `max_size` limits the longer side.
+    bilinear, bicubic, lanczos or nearest. `max_size` limits the longer side.
     """
 
 
@@ -137,6 +150,84 @@ def RandomResizedCrop(
     interpolation: str | Enum = "bilinear",
 ) -> Op:
     """Crops a random share of the area (`scale`) and aspect (`ratio`), and resizes to `size`."""
+
+
+@_native
+def ResizeToBucket(
+    sizes: Sequence[Sequence[int]],
+    crop: str = "center",
+    interpolation: str | Enum = "bilinear",
+    conditioning: bool = False,
+) -> Op:
+    """Resizes to cover the (height, width) of `sizes` that is nearest in aspect, and crops to
+    it. Each batch has one such bucket. `crop` is center or random. `conditioning` adds the items
+    original_size and crop_top_left to the batch.
+    """
+
+
+@_native
+def RandomIoUCrop(
+    min_scale: float = 0.3,
+    max_scale: float = 1.0,
+    min_aspect_ratio: float = 0.5,
+    max_aspect_ratio: float = 2.0,
+    sampler_options: float | Sequence[float] = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0),
+    trials: int = 40,
+) -> Op:
+    """SSD's crop, which overlaps a box by at least one of `sampler_options`; 1 is no crop. Boxes
+    whose centre it leaves out become zeros, for SanitizeBoundingBoxes to drop.
+    """
+
+
+@_native
+def RandomZoomOut(
+    fill: int | Sequence[int] = 0,
+    side_range: float | Sequence[float] = (1.0, 4.0),
+    p: float = 0.5,
+) -> Op:
+    """Puts the image at a random place on a canvas that is `side_range` times as large, with
+    probability `p`.
+    """
+
+
+@_native
+def ScaleJitter(
+    target_size: int | Sequence[int],
+    scale_range: float | Sequence[float] = (0.1, 2.0),
+    interpolation: str | Enum = "bilinear",
+) -> Op:
+    """Resizes to fit `target_size`, times a factor from `scale_range`. As in torchvision's code,
+    that size is (width, height).
+    """
+
+
+@_native
+def RandomShortestSize(
+    min_size: int | Sequence[int],
+    max_size: int | None = None,
+    interpolation: str | Enum = "bilinear",
+) -> Op:
+    """Resizes the shorter side to one of `min_size`. `max_size` limits the longer side."""
+
+
+@_native
+def FixedSizeCrop(
+    size: int | Sequence[int],
+    fill: int | Sequence[int] = 0,
+    padding_mode: str = "constant",
+) -> Op:
+    """Crops what exceeds `size`, at one random share of the way along both axes, and then pads
+    as PadIfSmaller does.
+    """
+
+
+@_native
+def PadIfSmaller(
+    size: int | Sequence[int],
+    fill: int | Sequence[int] = 0,
+    padding_mode: str = "constant",
+) -> Op:
+    """Pads the right and the bottom until the image has at least `size`."""
 
 
 @_native
@@ -186,6 +277,19 @@ def ColorJitter(
 ) -> Op:
     """Makes these changes in a random order. Each is a range of factors, or a distance from 1;
     `hue` is a range of turns within half a turn, or a distance from 0.
+    """
+
+
+@_native
+def RandomPhotometricDistort(
+    brightness: float | Sequence[float] = (0.875, 1.125),
+    contrast: float | Sequence[float] = (0.5, 1.5),
+    saturation: float | Sequence[float] = (0.5, 1.5),
+    hue: float | Sequence[float] = (-0.05, 0.05),
+    p: float = 0.5,
+) -> Op:
+    """SSD's changes of colour: these four and a shuffle of the channels, each with probability
+    `p`.
     """
 
 
@@ -303,6 +407,21 @@ def TimmRandAugment(
 
 
 @_native
+def AugMix(
+    severity: int = 3,
+    mixture_width: int = 3,
+    chain_depth: int = -1,
+    alpha: float = 1.0,
+    all_ops: bool = True,
+    interpolation: str | Enum = "bilinear",
+    fill: int | Sequence[int] = 0,
+) -> Op:
+    """Blends the image with `mixture_width` versions of it, each after `chain_depth` changes, or
+    after 1 to 3. No other field can follow it.
+    """
+
+
+@_native
 def RandomErasing(
     p: float = 0.5,
     scale: float | Sequence[float] = (0.02, 0.33),
@@ -374,9 +493,11 @@ def Normalize(
 def ToDtype(
     dtype: Any,
     scale: bool = False,
+    role: str | None = None,
 ) -> Op:
     """Converts a field's numbers. An image can become float16, bfloat16 or float32; with
-    `scale`, uint8 goes to the 0..1 scale.
+    `scale`, uint8 goes to the 0..1 scale. With a `role` of mask, boxes or keypoints, it converts
+    those fields of the image instead.
     """
 
 
@@ -420,16 +541,20 @@ def OneHot(
 
 @_native
 def Mask(
-    fill: float = 0,
+    fill: float | None = None,
 ) -> Op:
-    """Makes its field follow the image as a mask. Padding and the corners of a warp get `fill`."""
+    """Makes its field follow the image as a mask. Padding and the corners of a warp get `fill`,
+    or else 0.
+    """
 
 
 @_native
 def BoundingBoxes(
     format: str = "XYXY",
 ) -> Op:
-    """Makes its field follow the image as boxes, in pixels. `format` is XYXY, XYWH or CXCYWH."""
+    """Makes its field follow the image as boxes, in pixels. `format` is XYXY, XYWH or CXCYWH, or
+    for rotated boxes XYWHR, CXCYWHR or XYXYXYXY.
+    """
 
 
 @_native
@@ -446,3 +571,33 @@ def SanitizeBoundingBoxes(
     """Drops the boxes that end up too small, and their rows in the fields that `labels` names,
     with commas between them.
     """
+
+
+@_native
+def SanitizeKeyPoints(
+    labels: str | None = None,
+) -> Op:
+    """Drops the rows of keypoints that have a point outside the image, and those rows of the
+    fields that `labels` names.
+    """
+
+
+@_native
+def ConvertBoundingBoxFormat(
+    format: str | Enum,
+) -> Op:
+    """Gives the image's boxes another of the formats of BoundingBoxes."""
+
+
+@_native
+def ClampBoundingBoxes(
+    clamping_mode: str = "auto",
+) -> Op:
+    """Moves the edges of the image's boxes inside it. `clamping_mode` is soft, hard, none, or
+    auto for the field's own.
+    """
+
+
+@_native
+def ClampKeyPoints() -> Op:
+    """Moves the image's keypoints that are outside it to its nearest pixel."""

@@ -76,10 +76,15 @@ std::string ArgumentReader::text(const std::string& name) const {
   return std::get<std::string>(arguments_.at(name));
 }
 
+Size ArgumentReader::size(const std::string& name) const {
+  const std::vector<double> sides = numbers(name, {1, 2}, kSides);
+  return {static_cast<int>(sides.front()), static_cast<int>(sides.back())};
+}
+
 double ArgumentReader::probability() const { return number("p", {0, 1}); }
 
 Filter ArgumentReader::filter() const {
-  constexpr std::string_view kFilters[] = {"nearest", "bilinear", "bicubic"};
+  constexpr std::string_view kFilters[] = {"nearest", "bilinear", "bicubic", "lanczos"};
   return enum_named<Filter>("interpolation", text("interpolation"), kFilters);
 }
 
@@ -90,6 +95,27 @@ Colour ArgumentReader::fill() const {
     colour[c] = static_cast<std::uint8_t>(levels[c % levels.size()]);
   }
   return colour;
+}
+
+std::optional<double> ArgumentReader::mask_fill() const {
+  if (!has("mask_fill")) return std::nullopt;
+  return number("mask_fill", kMaskLevels);
+}
+
+Interpolation ArgumentReader::interpolation() const {
+  if (text("interpolation") == "lanczos") {
+    throw ArgumentError("only a resize has 'lanczos'; give nearest, bilinear or bicubic");
+  }
+  return {filter(), fill(), mask_fill()};
+}
+
+edit::Pad ArgumentReader::empty_padding() const {
+  constexpr std::string_view kModes[] = {"constant", "edge", "reflect", "symmetric"};
+  edit::Pad padding{.fill = fill(), .mask_fill = mask_fill()};
+  if (has("padding_mode")) {
+    padding.mode = enum_named<PadMode>("padding_mode", text("padding_mode"), kModes);
+  }
+  return padding;
 }
 
 std::string show_argument(const Op::Argument& argument) {

@@ -12,6 +12,9 @@
 
 namespace headrace {
 
+inline constexpr Interval kSides{1, kMaxSide};
+inline constexpr Interval kMaskLevels{-1e15, 1e15};
+
 // Gives an op's parser its arguments by name. Each function throws ArgumentError if the argument
 // has the wrong kind or number of values, or a value outside `limits`.
 class ArgumentReader {
@@ -40,11 +43,17 @@ class ArgumentReader {
   [[nodiscard]] bool is_text(const std::string& name) const;
   [[nodiscard]] std::string text(const std::string& name) const;
 
-  // The arguments that many ops have: "p", "interpolation", "fill" and "transforms".
+  // One side, or a height and a width.
+  [[nodiscard]] Size size(const std::string& name) const;
+
+  // The arguments that many ops have: "p", "interpolation", "fill", "mask_fill", "padding_mode" and
+  // "transforms".
   [[nodiscard]] double probability() const;
   [[nodiscard]] Filter filter() const;
   [[nodiscard]] Colour fill() const;
-  [[nodiscard]] Interpolation interpolation() const { return {filter(), fill()}; }
+  [[nodiscard]] std::optional<double> mask_fill() const;
+  [[nodiscard]] Interpolation interpolation() const;  // For a warp.
+  [[nodiscard]] edit::Pad empty_padding() const;      // It has the mode and the fills.
   [[nodiscard]] const std::vector<Op>& ops() const { return ops_; }
 
  private:

@@ -23,6 +23,14 @@ Node::Kind parse_color_jitter(const ArgumentReader& arguments) {
   return jitter;
 }
 
+Node::Kind parse_photometric_distort(const ArgumentReader& arguments) {
+  return node::PhotometricDistort{.brightness = arguments.interval("brightness", kFactors),
+                                  .contrast = arguments.interval("contrast", kFactors),
+                                  .saturation = arguments.interval("saturation", kFactors),
+                                  .hue = arguments.interval("hue", {-0.5, 0.5}),
+                                  .probability = arguments.probability()};
+}
+
 Node::Kind parse_grayscale(const ArgumentReader& arguments) {
   const int channels = arguments.integer("num_output_channels", {1, 3});
   if (channels == 2) throw ArgumentError("'num_output_channels' is 2; give 1 or 3");
@@ -74,6 +82,15 @@ constexpr OpEntry kColourOps[] = {
        {"hue", "numbers", ""}}},
      "Makes these changes in a random order. Each is a range of factors, or a distance from 1; "
      "`hue` is a range of turns within half a turn, or a distance from 0."},
+    {"RandomPhotometricDistort",
+     parse_photometric_distort,
+     {{{"brightness", "numbers", "0.875, 1.125"},
+       {"contrast", "numbers", "0.5, 1.5"},
+       {"saturation", "numbers", "0.5, 1.5"},
+       {"hue", "numbers", "-0.05, 0.05"},
+       kHalfTheTime}},
+     "SSD's changes of colour: these four and a shuffle of the channels, each with probability "
+     "`p`."},
     {"Grayscale",
      parse_grayscale,
      {{{"num_output_channels", "int", "1"}}},

@@ -10,33 +10,27 @@
 namespace headrace {
 namespace {
 
-constexpr Interval kSides{1, kMaxSide};
-
-Size read_size(const ArgumentReader& arguments) {
-  const std::vector<double> sides = arguments.numbers("size", {1, 2}, kSides);
-  return {static_cast<int>(sides.front()), static_cast<int>(sides.back())};
-}
+constexpr std::size_t kMaxBuckets = 256;
 
 edit::Pad read_padding(const ArgumentReader& arguments) {
-  constexpr std::string_view kModes[] = {"constant", "edge", "reflect", "symmetric"};
   const std::vector<double> sides = arguments.numbers("padding", {1, 2, 4}, {0, kMaxSide});
   const auto side = [&](std::size_t i) { return static_cast<int>(sides[i % sides.size()]); };
-  return {.left = side(0),
-          .top = side(1),
-          .right = side(2),
-          .bottom = side(3),
-          .mode = enum_named<PadMode>("padding_mode", arguments.text("padding_mode"), kModes),
-          .fill = arguments.fill()};
+  edit::Pad padding = arguments.empty_padding();
+  padding.left = side(0);
+  padding.top = side(1);
+  padding.right = side(2);
+  padding.bottom = side(3);
+  return padding;
 }
 
 Node::Kind parse_random_crop(const ArgumentReader& arguments) {
-  return node::RandomCrop{.size = read_size(arguments),
+  return node::RandomCrop{.size = arguments.size("size"),
                           .padding = read_padding(arguments),
                           .pad_if_needed = arguments.flag("pad_if_needed")};
 }
 
 Node::Kind parse_center_crop(const ArgumentReader& arguments) {
-  return node::CenterCrop{read_size(arguments)};
+  return node::CenterCrop{arguments.size("size")};
 }
 
 Node::Kind parse_pad(const ArgumentReader& arguments) { return node::Pad{read_padding(arguments)}; }
@@ -50,7 +44,7 @@ Node::Kind parse_vertical_flip(const ArgumentReader& arguments) {
 }
 
 Node::Kind parse_resize(const ArgumentReader& arguments) {
-  const node::Resize resize{.size = read_size(arguments),
+  const node::Resize resize{.size = arguments.size("size"),
                             .keeps_aspect = arguments.numbers("size", {1, 2}, kSides).size() == 1,
                             .max_side = arguments.integer("max_size", {0, kMaxSide}),
                             .filter = arguments.filter()};
@@ -67,10 +61,26 @@ Node::Kind parse_random_resize(const ArgumentReader& arguments) {
 }
 
 Node::Kind parse_random_resized_crop(const ArgumentReader& arguments) {
-  return node::RandomResizedCrop{.size = read_size(arguments),
+  return node::RandomResizedCrop{.size = arguments.size("size"),
                                  .scale = arguments.interval("scale", {0, 1e6}),
                                  .ratio = arguments.interval("ratio", {1e-6, 1e6}),
                                  .filter = arguments.filter()};
+}
+
+Node::Kind parse_resize_to_bucket(const ArgumentReader& arguments) {
+  constexpr std::string_view kCrops[] = {"center", "random"};
+  const std::vector<double> sides = arguments.numbers("sizes", {}, kSides);
+  if (sides.size() % 2 != 0 || sides.size() > 2 * kMaxBuckets) {
+    throw ArgumentError("'sizes' takes up to 256 pairs of a height and a width");
+  }
+  node::ResizeToBucket resize{
+      .crops_at_random = enum_named<int>("crop", arguments.text("crop"), kCrops) == 1,
+      .gives_conditioning = arguments.flag("conditioning"),
+      .filter = arguments.filter()};
+  for (std::size_t i = 0; i < sides.size(); i += 2) {
+    resize.sizes.push_back({static_cast<int>(sides[i]), static_cast<int>(sides[i + 1])});
+  }
+  return resize;
 }
 
 constexpr OpEntry kGeometryOps[] = {
@@ -80,7 +90,8 @@ constexpr OpEntry kGeometryOps[] = {
        {"padding", "ints", "0"},
        {"pad_if_needed", "flag", "0"},
        {"fill", "ints", "0"},
-       {"padding_mode", "name", "constant"}}},
+       {"padding_mode", "name", "constant"},
+       kMaskFill}},
      "Pads as Pad does, then crops at a random place. `size` is a side, or (height, width)."},
     {"CenterCrop",
      parse_center_crop,
@@ -88,7 +99,10 @@ constexpr OpEntry kGeometryOps[] = {
      "Crops the middle. `size` is a side, or (height, width)."},
     {"Pad",
      parse_pad,
-     {{{"padding", "ints"}, {"fill", "ints", "0"}, {"padding_mode", "name", "constant"}}},
+     {{{"padding", "ints"},
+       {"fill", "ints", "0"},
+       {"padding_mode", "name", "constant"},
+       kMaskFill}},
      "Pads all sides, (left and right, top and bottom), or (left, top, right, bottom). "
      "`padding_mode` is constant, edge, reflect or symmetric."},
     {"RandomHorizontalFlip",
@@ -103,7 +117,7 @@ constexpr OpEntry kGeometryOps[] = {
      parse_resize,
      {{{"size", "ints"}, {"interpolation", "filter", "bilinear"}, {"max_size", "limit", "0"}}},
      "Resizes to (height, width), or so that the shorter side is `size`. `interpolation` is "
-     "bilinear, bicubic or nearest. `max_size` limits the longer side."},
+     "bilinear, bicubic, lanczos or nearest. `max_size` limits the longer side."},
     {"RandomResize",
      parse_random_resize,
      {{{"min_size", "int"}, {"max_size", "int"}, {"interpolation", "filter", "bilinear"}}},
@@ -115,6 +129,15 @@ constexpr OpEntry kGeometryOps[] = {
        {"ratio", "numbers", "3/4, 4/3"},
        {"interpolation", "filter", "bilinear"}}},
      "Crops a random share of the area (`scale`) and aspect (`ratio`), and resizes to `size`."},
+    {"ResizeToBucket",
+     parse_resize_to_bucket,
+     {{{"sizes", "sizes"},
+       {"crop", "name", "center"},
+       {"interpolation", "filter", "bilinear"},
+       {"conditioning", "flag", "0"}}},
+     "Resizes to cover the (height, width) of `sizes` that is nearest in aspect, and crops to it. "
+     "Each batch has one such bucket. `crop` is center or random. `conditioning` adds the items "
+     "original_size and crop_top_left to the batch."},
 };
 
 }  // namespace

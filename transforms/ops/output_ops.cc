@@ -1,3 +1,7 @@
+#include <string_view>
+
+#include "base/names.h"
+#include "headrace/error.h"
 #include "transforms/ops/arguments.h"
 #include "transforms/ops/table.h"
 
@@ -12,8 +16,13 @@ Node::Kind parse_normalize(const ArgumentReader& arguments) {
 }
 
 Node::Kind parse_to_dtype(const ArgumentReader& arguments) {
-  return node::ToDtype{.dtype = dtype_named(arguments.text("dtype")),
-                       .scales = arguments.flag("scale")};
+  const DType dtype = dtype_named(arguments.text("dtype"));
+  if (!arguments.has("role")) return node::ToDtype{dtype, arguments.flag("scale")};
+  if (arguments.flag("scale"))
+    throw ArgumentError("only an image can be scaled; leave 'scale' out");
+  constexpr std::string_view kNames[] = {"mask", "boxes", "keypoints"};
+  constexpr Role kRoles[] = {Role::kMask, Role::kBoxes, Role::kKeypoints};
+  return node::CastAnnotations{kRoles[index_named("role", arguments.text("role"), kNames)], dtype};
 }
 
 Node::Kind parse_channels_last(const ArgumentReader& /*arguments*/) { return node::ChannelsLast(); }
@@ -29,9 +38,10 @@ constexpr OpEntry kOutputOps[] = {
      "Subtracts `mean` and divides by `std`, per channel. It follows ToTensor."},
     {"ToDtype",
      parse_to_dtype,
-     {{{"dtype", "dtype"}, {"scale", "flag", "0"}}},
+     {{{"dtype", "dtype"}, {"scale", "flag", "0"}, {"role", "name", ""}}},
      "Converts a field's numbers. An image can become float16, bfloat16 or float32; with `scale`, "
-     "uint8 goes to the 0..1 scale."},
+     "uint8 goes to the 0..1 scale. With a `role` of mask, boxes or keypoints, it converts those "
+     "fields of the image instead."},
     {"ChannelsLast",
      parse_channels_last,
      {},

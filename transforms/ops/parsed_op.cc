@@ -12,9 +12,13 @@ std::string Op::describe() const { return parsed_->description; }
 
 bool Op::is_random() const {
   if (!parsed_->node) return std::ranges::any_of(transforms_, &Op::is_random);
-  return !parsed_->node->is<node::Pad, node::CenterCrop, node::Resize, node::Grayscale,
-                            node::ToTensor, node::ToDtype, node::Normalize, node::ChannelsLast,
-                            node::OneHot, node::Follow, node::SanitizeBoxes>();
+  if (const auto* resize = parsed_->node->as<node::ResizeToBucket>())
+    return resize->crops_at_random;
+  return !parsed_->node
+              ->is<node::Pad, node::PadIfSmaller, node::CenterCrop, node::Resize, node::Grayscale,
+                   node::ToTensor, node::ToDtype, node::Normalize, node::ChannelsLast, node::OneHot,
+                   node::Follow, node::SanitizeBoxes, node::SanitizeKeypoints,
+                   node::CastAnnotations, node::EditAnnotations>();
 }
 
 Op ParsedOp::make_op(const std::string& name, const std::string& shown_arguments,

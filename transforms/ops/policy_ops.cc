@@ -39,6 +39,15 @@ Node::Kind parse_timm_rand_augment(const ArgumentReader& arguments) {
                                .interpolation = arguments.interpolation()};
 }
 
+Node::Kind parse_aug_mix(const ArgumentReader& arguments) {
+  return node::AugMix{.severity = arguments.integer("severity", {1, 10}),
+                      .chains = arguments.integer("mixture_width", {1, 100}),
+                      .depth = arguments.integer("chain_depth", {-1, 100}),
+                      .alpha = arguments.number("alpha", {1e-6, 1e6}),
+                      .has_all_changes = arguments.flag("all_ops"),
+                      .interpolation = arguments.interpolation()};
+}
+
 constexpr Parameter kNearest{"interpolation", "filter", "nearest"};
 constexpr Parameter kBlack{"fill", "ints", "0"};
 constexpr Parameter kBins{"num_magnitude_bins", "int", "31"};
@@ -46,15 +55,15 @@ constexpr Parameter kBins{"num_magnitude_bins", "int", "31"};
 constexpr OpEntry kPolicyOps[] = {
     {"RandAugment",
      parse_rand_augment,
-     {{{"num_ops", "int", "2"}, {"magnitude", "int", "9"}, kBins, kNearest, kBlack}},
+     {{{"num_ops", "int", "2"}, {"magnitude", "int", "9"}, kBins, kNearest, kBlack, kMaskFill}},
      "Makes `num_ops` of 14 changes, each chosen at random, at one magnitude."},
     {"TrivialAugmentWide",
      parse_trivial_augment,
-     {{kBins, kNearest, kBlack}},
+     {{kBins, kNearest, kBlack, kMaskFill}},
      "Makes one of 14 changes, at a random magnitude."},
     {"AutoAugment",
      parse_auto_augment,
-     {{{"policy", "policy", "imagenet"}, kNearest, kBlack}},
+     {{{"policy", "policy", "imagenet"}, kNearest, kBlack, kMaskFill}},
      "Makes one of 25 learned pairs of changes. `policy` is imagenet, cifar10 or svhn."},
     {"TimmRandAugment",
      parse_timm_rand_augment,
@@ -67,6 +76,17 @@ constexpr OpEntry kPolicyOps[] = {
        {"fill", "ints", "128"}}},
      "timm's RandAugment, which has 15 changes, makes each with probability `p`, and takes "
      "magnitudes from 0 to 10. The first five arguments are its n, m, mstd, inc and p."},
+    {"AugMix",
+     parse_aug_mix,
+     {{{"severity", "int", "3"},
+       {"mixture_width", "int", "3"},
+       {"chain_depth", "int", "-1"},
+       {"alpha", "number", "1.0"},
+       {"all_ops", "flag", "1"},
+       {"interpolation", "filter", "bilinear"},
+       kBlack}},
+     "Blends the image with `mixture_width` versions of it, each after `chain_depth` changes, or "
+     "after 1 to 3. No other field can follow it."},
 };
 
 }  // namespace

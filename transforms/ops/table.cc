@@ -93,7 +93,11 @@ Op::Arguments with_defaults(const OpEntry& entry, const Op::Arguments& given) {
   const std::vector<Parameter> parameters = value_parameters(entry);
   std::vector<std::string_view> names;
   names.reserve(parameters.size());
-  for (const Parameter& parameter : parameters) names.push_back(parameter.name);
+  for (const Parameter& parameter : parameters) {
+    if (!parameter.is_internal || given.contains(std::string(parameter.name))) {
+      names.push_back(parameter.name);
+    }
+  }
   for (const auto& [name, value] : given) index_named("argument", name, names);
 
   Op::Arguments arguments;
@@ -121,6 +125,7 @@ std::string show_arguments(const OpEntry& entry, const Op::Arguments& arguments,
     shown.push_back(fmt::format("[{}]", fmt::join(inner, ", ")));
   }
   for (const Parameter& parameter : value_parameters(entry)) {
+    if (parameter.is_internal) continue;
     const auto found = arguments.find(std::string(parameter.name));
     if (found == arguments.end() || found->second == default_of(parameter)) continue;
     shown.push_back(found->first + "=" + show_argument(found->second));
@@ -132,6 +137,7 @@ std::string show_arguments(const OpEntry& entry, const Op::Arguments& arguments,
 
 std::span<const OpGroup> op_table() {
   static const OpGroup kGroups[] = {{"Crops, flips and resizes", geometry_ops()},
+                                    {"Geometry for detection and segmentation", detection_ops()},
                                     {"Warps", warp_ops()},
                                     {"Colour", colour_ops()},
                                     {"Policies", policy_ops()},

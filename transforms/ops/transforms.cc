@@ -3,6 +3,15 @@
 #include "headrace/transforms.h"
 
 namespace headrace {
+namespace {
+
+std::vector<double> flatten_pairs(const std::vector<std::array<int, 2>>& pairs) {
+  std::vector<double> numbers;
+  for (const auto& pair : pairs) numbers.insert(numbers.end(), pair.begin(), pair.end());
+  return numbers;
+}
+
+}  // namespace
 
 Op RandomCrop(const Numbers& size, const Numbers& padding, bool pad_if_needed, const Numbers& fill,
               const std::string& padding_mode) {
@@ -48,6 +57,53 @@ Op RandomResizedCrop(const Numbers& size, const Numbers& scale, const Numbers& r
                                         {"interpolation", interpolation}});
 }
 
+Op ResizeToBucket(const std::vector<std::array<int, 2>>& sizes, const std::string& crop,
+                  const std::string& interpolation, bool conditioning) {
+  return Op::make("ResizeToBucket", {{"sizes", flatten_pairs(sizes)},
+                                     {"crop", crop},
+                                     {"interpolation", interpolation},
+                                     {"conditioning", Numbers(conditioning ? 1 : 0).values}});
+}
+
+Op RandomIoUCrop(double min_scale, double max_scale, double min_aspect_ratio,
+                 double max_aspect_ratio, const Numbers& sampler_options, int trials) {
+  return Op::make("RandomIoUCrop", {{"min_scale", Numbers(min_scale).values},
+                                    {"max_scale", Numbers(max_scale).values},
+                                    {"min_aspect_ratio", Numbers(min_aspect_ratio).values},
+                                    {"max_aspect_ratio", Numbers(max_aspect_ratio).values},
+                                    {"sampler_options", sampler_options.values},
+                                    {"trials", Numbers(trials).values}});
+}
+
+Op RandomZoomOut(const Numbers& fill, const Numbers& side_range, double p) {
+  return Op::make(
+      "RandomZoomOut",
+      {{"fill", fill.values}, {"side_range", side_range.values}, {"p", Numbers(p).values}});
+}
+
+Op ScaleJitter(const Numbers& target_size, const Numbers& scale_range,
+               const std::string& interpolation) {
+  return Op::make("ScaleJitter", {{"target_size", target_size.values},
+                                  {"scale_range", scale_range.values},
+                                  {"interpolation", interpolation}});
+}
+
+Op RandomShortestSize(const Numbers& min_size, int max_size, const std::string& interpolation) {
+  return Op::make("RandomShortestSize", {{"min_size", min_size.values},
+                                         {"max_size", Numbers(max_size).values},
+                                         {"interpolation", interpolation}});
+}
+
+Op FixedSizeCrop(const Numbers& size, const Numbers& fill, const std::string& padding_mode) {
+  return Op::make("FixedSizeCrop",
+                  {{"size", size.values}, {"fill", fill.values}, {"padding_mode", padding_mode}});
+}
+
+Op PadIfSmaller(const Numbers& size, const Numbers& fill, const std::string& padding_mode) {
+  return Op::make("PadIfSmaller",
+                  {{"size", size.values}, {"fill", fill.values}, {"padding_mode", padding_mode}});
+}
+
 Op RandomRotation(const Numbers& degrees, const std::string& interpolation, bool expand,
                   const Numbers& center, const Numbers& fill) {
   return Op::make("RandomRotation", {{"degrees", degrees.values},
@@ -83,6 +139,15 @@ Op ColorJitter(const Numbers& brightness, const Numbers& contrast, const Numbers
                                   {"contrast", contrast.values},
                                   {"saturation", saturation.values},
                                   {"hue", hue.values}});
+}
+
+Op RandomPhotometricDistort(const Numbers& brightness, const Numbers& contrast,
+                            const Numbers& saturation, const Numbers& hue, double p) {
+  return Op::make("RandomPhotometricDistort", {{"brightness", brightness.values},
+                                               {"contrast", contrast.values},
+                                               {"saturation", saturation.values},
+                                               {"hue", hue.values},
+                                               {"p", Numbers(p).values}});
 }
 
 Op Grayscale(int num_output_channels) {
@@ -149,6 +214,17 @@ Op TimmRandAugment(int num_ops, double magnitude, double magnitude_std, bool inc
                                       {"fill", fill.values}});
 }
 
+Op AugMix(int severity, int mixture_width, int chain_depth, double alpha, bool all_ops,
+          const std::string& interpolation, const Numbers& fill) {
+  return Op::make("AugMix", {{"severity", Numbers(severity).values},
+                             {"mixture_width", Numbers(mixture_width).values},
+                             {"chain_depth", Numbers(chain_depth).values},
+                             {"alpha", Numbers(alpha).values},
+                             {"all_ops", Numbers(all_ops ? 1 : 0).values},
+                             {"interpolation", interpolation},
+                             {"fill", fill.values}});
+}
+
 Op RandomErasing(double p, const Numbers& scale, const Numbers& ratio, const NumbersOrName& value) {
   return Op::make("RandomErasing", {{"p", Numbers(p).values},
                                     {"scale", scale.values},
@@ -180,9 +256,10 @@ Op Normalize(const Numbers& mean, const Numbers& std) {
   return Op::make("Normalize", {{"mean", mean.values}, {"std", std.values}});
 }
 
-Op ToDtype(DType dtype, bool scale) {
+Op ToDtype(DType dtype, bool scale, const std::string& role) {
   return Op::make("ToDtype", {{"dtype", std::string(name_of(dtype))},
-                              {"scale", Numbers(scale ? 1 : 0).values}});
+                              {"scale", Numbers(scale ? 1 : 0).values},
+                              {"role", role}});
 }
 
 Op ChannelsLast() { return Op::make("ChannelsLast", {}); }
@@ -218,5 +295,19 @@ Op SanitizeBoundingBoxes(double min_size, double min_area, const std::string& la
                                             {"min_area", Numbers(min_area).values},
                                             {"labels", labels}});
 }
+
+Op SanitizeKeyPoints(const std::string& labels) {
+  return Op::make("SanitizeKeyPoints", {{"labels", labels}});
+}
+
+Op ConvertBoundingBoxFormat(const std::string& format) {
+  return Op::make("ConvertBoundingBoxFormat", {{"format", format}});
+}
+
+Op ClampBoundingBoxes(const std::string& clamping_mode) {
+  return Op::make("ClampBoundingBoxes", {{"clamping_mode", clamping_mode}});
+}
+
+Op ClampKeyPoints() { return Op::make("ClampKeyPoints", {}); }
 
 }  // namespace headrace

@@ -56,7 +56,8 @@ constexpr OpEntry kWarpOps[] = {
        {"interpolation", "filter", "nearest"},
        {"expand", "flag", "0"},
        {"center", "numbers", ""},
-       {"fill", "ints", "0"}}},
+       {"fill", "ints", "0"},
+       kMaskFill}},
      "Turns counter-clockwise about `center`, (x, y). `degrees` is a range, or a distance from 0. "
      "With `expand`, the image grows to hold all of it."},
     {"RandomAffine",
@@ -67,7 +68,8 @@ constexpr OpEntry kWarpOps[] = {
        {"shear", "numbers", ""},
        {"interpolation", "filter", "nearest"},
        {"fill", "ints", "0"},
-       {"center", "numbers", ""}}},
+       {"center", "numbers", ""},
+       kMaskFill}},
      "Turns clockwise, shifts by up to `translate` of (width, height), scales within a range, and "
      "shears by a range of degrees along x, or by two ranges along x and y."},
     {"RandomPerspective",
@@ -75,7 +77,8 @@ constexpr OpEntry kWarpOps[] = {
      {{{"distortion_scale", "number", "0.5"},
        {"p", "number", "0.5"},
        {"interpolation", "filter", "bilinear"},
-       {"fill", "ints", "0"}}},
+       {"fill", "ints", "0"},
+       kMaskFill}},
      "Moves each corner up to `distortion_scale` of the way to the middle, with probability `p`."},
 };
 

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <iterator>
 #include <string_view>
 #include <utility>
@@ -74,6 +75,66 @@ class Checker {
 
   void operator()(const node::RandomResizedCrop& crop) { set_size(require_resizable(), crop.size); }
 
+  void operator()(const node::ResizeToBucket& resize) {
+    if (resize.sizes.size() > 1) {
+      throw ArgumentError(
+          "it chooses each batch's samples, so it cannot be inside another op; move it to the "
+          "field's list");
+    }
+    set_size(require_resizable(), resize.sizes.front());
+  }
+
+  // The geometry of detection and segmentation.
+
+  void operator()(const node::RandomIoUCrop& /*crop*/) {
+    ImageState& image = require_image(Stage::kImage);
+    if (std::ranges::count(state_.followers, Role::kBoxes) == 0) {
+      throw ArgumentError(
+          "it crops around boxes, and none follow this image; add them to `fields`, and start "
+          "their list with BoundingBoxes if the file does not say that they are boxes");
+    }
+    image.height.min = 1;
+    image.width.min = 1;
+  }
+
+  void operator()(const node::RandomZoomOut& zoom) {
+    ImageState& image = require_image(Stage::kImage);
+    check_padding(image, zoom.padding);
+    image.height.max = scaled_side(image.height.max, zoom.scale.max);
+    image.width.max = scaled_side(image.width.max, zoom.scale.max);
+  }
+
+  void operator()(const node::ScaleJitter& jitter) {
+    ImageState& image = require_resizable();
+    image.height = {1, scaled_side(jitter.target.height, jitter.scale.max)};
+    image.width = {1, scaled_side(jitter.target.width, jitter.scale.max)};
+  }
+
+  void operator()(const node::RandomShortestSize& resize) {
+    ImageState& image = require_resizable();
+    // Rounding down can leave the shorter side a pixel short.
+    const int least = std::max(std::ranges::min(resize.short_sides) - 1, 1);
+    image.height =
+        resize.max_side > 0 ? SideRange{1, resize.max_side} : SideRange{least, kUnbounded};
+    image.width = image.height;
+  }
+
+  void operator()(const node::FixedSizeCrop& crop) {
+    ImageState& image = require_image(Stage::kImage);
+    if (image.size_is_open || may_be_smaller(image, crop.size)) check_padding(image, crop.padding);
+    set_size(image, crop.size);
+  }
+
+  void operator()(const node::PadIfSmaller& pad) {
+    ImageState& image = require_image(Stage::kImage);
+    if (image.size_is_open || may_be_smaller(image, pad.size)) check_padding(image, pad.padding);
+    const auto raise = [](SideRange& side, int least) {
+      side = {std::max(side.min, least), std::max(side.max, least)};
+    };
+    raise(image.height, pad.size.height);
+    raise(image.width, pad.size.width);
+  }
+
   // Warps, colour and policies.
 
   void operator()(const node::RandomRotation& rotation) {
@@ -87,11 +148,20 @@ class Checker {
   void operator()(const node::RandomAdjust& /*adjust*/) { require_pixels(); }
   void operator()(const node::Grayscale& grey) { require_pixels().channels = grey.channels; }
   void operator()(const node::ColorJitter& /*jitter*/) { require_pixels(); }
+  void operator()(const node::PhotometricDistort& /*distort*/) { require_pixels(); }
   void operator()(const node::GaussianBlur& /*blur*/) { require_pixels(); }
   void operator()(const node::RandAugment& policy) { require_warpable(policy.interpolation); }
   void operator()(const node::TrivialAugment& policy) { require_warpable(policy.interpolation); }
   void operator()(const node::AutoAugment& policy) { require_warpable(policy.interpolation); }
   void operator()(const node::TimmRandAugment& policy) { require_warpable(policy.interpolation); }
+
+  void operator()(const node::AugMix& policy) {
+    require_warpable(policy.interpolation);
+    if (state_.followers.empty()) return;
+    throw ArgumentError(
+        "it blends images that have moved in different ways, so no other field can follow it; use "
+        "RandAugment, or leave those fields out of `fields`");
+  }
 
   void operator()(const node::Erase& erase) {
     refuse_array();
@@ -214,9 +284,34 @@ class Checker {
     }
   }
 
-  void operator()(const node::SanitizeBoxes& filter) {
+  void operator()(node::SanitizeBoxes& filter) {
     require_stage(Stage::kValues);
-    state_.box_filter = filter;
+    // Only an image's list has places between edits.
+    if (!state_.image || state_.stage == Stage::kValues) filter.acts_in_place = false;
+    if (filter.acts_in_place) {
+      state_.box_filters.push_back(filter);
+    } else {
+      state_.box_filter = filter;
+    }
+  }
+
+  void operator()(const node::CastAnnotations& cast) {
+    require_image(Stage::kValues);
+    state_.annotation_dtypes[cast.role] = cast.dtype;
+  }
+
+  // Ops on an image's boxes and keypoints.
+
+  void operator()(const node::EditAnnotations& change) {
+    require_image(Stage::kPatches);
+    if (const auto* conversion = std::get_if<edit::ConvertBoxes>(&change.edit)) {
+      state_.box_format = conversion->format;
+    }
+  }
+
+  void operator()(const node::SanitizeKeypoints& filter) {
+    require_image(Stage::kPatches);
+    state_.keypoint_filters.push_back(filter);
   }
 
   // Containers.
@@ -335,6 +430,10 @@ class Checker {
     image.size_is_open = false;
   }
 
+  static int scaled_side(int side, double factor) {
+    return static_cast<int>(std::clamp<double>(std::ceil(side * factor), 1, kUnbounded));
+  }
+
   static bool may_be_smaller(const ImageState& image, Size size) {
     return !image.size_is_open && (image.height.min < size.height || image.width.min < size.width);
   }
@@ -450,12 +549,27 @@ class Checker {
           "the samples would differ in type, channels or scale; put the op that changes those "
           "outside it");
     }
+    if (state_.box_format != branch.box_format ||
+        state_.annotation_dtypes != branch.annotation_dtypes) {
+      throw ArgumentError(
+          "the samples' annotations would differ in format or type; put the op that changes those "
+          "outside it");
+    }
+    add_missing(state_.box_filters, branch.box_filters);
+    add_missing(state_.keypoint_filters, branch.keypoint_filters);
     if (state_.soft_labels && branch.soft_labels && state_.soft_labels != branch.soft_labels) {
       throw ArgumentError("its ops differ in 'labels' or 'num_classes'; give them the same");
     }
     if (branch.soft_labels) state_.soft_labels = branch.soft_labels;
     state_.stage = std::max(state_.stage, branch.stage);
     state_.ends_with_user &= branch.ends_with_user;
+  }
+
+  template <typename Item>
+  static void add_missing(std::vector<Item>& items, const std::vector<Item>& others) {
+    for (const Item& other : others) {
+      if (std::ranges::count(items, other) == 0) items.push_back(other);
+    }
   }
 
   static SideRange covering(SideRange a, SideRange b) {

@@ -4,8 +4,10 @@
 // field from node to node: its type, its channels, and the sizes that it may have.
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "headrace/schema.h"
 #include "transforms/plan/nodes.h"
@@ -62,7 +64,15 @@ struct FieldState {
   // The latest op on samples is a user's function that takes pixels.
   bool ends_with_user = false;
 
-  std::optional<node::SanitizeBoxes> box_filter;
+  std::optional<node::SanitizeBoxes> box_filter;  // It acts after all edits.
+
+  // For an image: the roles of the fields that follow it, and what its ops do to those.
+  std::vector<Role> followers;
+  std::optional<BoxFormat> box_format;
+  std::map<Role, DType> annotation_dtypes;
+  std::vector<node::SanitizeBoxes> box_filters;  // Those that act in place.
+  std::vector<node::SanitizeKeypoints> keypoint_filters;
+
   std::optional<SoftLabels> soft_labels;
 };
 

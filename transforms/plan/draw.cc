@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <numeric>
 #include <type_traits>
 
 #include "base/assert.h"
@@ -20,7 +21,7 @@ template <typename Kind>
 constexpr bool kMakesNoEdits =
     kIsOneOf<Kind, node::ToTensor, node::ToDtype, node::Normalize, node::ChannelsLast, node::Write,
              node::Cast, node::UserCall, node::Mix, node::OneHot, node::BatchUserCall, node::Follow,
-             node::SanitizeBoxes, node::Choice, node::Views>;
+             node::CastAnnotations, node::Choice, node::Views>;
 
 const Nodes& draw_branch(const node::Choice& choice, Random& random) {
   const std::vector<double>& weights = choice.cumulative_weights;
@@ -84,7 +85,8 @@ void Draws::warp(const edit::Warp& warp) {
          .top = std::max(-y, 0),
          .right = std::max(x, 0),
          .bottom = std::max(y, 0),
-         .fill = warp.fill});
+         .fill = warp.fill,
+         .mask_fill = warp.mask_fill});
     crop({std::max(y, 0), std::max(x, 0), warp.height, warp.width});
     return;
   }
@@ -138,6 +140,16 @@ Rect draw_around_pixel(Size image, Size reach, Random& random) {
 double draw_normal(Random& random) {
   const double radius = std::sqrt(-2 * std::log(1 - random.uniform()));
   return radius * std::cos(random.uniform(0, 2 * std::numbers::pi));
+}
+
+std::vector<double> draw_shares(int count, double alpha, Random& random) {
+  std::vector<double> shares(count);
+  for (double& share : shares) share = draw_log_gamma(alpha, random);
+  const double largest = std::ranges::max(shares);
+  for (double& share : shares) share = std::exp(share - largest);
+  const double sum = std::accumulate(shares.begin(), shares.end(), 0.0);
+  for (double& share : shares) share /= sum;
+  return shares;
 }
 
 int round_half_even(double value) {

@@ -8,6 +8,8 @@
 // between standard libraries.
 
 #include <algorithm>
+#include <array>
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -48,6 +50,10 @@ class NodeWalker {
 // The edits that have been drawn for one image. It reuses its memory from image to image.
 class Draws {
  public:
+  // Gives the image's boxes after the edits so far, each as left, top, right and bottom. It must be
+  // set for a list with a RandomIoUCrop.
+  std::function<std::vector<std::array<double, 4>>(const Draws&)> find_boxes;
+
   void start(Size size, Random random) {
     random_ = random;
     continue_from(size);
@@ -61,14 +67,15 @@ class Draws {
   }
 
   [[nodiscard]] std::span<const Edit> edits() const { return edits_; }
+  [[nodiscard]] std::span<Edit> edits_to_change() { return edits_; }
   [[nodiscard]] Size initial_size() const { return initial_size_; }  // Before the edits.
   [[nodiscard]] Size size() const { return size_; }                  // After them.
   Random& random() { return random_; }
 
   // Each of these adds an edit, and keeps track of the size.
 
-  void crop(const Rect& rect) {
-    edits_.emplace_back(edit::Crop{rect});
+  void crop(const Rect& rect, bool zeroes_boxes_outside = false) {
+    edits_.emplace_back(edit::Crop{rect, zeroes_boxes_outside});
     size_ = {rect.height, rect.width};
   }
 
@@ -122,6 +129,18 @@ void draw(const node::RandomFlip& flip, Draws& draws);
 void draw(const node::Resize& resize, Draws& draws);
 void draw(const node::RandomResize& resize, Draws& draws);
 void draw(const node::RandomResizedCrop& crop, Draws& draws);
+void draw(const node::ResizeToBucket& resize, Draws& draws);
+
+// draw_detection.cc
+void draw(const node::RandomIoUCrop& crop, Draws& draws);
+void draw(const node::RandomZoomOut& zoom, Draws& draws);
+void draw(const node::ScaleJitter& jitter, Draws& draws);
+void draw(const node::RandomShortestSize& resize, Draws& draws);
+void draw(const node::FixedSizeCrop& crop, Draws& draws);
+void draw(const node::PadIfSmaller& pad, Draws& draws);
+void draw(const node::EditAnnotations& change, Draws& draws);
+void draw(const node::SanitizeBoxes& filter, Draws& draws);
+void draw(const node::SanitizeKeypoints& filter, Draws& draws);
 
 // draw_warps.cc
 void draw(const node::RandomRotation& rotation, Draws& draws);
@@ -132,6 +151,7 @@ void draw(const node::RandomPerspective& perspective, Draws& draws);
 void draw(const node::RandomAdjust& adjust, Draws& draws);
 void draw(const node::Grayscale& grey, Draws& draws);
 void draw(const node::ColorJitter& jitter, Draws& draws);
+void draw(const node::PhotometricDistort& distort, Draws& draws);
 void draw(const node::GaussianBlur& blur, Draws& draws);
 void draw(const node::Erase& erase, Draws& draws);
 
@@ -140,6 +160,7 @@ void draw(const node::RandAugment& policy, Draws& draws);
 void draw(const node::TrivialAugment& policy, Draws& draws);
 void draw(const node::AutoAugment& policy, Draws& draws);
 void draw(const node::TimmRandAugment& policy, Draws& draws);
+void draw(const node::AugMix& policy, Draws& draws);
 
 // Angles are in degrees, and no centre means the image's.
 struct Affine {
@@ -174,6 +195,9 @@ inline Rect draw_place(Size image, Size size, Random& random) {
 Rect draw_around_pixel(Size image, Size reach, Random& random);
 
 double draw_normal(Random& random);
+
+// `count` shares that add up to 1, from the symmetric Dirichlet distribution.
+std::vector<double> draw_shares(int count, double alpha, Random& random);
 
 // Python's round(), which takes halves to the even side. At most kUnbounded.
 int round_half_even(double value);

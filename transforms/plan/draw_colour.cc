@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <optional>
 #include <utility>
 #include <variant>
 
@@ -45,6 +46,32 @@ void draw(const node::ColorJitter& jitter, Draws& draws) {
     std::swap(parts[draw_up_to(draws.random(), last)], parts[last]);
     draws.add(edit::Adjust{parts[last].kind, parts[last].amount.draw(draws.random())});
   }
+}
+
+void draw(const node::PhotometricDistort& distort, Draws& draws) {
+  Random& random = draws.random();
+  const auto by_chance = [&](edit::Adjust::Kind kind,
+                             Interval amount) -> std::optional<edit::Adjust> {
+    if (random.uniform() >= distort.probability) return std::nullopt;
+    return edit::Adjust{kind, amount.draw(random)};
+  };
+  const auto brightness = by_chance(edit::Adjust::kBrightness, distort.brightness);
+  const auto contrast = by_chance(edit::Adjust::kContrast, distort.contrast);
+  const auto saturation = by_chance(edit::Adjust::kSaturation, distort.saturation);
+  const auto hue = by_chance(edit::Adjust::kHue, distort.hue);
+  const bool contrast_is_early = random.uniform() < 0.5;
+  if (brightness) draws.add(*brightness);
+  if (contrast && contrast_is_early) draws.add(*contrast);
+  if (saturation) draws.add(*saturation);
+  if (hue) draws.add(*hue);
+  if (contrast && !contrast_is_early) draws.add(*contrast);
+
+  if (random.uniform() >= distort.probability) return;
+  edit::PermuteChannels permutation;
+  for (int last = 2; last > 0; --last) {
+    std::swap(permutation.sources[draw_up_to(random, last)], permutation.sources[last]);
+  }
+  draws.add(permutation);
 }
 
 void draw(const node::GaussianBlur& blur, Draws& draws) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdint>
 
 #include "transforms/plan/draw.h"
 
@@ -32,6 +33,18 @@ Rect draw_crop_by_area(Size image, Interval scale, Interval ratio, Random& rando
   return {top, left, size.height, size.width};
 }
 
+// The least size of the image's aspect that covers `bucket`.
+Size size_covering(Size bucket, Size image) {
+  const std::int64_t width_by_height = std::int64_t{bucket.height} * image.width;
+  const std::int64_t height_by_width = std::int64_t{bucket.width} * image.height;
+  const auto side = [](std::int64_t length) {
+    return static_cast<int>(std::min<std::int64_t>(length, kUnbounded));
+  };
+  if (width_by_height >= height_by_width)
+    return {bucket.height, side(width_by_height / image.height)};
+  return {side(height_by_width / image.width), bucket.width};
+}
+
 }  // namespace
 
 void draw(const node::Pad& pad, Draws& draws) { draws.pad(pad.padding); }
@@ -40,7 +53,7 @@ void draw(const node::RandomCrop& crop, Draws& draws) {
   draws.pad(crop.padding);
   if (crop.pad_if_needed) {  // torchvision adds what is missing on both sides.
     const auto [y, x] = shortfall(draws.size(), crop.size);
-    draws.pad({x, y, x, y, crop.padding.mode, crop.padding.fill});
+    draws.pad({x, y, x, y, crop.padding.mode, crop.padding.fill, crop.padding.mask_fill});
   }
   draws.crop(draw_place(draws.size(), crop.size, draws.random()));
 }
@@ -74,6 +87,16 @@ void draw(const node::RandomResize& resize, Draws& draws) {
 void draw(const node::RandomResizedCrop& crop, Draws& draws) {
   draws.crop(draw_crop_by_area(draws.size(), crop.scale, crop.ratio, draws.random()));
   draws.resample(crop.size, crop.filter);
+}
+
+void draw(const node::ResizeToBucket& resize, Draws& draws) {
+  const Size bucket = resize.sizes.front();
+  draws.resample(size_covering(bucket, draws.size()), resize.filter);
+  if (resize.crops_at_random) {
+    draws.crop(draw_place(draws.size(), bucket, draws.random()));
+  } else {
+    draw(node::CenterCrop{bucket}, draws);
+  }
 }
 
 }  // namespace headrace

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 #include <numbers>
+#include <vector>
 
 #include "transforms/plan/draw.h"
 
@@ -160,6 +161,21 @@ double draw_timm_amount(Change change, double strength, bool is_increasing, Draw
   }
 }
 
+// Without `all_ops`, AugMix leaves out the last four, which ImageNet-C has among its corruptions.
+constexpr Change kAugMixChanges[] = {kShearX,    kShearY,   kTranslateX,   kTranslateY, kRotate,
+                                     kPosterize, kSolarize, kAutoContrast, kEqualize,   kBrightness,
+                                     kColor,     kContrast, kSharpness};
+
+double draw_augmix_amount(Change change, int severity, Draws& draws) {
+  if (change == kAutoContrast || change == kEqualize) return 0;
+  const Magnitude magnitude{draw_up_to(draws.random(), severity - 1), 10};
+  MaxAmounts max = kUsualAmounts;
+  if (change == kTranslateX) max.shift = draws.size().width / 3.0;
+  if (change == kTranslateY) max.shift = draws.size().height / 3.0;
+  const double amount = draw_amount(change, magnitude, max, draws);
+  return change == kPosterize ? amount - 4 : amount;  // It keeps 4 bits at most, and not 8.
+}
+
 // The policies that Cubuk et al. found (AutoAugment, 2019), for ImageNet, CIFAR-10 and SVHN. Each
 // has 25 pairs of changes.
 struct Learned {
@@ -240,6 +256,24 @@ void draw(const node::TimmRandAugment& policy, Draws& draws) {
     const double amount = draw_timm_amount(change, strength, policy.is_increasing, draws);
     add_change(change, amount, policy.interpolation, draws);
   }
+}
+
+void draw(const node::AugMix& policy, Draws& draws) {
+  Random& random = draws.random();
+  const std::vector<double> own_and_mixed = draw_shares(2, policy.alpha, random);
+  const std::vector<double> chain_shares = draw_shares(policy.chains, policy.alpha, random);
+  const std::size_t choices = std::size(kAugMixChanges) - (policy.has_all_changes ? 0 : 4);
+  draws.add(edit::Blend{edit::Blend::kStart, static_cast<float>(own_and_mixed[0])});
+  for (const double share : chain_shares) {
+    const int depth = policy.depth > 0 ? policy.depth : 1 + draw_up_to(random, 2);
+    for (int i = 0; i < depth; ++i) {
+      const Change change = kAugMixChanges[random.below(choices)];
+      const double amount = draw_augmix_amount(change, policy.severity, draws);
+      add_change(change, amount, policy.interpolation, draws);
+    }
+    draws.add(edit::Blend{edit::Blend::kAdd, static_cast<float>(share * own_and_mixed[1])});
+  }
+  draws.add(edit::Blend{edit::Blend::kFinish});
 }
 
 }  // namespace headrace

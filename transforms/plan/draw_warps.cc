@@ -34,7 +34,8 @@ double round_to_15_places(double value) { return std::nearbyint(value * 1e15) / 
 
 void add_warp(const WarpMatrix& matrix, Size size, const Interpolation& interpolation,
               Draws& draws) {
-  draws.warp({matrix, size.height, size.width, interpolation.filter, interpolation.fill});
+  draws.warp({{matrix, size.height, size.width, interpolation.filter, interpolation.fill},
+              interpolation.mask_fill});
 }
 
 // The matrix that takes each of `from` to its point of `to`, by Gauss-Jordan elimination. None if

@@ -13,6 +13,7 @@
 
 #include "base/pixels.h"
 #include "headrace/random.h"
+#include "headrace/schema.h"
 #include "transforms/kernels/emit.h"
 #include "transforms/kernels/kernels.h"
 
@@ -37,6 +38,9 @@ namespace edit {
 
 struct Crop {
   Rect rect;
+
+  // Whether a box becomes all zeros unless its centre is strictly inside the rectangle.
+  bool zeroes_boxes_outside = false;
 };
 
 // Both may be false. A flip that was not drawn is still listed, because a branch on a coin toss
@@ -53,6 +57,7 @@ struct Pad {
   int bottom = 0;
   PadMode mode = PadMode::kConstant;
   Colour fill = {};
+  std::optional<double> mask_fill;  // For a mask that has no fill of its own.
 
   [[nodiscard]] bool is_empty() const { return (left | top | right | bottom) == 0; }
 };
@@ -62,7 +67,9 @@ struct Resample {
   Filter filter = Filter::kBilinear;
 };
 
-using Warp = headrace::Warp;
+struct Warp : headrace::Warp {
+  std::optional<double> mask_fill;  // For a mask that has no fill of its own.
+};
 
 // A change of colours, as torchvision makes it on a PIL image.
 struct Adjust {
@@ -82,6 +89,24 @@ struct Adjust {
 
   Kind kind = kBrightness;
   double amount = 0;
+};
+
+// Channel c of the result is channel `sources[c]` of the image.
+struct PermuteChannels {
+  std::array<std::uint8_t, 3> sources = {0, 1, 2};
+};
+
+// One step of a weighted sum of several versions of an image. The edits between the steps make
+// those versions, and keep the size.
+struct Blend {
+  enum Step : std::uint8_t {
+    kStart,   // Keeps the image, and starts the sum with it.
+    kAdd,     // Adds the image to the sum, and goes back to the one that was kept.
+    kFinish,  // Goes on with the sum, rounded down.
+  };
+
+  Step step = kStart;
+  float weight = 0;
 };
 
 struct Blur {
@@ -105,11 +130,45 @@ struct Patch {
   std::optional<Random> noise;  // Without it, the rectangle is plain `mean`.
 };
 
+// These leave the image as it is, and change its boxes or keypoints.
+
+struct ConvertBoxes {
+  BoxFormat format = BoxFormat::kXyxy;
+};
+
+struct ClampBoxes {
+  std::optional<BoxClamping> clamping;  // Without it, each field has its own.
+};
+
+// To the middles of the outermost pixels.
+struct ClampKeypoints {};
+
+// Drops the objects whose boxes are too small, or not inside the image.
+struct SanitizeBoxes {
+  double min_size = 1;
+  double min_area = 1;
+};
+
+// Drops the objects that have a keypoint outside the image.
+struct SanitizeKeypoints {};
+
 }  // namespace edit
 
+template <typename Kind>
+concept AnnotationEdit =
+    std::is_same_v<Kind, edit::ConvertBoxes> || std::is_same_v<Kind, edit::ClampBoxes> ||
+    std::is_same_v<Kind, edit::ClampKeypoints> || std::is_same_v<Kind, edit::SanitizeBoxes> ||
+    std::is_same_v<Kind, edit::SanitizeKeypoints>;
+
 using Edit = std::variant<edit::Crop, edit::Flip, edit::Pad, edit::Resample, edit::Warp,
-                          edit::Adjust, edit::Blur, edit::Fill, edit::Patch>;
+                          edit::Adjust, edit::PermuteChannels, edit::Blend, edit::Blur, edit::Fill,
+                          edit::Patch, edit::ConvertBoxes, edit::ClampBoxes, edit::ClampKeypoints,
+                          edit::SanitizeBoxes, edit::SanitizeKeypoints>;
 static_assert(std::is_trivially_copyable_v<Edit>);
+
+[[nodiscard]] inline bool changes_only_annotations(const Edit& edit) {
+  return std::visit([]<typename Kind>(const Kind&) { return AnnotationEdit<Kind>; }, edit);
+}
 
 // Throws ArgumentError if an image of this size would have more than kMaxPixels.
 void check_area(std::int64_t height, std::int64_t width);

@@ -37,7 +37,8 @@ edit::Patch patch_for(const node::Erase& erase, const node::Write& write) {
 bool has_no_work(const Node& node) {
   if (const auto* cast = node.as<node::Cast>()) return cast->from == cast->to;
   if (node.is<node::Choice>()) return std::ranges::all_of(node.branches(), &Nodes::empty);
-  return node.is<node::Follow, node::SanitizeBoxes>();
+  if (const auto* filter = node.as<node::SanitizeBoxes>()) return !filter->acts_in_place;
+  return node.is<node::Follow, node::CastAnnotations>();
 }
 
 // The nodes that are left once `write` has taken in the conversions.

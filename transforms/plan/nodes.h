@@ -48,6 +48,7 @@ struct Interval {
 struct Interpolation {
   Filter filter = Filter::kNearest;
   Colour fill = {};
+  std::optional<double> mask_fill;  // For a mask that has no fill of its own.
 };
 
 // A label field that becomes a probability for each class. check() fills in what is left out.
@@ -103,6 +104,52 @@ struct RandomResizedCrop {
   Filter filter = Filter::kBilinear;
 };
 
+// The loader makes a plan for each bucket, in which this has one size.
+struct ResizeToBucket {
+  std::vector<Size> sizes;
+  bool crops_at_random = false;
+  bool gives_conditioning = false;
+  Filter filter = Filter::kBilinear;
+};
+
+// The geometry of detection and segmentation. Where a node has `padding`, only its mode and its
+// fills count.
+
+struct RandomIoUCrop {
+  Interval scale;  // Of each side.
+  Interval ratio;
+  std::vector<double> min_overlaps;  // From 1 up, one stands for no crop.
+  int trials = 0;
+};
+
+struct RandomZoomOut {
+  Interval scale;
+  double probability = 0;
+  edit::Pad padding;
+};
+
+struct ScaleJitter {
+  Size target;
+  Interval scale;
+  Filter filter = Filter::kBilinear;
+};
+
+struct RandomShortestSize {
+  std::vector<int> short_sides;
+  int max_side = 0;  // 0 for no limit.
+  Filter filter = Filter::kBilinear;
+};
+
+struct FixedSizeCrop {
+  Size size;
+  edit::Pad padding;
+};
+
+struct PadIfSmaller {
+  Size size;
+  edit::Pad padding;
+};
+
 // Warps. Angles are in degrees, and no centre means the image's.
 
 struct RandomRotation {
@@ -149,6 +196,14 @@ struct ColorJitter {
   int part_count = 0;
 };
 
+struct PhotometricDistort {
+  Interval brightness;
+  Interval contrast;
+  Interval saturation;
+  Interval hue;
+  double probability = 0;  // Of each change.
+};
+
 struct GaussianBlur {
   Size kernel;
   Interval sigma;
@@ -181,6 +236,15 @@ struct TimmRandAugment {
   double magnitude_deviation = 0;
   bool is_increasing = false;
   double probability = 0;
+  Interpolation interpolation;
+};
+
+struct AugMix {
+  int severity = 0;
+  int chains = 0;
+  int depth = 0;  // Below 1, each chain draws its own.
+  double alpha = 1;
+  bool has_all_changes = true;
   Interpolation interpolation;
 };
 
@@ -304,6 +368,7 @@ struct BatchUserCall {
 struct Follow {
   Role role = Role::kNone;
   double fill = 0;
+  bool has_fill = false;  // If not, an edit's `mask_fill` comes before `fill`.
   BoxFormat format = BoxFormat::kXyxy;
 };
 
@@ -312,7 +377,31 @@ struct SanitizeBoxes {
   double min_area = 1;
   std::string labels;  // The fields that have a row for each box, with commas between them.
 
+  // Whether an array counts as having such rows by its shape alone, where `labels` is empty.
+  bool guesses_rows = true;
+
+  // Whether it is no declaration, but makes an edit at its place. If not, it acts after all others.
+  bool acts_in_place = false;
+
   bool operator==(const SanitizeBoxes&) const = default;
+};
+
+// The type of the fields with this role that follow the image.
+struct CastAnnotations {
+  Role role = Role::kMask;
+  DType dtype = DType::kInt64;
+};
+
+// Ops in an image's list that change its boxes or keypoints.
+
+struct EditAnnotations {
+  std::variant<edit::ConvertBoxes, edit::ClampBoxes, edit::ClampKeypoints> edit;
+};
+
+struct SanitizeKeypoints {
+  std::string labels;  // As for SanitizeBoxes.
+
+  bool operator==(const SanitizeKeypoints&) const = default;
 };
 
 // Containers.
@@ -331,15 +420,17 @@ struct Views {
 }  // namespace node
 
 struct Node {
-  using Kind =
-      std::variant<node::Pad, node::RandomCrop, node::CenterCrop, node::RandomFlip, node::Resize,
-                   node::RandomResize, node::RandomResizedCrop, node::RandomRotation,
-                   node::RandomAffine, node::RandomPerspective, node::RandomAdjust, node::Grayscale,
-                   node::ColorJitter, node::GaussianBlur, node::RandAugment, node::TrivialAugment,
-                   node::AutoAugment, node::TimmRandAugment, node::Erase, node::ToTensor,
-                   node::ToDtype, node::Normalize, node::ChannelsLast, node::Write, node::Cast,
-                   node::UserCall, node::Mix, node::OneHot, node::BatchUserCall, node::Follow,
-                   node::SanitizeBoxes, node::Choice, node::Views>;
+  using Kind = std::variant<
+      node::Pad, node::RandomCrop, node::CenterCrop, node::RandomFlip, node::Resize,
+      node::RandomResize, node::RandomResizedCrop, node::ResizeToBucket, node::RandomIoUCrop,
+      node::RandomZoomOut, node::ScaleJitter, node::RandomShortestSize, node::FixedSizeCrop,
+      node::PadIfSmaller, node::RandomRotation, node::RandomAffine, node::RandomPerspective,
+      node::RandomAdjust, node::Grayscale, node::ColorJitter, node::PhotometricDistort,
+      node::GaussianBlur, node::RandAugment, node::TrivialAugment, node::AutoAugment,
+      node::TimmRandAugment, node::AugMix, node::Erase, node::ToTensor, node::ToDtype,
+      node::Normalize, node::ChannelsLast, node::Write, node::Cast, node::UserCall, node::Mix,
+      node::OneHot, node::BatchUserCall, node::Follow, node::SanitizeBoxes, node::CastAnnotations,
+      node::EditAnnotations, node::SanitizeKeypoints, node::Choice, node::Views>;
 
   Kind kind;
   std::string op;  // For messages: the op that it came from, such as "Resize(size=256)".

@@ -210,11 +210,18 @@ void apply_edit(const edit::Resample& resample, LazyImage& image) {
   }
 }
 
+void apply_edit(const edit::PermuteChannels& permutation, LazyImage& image) {
+  image.permute_channels(permutation);
+}
+
+void apply_edit(const edit::Blend& step, LazyImage& image) { image.blend(step); }
 void apply_edit(const edit::Patch& /*patch*/, LazyImage& /*image*/) {}
+void apply_edit(const AnnotationEdit auto& /*edit*/, LazyImage& /*image*/) {}
 
 bool reads_no_pixels(const Edit& edit, const LazyImage& image) {
   if (std::holds_alternative<edit::Pad>(edit)) return image.can_defer_padding();
   if (std::holds_alternative<edit::Resample>(edit)) return image.can_defer_resize();
+  if (changes_only_annotations(edit)) return true;
   return std::holds_alternative<edit::Crop>(edit) || std::holds_alternative<edit::Flip>(edit);
 }
 

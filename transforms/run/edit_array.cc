@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <numbers>
 #include <span>
 #include <utility>
 #include <variant>
@@ -89,10 +90,21 @@ struct Taps {
   std::vector<double> weights;
 };
 
-// A triangle, or Keys' cubic with a = -0.5.
+double filter_reach(Filter filter) {
+  if (filter == Filter::kBilinear) return 1;
+  return filter == Filter::kBicubic ? 2 : 3;
+}
+
+double sinc(double x) {
+  if (x == 0) return 1;
+  return std::sin(std::numbers::pi * x) / (std::numbers::pi * x);
+}
+
+// A triangle, Lanczos' windowed sinc, or Keys' cubic with a = -0.5.
 double filter_weight(Filter filter, double distance) {
   const double x = std::abs(distance);
   if (filter == Filter::kBilinear) return std::max(1 - x, 0.0);
+  if (filter == Filter::kLanczos) return x < 3 ? sinc(x) * sinc(x / 3) : 0;
   if (x < 1) return (1.5 * x - 2.5) * x * x + 1;
   if (x < 2) return ((-0.5 * x + 2.5) * x - 4) * x + 2;
   return 0;
@@ -101,7 +113,7 @@ double filter_weight(Filter filter, double distance) {
 std::vector<Taps> taps_along_axis(int from, int to, Filter filter) {
   const double step = static_cast<double>(from) / to;
   const double stretch = std::max(step, 1.0);  // Shrinking widens the filter, against aliasing.
-  const double reach = (filter == Filter::kBilinear ? 1 : 2) * stretch;
+  const double reach = filter_reach(filter) * stretch;
   std::vector<Taps> all(to);
   for (int i = 0; i < to; ++i) {
     Taps& taps = all[i];
@@ -120,7 +132,7 @@ std::vector<Taps> taps_along_axis(int from, int to, Filter filter) {
   return all;
 }
 
-// Stores values as `dtype`. The bicubic filter overshoots, so integers are clamped.
+// Stores values as `dtype`. The longer filters overshoot, so integers are clamped.
 void store_resampled(std::span<double> values, DType dtype, std::uint8_t* out) {
   if (!is_floating(dtype)) {
     const Interval range = range_of_integers(dtype);
@@ -174,6 +186,7 @@ Size size_of_image(const Array& image) {
 }
 
 Array edit_array(const Array& image, const Edit& edit) {
+  if (changes_only_annotations(edit)) return image;
   const auto [height, width] = size_of_image(image);
   if (const auto* crop = std::get_if<edit::Crop>(&edit)) {
     const Rect& rect = crop->rect;

@@ -31,6 +31,9 @@ std::optional<Motion> motion_of(const edit::Adjust& /*adjust*/) { return std::nu
 std::optional<Motion> motion_of(const edit::Blur& /*blur*/) { return std::nullopt; }
 std::optional<Motion> motion_of(const edit::Fill& /*fill*/) { return std::nullopt; }
 std::optional<Motion> motion_of(const edit::Patch& /*patch*/) { return std::nullopt; }
+std::optional<Motion> motion_of(const edit::PermuteChannels& /*order*/) { return std::nullopt; }
+std::optional<Motion> motion_of(const edit::Blend& /*blend*/) { return std::nullopt; }
+std::optional<Motion> motion_of(const AnnotationEdit auto& /*edit*/) { return std::nullopt; }
 std::optional<Motion> motion_of(const edit::Flip& flip) {
   if (!flip.horizontal && !flip.vertical) return std::nullopt;
   return flip;

@@ -72,6 +72,40 @@ void LazyImage::map(const Table& table) {
   }
 }
 
+void LazyImage::permute_channels(const edit::PermuteChannels& permutation) {
+  if (channels_ == 1 || std::ranges::is_sorted(permutation.sources)) return;
+  const Pixels from = pixels();
+  const MutablePixels to = spare(channels_, size());
+  for (int c = 0; c < channels_; ++c) {
+    std::copy_n(from.row(permutation.sources[c], 0), from.plane_stride, to.row(c, 0));
+  }
+  replace_with(to);
+}
+
+void LazyImage::blend(const edit::Blend& blend) {
+  check_area(height(), width());
+  const std::size_t count = std::size_t{1} * channels_ * height() * width();
+  auto* sum = reinterpret_cast<float*>(blend_sum_.reserve(count * sizeof(float)));
+  if (blend.step == edit::Blend::kFinish) {
+    const MutablePixels result = spare(channels_, size());
+    for (std::size_t i = 0; i < count; ++i) {
+      result.data[i] = static_cast<std::uint8_t>(std::min(static_cast<int>(sum[i]), 255));
+    }
+    return replace_with(result);
+  }
+
+  const std::uint8_t* levels = pixels().data;
+  const MutablePixels original = blend_original_.pixels(channels_, height(), width());
+  if (blend.step == edit::Blend::kStart) {
+    std::copy_n(levels, count, original.data);
+    std::fill_n(sum, count, 0);
+  }
+  const float weight = blend.weight;
+  for (std::size_t i = 0; i < count; ++i) sum[i] += weight * static_cast<float>(levels[i]);
+  materialized_ = {{ImageFormat::kRaw, height(), width()}, original};
+  restart(materialized_, channels_, /*fast_decode=*/false);
+}
+
 MutablePixels LazyImage::pixels() {
   const bool shows_whole_source = size() == Size{source_->info.height, source_->info.width};
   const bool is_unchanged =

@@ -80,6 +80,9 @@ class LazyImage {
   // Tables that follow each other become one.
   void map(const Table& table);
 
+  void permute_channels(const edit::PermuteChannels& permutation);
+  void blend(const edit::Blend& blend);
+
   // Whether pad() or resize() would leave the pixels unread.
   [[nodiscard]] bool can_defer_padding() const { return !has_table_ && !shows_padding(); }
   [[nodiscard]] bool can_defer_resize() const;
@@ -168,6 +171,10 @@ class LazyImage {
   StoredImage materialized_;
   Scratch mapped_;
   Table table_;
+
+  // From the start of a blend to its finish.
+  Scratch blend_original_;
+  Scratch blend_sum_;  // Of floats.
 };
 
 }  // namespace headrace
