@@ -14,12 +14,28 @@ from ._checks import wrong_type
 from ._core import Op
 from ._dataset import Dataset
 from ._ops import SIGNATURES, Container, make_op
+from ._torchvision_ops import (
+    PIL_IMAGE,
+    TENSOR,
+    TV_IMAGE,
+    TypeName,
+    torchvision_name,
+    translated,
+    untranslatable,
+)
 
 # These ops of torchvision change only the Python type that holds the pixels.
-_TO_TENSOR_TYPE = ("ToImage", "PILToTensor")
-_TYPE_CHANGES = (*_TO_TENSOR_TYPE, "ToPureTensor", "ToPILImage")
+_TYPE_CHANGES = ("ToImage", "PILToTensor", "ToPureTensor", "ToPILImage")
 
-_RESIZES = ("Resize", "RandomResize", "RandomResizedCrop")
+# The type that each of these gives an image.
+_IMAGE_TYPES = {
+    "ToImage": TV_IMAGE,
+    "PILToTensor": TENSOR,
+    "ToTensor": TENSOR,
+    "ToPureTensor": TENSOR,
+    "ToPILImage": PIL_IMAGE,
+}
+
 _ON_THE_BATCH = ("MixUp", "CutMix")
 _CONTAINERS = ("RandomApply", "RandomChoice")
 
@@ -35,6 +51,7 @@ class _Value:
     field: str
     is_pixels: bool
     is_pil: bool
+    image_type: TypeName | None = None  # If one of its ops has chosen it.
     is_in_python: bool = False  # A Lambda has had the converted image, so no native op can follow.
 
 
@@ -68,7 +85,7 @@ class Pipelines:
         """Also brings `value` up to date."""
         ops: list[Op | UserCall] = []
         for step in _unpacked(steps):
-            name = _torchvision_name(step)
+            name = torchvision_name(step)
             if value.is_in_python and name and not _works_on_batches(step):
                 step = Lambda(step)
             if isinstance(step, UserOp):
@@ -82,11 +99,15 @@ class Pipelines:
             elif isinstance(step, Container) or name in _CONTAINERS:
                 ops.append(self._translate_container(step, value, depth))
             else:
-                op = step if isinstance(step, Op) else _translated(step, value.is_pil)
-                ops.append(op)
-                if _core.ends_pixels(op):
+                if isinstance(step, Op):
+                    native = [step]
+                else:
+                    native = translated(step, value.is_pil, value.image_type, list(self._fields))
+                ops.extend(native)
+                if any(map(_core.ends_pixels, native)):
                     value.is_pixels = False
                     value.is_pil = False
+            value.image_type = _IMAGE_TYPES.get(name, value.image_type)
         return [op.op() if isinstance(op, UserCall) else op for op in ops]
 
     def _new_call(self, user_op: UserOp, value: _Value) -> UserCall:
@@ -102,7 +123,7 @@ class Pipelines:
         if depth > _MAX_CONTAINER_DEPTH:
             raise ValueError("transform contains itself")
         if not isinstance(step, Container):
-            step = Container(_torchvision_name(step), list(step.transforms), {"p": step.p})
+            step = Container(torchvision_name(step), list(step.transforms), {"p": step.p})
         if step.name == "RandomApply":  # Its ops are one branch.
             ops = self._translate_list(step.transforms, value, depth + 1)
             return make_op(step.name, step.arguments, ops or [Op("Compose", {}, [])])
@@ -137,17 +158,17 @@ def _for_first_image(
 
 
 def _change_type(step: Any, value: _Value) -> None:
-    name = _torchvision_name(step)
-    if name in _TO_TENSOR_TYPE:
+    name = torchvision_name(step)
+    if name in ("ToImage", "PILToTensor"):
         value.is_pil = False
     elif name == "ToPILImage":
         if not value.is_pixels:
-            raise _untranslatable(step, "follows a conversion of the pixels")
+            raise untranslatable(step, "follows a conversion of the pixels")
         value.is_pil = True
 
 
 def _works_on_batches(step: Any) -> bool:
-    name = _torchvision_name(step)
+    name = torchvision_name(step)
     if name in (*_CONTAINERS, "Compose"):
         return any(map(_works_on_batches, step.transforms))
     return name in _ON_THE_BATCH
@@ -157,7 +178,7 @@ def _unpacked(transform: Any, depth: int = 0) -> Iterator[Any]:
     """The steps in a list, a Compose or a torch.nn.Sequential, at any depth."""
     kind = type(transform)
     torch_name = kind.__name__ if kind.__module__.startswith("torch.nn.") else ""
-    name = transform.name if isinstance(transform, Container) else _torchvision_name(transform)
+    name = transform.name if isinstance(transform, Container) else torchvision_name(transform)
     if name == "Compose":
         transform = transform.transforms
     if isinstance(transform, list | tuple) or torch_name == "Sequential":
@@ -174,56 +195,3 @@ def _unpacked(transform: Any, depth: int = 0) -> Iterator[Any]:
             yield transform
     elif transform is not None:
         raise wrong_type("transform", "ops, a torchvision Compose, or a dict of those", transform)
-
-
-def _torchvision_name(step: Any) -> str:
-    """Empty for all else. That includes a user's subclass, which may do anything."""
-    kind = type(step)
-    return kind.__name__ if kind.__module__.startswith("torchvision.transforms.") else ""
-
-
-def _interpolation_of_resize(step: Any, is_pil: bool) -> Any:
-    """Our pixels are Pillow's. On tensors, torchvision has two other ways to resize."""
-    mode = getattr(step.interpolation, "value", step.interpolation)
-    if mode == "nearest-exact":
-        return "nearest"
-    if not is_pil and mode == "nearest":
-        raise _untranslatable(step, "on a tensor is native only with NEAREST_EXACT")
-    if not is_pil and not getattr(step, "antialias", True):
-        raise _untranslatable(step, "on a tensor is native only with antialias=True")
-    return mode
-
-
-def _translated(step: Any, is_pil: bool) -> Op:
-    name = _torchvision_name(step)
-    if name == "ConvertImageDtype":
-        return make_op("ToDtype", {"dtype": step.dtype, "scale": True})
-    if name not in SIGNATURES:
-        raise _untranslatable(step, "has no native version")
-    arguments = {key: getattr(step, key) for key in SIGNATURES[name].parameters if key != "labels"}
-    getter = getattr(step, "_labels_getter", None)
-    if getter is not None and getattr(getter, "__name__", "") != "_find_labels_default_heuristic":
-        raise ValueError(
-            f"transform: {name} has a labels_getter. Use headrace.transforms.{name}, "
-            "and name the field as `labels`."
-        )
-    if name == "RandomErasing" and step.value is None:  # v2's word for it.
-        arguments["value"] = "random"
-    if name == "RandomCrop" and ".v2" in type(step).__module__ and step.padding:
-        left, right, top, bottom = step.padding  # v2 reorders what it was given.
-        arguments["padding"] = [left, top, right, bottom]
-    if name in _RESIZES:
-        arguments["interpolation"] = _interpolation_of_resize(step, is_pil)
-    try:
-        return make_op(name, arguments)
-    except (TypeError, ValueError) as error:
-        raise _untranslatable(step, f"is not native with these arguments ({error})") from None
-
-
-def _untranslatable(step: Any, reason: str) -> ValueError:
-    name = getattr(step, "__name__", type(step).__name__)
-    return ValueError(
-        f"transform: {name} {reason}. To run it as a callable, wrap it: "
-        f"headrace.transforms.Lambda({name if hasattr(step, '__name__') else name + '(...)'}). "
-        "The other ops stay native."
-    )

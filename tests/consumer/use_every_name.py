@@ -174,6 +174,38 @@ following = {
 _, labels, masks, *_ = next(iter(headrace.Loader(written, 2, transform=following)))
 assert (labels.tolist(), masks.shape) == ([9, 9], (2, 8, 8))
 
+for_detection = [
+    T.RandomPhotometricDistort(
+        brightness=(0.9, 1.1), contrast=(0.5, 1.5), saturation=(0.5, 1.5), hue=(0, 0.1), p=0.5
+    ),
+    T.RandomZoomOut(fill=0, side_range=(1, 2), p=0.5),
+    T.RandomIoUCrop(
+        min_scale=0.3,
+        max_scale=1,
+        min_aspect_ratio=0.5,
+        max_aspect_ratio=2,
+        sampler_options=[0, 1],
+        trials=4,
+    ),
+    T.RandomShortestSize(min_size=[12, 16], max_size=40, interpolation="bilinear"),
+    T.ScaleJitter(target_size=(16, 16), scale_range=(0.5, 2), interpolation="bilinear"),
+    T.PadIfSmaller(size=10, fill=0, padding_mode="constant"),
+    T.FixedSizeCrop(size=12, fill=0, padding_mode="constant"),
+    T.ClampBoundingBoxes(clamping_mode="auto"),
+    T.ClampKeyPoints(),
+    T.SanitizeKeyPoints(labels=None),
+    T.ConvertBoundingBoxFormat(format="XYWH"),
+    T.ToDtype(dtype="int32", role="mask"),
+]
+detected = {
+    "image": for_detection,
+    "mask": [T.Mask()],
+    "boxes": [T.BoundingBoxes()],
+    "points": [T.KeyPoints()],
+}
+_, _, masks, *_ = next(iter(headrace.Loader(written, 2, transform=detected)))
+assert masks.shape == (2, 12, 12)
+
 
 def first_batch(ops):
     return next(iter(headrace.Loader(written, 2, transform=ops, fields=["image", "label"])))
@@ -207,6 +239,15 @@ pixels, labels = first_batch(
             p=0.5,
             interpolation="bicubic",
             fill=128,
+        ),
+        T.AugMix(
+            severity=3,
+            mixture_width=2,
+            chain_depth=1,
+            alpha=1,
+            all_ops=True,
+            interpolation="bilinear",
+            fill=0,
         ),
         T.Grayscale(num_output_channels=1),
         T.ToTensor(),

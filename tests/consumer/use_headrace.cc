@@ -307,6 +307,19 @@ void use_ops(const hr::Dataset& dataset) {
   CHECK_THAT(batch["mask"].shape() == hr::Shape({2, 8, 8}) &&
              batch["count"].as<std::int64_t>()[0] == 9);
 
+  batch = first_batch(
+      dataset,
+      hr::Transforms::ByField{
+          {"image",
+           {hr::RandomPhotometricDistort(), hr::RandomZoomOut(), hr::RandomIoUCrop(),
+            hr::RandomShortestSize({12, 16}, 40), hr::ScaleJitter(16), hr::PadIfSmaller(10),
+            hr::FixedSizeCrop(12), hr::ClampBoundingBoxes(), hr::ClampKeyPoints(),
+            hr::SanitizeKeyPoints(), hr::ConvertBoundingBoxFormat("XYWH")}},
+          {"mask", {hr::Mask()}},
+          {"boxes", {hr::BoundingBoxes()}},
+          {"points", {hr::KeyPoints()}}});
+  CHECK_THAT(batch["mask"].shape() == hr::Shape({2, 12, 12}));
+
   const auto with_labels = [&](const hr::Transforms& transforms) {
     return *hr::Loader(dataset, {.batch_size = 2, .fields = {"image", "label"}}, transforms)
                 .begin();
@@ -319,9 +332,9 @@ void use_ops(const hr::Dataset& dataset) {
        hr::RandomAutocontrast(0.5), hr::RandomAdjustSharpness(2, 0.5), hr::RandomInvert(0.5),
        hr::RandAugment(2, 9, 31, "nearest", 0), hr::TrivialAugmentWide(31, "nearest", 0),
        hr::AutoAugment("cifar10", "nearest", 0),
-       hr::TimmRandAugment(2, 9, 0.5, true, 0.5, "bicubic", 128), hr::Grayscale(1), hr::ToTensor(),
-       hr::Normalize(0.5, 0.25), hr::RandomErasing(0.5, {0.02, 0.3}, {0.3, 3}, "random"),
-       hr::Cutout(4, 1, 0),
+       hr::TimmRandAugment(2, 9, 0.5, true, 0.5, "bicubic", 128), hr::AugMix(), hr::Grayscale(1),
+       hr::ToTensor(), hr::Normalize(0.5, 0.25),
+       hr::RandomErasing(0.5, {0.02, 0.3}, {0.3, 3}, "random"), hr::Cutout(4, 1, 0),
        hr::RandomChoice({hr::MixUp(1, 2, "label"), hr::CutMix(1, 2, "label")}, {1, 3}),
        hr::OneHot(2, 0.1, "label")});
   CHECK_THAT(batch["image"].shape() == hr::Shape({2, 1, 16, 16}) &&

@@ -153,8 +153,8 @@ class OwnFlip(v1.RandomHorizontalFlip):
         (OwnFlip(), "OwnFlip"),
         (v1.Lambda(abs), "Lambda"),
         (abs, "abs"),
-        (v2.Resize(8, InterpolationMode.LANCZOS), "Resize"),
-        (v2.Pad(1, fill={"others": 3}), "Pad"),
+        (v2.Resize(8, InterpolationMode.HAMMING), "Resize"),
+        (v2.Pad(1, fill=0.5), "Pad"),
         ([v2.ToImage(), v2.Resize(8, antialias=False)], "Resize"),
     ],
 )

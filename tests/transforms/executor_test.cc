@@ -177,6 +177,12 @@ Op random_pixel_op(Random& random, int depth = 0) {
                                        RandomPosterize(3),
                                        RandomEqualize(),
                                        RandAugment(),
+                                       RandomPhotometricDistort(),
+                                       RandomZoomOut(50, {1, 2}),
+                                       ScaleJitter(16, {0.5, 1.5}),
+                                       RandomShortestSize({6, 11}, 20),
+                                       FixedSizeCrop({10, 14}, 90),
+                                       PadIfSmaller(13, 0, "edge"),
                                        Cutout(4, 1, 33)};
   return pick(random, kOps);
 }
