@@ -63,6 +63,7 @@ headrace_find_codec(WEBP libwebp 1.0 libwebp.so.7 libwebp-dev libwebp-base)
 
 # Without one of these, the build reads all other formats.
 find_package(GIF 5.1 QUIET)
+find_package(yaml-cpp 0.7 QUIET)
 if(PkgConfig_FOUND)
   pkg_check_modules(HEADRACE_AVIF QUIET IMPORTED_TARGET libavif>=0.11)
 endif()

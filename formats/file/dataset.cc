@@ -167,6 +167,9 @@ const std::vector<std::string>& Dataset::classes() const {
   for (const Field& field : schema()) {
     if (field.role == Role::kLabel) return field.classes;
   }
+  for (const Field& field : schema()) {
+    if (field.role == Role::kPerObject && !field.classes.empty()) return field.classes;
+  }
   static const std::vector<std::string> kNone;
   return kNone;
 }

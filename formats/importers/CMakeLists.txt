@@ -1,5 +1,8 @@
 headrace_library(importers
-  SOURCES archive_reader.cc archive_tree.cc beton.cc byte_stream.cc cifar.cc class_folders.cc
+  SOURCES annotated_images.cc canvas.cc coco.cc coco_images.cc coco_json.cc coco_masks.cc voc.cc
+    voc_xml.cc yolo.cc yolo_layout.cc yolo_settings.cc
+
+    archive_reader.cc archive_tree.cc beton.cc byte_stream.cc cifar.cc class_folders.cc
     csv_table.cc deep_images.cc
     download.cc file_finder.cc file_list.cc folder_tree.cc idx.cc image_lists.cc import.cc json_table.cc
     kinds.cc manifest.cc manifest_column.cc merged_tree.cc npy.cc numerals.cc numpy.cc pickle.cc
@@ -8,6 +11,15 @@ headrace_library(importers
   PUBLIC headrace::formats
   PRIVATE headrace::codecs headrace::remote fmt::fmt LibArchive::LibArchive
     nlohmann_json::nlohmann_json OpenSSL::Crypto ZLIB::ZLIB)
+
+if(yaml-cpp_FOUND)
+  target_link_libraries(headrace_importers PRIVATE
+    $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+  set_source_files_properties(yolo_settings.cc PROPERTIES COMPILE_DEFINITIONS HEADRACE_HAS_YAML)
+else()
+  message(WARNING "This build cannot read YOLO's data.yaml. "
+    "Install libyaml-cpp-dev (Debian or Ubuntu) or yaml-cpp (conda).")
+endif()
 
 # Many small files that share their headers, and no inner loops: the writer's threads do the work.
 set_target_properties(headrace_importers PROPERTIES UNITY_BUILD_BATCH_SIZE 8)

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "formats/file/layout.h"
 #include "formats/file/writer_access.h"
+#include "formats/importers/annotated_images.h"
 #include "formats/importers/deep_images.h"
 #include "formats/importers/dry_run.h"
 #include "formats/importers/source.h"
@@ -74,13 +75,20 @@ std::vector<std::string> classes_in(const fs::path& path) {
   return classes;
 }
 
+bool is_labels_of_objects(const Field& field) {
+  return field.role == Role::kPerObject && field.dtype == DType::kInt64 &&
+         (field.name == "labels" || !field.classes.empty());
+}
+
 // Gives the first label other classes, and each sample the number that its class has among them.
 class Relabelling {
  public:
   // `origin` says in messages where the classes come from.
   Relabelling(ImportSource& source, std::vector<std::string> classes, std::string origin)
       : origin_(std::move(origin)) {
-    const auto field = std::ranges::find(source.schema, Role::kLabel, &Field::role);
+    auto field = std::ranges::find(source.schema, Role::kLabel, &Field::role);
+    if (field == source.schema.end())
+      field = std::ranges::find_if(source.schema, is_labels_of_objects);
     if (field == source.schema.end())
       throw ArgumentError(source.description + ": there is no label to give classes to");
     column_ = field - source.schema.begin();
@@ -88,13 +96,18 @@ class Relabelling {
     if (source.has_made_up_classes) own_classes_.clear();
     for (std::string& name : own_classes_) name = composed(name);
     bool all_are_numbers = true;
+    bool repeats_a_name = false;
     for (std::size_t i = 0; i < field->classes.size(); ++i) {
-      labels_.emplace(composed(field->classes[i]), i);
+      const bool is_new = labels_.emplace(composed(field->classes[i]), i).second;
+      repeats_a_name |= !is_new && field->classes[i] != kUnusedClass;
       all_are_numbers &= field->classes[i].find_first_not_of("0123456789") == std::string::npos;
     }
     // Folders named 0 to 10 sort as 0, 1, 10, 2, so the label 2 is not class number 2 there.
     matches_names_ = !own_classes_.empty() || all_are_numbers;
-    if (!own_classes_.empty() && labels_.size() < field->classes.size()) {
+    if (std::ranges::equal(own_classes_, field->classes, {}, {}, composed) &&
+        field->role == Role::kPerObject) {
+      matches_names_ = false;  // Exports often have one name twice, in all their splits alike.
+    } else if (!own_classes_.empty() && repeats_a_name) {
       throw ArgumentError(origin_ +
                           ": two of its classes have one name, so names cannot be matched to it");
     }
@@ -103,7 +116,15 @@ class Relabelling {
 
   void apply(Sample& sample) const {
     if (!matches_names_) return;
-    auto& label = std::get<std::int64_t>(sample[column_]);
+    if (const auto* labels = std::get_if<Array>(&sample[column_])) {
+      for (std::int64_t& label : labels->as<std::int64_t>()) relabel(label);
+    } else {
+      relabel(std::get<std::int64_t>(sample[column_]));
+    }
+  }
+
+ private:
+  void relabel(std::int64_t& label) const {
     const bool has_name = label >= 0 && label < std::ssize(own_classes_);
     const std::string name = has_name ? own_classes_[label] : std::to_string(label);
     const auto found = labels_.find(name);
@@ -112,7 +133,6 @@ class Relabelling {
     label = found->second;
   }
 
- private:
   std::string origin_;
   std::size_t column_ = 0;
   std::vector<std::string> own_classes_;
@@ -274,6 +294,9 @@ ImportSummary convert(const fs::path& from, const fs::path& path, const ImportOp
   source.read(conversion.begin, conversion.end, add);
   ImportSummary summary{writer.finish(), source.description, source.notes};
   summary.notes.insert(summary.notes.end(), writer.notes().begin(), writer.notes().end());
+  if (source.notes_after_reading) {
+    for (std::string& note : source.notes_after_reading()) summary.notes.push_back(std::move(note));
+  }
   return summary;
 }
 

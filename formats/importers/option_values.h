@@ -9,8 +9,9 @@ inline constexpr std::string_view kCifarLabelNames[] = {"fine", "coarse", "both"
 inline constexpr std::string_view kFolderLabels = "folder";
 inline constexpr std::string_view kArchiveLabels = "archive";
 inline constexpr std::string_view kNoLabels = "none";
-inline constexpr std::string_view kLabelsNames[] = {"fine",        "coarse",       "both",
-                                                    kFolderLabels, kArchiveLabels, kNoLabels};
+inline constexpr std::string_view kLabelsNames[] = {
+    "fine",      "coarse",   "both",      kFolderLabels, kArchiveLabels, kNoLabels,
+    "instances", "captions", "keypoints", "boxes",       "masks",        "rotated"};
 inline constexpr std::string_view kDecimalNames[] = {"point", "comma"};
 inline constexpr std::string_view kDownloadNames[] = {"mnist", "fashion-mnist", "cifar10",
                                                       "cifar100"};

@@ -7,6 +7,7 @@
 
 #include "base/paths.h"
 #include "formats/file/layout.h"
+#include "formats/importers/annotated_images.h"
 #include "formats/importers/kinds.h"
 #include "formats/importers/manifest.h"
 #include "formats/importers/splits.h"
@@ -78,12 +79,6 @@ std::optional<ImportSource> open_folder(const fs::path& path, const SourceOption
   return open_shards(shards, path, /*listed_by_name=*/false, options);
 }
 
-std::shared_ptr<Tree> open_root(const SourceOptions& options) {
-  if (fs::is_directory(options.root)) return folder_tree(options.root);
-  if (auto tree = archive_tree(options.root, options.spool_folder)) return tree;
-  throw ArgumentError(options.root + ": the root must be a folder, or a tar or zip archive");
-}
-
 // A tar that was made with no regard to order has no samples to recognise at its start. The names
 // in its first folder show them.
 bool has_files_beside_its_images(const Tree& tree) {
@@ -121,11 +116,26 @@ std::optional<ImportSource> open_archive(const std::shared_ptr<Tree>& tree, cons
                     "elsewhere, give their folder with --root.");
 }
 
+// Or in the folder of a split.
+bool has_table_at_top(Survey& survey) {
+  std::vector<std::string> folders = survey.split_folders("");
+  folders.emplace_back();
+  return std::ranges::any_of(folders, [&](const std::string& folder) {
+    return std::ranges::any_of(survey.list(folder).files, is_table_name);
+  });
+}
+
 void append(Notes& notes, const Notes& more) {
   notes.insert(notes.end(), more.begin(), more.end());
 }
 
 }  // namespace
+
+std::shared_ptr<Tree> open_root(const SourceOptions& options) {
+  if (fs::is_directory(options.root)) return folder_tree(options.root);
+  if (auto tree = archive_tree(options.root, options.spool_folder)) return tree;
+  throw ArgumentError(options.root + ": the root must be a folder, or a tar or zip archive");
+}
 
 std::optional<ImportSource> open_tree(const std::shared_ptr<Tree>& tree,
                                       const SourceOptions& options) {
@@ -135,8 +145,15 @@ std::optional<ImportSource> open_tree(const std::shared_ptr<Tree>& tree,
   for (const auto open : {open_cifar, open_idx, open_numpy}) {
     if (auto source = open({tree}, options)) return source;
   }
+  // A table that lists the images wins over annotations. But YOLO's train.txt is no such table.
+  Survey survey(tree);
+  const bool has_table = has_table_at_top(survey);
+  if (auto images = has_table ? nullptr : list_annotated_folder(survey, options))
+    return to_import_source(images);
   const SplitFolder folder = find_split_folder(*tree, options.split);
   if (auto source = open_table_beside_images(tree, folder, options)) return source;
+  if (auto images = has_table ? list_annotated_folder(survey, options) : nullptr)
+    return to_import_source(images);
   if (!folder.path.empty()) {
     if (auto source = open_numpy({subtree(tree, folder.path)}, options)) {
       source->options_used.emplace_back("split");
@@ -149,9 +166,13 @@ std::optional<ImportSource> open_tree(const std::shared_ptr<Tree>& tree,
 
 std::optional<ImportSource> open_file(const fs::path& path, const SourceOptions& options) {
   const Place place{folder_tree(path.parent_path()), path.filename()};
+  if (auto images = fs::is_regular_file(path) ? list_annotated_file(place, options) : nullptr)
+    return to_import_source(images);
   if (!options.root.empty()) {
     const auto root = open_root(options);
     const bool is_in_root = !fs::exists(path) && root->has(path);
+    if (auto images = is_in_root ? list_coco_file({root, path}, options) : nullptr)
+      return to_import_source(images);
     if (auto manifest = open_manifest(is_in_root ? Place{root, path} : place, root, options))
       return manifest;
   }

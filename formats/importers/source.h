@@ -42,6 +42,9 @@ struct ImportSource {
   bool is_fully_listed = true;  // If not, `units` is a lower bound.
   std::function<void(std::int64_t begin, std::int64_t end, const SampleSink&)> read;
 
+  // What was assumed about single samples. May be null.
+  std::function<Notes()> notes_after_reading;
+
   // Which of "split", "labels", "root", "types" and "decimal" mean something for it.
   std::vector<std::string_view> options_used;
 
@@ -90,6 +93,9 @@ std::optional<ImportSource> open_tree(const std::shared_ptr<Tree>& tree,
 std::optional<ImportSource> open_shards(std::vector<std::filesystem::path> shards,
                                         const std::string& place, bool listed_by_name,
                                         const SourceOptions& options);
+
+// The folder or archive that the option `root` names.
+std::shared_ptr<Tree> open_root(const SourceOptions& options);
 
 // "0", "1" and so on, for a source that does not name its classes.
 std::vector<std::string> numbered_classes(int count);

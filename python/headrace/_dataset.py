@@ -83,7 +83,9 @@ class Dataset:
     @property
     def classes(self) -> list[str]:
         """The name of each label, or nothing if the source had no names."""
-        return next((f.classes for f in self.fields.values() if f.role == "label"), [])
+        labels = [f for f in self.fields.values() if f.role == "label"]
+        of_objects = [f for f in self.fields.values() if f.role == "per_object" and f.classes]
+        return next((f.classes for f in labels + of_objects), [])
 
     def __len__(self) -> int:
         return len(self._core)

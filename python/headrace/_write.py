@@ -42,7 +42,21 @@ def write(
     path: PathLike,
     *,
     split: str | None = None,
-    labels: Literal["fine", "coarse", "both", "folder", "archive", "none"] | None = None,
+    labels: Literal[
+        "fine",
+        "coarse",
+        "both",
+        "folder",
+        "archive",
+        "none",
+        "instances",
+        "captions",
+        "keypoints",
+        "boxes",
+        "masks",
+        "rotated",
+    ]
+    | None = None,
     classes_from: PathLike | None = None,
     root: PathLike | None = None,
     decimal: Literal["point", "comma"] | None = None,
@@ -79,6 +93,7 @@ def write(
             For a path, "none" says that nothing in it is a split.
         labels: For a path that holds CIFAR-100. By default "fine". For images: "folder" or
             "archive" labels each by the name of that, and "none" gives no labels.
+            docs/detection.md has the values for COCO, Pascal VOC and YOLO.
         classes_from: For a path: a dataset, or a text file of names, whose classes to follow.
         root: For a manifest: the folder or archive in which its paths lie.
         decimal: For a manifest whose numbers could be read either way.

@@ -171,9 +171,11 @@ void add_write(CLI::App& app) {
   command.add_option(
       "--split", options.split,
       "Such as train or test, where the source has several (default: train). none ignores splits");
-  limit_to(command.add_option("--labels", options.labels,
-                              "For CIFAR-100: fine (the default), coarse or both. For images: by "
-                              "the name of their folder or archive, or none"),
+  limit_to(command.add_option(
+               "--labels", options.labels,
+               "For CIFAR-100: fine (the default), coarse or both. For images: by "
+               "the name of their folder or archive, or none. For COCO: instances, captions or "
+               "keypoints. For Pascal VOC: boxes or masks. For YOLO: rotated"),
            kLabelsNames);
   command.add_option("--classes-from", options.classes_from,
                      "A dataset, or a text file of names, whose classes the labels follow");

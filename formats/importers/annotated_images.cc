@@ -1,0 +1,203 @@
+#include "formats/importers/annotated_images.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <utility>
+
+#include "base/numbers.h"
+#include "base/text.h"
+#include "formats/importers/kinds.h"
+#include "formats/importers/option_values.h"
+#include "formats/importers/splits.h"
+#include "formats/importers/text_file.h"
+
+namespace headrace {
+namespace {
+
+// As in an unpacked VOCtrainval_11-May-2012/VOCdevkit/VOC2012.
+constexpr int kMaxDatasetWrappers = 4;
+
+// These values of the option `labels` ask for plain images or class folders.
+bool ignores_annotations(const ImportOptions& options) {
+  return options.labels == kNoLabels || options.labels == kFolderLabels ||
+         options.labels == kArchiveLabels;
+}
+
+Examples examples_of(const std::set<std::string>& names) {
+  Examples examples;
+  for (const std::string& name : names) examples.add(name);
+  return examples;
+}
+
+}  // namespace
+
+Notes Assumptions::notes() const {
+  Notes notes;
+  examples_of(resized).report(
+      "annotations were scaled to images that have another size than they declare, in the same "
+      "proportions",
+      notes);
+  examples_of(drawn_upright)
+      .report(
+          "for images with an EXIF orientation, annotations were taken to be drawn on the upright "
+          "picture, and were moved to stay on their objects",
+          notes);
+  return notes;
+}
+
+ImportSource to_import_source(const std::shared_ptr<const AnnotatedImages>& images) {
+  const auto assumptions = std::make_shared<Assumptions>();
+  ImportSource source{.description = images->description,
+                      .schema = images->schema,
+                      .notes = images->notes,
+                      .units = images->size(),
+                      .options_used = images->options_used};
+  source.read = [images, assumptions](std::int64_t begin, std::int64_t end,
+                                      const SampleSink& sink) {
+    for (std::int64_t sample = begin; sample < end; ++sample) images->announce(sample);
+    for (std::int64_t sample = begin; sample < end; ++sample)
+      sink(images->name(sample), [&] { return images->make(sample, *assumptions); });
+  };
+  source.notes_after_reading = [assumptions] { return assumptions->notes(); };
+  return source;
+}
+
+Field object_labels_field(std::vector<std::string> classes) {
+  Field field = Field::per_object("labels", DType::kInt64);
+  field.classes = std::move(classes);
+  return field;
+}
+
+void skip_fields(Schema& schema, const ImportOptions& options,
+                 const std::map<std::string, std::string>& other_types) {
+  std::vector<std::string> names;
+  for (const Field& field : schema) names.push_back(field.name);
+  check_types(options, names);
+  for (const auto& [name, type] : options.types) {
+    if (other_types.contains(name) && other_types.at(name) == type) continue;
+    if (name == "image" || name == "boxes")
+      throw ArgumentError(fmt::format("the other fields belong to '{}', so it must stay", name));
+    if (type != "skip") {
+      throw ArgumentError(fmt::format(
+          "the source declares what '{0}' is, so only --type {0}=skip applies to it", name));
+    }
+    schema.erase(std::ranges::find(schema, name, &Field::name));
+  }
+}
+
+Array array_of(DType dtype, Shape shape, std::span<const double> numbers) {
+  return converted(Array::copy_of(DType::kFloat64, std::move(shape), numbers.data()), dtype);
+}
+
+const Tree::Listing& Survey::list(const std::string& folder) {
+  const auto [entry, is_new] = listings_.try_emplace(folder);
+  try {
+    if (is_new) entry->second = tree_->list(folder);
+  } catch (const Error&) {
+    return entry->second;  // It may have nothing to do with the dataset.
+  }
+  return entry->second;
+}
+
+std::optional<std::string> Survey::folder_named(const std::string& parent, std::string_view name) {
+  for (const std::string& folder : list(parent).folders) {
+    if (lower_case(folder) == lower_case(name)) return parent + folder + '/';
+  }
+  return std::nullopt;
+}
+
+std::vector<std::string> Survey::split_folders(const std::string& parent) {
+  const std::vector<std::string>& folders = list(parent).folders;
+  const bool has_several = are_splits(folders);
+  std::vector<std::string> paths;
+  for (const std::string& folder : folders) {
+    const SplitName name = parse_split(folder);
+    if (name.is_plain() || (has_several && !name.split.empty()))
+      paths.push_back(parent + folder + '/');
+  }
+  return paths;
+}
+
+std::string choose_one_split(const std::vector<std::string>& names, const std::string& wanted,
+                             const std::string& place, Notes& notes) {
+  const auto refuse = [&](const std::vector<std::string>& choices) {
+    throw ArgumentError(fmt::format("{}: choose one of its splits with --split: {}.", place,
+                                    fmt::join(choices, ", ")));
+  };
+  Notes unused;
+  std::vector<std::string> chosen = choose_split(names, wanted, place, unused);
+  // Of train, train_extra and trainval, the shortest is the one that is meant.
+  std::ranges::stable_sort(chosen, {}, &std::string::size);
+  const bool is_tied = chosen.size() > 1 && chosen[0].size() == chosen[1].size();
+  if (is_tied || (wanted == kNoSplits && chosen.size() > 1)) refuse(chosen);
+  if (wanted.empty() && names.size() > 1) {
+    std::vector<std::string> others = names;
+    std::erase(others, chosen[0]);
+    notes.push_back(fmt::format("the split {} was taken; --split NAME takes one of {}", chosen[0],
+                                fmt::join(others, ", ")));
+  }
+  return chosen[0];
+}
+
+std::string read_text(Tree& tree, const std::string& file) {
+  const Bytes bytes = tree.read(file);
+  try {
+    Notes unused;
+    return decode_text(bytes, unused);
+  } catch (const FormatError& error) {
+    throw BadSample(fmt::format("{}: {}", tree.shown(file), error.what()));
+  }
+}
+
+std::vector<std::string_view> lines_of(std::string_view text) {
+  std::vector<std::string_view> lines;
+  for (std::size_t begin = 0; begin < text.size();) {
+    const std::size_t end = std::min(text.find('\n', begin), text.size());
+    lines.push_back(trimmed(text.substr(begin, end - begin)));
+    begin = end + 1;
+  }
+  return lines;
+}
+
+std::optional<double> parse_coordinate(std::string_view text) {
+  std::string digits(trimmed(text));
+  std::ranges::replace(digits, ',', '.');
+  double number = 0;
+  const char* end = digits.data() + digits.size();
+  const auto [stop, error] = std::from_chars(digits.data(), end, number);
+  if (error != std::errc() || stop != end || !std::isfinite(number)) return std::nullopt;
+  return number;
+}
+
+bool is_image_name(std::string_view file) { return kind_of_file(file) == Kind::kImage; }
+
+std::string without_extension(const std::string& file) {
+  return file.substr(0, file.size() - extension_of(file).size());
+}
+
+std::shared_ptr<AnnotatedImages> list_annotated_file(const Place& place,
+                                                     const SourceOptions& options) {
+  if (auto images = list_coco_file(place, options)) return images;
+  return list_yolo_file(place, options);
+}
+
+std::shared_ptr<AnnotatedImages> list_annotated_folder(Survey& survey,
+                                                       const SourceOptions& options) {
+  if (ignores_annotations(options)) return nullptr;
+  std::string folder;
+  for (int depth = 0; depth < kMaxDatasetWrappers; ++depth) {
+    for (const auto list : {list_coco_folder, list_voc_folder, list_yolo_folder}) {
+      if (auto images = list(survey, folder, options)) return images;
+    }
+    const Tree::Listing& listing = survey.list(folder);
+    if (listing.folders.size() != 1 || std::ranges::any_of(listing.files, is_image_name)) break;
+    folder += listing.folders[0] + '/';
+  }
+  return nullptr;
+}
+
+}  // namespace headrace

@@ -1,0 +1,79 @@
+#include "formats/importers/voc_xml.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/text.h"
+#include "formats/importers/annotated_images.h"
+#include "formats/remote/xml.h"
+
+namespace headrace {
+namespace {
+
+using remote::XmlElement;
+
+std::string child_text(const XmlElement* parent, std::string_view name) {
+  const XmlElement* child = parent == nullptr ? nullptr : parent->child(name);
+  return child == nullptr ? "" : std::string(trimmed(child->text));
+}
+
+double child_number(const XmlElement& parent, std::string_view name) {
+  const XmlElement* child = parent.child(name);
+  if (child == nullptr)
+    throw FormatError(fmt::format("line {}: <{}> has no <{}>", parent.line, parent.name, name));
+  if (const std::optional<double> number = parse_coordinate(child->text)) return *number;
+  throw FormatError(fmt::format("line {}: <{}> holds '{:.40}', which is no number", child->line,
+                                name, as_utf8(trimmed(child->text))));
+}
+
+// Tools also write "Unspecified" and "False".
+bool child_flag(const XmlElement& parent, std::string_view name) {
+  const std::string text = lower_case(child_text(&parent, name));
+  return text == "true" || text == "yes" || parse_coordinate(text).value_or(0) != 0;
+}
+
+VocObject read_voc_object(const XmlElement& element) {
+  VocObject object{.name = composed(child_text(&element, "name")),
+                   .is_difficult = child_flag(element, "difficult"),
+                   .is_truncated = child_flag(element, "truncated")};
+  const XmlElement* box = element.child("bndbox");
+  if (object.name.empty() || box == nullptr) {
+    throw FormatError(
+        fmt::format("line {}: an <object> needs a <name> and a <bndbox>", element.line));
+  }
+  auto& [left, top, right, bottom] = object.box;
+  left = child_number(*box, "xmin");
+  top = child_number(*box, "ymin");
+  right = child_number(*box, "xmax");
+  bottom = child_number(*box, "ymax");
+  if (left > right) std::swap(left, right);
+  if (top > bottom) std::swap(top, bottom);
+  return object;
+}
+
+}  // namespace
+
+std::optional<VocAnnotation> read_voc_annotation(Tree& tree, const std::string& file) {
+  VocAnnotation annotation;
+  try {
+    const XmlElement root = remote::parse_xml(read_text(tree, file));
+    if (root.name != "annotation") return std::nullopt;
+    annotation.file_name = child_text(&root, "filename");
+    annotation.database = child_text(root.child("source"), "database");
+    annotation.size = {parse_coordinate(child_text(root.child("size"), "height")).value_or(0),
+                       parse_coordinate(child_text(root.child("size"), "width")).value_or(0)};
+    for (const XmlElement& element : root.children) {
+      const bool is_object = element.name == "object" && !element.children.empty();
+      if (is_object) annotation.objects.push_back(read_voc_object(element));
+    }
+  } catch (const BadSample& error) {
+    annotation.fault = error.what();
+  } catch (const FormatError& error) {
+    annotation.fault = fmt::format("{}, {}", tree.shown(file), error.what());
+  }
+  return annotation;
+}
+
+}  // namespace headrace

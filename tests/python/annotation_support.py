@@ -1,0 +1,54 @@
+"""What the tests of COCO, Pascal VOC and YOLO share."""
+
+import shutil
+import warnings
+
+import headrace
+import numpy as np
+from PIL import Image, ImageOps
+
+
+def write(source, path, **options):
+    """The samples as dicts, the dataset, and its notes as one text."""
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        dataset = headrace.write(source, path, overwrite=True, **options)
+    samples = [dict(zip(dataset.fields, sample, strict=True)) for sample in dataset]
+    return samples, dataset, "\n".join(str(each.message) for each in seen)
+
+
+def put(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+def picture(path, height=40, width=60, orientation=1):
+    """Saves a white rectangle on black. Returns where that is in the upright picture."""
+    pixels = np.zeros((height, width, 3), np.uint8)
+    pixels[height // 8 : height * 3 // 8, width // 10 : width // 2] = 255
+    exif = Image.Exif()
+    exif[274] = orientation
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(path, quality=95, exif=exif)
+    return np.asarray(ImageOps.exif_transpose(Image.open(path)))[..., 0] > 127
+
+
+def box_of(mask):
+    ys, xs = np.nonzero(mask)
+    return [int(xs.min()), int(ys.min()), int(xs.max()) + 1, int(ys.max()) + 1]
+
+
+def assert_archives_give_the_same(folder, dataset, **options):
+    for kind in ("zip", "tar", "gztar"):
+        archive = shutil.make_archive(folder.parent / "packed", kind, folder.parent, folder.name)
+        packed = write(archive, folder.parent / "packed.hr", **options)[1]
+        assert packed.path.read_bytes() == dataset.path.read_bytes(), kind
+
+
+def saved_in_other_ways(text):
+    """The bytes that editors make of one text."""
+    yield b"\xef\xbb\xbf" + text.encode()
+    yield text.replace("\n", "\r\n").encode()
+    yield text.replace("\n", " \n\n").encode()
+    yield text.encode("utf-16")
