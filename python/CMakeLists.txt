@@ -10,7 +10,7 @@ endif()
 # From Python 3.12 on, one wheel serves every version. The domain keeps our types and errors apart
 # from those of other modules that use nanobind.
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN headrace
-  module.cc callables.cc data.cc inspect.cc interpreter.cc loader.cc ops.cc)
+  module.cc callables.cc data.cc inspect.cc interpreter.cc loader.cc ops.cc tokens.cc)
 set_target_properties(_core PROPERTIES UNITY_BUILD ${HEADRACE_UNITY})
 headrace_configure(_core)
 target_compile_definitions(_core PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")

@@ -22,6 +22,7 @@ inline nb::object to_str(std::string_view text, const char* errors = "surrogatee
 void bind_op(nb::module_& module);
 void bind_callables(nb::module_& module);
 void bind_dataset(nb::module_& module);
+void bind_tokens(nb::module_& module);
 void bind_writer(nb::module_& module);
 void bind_inspect(nb::module_& module);
 void bind_loader(nb::module_& module);

@@ -62,6 +62,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   python::bind_op(module);
   python::bind_callables(module);
   python::bind_dataset(module);
+  python::bind_tokens(module);
   python::bind_writer(module);
   python::bind_inspect(module);
   python::bind_loader(module);

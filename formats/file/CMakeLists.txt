@@ -1,6 +1,6 @@
 headrace_library(formats
   SOURCES
-    ../source/blocking_reader.cc ../source/source.cc
+    ../source/blocking_reader.cc ../source/source.cc ../source/window_source.cc
 
     bucket_source.cc buffered_source.cc dataset.cc encode.cc file_builder.cc file_source.cc
     fingerprint.cc image_encoder.cc journal.cc mapped_source.cc metadata.cc open_parts.cc part.cc

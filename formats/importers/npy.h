@@ -30,6 +30,7 @@ class NpyReader {
 
   [[nodiscard]] const NpyType& type() const { return type_; }
   [[nodiscard]] const Shape& shape() const { return shape_; }
+  [[nodiscard]] std::uint64_t header_size() const { return start_; }
   [[nodiscard]] Shape row_shape() const { return {shape_.begin() + 1, shape_.end()}; }
 
   // Either all at once, or row by row along the first dimension.

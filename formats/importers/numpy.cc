@@ -274,6 +274,11 @@ std::optional<ImportSource> open_numpy(const Place& place, const ImportOptions& 
   if (are_numbered_pair && options.types.empty())
     source.notes.emplace_back(
         "each array was taken for a field; --type data=array makes each a sample");
+  if (inputs.size() == 1 && inputs[0].field.type == FieldType::kInteger && options.types.empty()) {
+    source.notes.push_back(fmt::format(
+        "each number was taken for a sample; for a stream of tokens, give --type tokens={}",
+        name_of(inputs[0].reader->type().dtype)));
+  }
   arrange(inputs);
   for (const Input& input : inputs) source.schema.push_back(input.field);
   source.read = [inputs](std::int64_t begin, std::int64_t end, const SampleSink& sink) {

@@ -199,6 +199,12 @@ std::optional<ImportSource> open_file(const fs::path& path, const SourceOptions&
 }
 
 ImportSource open_source(const fs::path& path, const SourceOptions& options) try {
+  // Listing a large folder takes time, so it is searched for tokens only if they are likely.
+  std::error_code ignored;
+  const bool asks_for_tokens_last =
+      !options.types.contains("tokens") && fs::is_directory(path, ignored);
+  if (auto tokens = asks_for_tokens_last ? std::nullopt : open_tokens(path, options))
+    return std::move(*tokens);
   remote::Client client;
   const std::vector<fs::path> paths = client.expand(path);
   const std::string shown = shown_name(path);
@@ -213,12 +219,14 @@ ImportSource open_source(const fs::path& path, const SourceOptions& options) try
   } else {
     source = open_file(paths[0], options);
   }
+  if (!source && asks_for_tokens_last) source = open_tokens(path, options);
   if (source) return std::move(*source);
   throw FormatError(
       shown +
       ": this is no source that Headrace knows. It takes a folder or archive of images, a CSV, TSV "
       "or JSON Lines manifest with a column of paths (--root says where they lie), WebDataset "
-      "shards, NumPy and FFCV files, MNIST and CIFAR.");
+      "shards, NumPy and FFCV files, MNIST and CIFAR. For a stream of tokens with no header, give "
+      "their type, as in --type tokens=uint16.");
 } catch (const fs::filesystem_error& failure) {
   throw_file_error(failure.path1(), "read", failure.code().value());
 }

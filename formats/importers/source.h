@@ -72,6 +72,10 @@ std::optional<ImportSource> open_idx(const Place& place, const ImportOptions& op
 std::optional<ImportSource> open_numpy(const Place& place, const ImportOptions& options);
 std::optional<ImportSource> open_beton(const Place& place, const ImportOptions& options);
 
+// Local files of tokens, if they have llm.c's header or the option `types` gives their type.
+std::optional<ImportSource> open_tokens(const std::filesystem::path& path,
+                                        const ImportOptions& options);
+
 // Images, or else a .npy for each sample, in class folders or in none.
 std::optional<ImportSource> open_class_folders(const std::shared_ptr<Tree>& tree,
                                                const SplitFolder& folder,

@@ -52,11 +52,15 @@ Row BlockingReader::read(std::int64_t sample, FieldList fields) {
       last_sample_ = std::move(*single);
       return last_sample_.row;
     }
-    const SampleGroup group = source_.group_of(sample);
-    last_group_start_ = source_.read_group(group, {all_fields_, allocate_blocks});
-    last_group_ = group;
+    hold_group_of(sample);
   }
   return last_group_start_.row.after(sample - last_group_.first);
+}
+
+void BlockingReader::hold_group_of(std::int64_t sample) {
+  const SampleGroup group = source_.group_of(sample);
+  last_group_start_ = source_.read_group(group, {all_fields_, allocate_blocks});
+  last_group_ = group;
 }
 
 std::vector<std::int64_t> measure_samples(const Source& source,

@@ -22,6 +22,9 @@ class BlockingReader {
   // The row lasts until the next call.
   [[nodiscard]] Row read(std::int64_t sample, FieldList fields);
 
+  // Reads the sample's whole group now, for a caller that will need most of it.
+  void hold_group_of(std::int64_t sample);
+
  private:
   const Source& source_;
   std::vector<std::size_t> all_fields_;

@@ -33,8 +33,11 @@ void check_combination(const LoaderOptions& options) {
   }
   if (is_weighted && is_mixed)
     throw ArgumentError("proportions cannot go with weights or balance_classes; give one of them");
-  if (options.samples_per_epoch > 0 && !is_weighted && !is_mixed)
-    throw ArgumentError("samples_per_epoch goes with weights, balance_classes or proportions");
+  const bool is_plain_shuffle = options.shuffle && !options.block_shuffle;
+  if (options.samples_per_epoch > 0 && !is_weighted && !is_mixed && !is_plain_shuffle) {
+    throw ArgumentError(
+        "samples_per_epoch goes with shuffle, weights, balance_classes or proportions");
+  }
   const bool is_random = is_weighted || is_mixed || options.shuffle || options.block_shuffle;
   if (options.repeats > 1 && !is_random)
     throw ArgumentError("repeats needs a shuffle, or every epoch would leave out the same samples");
@@ -53,6 +56,12 @@ Sampling::Sampling(const Source& source, LoaderOptions& options)
   check_combination(options);
 
   const bool is_weighted = options.balance_classes || !options.weights.empty();
+  if (!is_weighted && options.proportions.empty() && length_ > members_) {
+    throw ArgumentError(fmt::format(
+        "samples_per_epoch is {}, and a shuffle gives each of the {} samples once; give at most "
+        "that many",
+        length_, members_));
+  }
   if (options.balance_classes) set_weights(class_weights(source));
   if (!options.weights.empty()) set_weights(std::exchange(options.weights, {}));
   if (options.block_shuffle) {

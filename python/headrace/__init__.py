@@ -9,7 +9,7 @@ from . import transforms
 from ._arrays import Padded
 from ._core import FormatError
 from ._core import version as __version__
-from ._dataset import Dataset, Field
+from ._dataset import Dataset, Field, token_windows
 from ._download import download
 from ._inspect import count_labels, extract, preview, verify
 from ._loader import Loader, split
@@ -27,6 +27,7 @@ __all__ = [
     "extract",
     "preview",
     "split",
+    "token_windows",
     "transforms",
     "verify",
     "write",

@@ -1,10 +1,14 @@
 """Random access to a dataset file."""
 
 import operator
+import warnings
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, SupportsIndex, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
 
 from . import _arrays, _core
 from ._checks import PathLike, flag, location_of, wrong_type
@@ -67,8 +71,12 @@ class Dataset:
     ) -> None:
         if transform is not None and not callable(transform):
             raise wrong_type("transform", "a callable (Headrace's ops go to a Loader)", transform)
-        sources = [[location_of("path", each) for each in listed(item)] for item in listed(path)]
-        self._core = _core.Dataset(sources)
+        self._describe(_core.Dataset(_sources_of(path)), transform, as_dict)
+
+    def _describe(
+        self, core: _core.Dataset, transform: Callable[[Any], Any] | None, as_dict: bool
+    ) -> None:
+        self._core = core
         first = location_of("path", self._core.path())
         self.path: Path | str = first.absolute() if isinstance(first, Path) else first
         """A URL is text, without its password and query. So are those in `files`."""
@@ -119,9 +127,13 @@ class Dataset:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         sources, content_hash = state["_core"]
-        vars(self).update(state, _core=_core.Dataset(sources))
+        vars(self).update(state, _core=None)
+        self._core = self._reopened(sources)
         if self._core.content_hash != content_hash:
             raise _core.FormatError(f"{self.path} was replaced after it was opened; open it again")
+
+    def _reopened(self, sources: list[list[str]]) -> _core.Dataset:
+        return _core.Dataset(sources)
 
     def _first_image(self, loaded: Container[object]) -> str | None:
         names = list(self.fields)
@@ -136,6 +148,55 @@ class Dataset:
         if not -len(self) <= position < len(self):
             raise IndexError(f"index {position} is out of range for {len(self)} samples")
         return position % len(self)
+
+
+class _TokenWindows(Dataset):
+    def __init__(self, path: Paths, shape: dict[str, int | None], dtype: str) -> None:
+        self._window_arguments = (shape, dtype)
+        core, warning = _core.token_windows(_sources_of(path), shape, dtype)
+        self._describe(core, transform=None, as_dict=False)
+        if warning:
+            warnings.warn(warning, stacklevel=3)
+
+    def _reopened(self, sources: list[list[str]]) -> _core.Dataset:
+        return _core.token_windows(sources, *self._window_arguments)[0]
+
+
+def token_windows(
+    path: Paths, length: int, *, stride: int | None = None, dtype: npt.DTypeLike | None = None
+) -> Dataset:
+    """The windows of a stream of tokens, as a dataset with one int64 field, "tokens".
+
+    Nothing is copied or converted. Tokens that follow the last whole window are a warning.
+
+    Args:
+        path: A .bin file, a .npy of one dimension, or a file that `write` made of tokens; or a
+            pattern or folder of them, which is one stream. Each item of a list is a stream of its
+            own, and one source for a Loader's `proportions`.
+        length: The tokens in a window. For inputs and targets of 1024 tokens each, give 1025.
+        stride: From one window's start to the next. By default, `length`. With 1 there is a window
+            at each offset, so a Loader that shuffles draws random offsets.
+        dtype: The type of the tokens in files that have no header, such as nanoGPT's "uint16".
+
+    Raises:
+        TypeError, ValueError: An argument is wrong, or the stream is shorter than a window.
+        OSError: A file cannot be opened.
+        FormatError: A file is damaged, or holds no stream of tokens.
+    """
+    if length is None:
+        raise wrong_type("length", "an integer", length)
+    try:
+        stored = None if dtype is None else np.dtype(dtype)
+    except TypeError:
+        raise wrong_type("dtype", "a type of NumPy's, such as 'uint16'", dtype) from None
+    if stored is not None and not stored.isnative:
+        raise ValueError(f"dtype is {stored}, and only little-endian tokens can be read")
+    name = "" if stored is None else stored.name
+    return _TokenWindows(path, {"length": length, "stride": stride}, name)
+
+
+def _sources_of(path: Paths) -> list[list[Path | str]]:
+    return [[location_of("path", each) for each in listed(item)] for item in listed(path)]
 
 
 def listed(value: Any) -> Sequence[Any]:

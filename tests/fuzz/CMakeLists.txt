@@ -33,7 +33,7 @@ endif()
 
 set(kinds archive)
 if(HEADRACE_SANITIZE MATCHES "fuzzer")
-  list(APPEND kinds beton cifar idx manifest numpy shards)
+  list(APPEND kinds beton cifar idx manifest numpy shards tokens)
 endif()
 foreach(kind IN LISTS kinds)
   headrace_fuzzer(${kind}_fuzzer source_fuzzer.cc headrace::importers)

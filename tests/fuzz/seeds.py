@@ -92,6 +92,11 @@ SEEDS = {
         f"[{JSON},\n{JSON}]".encode(),
     ],
     "numpy": [npy(array) for array in ARRAYS],
+    "tokens": [
+        npy(np.arange(9, dtype="u2")),
+        np.arange(300, dtype="u2").tobytes(),
+        struct.pack("<3i", 20240520, 1, 2).ljust(1028, b"\0"),
+    ],
     "cifar": [pickle.dumps(BATCH, protocol) for protocol in range(2, 6)],
     "idx": [struct.pack(">2I", 0x801, 2) + b"\1\0" + data for data in (IDX, gzip.compress(IDX))],
     "beton": [

@@ -24,6 +24,7 @@ std::optional<ImportSource> open_as(std::string_view kind, ByteSpan bytes) {
   const std::filesystem::path path = save_input("input", bytes);
   if (kind == "manifest") return open_manifest({tree, "input"}, tree, {});
   if (kind == "numpy") return open_numpy({tree, "input"}, {});
+  if (kind == "tokens") return open_tokens(path, {.types = {{"tokens", "uint16"}}});
   if (kind == "beton") return open_beton({tree, "input"}, {});
   if (kind == "shards") {  // The two halves are two tars in a folder.
     save_input("a-train.tar", bytes.first(bytes.size() / 2));

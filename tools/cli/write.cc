@@ -165,7 +165,7 @@ void add_write(CLI::App& app) {
   command
       .add_option("SOURCE", arguments->source,
                   "A folder or archive of images, a manifest, WebDataset shards, NumPy or FFCV "
-                  "files, MNIST or CIFAR")
+                  "files, MNIST, CIFAR or a stream of tokens")
       ->required();
   command.add_option("OUT", arguments->out, "The file to make")->required();
   command.add_option(
@@ -184,7 +184,8 @@ void add_write(CLI::App& app) {
   command
       .add_option("--type", arguments->types,
                   "NAME=TYPE, where a column is not what it seems: image, mask, label, class, "
-                  "integer, float, text, bytes, array, boxes, xywh, keypoints or skip")
+                  "integer, float, text, bytes, array, boxes, xywh, keypoints or skip. For a "
+                  "stream of tokens, their type, as in tokens=uint16")
       ->allow_extra_args(false);
   limit_to(
       command.add_option("--decimal", options.decimal, "The mark, where a manifest leaves it open"),
