@@ -43,7 +43,7 @@ class Loader:
         weights: Draw with replacement, by a weight for each sample, or each of `indices`.
         balance_classes: Draw with replacement, so that each class is as likely as any other.
         proportions: Shuffle, and give each item of the list `dataset` this share of every epoch.
-        samples_per_epoch: How many are drawn or mixed, over all ranks. 0: as many as there are.
+        samples_per_epoch: How many are shuffled, drawn or mixed, over all ranks. 0: all there are.
         repeats: Each sample comes this often in a row, and the epoch keeps its length.
         bucket_by: Batch the samples whose values in this field have about the same length.
         collate: What becomes of images and masks that differ in size. "stack" refuses them, unless
