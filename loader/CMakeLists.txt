@@ -2,7 +2,7 @@ headrace_library(loader
   SOURCES
     loader.cc
 
-    order/mixture.cc order/order.cc order/sampling.cc order/state.cc
+    order/aspect_buckets.cc order/mixture.cc order/order.cc order/sampling.cc order/state.cc
 
     schedule/batch_maker.cc schedule/batch_queue.cc schedule/buffer_pool.cc schedule/lender.cc
     schedule/meter.cc schedule/prefetch_depth.cc schedule/scheduler.cc

@@ -63,11 +63,12 @@ class Loader::Impl {
         transforms(std::move(ops)),
         weighted(!given.weights.empty()),
         options(resolve(given, dataset)),
-        order(std::make_shared<Order>(dataset, options)),
+        order(std::make_shared<Order>(dataset, options, buckets_for(dataset, options, transforms))),
         given_prefetch(given.prefetch),
         scheduler(options.threads) {
     read_ahead = make_read_ahead(order, options);
     use(make_maker(options, transforms, read_ahead));
+    warn_of_unused_samples();
   }
 
   [[nodiscard]] std::shared_ptr<ReadAhead> make_read_ahead(std::shared_ptr<const Order> along,
@@ -85,6 +86,25 @@ class Loader::Impl {
   void use(std::shared_ptr<BatchMaker> new_maker) {
     maker = std::move(new_maker);
     options.prefetch = PrefetchDepth(maker->traits(), options.threads).current();
+  }
+
+  // It changes nothing if it throws.
+  void use_order(std::shared_ptr<const Order> new_order, const Transforms& ops) {
+    LoaderOptions with = options;
+    auto new_read_ahead = make_read_ahead(new_order, with);
+    auto new_maker = make_maker(with, ops, new_read_ahead);
+    stop();
+    order = std::move(new_order);
+    read_ahead = std::move(new_read_ahead);
+    use(std::move(new_maker));
+    warn_of_unused_samples();
+  }
+
+  void warn_of_unused_samples() {
+    const AspectBuckets* buckets = order->aspect_buckets();
+    const std::string warning = buckets == nullptr ? "" : buckets->warning();
+    if (warning.empty() || options.rank != 0 || std::exchange(has_warned, true)) return;
+    fmt::print(stderr, "headrace: {}: {}\n", dataset.path().string(), warning);
   }
 
   void refuse_after_fork() const { home.refuse_if_inherited("loader"); }
@@ -143,6 +163,7 @@ class Loader::Impl {
   Cursor cursor;  // Of the next batch to hand over.
   Phase phase = Phase::kReady;
   bool started = false;
+  bool has_warned = false;
 };
 
 Loader::Loader(Dataset dataset, const LoaderOptions& options, const Transforms& transforms)
@@ -166,7 +187,11 @@ std::int64_t Loader::epoch() const { return impl_->cursor.epoch; }
 const Dataset& Loader::dataset() const { return impl_->dataset; }
 const LoaderOptions& Loader::options() const { return impl_->options; }
 std::string Loader::describe() const {
-  return impl_->maker->describe() + "\n" + impl_->read_ahead->describe();
+  std::string text = impl_->maker->describe() + "\n";
+  if (const AspectBuckets* buckets = impl_->order->aspect_buckets()) {
+    text += buckets->describe() + "\n";
+  }
+  return text + impl_->read_ahead->describe();
 }
 
 void Loader::begin_epoch() {
@@ -208,7 +233,18 @@ void Loader::set_epoch(std::int64_t epoch) {
 
 void Loader::set_transform(const Transforms& transforms) {
   impl_->refuse_after_fork();
-  impl_->use(impl_->make_maker(impl_->options, transforms, impl_->read_ahead));
+  const BucketRequest buckets = buckets_for(impl_->dataset, impl_->options, transforms);
+  if (buckets == impl_->order->bucket_request()) {
+    impl_->use(impl_->make_maker(impl_->options, transforms, impl_->read_ahead));
+  } else {
+    auto order = std::make_shared<const Order>(*impl_->order, impl_->options, buckets);
+    if (impl_->cursor.position > 0 && order->fingerprint() != impl_->order->fingerprint()) {
+      throw ArgumentError(
+          "these buckets would group the samples in another way, in the middle of an epoch; "
+          "change them between epochs, or after set_epoch");
+    }
+    impl_->use_order(std::move(order), transforms);
+  }
   impl_->transforms = transforms;
   if (impl_->started) impl_->restart();
 }
@@ -219,13 +255,9 @@ void Loader::set_indices(std::vector<std::int64_t> indices) {
     throw ArgumentError("the weights belong to the first indices; for others, make a new loader");
   LoaderOptions options = impl_->options;
   options.indices = std::move(indices);
-  auto order = std::make_shared<const Order>(impl_->dataset, options);
-  auto read_ahead = impl_->make_read_ahead(order, options);
-  auto maker = impl_->make_maker(options, impl_->transforms, read_ahead);
-  impl_->stop();
-  impl_->order = std::move(order);
-  impl_->read_ahead = std::move(read_ahead);
-  impl_->use(std::move(maker));
+  impl_->use_order(
+      std::make_shared<const Order>(impl_->dataset, options, impl_->order->bucket_request()),
+      impl_->transforms);
   impl_->move_to({epoch() + (impl_->phase == Impl::Phase::kMidLoop ? 1 : 0), 0},
                  Impl::Phase::kReady);
 }

@@ -76,7 +76,7 @@ nb::object values_of(const Column& column, std::int64_t samples) {
     const std::string_view value = column.text(i);
     values.append(is_text ? to_str(value) : nb::bytes(value.data(), value.size()));
   }
-  return std::move(values);
+  return values;
 }
 
 // (name, values, shapes or None, pending or None, target key or None).

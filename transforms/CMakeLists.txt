@@ -5,7 +5,7 @@ headrace_library(transforms
     ops/erase_ops.cc ops/geometry_ops.cc ops/lambdas.cc ops/output_ops.cc ops/parsed_op.cc
     ops/policy_ops.cc ops/table.cc ops/transforms.cc ops/warp_ops.cc
 
-    plan/collation.cc run/pad_passes.cc
+    plan/buckets.cc plan/collation.cc run/conditioning.cc run/pad_passes.cc
 
     plan/check.cc plan/draw.cc plan/draw_colour.cc plan/draw_geometry.cc plan/draw_policies.cc
     plan/draw_detection.cc

@@ -79,6 +79,20 @@ std::uint64_t FileSource::value_size(const Row& row, std::size_t field) const {
   return load<Cell>(reader_->entry(row, field)).size;
 }
 
+// It reads only the image's header. The checksum covers the whole image, and waits for its turn.
+ImageSize FileSource::image_size(const Row& row, std::size_t field) const {
+  if (schema()[field].type != FieldType::kImage || reader_->layout().is_dense(field)) {
+    return Source::image_size(row, field);
+  }
+  const auto cell = load<Cell>(reader_->entry(row, field));
+  const bool has_plain_header = schema()[field].shape[0] == kVariable &&
+                                cell.size == cell.stored_size &&
+                                fits(cell.offset, sizeof(ImageHeader), row.group_size);
+  if (!has_plain_header) return Source::image_size(row, field);
+  const auto header = load<ImageHeader>(row.group + cell.offset);
+  return {static_cast<int>(header.height), static_cast<int>(header.width)};
+}
+
 std::string FileSource::name(const Row& row) const { return reader_->name(row); }
 
 std::string FileSource::place_of(std::int64_t sample) const { return reader_->place_of(sample); }

@@ -34,6 +34,7 @@ class FileSource : public Source {
   std::size_t dense_values(std::span<const Row> rows, std::size_t field,
                            std::span<const std::uint8_t*> addresses) const final;
   [[nodiscard]] std::uint64_t value_size(const Row& row, std::size_t field) const final;
+  [[nodiscard]] ImageSize image_size(const Row& row, std::size_t field) const override;
   [[nodiscard]] std::string name(const Row& row) const final;
 
   [[nodiscard]] std::string place_of(std::int64_t sample) const final;

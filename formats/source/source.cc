@@ -2,11 +2,47 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <bit>
+
 #include "base/assert.h"
+#include "formats/source/blocking_reader.h"
+#include "headrace/error.h"
 
 namespace headrace {
+namespace {
+
+// The shape of an image is H×W×C. That of an array ends with its height and width.
+ImageSize size_in_shape(const Field& field, const Shape& shape) {
+  const std::size_t axis = field.type == FieldType::kImage ? 0 : shape.size() - 2;
+  return {static_cast<int>(std::min(shape[axis], kMaxPixels)),
+          static_cast<int>(std::min(shape[axis + 1], kMaxPixels))};
+}
+
+}  // namespace
 
 std::vector<Source::Input> Source::inputs() const { return {{0, {path()}}}; }
+
+std::vector<ImageSize> Source::image_sizes(std::span<const std::int64_t> samples,
+                                           std::size_t field) const {
+  const FieldStats& known = stats(field);
+  if (!known.min_shape.empty() && known.min_shape == known.max_shape) {
+    return {samples.size(), size_in_shape(schema()[field], known.min_shape)};
+  }
+  const auto packed_size = [&](const Row& row) {
+    try {
+      return std::bit_cast<std::int64_t>(image_size(row, field));
+    } catch (const FormatError&) {
+      return std::int64_t{0};
+    }
+  };
+  std::vector<ImageSize> sizes;
+  sizes.reserve(samples.size());
+  for (const std::int64_t packed : measure_samples(*this, samples, field, packed_size)) {
+    sizes.push_back(std::bit_cast<ImageSize>(packed));
+  }
+  return sizes;
+}
 
 void Source::locate(std::span<const std::int64_t> /*samples*/, FieldList /*fields*/,
                     std::span<Row> /*rows*/) const {}
@@ -37,6 +73,15 @@ std::size_t Source::dense_values(std::span<const Row> /*rows*/, std::size_t /*fi
 std::uint64_t Source::value_size(const Row& row, std::size_t field) const {
   Scratch scratch;
   return array(row, field, scratch).elements.size();
+}
+
+ImageSize Source::image_size(const Row& row, std::size_t field) const {
+  Scratch scratch;
+  if (schema()[field].type != FieldType::kImage) {
+    return size_in_shape(schema()[field], array(row, field, scratch).shape);
+  }
+  const ImageInfo info = image(row, field, scratch).info;
+  return {info.height, info.width};
 }
 
 std::string Source::name(const Row& /*row*/) const { return {}; }

@@ -61,6 +61,11 @@ struct HeldRow {
   std::shared_ptr<const void> memory;
 };
 
+struct ImageSize {
+  int height = 0;
+  int width = 0;
+};
+
 // The stored values of a dataset, wherever they lie. Orders, the loader and Dataset know no more of
 // the data than this.
 //
@@ -112,6 +117,12 @@ class Source {
   // The same samples for Io::kRead, with buffered groups where this source has mapped ones. Null if
   // the source has no such form.
   [[nodiscard]] virtual std::shared_ptr<const Source> buffered() const { return nullptr; }
+
+  // The stored size of each sample's image, or the last two extents of its array. One that is
+  // damaged may have any size, or zeros. Aspect buckets ask this of all samples before the first
+  // batch. By default it reads each value, so a source that has a list of sizes should answer.
+  [[nodiscard]] virtual std::vector<ImageSize> image_sizes(std::span<const std::int64_t> samples,
+                                                           std::size_t field) const;
 
   // Bringing samples into memory. Only `fields` need be readable afterwards.
 
@@ -169,6 +180,9 @@ class Source {
 
   // The bytes of a value that is no image. `bucket_by` sorts by this.
   [[nodiscard]] virtual std::uint64_t value_size(const Row& row, std::size_t field) const;
+
+  // What the default image_sizes() asks of each sample. By default it calls image() or array().
+  [[nodiscard]] virtual ImageSize image_size(const Row& row, std::size_t field) const;
 
   // May be empty.
   [[nodiscard]] virtual std::string name(const Row& row) const;

@@ -20,6 +20,12 @@ constexpr std::int64_t kBucketBatches = 64;  // How many global batches are sort
 constexpr std::uint64_t kSamplesKey = -1;
 constexpr std::uint64_t kBucketsKey = -2;
 constexpr std::uint64_t kReplacementKey = -3;
+constexpr std::uint64_t kAspectsKey = -4;
+
+// A damaged sample's first replacements are looked for in its aspect bucket, with this many draws
+// each. Any other sample can be resized to the bucket too, but loses more to the crop.
+constexpr int kAttemptsWithinBucket = 10;
+constexpr int kDrawsWithinBucket = 4096;
 
 std::optional<std::size_t> find_bucket_field(const Dataset& dataset, const std::string& name) {
   if (name.empty()) return std::nullopt;
@@ -53,6 +59,18 @@ std::int64_t OrderWindow::sample_at(std::int64_t position) {
   const std::int64_t place = position - start_.position;
   HEADRACE_ASSERT(place >= 0 && place < std::ssize(sorted_));
   return sorted_[place];
+}
+
+const BucketedEpoch& OrderWindow::by_aspect() {
+  std::call_once(arranging_, [&] {
+    by_aspect_ =
+        order_.aspect_buckets()->arrange(order_.sampling_, unsorted_, random_.fork(kAspectsKey));
+  });
+  return by_aspect_;
+}
+
+std::size_t OrderWindow::aspect_at(std::int64_t position) const {
+  return order_.aspect_buckets()->bucket_of(unsorted_.member_at(position));
 }
 
 void OrderWindow::sort_once() {
@@ -98,6 +116,7 @@ std::vector<std::int64_t> OrderWindow::sort_by_length() const {
 }
 
 std::int64_t Slice::sample(std::int64_t slot) const {
+  if (!global_batch.empty()) return global_batch[(rank + slot * stride) % global_batch.size()];
   const bool is_padding = slot >= size - padding;
   if (is_padding) return window->unsorted()[position(slot) % window->epoch_length()];
   return window->sample_at(position(slot));
@@ -105,7 +124,7 @@ std::int64_t Slice::sample(std::int64_t slot) const {
 
 void Slice::samples(std::int64_t first_slot, std::span<std::int64_t> out) const {
   std::int64_t slot = first_slot;
-  if (window->is_bucketed() || padding > 0) {
+  if (window->is_bucketed() || padding > 0 || !global_batch.empty()) {
     for (std::int64_t& each : out) each = sample(slot++);
     return;
   }
@@ -115,23 +134,45 @@ void Slice::samples(std::int64_t first_slot, std::span<std::int64_t> out) const 
 
 std::int64_t Slice::replacement(std::int64_t slot, int attempt) const {
   Random random = draws(slot).fork(kReplacementKey).fork(attempt);
-  return window->unsorted()[random.below(window->epoch_length())];
+  std::int64_t position = random.below(window->epoch_length());
+  if (!global_batch.empty() && attempt < kAttemptsWithinBucket) {
+    for (int i = 0; i < kDrawsWithinBucket && window->aspect_at(position) != bucket; ++i) {
+      position = random.below(window->epoch_length());
+    }
+  }
+  return window->unsorted()[position];
 }
 
-Order::Order(Dataset dataset, LoaderOptions& options)
+Order::Order(const Dataset& dataset, LoaderOptions& options, const BucketRequest& buckets)
+    : Order(dataset, Sampling(source_of(dataset), options), options, buckets) {}
+
+Order::Order(const Order& other, const LoaderOptions& options, const BucketRequest& buckets)
+    : Order(other.dataset_, other.sampling_, options, buckets) {}
+
+Order::Order(Dataset dataset, Sampling sampling, const LoaderOptions& options,
+             const BucketRequest& buckets)
     : dataset_(std::move(dataset)),
-      sampling_(source_of(dataset_), options),
+      sampling_(std::move(sampling)),
       seed_(options.seed),
       rank_(options.rank),
       world_size_(options.world_size),
       global_batch_(options.batch_size * options.world_size),
       drop_last_(options.drop_last),
-      keeps_streams_apart_(options.world_size == 1 ||
-                           (options.repeats == 1 && options.bucket_by.empty())),
+      keeps_streams_apart_(
+          options.world_size == 1 ||
+          (options.repeats == 1 && options.bucket_by.empty() && buckets.sizes.empty())),
       shuffles_buckets_(sampling_.shuffles()),
-      bucket_field_(find_bucket_field(dataset_, options.bucket_by)) {}
+      bucket_field_(find_bucket_field(dataset_, options.bucket_by)),
+      bucket_request_(buckets) {
+  if (buckets.sizes.empty()) return;
+  if (bucket_field_) {
+    throw ArgumentError("bucket_by and ResizeToBucket each choose a batch's samples; give one");
+  }
+  aspects_.emplace(source_of(dataset_), sampling_, buckets, global_batch_, drop_last_);
+}
 
 std::int64_t Order::steps() const {
+  if (aspects_) return aspects_->steps();
   if (drop_last_) return sampling_.length() / global_batch_;
   return (sampling_.length() + global_batch_ - 1) / global_batch_;
 }
@@ -144,7 +185,8 @@ std::int64_t Order::batch_size_at(std::int64_t position) const {
 
 Cursor Order::settled(const Cursor& cursor) const {
   const std::int64_t min_samples = drop_last_ ? global_batch_ : 1;
-  const bool has_batch = sampling_.length() - cursor.position >= min_samples;
+  const std::int64_t end = aspects_ ? steps() * global_batch_ : sampling_.length();
+  const bool has_batch = end - cursor.position >= min_samples;
   if (has_batch || cursor.position == 0) return cursor;
   return {cursor.epoch + 1, 0};
 }
@@ -165,7 +207,22 @@ std::shared_ptr<OrderWindow> Order::window_at(const Cursor& cursor) const {
   return recent_windows_.front();
 }
 
+Slice Order::slice_of_bucket(const Cursor& cursor) const {
+  Slice slice{.window = window_at(cursor),
+              .first = cursor.position + rank_,
+              .stride = world_size_,
+              .rank = rank_};
+  const BucketedEpoch& epoch = slice.window->by_aspect();
+  const auto [first, count, bucket] = epoch.batches.at(cursor.position / global_batch_);
+  slice.global_batch = std::span(epoch.samples).subspan(first, count);
+  slice.bucket = bucket;
+  slice.size = (count + world_size_ - 1) / world_size_;
+  if (rank_ + (slice.size - 1) * world_size_ >= count) slice.padding = 1;
+  return slice;
+}
+
 Slice Order::slice(const Cursor& cursor) const {
+  if (aspects_) return slice_of_bucket(cursor);
   Slice slice{.window = window_at(cursor),
               .first = cursor.position + rank_,
               .stride = world_size_,
@@ -175,6 +232,7 @@ Slice Order::slice(const Cursor& cursor) const {
 }
 
 std::uint64_t Order::fingerprint() const {
+  if (aspects_) return Random(sampling_.fingerprint()).fork(aspects_->fingerprint()).bits();
   if (!bucket_field_) return sampling_.fingerprint();
   return Random(sampling_.fingerprint())
       .fork(*bucket_field_)

@@ -9,11 +9,13 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "base/interrupt.h"
 #include "headrace/loader.h"
 #include "headrace/random.h"
+#include "loader/order/aspect_buckets.h"
 #include "loader/order/sampling.h"
 
 namespace headrace {
@@ -46,6 +48,12 @@ class OrderWindow {
   // Under `bucket_by` the first call sorts the window, and may wait for the network.
   [[nodiscard]] std::int64_t sample_at(std::int64_t position);
 
+  // Requires aspect buckets. The first call arranges the epoch.
+  [[nodiscard]] const BucketedEpoch& by_aspect();
+
+  // The aspect bucket of the sample at a position of unsorted(). Requires aspect buckets.
+  [[nodiscard]] std::size_t aspect_at(std::int64_t position) const;
+
  private:
   void sort_once();
   [[nodiscard]] std::vector<std::int64_t> sort_by_length() const;
@@ -59,6 +67,9 @@ class OrderWindow {
   std::atomic<bool> is_sorted_ = false;
   std::vector<std::int64_t> sorted_;
   std::exception_ptr sort_failure_;  // So that each worker does not wait out a dead server anew.
+
+  std::once_flag arranging_;
+  BucketedEpoch by_aspect_;
 };
 
 // One rank's batch. A slot is a place in it. Threads may share one; its Order must outlive it.
@@ -68,6 +79,11 @@ struct Slice {
   std::int64_t stride = 1;  // From one slot's position to the next.
   std::int64_t size = 0;
   std::int64_t padding = 0;  // How many of the last slots only repeat a sample.
+
+  // Under aspect buckets, the samples of all ranks, and this rank's first place among them.
+  std::span<const std::int64_t> global_batch;
+  std::int64_t rank = 0;
+  std::size_t bucket = 0;
 
   [[nodiscard]] std::int64_t position(std::int64_t slot) const { return first + slot * stride; }
   [[nodiscard]] std::int64_t sample(std::int64_t slot) const;
@@ -88,7 +104,17 @@ struct Slice {
 class Order {
  public:
   // Takes the indices and weights out of `options`.
-  Order(Dataset dataset, LoaderOptions& options);
+  Order(const Dataset& dataset, LoaderOptions& options, const BucketRequest& buckets = {});
+
+  // The same sampling with other aspect buckets. `options` is what `other` has left of them.
+  Order(const Order& other, const LoaderOptions& options, const BucketRequest& buckets);
+
+  [[nodiscard]] const BucketRequest& bucket_request() const { return bucket_request_; }
+
+  // Null unless the request had several sizes.
+  [[nodiscard]] const AspectBuckets* aspect_buckets() const {
+    return aspects_ ? &*aspects_ : nullptr;
+  }
 
   // The batches in an epoch.
   [[nodiscard]] std::int64_t steps() const;
@@ -124,6 +150,10 @@ class Order {
  private:
   friend class OrderWindow;
 
+  Order(Dataset dataset, Sampling sampling, const LoaderOptions& options,
+        const BucketRequest& buckets);
+
+  [[nodiscard]] Slice slice_of_bucket(const Cursor& cursor) const;
   [[nodiscard]] std::int64_t batch_size_at(std::int64_t position) const;
   [[nodiscard]] std::shared_ptr<OrderWindow> window_at(const Cursor& cursor) const;
 
@@ -137,6 +167,10 @@ class Order {
   bool keeps_streams_apart_;  // Repeats and buckets move samples from one rank to another.
   bool shuffles_buckets_;
   std::optional<std::size_t> bucket_field_;
+
+  // With these, a position is a step times the global batch size, even after a short batch.
+  BucketRequest bucket_request_;
+  std::optional<AspectBuckets> aspects_;
 
   // The most recently used comes first. The workers and the read-ahead may be in different ones.
   mutable std::mutex mutex_;

@@ -39,11 +39,24 @@ class Sampling {
 
   [[nodiscard]] bool takes_much_of_each_group() const { return takes_much_of_each_group_; }
 
+  // The number of members, and the sample that each of them is.
+  [[nodiscard]] std::int64_t members() const { return members_; }
+  [[nodiscard]] std::int64_t member(std::int64_t i) const { return indices_ ? (*indices_)[i] : i; }
+
+  [[nodiscard]] int repeats() const { return repeats_; }
+  [[nodiscard]] bool draws_by_weight() const { return !cumulative_weights_.empty(); }
+  [[nodiscard]] bool has_each_member_once() const {
+    return !draws_by_weight() && !mixture_ && repeats_ == 1 && length_ == members_;
+  }
+
+  // Requires draws_by_weight().
+  [[nodiscard]] double weight(std::int64_t member) const {
+    return cumulative_weights_[member] - (member == 0 ? 0 : cumulative_weights_[member - 1]);
+  }
+
  private:
   friend class EpochSamples;
 
-  [[nodiscard]] std::int64_t member(std::int64_t i) const { return indices_ ? (*indices_)[i] : i; }
-  [[nodiscard]] bool draws_by_weight() const { return !cumulative_weights_.empty(); }
   [[nodiscard]] std::int64_t block_count() const;
   [[nodiscard]] std::int64_t block_size(std::int64_t block) const {
     return block_starts_[block + 1] - block_starts_[block];
@@ -87,8 +100,10 @@ class EpochSamples {
   // Replaces each position by its sample.
   void look_up(std::span<std::int64_t> positions) const;
 
- private:
+  // Which of the members stands at this position.
   [[nodiscard]] std::int64_t member_at(std::int64_t position) const;
+
+ private:
   [[nodiscard]] std::int64_t draw_member(std::int64_t position) const;
   [[nodiscard]] std::int64_t member_of_shuffled_blocks(std::int64_t place) const;
 

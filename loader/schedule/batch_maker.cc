@@ -10,6 +10,7 @@
 #include "headrace/error.h"
 #include "loader/schedule/prefetch_depth.h"
 #include "loader/schedule/scheduler.h"
+#include "transforms/plan/buckets.h"
 #include "transforms/run/batch_builder.h"
 #include "transforms/run/executor.h"
 
@@ -40,12 +41,41 @@ Plan plan_for(const Dataset& dataset, const LoaderOptions& options, const Transf
                     .pad_values = options.pad_values});
 }
 
+std::vector<Plan> plans_for(const Dataset& dataset, const LoaderOptions& options,
+                            const Transforms& transforms, std::int64_t batch_size) {
+  std::vector<Plan> plans;
+  for (const Transforms& for_bucket : for_each_bucket(transforms)) {
+    plans.push_back(plan_for(dataset, options, for_bucket, batch_size));
+  }
+  return plans;
+}
+
 }  // namespace
+
+BucketRequest buckets_for(const Dataset& dataset, const LoaderOptions& options,
+                          const Transforms& transforms) {
+  BucketRequest request;
+  if (for_each_bucket(transforms).size() == 1) return request;
+  for (const Plan& plan : plans_for(dataset, options, transforms, options.batch_size)) {
+    const BucketUse use = bucket_of(plan);
+    request.field = use.field_index;
+    request.sizes.push_back(use.size);
+  }
+  return request;
+}
 
 // All that one worker reuses from run to run.
 struct BatchMaker::Workspace {
+  Workspace(std::unique_ptr<SampleReader> new_reader, Plan first_plan)
+      : reader(std::move(new_reader)), plan(std::move(first_plan)), executor(plan) {}
+
   std::unique_ptr<SampleReader> reader;
+
+  // A copy of the latest bucket's plan, so that one executor and its memory serve all buckets.
+  Plan plan;
+  std::size_t bucket = 0;
   Executor executor;
+
   std::vector<Random> streams;
   Scratch pass_scratch;
 };
@@ -56,9 +86,10 @@ class BatchMaker::Pending final : public PendingBatch {
   Pending(std::shared_ptr<BatchMaker> maker, Slice slice, bool streaming_stores)
       : maker_(std::move(maker)),
         slice_(std::move(slice)),
+        plan_(maker_->plans_[slice_.bucket]),
         streaming_stores_(streaming_stores),
         result_(without_columns()),
-        builder_(maker_->plan_, *maker_, result_.batch, slice_.draws(0)) {}
+        builder_(plan_, *maker_, result_.batch, slice_.draws(0)) {}
 
   [[nodiscard]] std::int64_t sample_count() const override { return slice_.size; }
 
@@ -86,7 +117,7 @@ class BatchMaker::Pending final : public PendingBatch {
 
  private:
   [[nodiscard]] FinishedBatch without_columns() const {
-    const std::size_t index_bytes = sizeof(std::int64_t) * maker_->plan_.options.batch_size;
+    const std::size_t index_bytes = sizeof(std::int64_t) * plan_.options.batch_size;
     FinishedBatch result;
     result.batch.indices =
         Array(DType::kInt64, {slice_.size}, maker_->index_pool_->take(index_bytes));
@@ -104,7 +135,7 @@ class BatchMaker::Pending final : public PendingBatch {
     slice_.samples(run.first, indices_of(run));
     // After an error the run is made again, one by one, to find the sample. A user's function must
     // not be called twice, so with one it goes that way from the start.
-    bool goes_one_by_one = maker_->plan_.calls_user_on_samples || run.count == 1;
+    bool goes_one_by_one = plan_.calls_user_on_samples || run.count == 1;
     try {
       if (!workspace.reader->try_open(indices_of(run), times.read)) return false;
       if (!goes_one_by_one) execute(run, workspace, times);
@@ -122,8 +153,9 @@ class BatchMaker::Pending final : public PendingBatch {
 
   // Requires that the workspace's reader has opened the run.
   void execute(Run run, Workspace& workspace, StageTimes& times) {
+    if (std::exchange(workspace.bucket, slice_.bucket) != slice_.bucket) workspace.plan = plan_;
     std::vector<Random>& streams = workspace.streams;
-    if (maker_->plan_.uses_sample_streams) {
+    if (plan_.uses_sample_streams) {
       streams.resize(run.count, Random(0));
       for (std::int64_t i = 0; i < run.count; ++i) streams[i] = slice_.draws(run.first + i);
     }
@@ -173,6 +205,7 @@ class BatchMaker::Pending final : public PendingBatch {
 
   const std::shared_ptr<BatchMaker> maker_;
   const Slice slice_;
+  const Plan& plan_;
   const bool streaming_stores_;
   FinishedBatch result_;
   BatchBuilder builder_;
@@ -203,11 +236,15 @@ BatchMaker::BatchMaker(Dataset dataset, LoaderOptions options, const Transforms&
     : dataset_(std::move(dataset)),
       options_(std::move(options)),
       read_ahead_(std::move(read_ahead)),
-      plan_(plan_for(dataset_, options_, transforms, read_ahead_->order().longest_batch())),
+      plans_(plans_for(dataset_, options_, transforms, read_ahead_->order().longest_batch())),
       workspaces_(Scheduler::worker_count(options_.threads)) {
   const int max_batches = PrefetchDepth(traits(), options_.threads).max() + kBatchesInUse;
   index_pool_ = std::make_shared<BufferPool>(max_batches);
-  for (std::size_t column = 0; column < plan_.columns.size(); ++column) {
+  for (std::size_t column = 0; column < plans_.front().columns.size(); ++column) {
+    std::size_t& bytes = column_bytes_.emplace_back();
+    for (const Plan& plan : plans_) {
+      bytes = std::max(bytes, plan.columns[column].sample_bytes * plan.options.batch_size);
+    }
     pools_.push_back(std::make_shared<BufferPool>(max_batches));
     sample_pools_.push_back(std::make_shared<BufferPool>(max_batches * traits().batch_size));
   }
@@ -216,13 +253,14 @@ BatchMaker::BatchMaker(Dataset dataset, LoaderOptions options, const Transforms&
 BatchMaker::~BatchMaker() = default;
 
 BatchSequence::Traits BatchMaker::traits() const {
-  const std::int64_t batch_size = plan_.options.batch_size;
-  const bool calls_user = plan_.calls_user_on_samples || plan_.calls_user_on_batches;
+  const Plan& largest = *std::ranges::max_element(plans_, {}, &Plan::sample_bytes);
+  const std::int64_t batch_size = largest.options.batch_size;
+  const bool calls_user = largest.calls_user_on_samples || largest.calls_user_on_batches;
   BatchSequence::Traits traits{.batch_size = std::max<std::int64_t>(batch_size, 1),
                                .prefetch = options_.prefetch,
                                .may_block = read_ahead_->is_remote() || calls_user};
-  if (plan_.sample_bytes) {
-    traits.batch_bytes = (*plan_.sample_bytes + sizeof(std::int64_t)) * batch_size;
+  if (largest.sample_bytes) {
+    traits.batch_bytes = (*largest.sample_bytes + sizeof(std::int64_t)) * batch_size;
   }
   return traits;
 }
@@ -236,7 +274,7 @@ std::shared_ptr<void> BatchMaker::users_memory(std::size_t bytes) const {
 }
 
 std::shared_ptr<void> BatchMaker::pooled_memory(std::size_t column, std::size_t bytes) const {
-  return pools_[column]->take(bytes);
+  return pools_[column]->take(std::max(bytes, column_bytes_[column]));  // Any bucket fits.
 }
 
 std::shared_ptr<void> BatchMaker::sample_memory(std::size_t column, std::size_t bytes) const {
@@ -249,7 +287,8 @@ std::string BatchMaker::place_of(std::int64_t index) const {
 
 BatchMaker::Workspace& BatchMaker::workspace_of(int worker) {
   std::unique_ptr<Workspace>& workspace = workspaces_[worker];
-  if (!workspace) workspace.reset(new Workspace{read_ahead_->make_reader(), Executor(plan_)});
+  if (!workspace)
+    workspace = std::make_unique<Workspace>(read_ahead_->make_reader(), plans_.front());
   return *workspace;
 }
 

@@ -20,6 +20,10 @@
 
 namespace headrace {
 
+// What a ResizeToBucket among the ops asks of the order. It throws as BatchMaker does.
+[[nodiscard]] BucketRequest buckets_for(const Dataset& dataset, const LoaderOptions& options,
+                                        const Transforms& transforms);
+
 class BatchMaker final : public BatchHost, public std::enable_shared_from_this<BatchMaker> {
  public:
   // Throws ArgumentError if a field is unknown or its pipeline cannot work.
@@ -32,7 +36,7 @@ class BatchMaker final : public BatchHost, public std::enable_shared_from_this<B
   // The batches from `cursor` on, through all later epochs.
   [[nodiscard]] std::shared_ptr<BatchSequence> batches_from(const Cursor& cursor);
 
-  [[nodiscard]] std::string describe() const { return plan_.description; }
+  [[nodiscard]] std::string describe() const { return plans_.front().description; }
 
   [[nodiscard]] std::shared_ptr<void> users_memory(std::size_t bytes) const override;
   [[nodiscard]] std::shared_ptr<void> pooled_memory(std::size_t column,
@@ -52,7 +56,8 @@ class BatchMaker final : public BatchHost, public std::enable_shared_from_this<B
   Dataset dataset_;
   LoaderOptions options_;
   std::shared_ptr<ReadAhead> read_ahead_;
-  Plan plan_;
+  std::vector<Plan> plans_;  // One for each aspect bucket. They differ only in their sizes.
+  std::vector<std::size_t> column_bytes_;  // The most that a kDirect column takes in any plan.
   std::vector<std::shared_ptr<BufferPool>> pools_;         // For each column.
   std::vector<std::shared_ptr<BufferPool>> sample_pools_;  // The same, for single images.
   std::shared_ptr<BufferPool> index_pool_;

@@ -105,6 +105,11 @@ last = headrace.Loader(written, 4, rank=2, world_size=3, padding_label=-100, fie
 assert [labels.tolist() for (labels,) in last] == [[0, 1, 0, -100]] and last.padding == 1
 padded = headrace.Loader(written, 2, collate="pad", pad_multiple=64, pad_values={"image": 9})
 assert next(iter(padded))[0].values[0, :, 63, 63].tolist() == [9, 9, 9]
+buckets = T.ResizeToBucket(
+    sizes=[(8, 8), (4, 64)], crop="random", interpolation="lanczos", conditioning=True
+)
+bucketed = next(iter(headrace.Loader(written, 2, transform=[buckets], as_dict=True)))
+assert bucketed["image"].shape[2:] == (8, 8) and bucketed["original_size"].shape == (2, 2)
 
 # The loop.
 loader = headrace.Loader(

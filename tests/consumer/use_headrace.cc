@@ -227,6 +227,8 @@ void use_collation(const hr::Dataset& ten) {
   CHECK_THAT(padded.values.shape().back() == 64 && padded.pending->pad_value == -1);
   const hr::Column listed = first_images({.batch_size = 3, .collate = hr::Collate::kList});
   CHECK_THAT(listed.samples.size() == 3 && listed.target_key.empty());
+  hr::Loader bucketed(ten, {}, {hr::ResizeToBucket({{4, 4}, {2, 8}}, "random", "lanczos", true)});
+  CHECK_THAT(bucketed.next()->column("original_size").values.as<std::int64_t>()[0] == 8);
 }
 
 void use_loader(const hr::Dataset& ten) {

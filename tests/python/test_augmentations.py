@@ -371,7 +371,7 @@ def test_a_whole_recipe_is_the_same_at_any_thread_count_and_across_a_resume(numb
 )
 def test_a_pipeline_that_cannot_work_is_refused_with_the_cure(ops, message, numbered):
     with pytest.raises(ValueError, match=re.escape(message)):
-        headrace.Loader(numbered, transform=ops)
+        headrace.Loader(numbered, 2, transform=ops)
 
 
 def test_ops_can_be_pickled(tiny):

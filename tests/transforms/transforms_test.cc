@@ -218,7 +218,7 @@ TEST(Transforms, APipelineThatCannotWorkIsRefusedWhenTheLoaderIsBuilt) {
       {{{"image", {CenterCrop(8)}}, {"label", {ToTensor()}}}, "field 'label': ToTensor()"},
       {{{"picture", {ToTensor()}}}, "unknown field 'picture'; the choices are: image, label"}};
   for (const auto& bad : cases) {
-    EXPECT_THAT([&] { return Loader(dataset, {}, bad.first); },
+    EXPECT_THAT([&] { return Loader(dataset, {.batch_size = 2}, bad.first); },
                 fails_with<ArgumentError>(bad.second));
   }
   EXPECT_THAT([] { return RandomHorizontalFlip(2); },

@@ -13,6 +13,7 @@
 #include "base/names.h"
 #include "base/numbers.h"
 #include "headrace/error.h"
+#include "transforms/plan/buckets.h"
 #include "transforms/plan/check.h"
 
 namespace headrace {
@@ -207,6 +208,7 @@ void plan_collation(Plan& plan) {
   if (collate == Collate::kPad) plan_padding(plan);
   if (collate == Collate::kList) plan_lists(plan);
   set_pad_values(plan);
+  plan_conditioning(plan);
 }
 
 }  // namespace headrace

@@ -77,6 +77,7 @@ struct ColumnPlan {
   bool has_chosen_dtype = false;        // Whether its list has a ToDtype.
   std::optional<DType> listed_dtype;    // What the samples of a kListed column are converted to.
   std::string target_key;
+  bool gives_conditioning = false;  // See buckets.h.
 };
 
 // Columns that are made together, one sample at a time. Each column is in one group.

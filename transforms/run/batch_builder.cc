@@ -49,6 +49,7 @@ BatchBuilder::BatchBuilder(const Plan& plan, const BatchHost& host, Batch& batch
                .type = column.follow ? FieldType::kArray : column.field->type,
                .pending = column.deferred,
                .target_key = column.target_key});
+    if (column.gives_conditioning) conditioning_.emplace(batch.size());
     if (column.collation != Collation::kDirect) {
       samples_.resize(plan.columns.size());
       samples_[column.index].resize(batch.size());
@@ -149,6 +150,7 @@ bool BatchBuilder::prepare_next_step(std::chrono::nanoseconds& user_time) {
   if (step_ == Step::kCollate) {
     first_index_ = batch_.indices.as<std::int64_t>()[0];
     collate_columns();
+    if (conditioning_) conditioning_->add_columns(batch_);
     step_ = Step::kMarkPadding;
     return true;
   }

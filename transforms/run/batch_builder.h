@@ -14,6 +14,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -24,6 +25,7 @@
 #include "transforms/plan/plan.h"
 #include "transforms/run/batch_host.h"
 #include "transforms/run/batch_passes.h"
+#include "transforms/run/conditioning.h"
 #include "transforms/run/lazy_image.h"
 
 namespace headrace {
@@ -49,6 +51,9 @@ class BatchBuilder {
   // write_image() for `edits` and `streams`.
   void put_image(const ColumnPlan& column, std::int64_t slot, std::span<const Edit> edits,
                  LazyImage& image, bool streams);
+
+  // Requires a column that gives_conditioning, and takes that column's edits.
+  [[nodiscard]] Conditioning& conditioning() { return conditioning_.value(); }
 
   // For finishing the batch, once all samples are in.
 
@@ -91,6 +96,7 @@ class BatchBuilder {
 
   std::vector<std::vector<Array>> samples_;  // For each column that is not kDirect.
   std::vector<SparseColumn> sparse_columns_;
+  std::optional<Conditioning> conditioning_;
 
   Step step_ = Step::kCollate;
   std::vector<std::unique_ptr<BatchPass>> passes_;  // Those of the latest step.

@@ -120,6 +120,7 @@ inline void Executor::write_to_batch(const ColumnPlan& column, std::size_t sampl
 inline void Executor::finish_image(const ColumnPlan& column, std::size_t sample,
                                    ByteSpan upcoming) {
   draws_.start(image_.size(), stream_of(column, sample));
+  if (column.gives_conditioning) run_->batch.conditioning().start(slot_of(sample), image_.size());
   if (column.collation != Collation::kDirect) return finish_open_image(column, sample);
   if (!column.pipeline.on_image.empty()) edit_image(column, column.pipeline.on_image, sample);
   if (image_.size() != column.output.size) {
@@ -183,7 +184,11 @@ std::optional<Array> Executor::edit_image(const ColumnPlan& column, const Nodes&
   while (true) {
     const std::size_t already_applied = draws_.edits().size();
     const Node* user_call = draw_edits(walker_, draws_);
-    apply_edits(draws_.edits().subspan(already_applied), image_);
+    const std::span<const Edit> edits = draws_.edits().subspan(already_applied);
+    if (column.gives_conditioning) {
+      run_->batch.conditioning().add(slot_of(sample), image_.size(), edits);
+    }
+    apply_edits(edits, image_);
     if (user_call == nullptr) return std::nullopt;
     if (auto other = call_user_on_pixels(column, *user_call, sample)) return other;
   }
