@@ -7,7 +7,8 @@ headrace_library(importers
     download.cc file_finder.cc file_list.cc folder_tree.cc idx.cc image_lists.cc import.cc json_table.cc
     kinds.cc manifest.cc manifest_column.cc merged_tree.cc npy.cc numerals.cc numpy.cc pickle.cc
     sample_fields.cc shard_reader.cc shards.cc source.cc split_folders.cc splits.cc
-    table_beside_images.cc text_file.cc token_files.cc token_import.cc token_windows.cc
+    table_beside_images.cc text_file.cc cub.cc mask_folders.cc pixel_table.cc read_limit.cc
+    token_files.cc token_import.cc token_windows.cc
     tree.cc webdataset.cc
   PUBLIC headrace::formats
   PRIVATE headrace::codecs headrace::remote fmt::fmt LibArchive::LibArchive

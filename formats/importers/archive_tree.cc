@@ -12,6 +12,7 @@
 
 #include "formats/file/layout.h"
 #include "formats/importers/archive_reader.h"
+#include "formats/importers/read_limit.h"
 #include "formats/importers/tree.h"
 
 namespace headrace {
@@ -24,9 +25,9 @@ constexpr int kMaxLinks = 40;
 class IndexedArchive : public ArchiveTree {
  public:
   IndexedArchive(const fs::path& path, ArchiveReader& reader, fs::path spool_folder,
-                 bool enter_wrappers)
+                 bool enter_wrappers, ReadLimit* limit)
       : ArchiveTree(path), spool_folder_(std::move(spool_folder)) {
-    index(reader, "", 0);
+    index(reader, "", 0, limit);
     for (std::size_t i = 0; i < members_.size(); ++i) by_name_.push_back(i);
     // Of two members with one name the later counts, as when it is unpacked.
     std::ranges::sort(by_name_, [&](std::size_t a, std::size_t b) {
@@ -110,9 +111,22 @@ class IndexedArchive : public ArchiveTree {
     std::optional<std::uint64_t> spooled_at;
   };
 
+  [[nodiscard]] bool has_read_enough(std::uint64_t unpacked_bytes) const {
+    if (members_.size() >= ReadLimit::kMaxArchiveMembers) return true;
+    return members_.size() >= ReadLimit::kArchiveMembers &&
+           unpacked_bytes >= ReadLimit::kUnpackedBytes;
+  }
+
   // A plain tar in a plain tar counts as a folder. ImageNet comes that way.
-  void index(ArchiveReader& reader, const std::string& folder, std::uint64_t start) {
+  void index(ArchiveReader& reader, const std::string& folder, std::uint64_t start,
+             ReadLimit* limit) {
+    std::uint64_t unpacked_bytes = 0;  // Only a compressed tar is unpacked to list it.
     for (std::size_t ordinal = 0; auto member = reader.next(); ++ordinal) {
+      if (limit != nullptr && has_read_enough(unpacked_bytes)) {
+        limit->was_reached = true;
+        return;
+      }
+      if (member->offset == 0 && !reader.is_zip()) unpacked_bytes += member->size;
       member->name = folder + member->name;
       if (!member->target.empty()) member->target = folder + member->target;
       if (start != 0 && member->offset == 0) {
@@ -124,7 +138,8 @@ class IndexedArchive : public ArchiveTree {
           !is_litter(member->name)) {
         if (const auto inner = ArchiveReader::open(
                 open_range(archive_file(), member->offset, member->size), shown(member->name))) {
-          index(*inner, member->name.substr(0, member->name.size() - 4) + '/', member->offset);
+          index(*inner, member->name.substr(0, member->name.size() - 4) + '/', member->offset,
+                limit);
           continue;
         }
       }
@@ -216,10 +231,10 @@ class IndexedArchive : public ArchiveTree {
 }  // namespace
 
 std::shared_ptr<ArchiveTree> archive_tree(const fs::path& file, const fs::path& spool_folder,
-                                          bool enter_wrappers) {
+                                          bool enter_wrappers, ReadLimit* limit) {
   const auto reader = ArchiveReader::open(open_stream(file), file);
   if (!reader) return nullptr;
-  return std::make_shared<IndexedArchive>(file, *reader, spool_folder, enter_wrappers);
+  return std::make_shared<IndexedArchive>(file, *reader, spool_folder, enter_wrappers, limit);
 }
 
 }  // namespace headrace

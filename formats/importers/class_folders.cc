@@ -156,7 +156,7 @@ class ClassListing {
     if (kind_of_file(file) == kind_) {
       outside_classes_.add(file);
     } else if (is_table_name(file) || std::ranges::count(image_lists_, file) > 0) {
-      tables_.add(file);
+      tables_.add(tree_->shown(root_ + file));
     } else {
       other_files_.add(file);
     }
@@ -220,15 +220,8 @@ Field field_of_arrays(const ClassListing& listing, const ImportOptions& options)
   return array_field(kArrayFieldName, examples, Role::kNone, given.has_value());
 }
 
-bool is_named_as_all_images(const std::string& folder) {
-  constexpr std::string_view kNames[] = {"image", "images", "img", "imgs", "jpegimages", "rgb"};
-  return std::ranges::count(kNames, lower_case(folder)) > 0;
-}
-
 bool is_named_as_annotations(const std::string& folder) {
-  const std::string name = lower_case(folder);
-  return may_name_a_mask(name) || name.starts_with("segmentation") || name.starts_with("depth") ||
-         name == "gt";
+  return names_folder_of_masks(folder) || lower_case(folder).starts_with("depth");
 }
 
 // Refuses or notes folders that only arrange a dataset, and that ImageFolder takes for classes.
@@ -237,7 +230,7 @@ void check_doubtful_classes(const ClassListing& listing, Notes& notes) {
     return listing.tree().shown(listing.root() + name);
   };
   const std::vector<std::string> classes = listing.classes_with_samples();
-  const auto images = std::ranges::find_if(classes, is_named_as_all_images);
+  const auto images = std::ranges::find_if(classes, names_folder_of_images);
   const auto annotations = std::ranges::find_if(classes, is_named_as_annotations);
   if (images != classes.end() && annotations != classes.end()) {
     throw ArgumentError(fmt::format(
@@ -253,7 +246,7 @@ void check_doubtful_classes(const ClassListing& listing, Notes& notes) {
         classes[0], shown(classes[0])));
   }
   const auto doubtful = std::ranges::find_if(classes, [](const std::string& name) {
-    return is_named_as_all_images(name) || lower_case(name) == "masks";
+    return names_folder_of_images(name) || lower_case(name) == "masks";
   });
   if (doubtful != classes.end()) {
     notes.push_back(fmt::format(

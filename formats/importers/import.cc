@@ -161,10 +161,11 @@ std::optional<Relabelling> follow_training_classes(ImportSource& source) {
 // A source, with all that the options change about it.
 struct Conversion {
   Conversion(const fs::path& from, const fs::path& path, const ImportOptions& options,
-             bool is_dry_run) {
+             bool is_dry_run, ReadLimit* limit = nullptr) {
     if (remote::is_url(path))
       throw ArgumentError(shown_name(path) + ": write a local file, and then copy it there");
-    source = open_source(from, {options, fs::absolute(path / "..").lexically_normal(), is_dry_run});
+    source = open_source(
+        from, {options, fs::absolute(path / "..").lexically_normal(), is_dry_run, limit});
     refuse_unused_options(source, options);
     if (source.units == 0) {
       throw FormatError(fmt::format("{}: it has no samples{}", shown_name(from),
@@ -300,16 +301,34 @@ ImportSummary convert(const fs::path& from, const fs::path& path, const ImportOp
   return summary;
 }
 
+// What fails on the start of a source may work on all of it, as a split that comes late does.
+Conversion open_for_dry_run(const fs::path& from, const fs::path& path,
+                            const ImportOptions& options, ReadLimit& limit) {
+  try {
+    return {from, path, options, /*is_dry_run=*/true, &limit};
+  } catch (const Error&) {
+    if (!std::exchange(limit.was_reached, false)) throw;
+  }
+  return {from, path, options, /*is_dry_run=*/true};
+}
+
 }  // namespace
 
 DryRun dry_run(const fs::path& source, const fs::path& path, const ImportOptions& options) {
-  const Conversion conversion(source, path, options, /*is_dry_run=*/true);
+  ReadLimit limit;
+  const Conversion conversion = open_for_dry_run(source, path, options, limit);
   const ImportSource& opened = conversion.source;
   check_schema(opened.schema);
   DryRun run{.source = opened.description, .schema = opened.schema, .notes = opened.notes};
   if (opened.unit == ImportSource::Unit::kSample)
     run.min_samples = conversion.end - conversion.begin;
   run.is_counted = opened.unit == ImportSource::Unit::kSample && opened.is_fully_listed;
+  if (limit.was_reached) {
+    run.is_counted = false;
+    run.notes.emplace_back(
+        "only the start of the source was read. The rest may have more classes, splits and "
+        "faults, or what is said to be missing");
+  }
   if (options.writer.images.depth == Depth::kKeep)
     run.notes.emplace_back("masks become arrays, and so does a field whose first image is deep");
   if (!opened.is_fully_listed)

@@ -113,7 +113,8 @@ std::optional<ImportSource> open_archive(const std::shared_ptr<Tree>& tree, cons
   }
   throw FormatError(path.string() +
                     ": the table has no rows, or no column of it names files. If the files lie "
-                    "elsewhere, give their folder with --root.");
+                    "elsewhere, give their folder with --root. If its numbers are the samples, "
+                    "save them with np.savez().");
 }
 
 // Or in the folder of a split.
@@ -133,7 +134,9 @@ void append(Notes& notes, const Notes& more) {
 
 std::shared_ptr<Tree> open_root(const SourceOptions& options) {
   if (fs::is_directory(options.root)) return folder_tree(options.root);
-  if (auto tree = archive_tree(options.root, options.spool_folder)) return tree;
+  if (auto tree = archive_tree(options.root, options.spool_folder, /*enter_wrappers=*/true,
+                               options.read_limit))
+    return tree;
   throw ArgumentError(options.root + ": the root must be a folder, or a tar or zip archive");
 }
 
@@ -145,13 +148,15 @@ std::optional<ImportSource> open_tree(const std::shared_ptr<Tree>& tree,
   for (const auto open : {open_cifar, open_idx, open_numpy}) {
     if (auto source = open({tree}, options)) return source;
   }
+  if (auto source = open_cub(tree, options)) return source;
   // A table that lists the images wins over annotations. But YOLO's train.txt is no such table.
   Survey survey(tree);
   const bool has_table = has_table_at_top(survey);
   if (auto images = has_table ? nullptr : list_annotated_folder(survey, options))
     return to_import_source(images);
   const SplitFolder folder = find_split_folder(*tree, options.split);
-  if (auto source = open_table_beside_images(tree, folder, options)) return source;
+  const std::shared_ptr<Tree> tables = with_short_tables(tree, options.read_limit);
+  if (auto source = open_table_beside_images(tables, folder, options)) return source;
   if (auto images = has_table ? list_annotated_folder(survey, options) : nullptr)
     return to_import_source(images);
   if (!folder.path.empty()) {
@@ -161,11 +166,13 @@ std::optional<ImportSource> open_tree(const std::shared_ptr<Tree>& tree,
       return source;
     }
   }
+  if (auto source = open_mask_folders(tree, folder, options)) return source;
   return open_class_folders(tree, folder, options);
 }
 
 std::optional<ImportSource> open_file(const fs::path& path, const SourceOptions& options) {
-  const Place place{folder_tree(path.parent_path()), path.filename()};
+  const Place place{with_short_tables(folder_tree(path.parent_path()), options.read_limit),
+                    path.filename()};
   if (auto images = fs::is_regular_file(path) ? list_annotated_file(place, options) : nullptr)
     return to_import_source(images);
   if (!options.root.empty()) {
@@ -188,9 +195,10 @@ std::optional<ImportSource> open_file(const fs::path& path, const SourceOptions&
         path.string() +
         ": it is a Headrace dataset already. `headrace extract` gives its files back.");
   }
-  if (const auto tree = archive_tree(path, options.spool_folder))
+  if (const auto tree =
+          archive_tree(path, options.spool_folder, /*enter_wrappers=*/true, options.read_limit))
     return open_archive(tree, tar, options);
-  for (const auto open : {open_idx, open_numpy, open_beton}) {
+  for (const auto open : {open_idx, open_numpy, open_beton, open_pixel_table}) {
     if (auto source = open(place, options)) return source;
   }
   if (auto manifest = open_manifest(place, place.tree, options)) return manifest;
@@ -220,6 +228,7 @@ ImportSource open_source(const fs::path& path, const SourceOptions& options) try
     source = open_file(paths[0], options);
   }
   if (!source && asks_for_tokens_last) source = open_tokens(path, options);
+  if (source && !remote::is_url(path)) note_cub_splits_beside(path, source->notes);
   if (source) return std::move(*source);
   throw FormatError(
       shown +

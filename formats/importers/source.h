@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "formats/importers/notes.h"
+#include "formats/importers/read_limit.h"
 #include "formats/importers/split_folders.h"
 #include "formats/importers/tree.h"
 #include "headrace/import.h"
@@ -24,6 +25,7 @@ namespace headrace {
 struct SourceOptions : ImportOptions {
   std::filesystem::path spool_folder;  // Where an archive's members may wait for their turn.
   bool is_dry_run = false;             // No sample will be read, so a long listing may stop early.
+  ReadLimit* read_limit = nullptr;     // If null, tables and archives are read whole.
 };
 
 // Takes one sample. It calls `make` at once, which may throw BadSample.
@@ -71,6 +73,7 @@ std::optional<ImportSource> open_cifar(const Place& place, const ImportOptions& 
 std::optional<ImportSource> open_idx(const Place& place, const ImportOptions& options);
 std::optional<ImportSource> open_numpy(const Place& place, const ImportOptions& options);
 std::optional<ImportSource> open_beton(const Place& place, const ImportOptions& options);
+std::optional<ImportSource> open_pixel_table(const Place& place, const ImportOptions& options);
 
 // Local files of tokens, if they have llm.c's header or the option `types` gives their type.
 std::optional<ImportSource> open_tokens(const std::filesystem::path& path,
@@ -80,6 +83,18 @@ std::optional<ImportSource> open_tokens(const std::filesystem::path& path,
 std::optional<ImportSource> open_class_folders(const std::shared_ptr<Tree>& tree,
                                                const SplitFolder& folder,
                                                const SourceOptions& options);
+
+// Such as images/ beside masks/. Nothing unless most of their files can be paired by name.
+std::optional<ImportSource> open_mask_folders(const std::shared_ptr<Tree>& tree,
+                                              const SplitFolder& folder,
+                                              const ImportOptions& options);
+bool names_folder_of_images(const std::string& folder);
+bool names_folder_of_masks(const std::string& folder);
+
+// CUB-200 and NABirds. The second is for their images alone, whose splits lie beside `path`.
+std::optional<ImportSource> open_cub(const std::shared_ptr<Tree>& tree,
+                                     const ImportOptions& options);
+void note_cub_splits_beside(const std::filesystem::path& path, Notes& notes);
 
 // A table that lies beside the images and gives their labels.
 std::optional<ImportSource> open_table_beside_images(const std::shared_ptr<Tree>& tree,

@@ -13,6 +13,8 @@
 
 namespace headrace {
 
+struct ReadLimit;
+
 // A fault of one sample, after which the source can go on with the next.
 class BadSample : public FormatError {
  public:
@@ -69,9 +71,10 @@ class ArchiveTree : public Tree {
 std::shared_ptr<Tree> folder_tree(const std::filesystem::path& folder);
 
 // Null if the file is no archive. What is set aside goes to a nameless file in `spool_folder`.
+// With a `limit`, the tree may lack the later members.
 std::shared_ptr<ArchiveTree> archive_tree(const std::filesystem::path& file,
                                           const std::filesystem::path& spool_folder,
-                                          bool enter_wrappers = true);
+                                          bool enter_wrappers = true, ReadLimit* limit = nullptr);
 
 // What unpacking the archives gives: all into one folder or, `as_folders`, each into a folder of
 // its own name. Messages call it `place`.

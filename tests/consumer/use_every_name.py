@@ -86,6 +86,11 @@ assert (field.belongs_to, field.box_format, field.box_clamping) == ("", "", "")
 assert field.flip_pairs == []
 assert field.mean[0] > field.std[0] > 0
 
+# Tokens.
+np.arange(7, dtype=np.uint16).tofile("tokens.bin")
+windows = headrace.token_windows(path="tokens.bin", length=3, stride=2, dtype="uint16")
+assert [window.tolist() for (window,) in windows] == [[0, 1, 2], [2, 3, 4], [4, 5, 6]]
+
 # Orders.
 train, validation = headrace.split(size=10, validation_share=0.3, seed=1)
 

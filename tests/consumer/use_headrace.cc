@@ -3,6 +3,7 @@
 #include <headrace/import.h>
 #include <headrace/inspect.h>
 #include <headrace/loader.h>
+#include <headrace/tokens.h>
 #include <headrace/transforms.h>
 
 #include <atomic>
@@ -352,6 +353,18 @@ void use_ops(const hr::Dataset& dataset) {
   CHECK_THAT(batch.columns.size() == 2 && batch["image.1"].as<std::uint8_t>()[0] == 3);
 }
 
+void use_tokens() {
+  std::ofstream("tokens.bin") << "abcdefgh";
+  std::string said;
+  const hr::WindowOptions options{.length = 3,
+                                  .stride = 2,
+                                  .dtype = hr::DType::kUInt8,
+                                  .warn = [&](const std::string& sentence) { said = sentence; }};
+  hr::Loader loader(hr::token_windows("tokens.bin", options), {.batch_size = 3});
+  CHECK_THAT((*loader.begin())["tokens"].as<std::int64_t>()[3] == 'c');
+  CHECK_THAT(said.find("1 of 8 tokens") != std::string::npos);
+}
+
 }  // namespace
 
 int main() try {
@@ -365,6 +378,7 @@ int main() try {
   use_orders(ten);
   use_collation(ten);
   use_loader(ten);
+  use_tokens();
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -311,13 +311,14 @@ def test_a_dry_run_says_what_the_write_then_does_and_writes_nothing(source, tmp_
     [("images", "masks"), ("JPEGImages", "SegmentationClass"), ("rgb", "depth")],
 )
 def test_folders_of_images_and_of_their_masks_are_no_classes(images, others, source):
-    source(pictures(f"{images}/1.png") | {f"{others}/1.png": encoded(noise(4, 4))})
+    name = "1.png" if others == "depth" else "2.png"  # Masks of the same name would be paired.
+    source(pictures(f"{images}/1.png") | {f"{others}/{name}": encoded(noise(4, 4))})
     refusal = source.refusal()
     assert "image,mask" in refusal and f"{images} as the source" in refusal
     assert "--labels folder" in refusal
     assert source.write(labels="folder").classes == sorted([images, others])
     assert source({}, images).labelled() == {"1.png": None}
-    source({"pairs.csv": f"image,mask\n{images}/1.png,{others}/1.png"}, "pairs.csv")
+    source({"pairs.csv": f"image,mask\n{images}/1.png,{others}/{name}"}, "pairs.csv")
     assert source.write().fields["mask"].role == "mask"
 
 
