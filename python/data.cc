@@ -105,7 +105,7 @@ nb::dict describe_field(const Dataset& dataset, const Field& field) {
   return all;
 }
 
-// `facts` has the attributes of _infer.Facts.
+// `facts` has the attributes of _values.Facts.
 ValueFacts to_value_facts(nb::handle facts) {
   constexpr std::string_view kForms[] = {"text", "file", "encoded image", "picture", "array"};
   const auto word = [&](const char* name) { return nb::cast<std::string>(facts.attr(name)); };
@@ -114,8 +114,8 @@ ValueFacts to_value_facts(nb::handle facts) {
                    .form = enum_named<ValueFacts::Form>("form", word("form"), kForms),
                    .shape = nb::cast<Shape>(facts.attr("shape")),
                    .has_palette = nb::cast<bool>(facts.attr("has_palette")),
-                   .file = to_value(facts.attr("file")),
-                   .has_other_box_format = nb::cast<bool>(facts.attr("has_other_box_format"))};
+                   .canvas = nb::cast<Shape>(facts.attr("canvas")),
+                   .content = to_value(facts.attr("content"))};
   if (!word("dtype").empty()) value.dtype = dtype_named(word("dtype"));
   if (!word("declared").empty())
     value.declared = enum_named<Kind>("type", word("declared"), kKindNames);
@@ -131,8 +131,17 @@ nb::tuple infer_fields_of(const nb::list& facts, const nb::dict& given,
   Notes notes;
   nb::list fields;
   for (const InferredField& field : infer_fields(values, options, notes)) {
-    fields.append(nb::make_tuple(field.name, kKindNames[static_cast<int>(field.kind)],
-                                 name_of(field.role), field.is_xywh, field.has_guessed_box_format));
+    nb::dict keywords;  // Those of _slots.Slot.
+    keywords["name"] = field.name;
+    keywords["type"] = kKindNames[static_cast<int>(field.kind)];
+    keywords["role"] = name_of(field.role);
+    keywords["is_xywh"] = field.is_xywh;
+    keywords["has_guessed_box_format"] = field.has_guessed_box_format;
+    keywords["has_coco_keys"] = field.has_coco_keys;
+    keywords["image"] = field.image;
+    keywords["boxes"] = field.boxes;
+    keywords["is_named_for_objects"] = field.is_named_for_objects;
+    fields.append(keywords);
   }
   return nb::make_tuple(fields, to_strs(notes));
 }
@@ -211,6 +220,11 @@ void bind_writer(nb::module_& module) {
              field.role = enum_named<Role>("role", role, kRoleNames);
              return field;
            })
+      .def("with_classes",
+           [](Field field, const std::vector<std::string>& classes) {
+             field.classes = classes;
+             return field;
+           })
       .def("belonging_to", &Field::belonging_to)
       .def("with_box_format",
            [](Field field, std::string_view format, std::string_view clamping) {
@@ -271,6 +285,7 @@ void bind_writer(nb::module_& module) {
   module.def("infer_fields", &infer_fields_of);
   module.def("role_suggested",
              [](std::string_view name) { return name_of(role_of(kind_suggested(name))); });
+  module.def("may_name_a_mask", may_name_a_mask);
   module.def("shape_suits_role", [](const Shape& shape, std::string_view role) {
     return shape_suits_role(shape, enum_named<Role>("role", role, kRoleNames));
   });

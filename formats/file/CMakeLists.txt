@@ -2,6 +2,7 @@ headrace_library(formats
   SOURCES
     ../source/blocking_reader.cc ../source/source.cc ../source/window_source.cc
 
+    annotation_frame.cc
     bucket_source.cc buffered_source.cc dataset.cc encode.cc file_builder.cc file_source.cc
     fingerprint.cc image_encoder.cc journal.cc mapped_source.cc metadata.cc open_parts.cc part.cc
     piece_checksums.cc reader.cc remote_file.cc reshaping.cc stats_accumulator.cc writer.cc

@@ -12,6 +12,7 @@
 #include "base/context.h"
 #include "base/file.h"
 #include "base/numbers.h"
+#include "formats/file/annotation_frame.h"
 #include "formats/file/image_encoder.h"
 #include "headrace/error.h"
 
@@ -44,15 +45,30 @@ Bytes encode_number(const Field& field, const Value& value) {
   return bytes;
 }
 
+// No objects are the same in any type and shape.
+Array no_rows_of(const Field& field) {
+  Shape shape = field.shape;
+  std::ranges::replace(shape, kVariable, 0);
+  return {field.dtype, shape};
+}
+
 Bytes encode_array(const Field& field, Value& value, const Reshaping& reshaping,
                    StatsAccumulator& stats) {
   auto* array = std::get_if<Array>(&value);
   if (array == nullptr) throw_wrong_kind(field, value);
+  const bool has_objects = field.role == Role::kBoxes || field.role == Role::kKeypoints ||
+                           field.role == Role::kPerObject;
+  const bool may_have_no_rows = !field.shape.empty() && field.shape[0] == kVariable;
+  if (has_objects && may_have_no_rows && array->size_bytes() == 0) {
+    const bool has_other_axes =
+        array->shape().size() != field.shape.size() || array->shape()[0] > 0;
+    *array = has_other_axes ? no_rows_of(field) : Array(field.dtype, array->shape());
+  }
   if (array->dtype() != field.dtype) {
     throw ArgumentError(fmt::format("it holds {}, but the value is {}; convert it",
                                     name_of(field.dtype), name_of(array->dtype())));
   }
-  *array = reshaping.apply(*array, field.role);
+  *array = reshaping.apply(*array, field);
   check_value_shape(field, array->shape());
   if (!field.classes.empty()) {
     const Array labels = converted(*array, DType::kInt64);
@@ -140,7 +156,7 @@ struct ValueContext {
   std::int64_t position;
   const ImageStorage& storage;
   ImageEncoder& image_encoder;
-  SampleGeometry geometry;
+  ImageGeometry& geometry;  // Of the image that the value is, or lies on.
 };
 
 EncodedValue encode_value(const Field& field, Value value, ValueContext& context,
@@ -156,13 +172,15 @@ EncodedValue encode_value(const Field& field, Value value, ValueContext& context
       break;
     case FieldType::kArray:
       if (field.role == Role::kInstanceMasks) {
-        bytes = encode_instance_masks(field, value, context.geometry.reshaping, stats);
+        std::optional<Reshaping> reshaping;
+        if (context.geometry.of_image) reshaping = context.geometry.of_annotations;
+        bytes = encode_instance_masks(field, value, reshaping, stats);
         break;
       }
       if (const auto* file = std::get_if<Bytes>(&value);
           file != nullptr && takes_image_files(field))
         value = context.image_encoder.decode_for_array(field, *file);
-      bytes = encode_array(field, value, context.geometry.reshaping.value_or(Reshaping()), stats);
+      bytes = encode_array(field, value, context.geometry.of_annotations, stats);
       break;
     case FieldType::kBytes:
     case FieldType::kText:
@@ -184,7 +202,7 @@ EncodedValue encode_value(const Field& field, Value value, ValueContext& context
   return {std::move(bytes), size};
 }
 
-bool is_leading_image(const Field& field) {
+bool is_picture_field(const Field& field) {
   return field.type == FieldType::kImage && field.role != Role::kMask;
 }
 
@@ -194,9 +212,10 @@ void check_image_storage(const ImageStorage& storage) {
   if (storage.max_side < 0)
     throw ArgumentError(
         fmt::format("max_side is {}; give a size in pixels, or 0", storage.max_side));
-  if (storage.depth == Depth::kKeep && (storage.max_side > 0 || storage.exif == Exif::kApply)) {
+  if (storage.depth == Depth::kKeep && (storage.max_side > 0 || storage.exif != Exif::kIgnore)) {
     throw ArgumentError(
-        "depth 'keep' stores images as they are, so it cannot go with max_side or exif 'apply'; "
+        "depth 'keep' stores images as they are, so it cannot go with max_side or exif 'apply' or "
+        "'upright'; "
         "resize them as they are loaded");
   }
   if (storage.quality < 1 || storage.quality > 100)
@@ -237,23 +256,41 @@ EncodedSample encode_sample(const Schema& schema, Sample sample, std::string_vie
   encoded.values.resize(schema.size() + 1);
   encoded.values.back() = {Bytes(name.begin(), name.end()), name.size()};
 
-  ValueContext context{position, storage, image_encoder};
-  const auto encode_field = [&](std::size_t i) {
+  // One for each image. The last is for the fields that lie on none.
+  std::vector<ImageGeometry> geometries(schema.size() + 1);
+  const auto encode_field = [&](std::size_t i, ImageGeometry& geometry) {
     try {
+      ValueContext context{position, storage, image_encoder, geometry};
       encoded.values[i] = encode_value(schema[i], std::move(sample[i]), context, encoded.stats[i]);
     } catch (const Error&) {
       rethrow_at(fmt::format("{}, field '{}'", describe_sample(position, name), schema[i].name));
     }
   };
-  // Images come first, since masks, boxes and keypoints follow what is done to them.
-  for (std::size_t i = 0; i < schema.size(); ++i) {
-    if (is_leading_image(schema[i])) encode_field(i);
+  // Images come before those that are paired with them, and those before the annotations, since
+  // each follows what was done to its image.
+  for (const bool are_paired : {false, true}) {
+    for (std::size_t i = 0; i < schema.size(); ++i) {
+      if (!is_picture_field(schema[i]) || schema[i].belongs_to.empty() == are_paired) continue;
+      ImageGeometry& geometry = geometries[i];
+      if (are_paired) {
+        const ImageGeometry& leader = geometries[*image_followed_by(schema, i)];
+        geometry = {.of_image = leader.of_image,
+                    .of_annotations = leader.of_annotations,
+                    .is_turned = leader.is_turned};
+      } else {
+        geometry.frame_shown = [&, i](int height, int width) {
+          return frame_shown_by(schema, sample, i, height, width, image_encoder.decoder());
+        };
+      }
+      encode_field(i, geometry);
+      encoded.oriented_images += geometry.oriented_images;
+      encoded.narrowed_images += geometry.narrowed_images;
+    }
   }
   for (std::size_t i = 0; i < schema.size(); ++i) {
-    if (!is_leading_image(schema[i])) encode_field(i);
+    if (is_picture_field(schema[i])) continue;
+    encode_field(i, geometries[image_followed_by(schema, i).value_or(schema.size())]);
   }
-  encoded.oriented_images = context.geometry.oriented_images;
-  encoded.narrowed_images = context.geometry.narrowed_images;
   return encoded;
 }
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "base/numbers.h"
 #include "formats/file/layout.h"
@@ -17,17 +18,48 @@ using Job = ImageEncoder::Job;
 
 int channels_of(const Field& field) { return static_cast<int>(field.shape[2]); }
 
-// Decides how to turn and shrink an image. A mask follows the sample's first image.
-Reshaping choose_reshaping(const Job& job, int height, int width, int orientation) {
-  Reshaping reshaping{.height = height, .width = width};
-  if (job.storage.exif != Exif::kIgnore) reshaping.orientation = orientation;
+// Decides how to turn and shrink an image that follows no other, and its annotations.
+Reshaping choose_for_leader(const Job& job, int height, int width, int orientation) {
+  ImageGeometry& geometry = job.geometry;
+  const Exif exif = job.storage.exif;
+  Reshaping reshaping{.orientation = orientation, .height = height, .width = width};
   if (job.storage.max_side > 0) {
     const double scale = static_cast<double>(job.storage.max_side) / std::max(height, width);
     reshaping.scale = std::min(1.0, scale);
   }
-  if (!job.geometry.reshaping) job.geometry.reshaping = reshaping;
-  if (job.field.role == Role::kMask) return *job.geometry.reshaping;
-  if (orientation != 1) ++job.geometry.oriented_images;
+  std::optional<AnnotationFrame> frame;
+  if (reshaping.transposes() && geometry.frame_shown) frame = geometry.frame_shown(height, width);
+  const bool drawn_upright = frame ? frame == AnnotationFrame::kUpright : exif == Exif::kUpright;
+  geometry.is_turned = drawn_upright || exif != Exif::kIgnore;
+  const bool overrules_options = drawn_upright && exif == Exif::kIgnore;
+  if (orientation != 1 && !overrules_options && job.field.role != Role::kMask)
+    ++geometry.oriented_images;
+  if (!geometry.is_turned) reshaping.orientation = 1;
+
+  geometry.of_image = reshaping;
+  geometry.of_annotations = reshaping;
+  if (drawn_upright) {
+    Reshaping& upright = geometry.of_annotations;
+    if (upright.transposes()) std::swap(upright.height, upright.width);
+    upright.orientation = 1;
+  }
+  return reshaping;
+}
+
+// A mask or a paired image shrinks as its image does. If it has an orientation of its own, that
+// says how to turn it.
+Reshaping choose_reshaping(const Job& job, int height, int width, int orientation) {
+  ImageGeometry& geometry = job.geometry;
+  if (!geometry.of_image) return choose_for_leader(job, height, width, orientation);
+  Reshaping reshaping = geometry.of_annotations;
+  if (orientation != 1) reshaping.orientation = geometry.is_turned ? orientation : 1;
+  if (job.field.role != Role::kMask) {  // A paired image may have annotations of its own.
+    Reshaping& annotations = geometry.of_annotations;
+    annotations.height = height;
+    annotations.width = width;
+    if (reshaping.transposes() != annotations.transposes())
+      std::swap(annotations.height, annotations.width);
+  }
   return reshaping;
 }
 
@@ -68,6 +100,21 @@ Bytes store_planes(const Job& job, const Pixels& pixels) {
 
 }  // namespace
 
+bool jpeg_has_colours(ImageDecoder& decoder, ByteSpan file, const ImageInfo& info) {
+  constexpr int kGreyWithin = 8;
+  const Pixels pixels = decoder.decode({file}, {0, 0, info.height, info.width}, 3);
+  if (pixels.plane_stride == 0) return false;
+  std::int64_t coloured = 0;
+  for (int y = 0; y < pixels.height; ++y) {
+    for (int x = 0; x < pixels.width; ++x) {
+      const auto [min, max] =
+          std::minmax({pixels.row(0, y)[x], pixels.row(1, y)[x], pixels.row(2, y)[x]});
+      if (max - min > kGreyWithin) ++coloured;
+    }
+  }
+  return 100 * coloured > std::int64_t{pixels.height} * pixels.width;
+}
+
 void check_value_shape(const Field& field, const Shape& shape) {
   const auto suits = [](auto wanted, auto extent) {
     return wanted == kVariable || wanted == extent;
@@ -84,6 +131,11 @@ Bytes ImageEncoder::encode_file(const Job& job, ByteSpan file) {
   const Reshaping reshaping =
       choose_reshaping(job, info.height, info.width, exif_orientation(file));
   const bool is_mask = job.field.role == Role::kMask;
+  if (is_mask && info.format == ImageFormat::kJpeg && jpeg_has_colours(decoder_, file, info)) {
+    throw FormatError(
+        "the mask is a JPEG of colours, and holds no indices; save it as a PNG with a palette, or "
+        "make its type 'image' or 'paired'");
+  }
   if (info.is_deep && !is_mask) {
     if (job.storage.depth == Depth::kKeep) {
       throw FormatError(

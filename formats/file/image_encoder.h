@@ -1,10 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "base/pixels.h"
 #include "formats/codecs/image.h"
 #include "formats/codecs/resize.h"
+#include "formats/file/annotation_frame.h"
 #include "formats/file/reshaping.h"
 #include "formats/file/stats_accumulator.h"
 #include "headrace/schema.h"
@@ -12,12 +14,22 @@
 
 namespace headrace {
 
-// What the fields of one sample share while it is encoded.
-struct SampleGeometry {
-  std::optional<Reshaping> reshaping;  // Of its first image. Masks, boxes and keypoints follow it.
-  int oriented_images = 0;             // Those that have an EXIF orientation other than upright.
-  int narrowed_images = 0;             // Deep ones that became 8-bit grey or RGB.
+// What an image and the fields that follow it share while one sample is encoded.
+struct ImageGeometry {
+  // Asked with the stored height and width, if the image's orientation exchanges them.
+  std::function<std::optional<AnnotationFrame>(int, int)> frame_shown;
+
+  // Once the image is encoded: what was done to it, and what its annotations need for that.
+  std::optional<Reshaping> of_image;
+  Reshaping of_annotations;
+  bool is_turned = false;  // The image has become upright, or would have with an orientation.
+
+  int oriented_images = 0;  // Those that have an EXIF orientation, which the options decide on.
+  int narrowed_images = 0;  // Deep ones that became 8-bit grey or RGB.
 };
+
+// Whether the JPEG has more colour than its compression would give to grey pixels.
+[[nodiscard]] bool jpeg_has_colours(ImageDecoder& decoder, ByteSpan file, const ImageInfo& info);
 
 // Throws ArgumentError unless a value of this shape suits the field.
 void check_value_shape(const Field& field, const Shape& shape);
@@ -29,7 +41,7 @@ class ImageEncoder {
   struct Job {
     const Field& field;
     const ImageStorage& storage;
-    SampleGeometry& geometry;
+    ImageGeometry& geometry;
     StatsAccumulator& stats;
   };
 
@@ -38,6 +50,8 @@ class ImageEncoder {
 
   // The file's own values, for an array field of [bands, height, width] or a mask of two axes.
   [[nodiscard]] Array decode_for_array(const Field& field, ByteSpan file);
+
+  [[nodiscard]] ImageDecoder& decoder() { return decoder_; }
 
  private:
   [[nodiscard]] Bytes encode_pixels(const Job& job, Pixels pixels, const Reshaping& reshaping,

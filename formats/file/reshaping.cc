@@ -1,11 +1,16 @@
 #include "formats/file/reshaping.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <span>
 #include <utility>
 #include <vector>
 
+#include "base/annotations.h"
+#include "base/boxes.h"
 #include "base/numbers.h"
 #include "headrace/error.h"
 
@@ -68,35 +73,67 @@ Array reshaped_mask(const Reshaping& reshaping, const Array& mask) {
   return result;
 }
 
-void move_point(const Reshaping& reshaping, bool rounds, double& x, double& y) {
+void move_point(const Reshaping& reshaping, double& x, double& y) {
   if (kReversesX[reshaping.orientation]) x = reshaping.width - x;
   if (kReversesY[reshaping.orientation]) y = reshaping.height - y;
   x = x * reshaping.scaled(reshaping.width) / reshaping.width;
   y = y * reshaping.scaled(reshaping.height) / reshaping.height;
-  if (rounds) {
-    x = std::round(x);
-    y = std::round(y);
-  }
   if (reshaping.transposes()) std::swap(x, y);
 }
 
-Array reshaped_points(const Reshaping& reshaping, const Array& points, bool are_boxes) {
+bool mirrors(const Reshaping& reshaping) {
+  const bool reverses_one = kReversesX[reshaping.orientation] != kReversesY[reshaping.orientation];
+  return reverses_one != reshaping.transposes();
+}
+
+void move_stored_box(const Reshaping& reshaping, BoxFormat format, std::span<double> values) {
+  BoxCorners corners = corners_of(values, format);
+  for (Corner& corner : corners) move_point(reshaping, corner.x, corner.y);
+  if (!is_rotated(format)) {
+    corners = upright_box_around(corners);
+  } else if (mirrors(reshaping)) {  // They must still go clockwise.
+    corners = {corners[1], corners[0], corners[3], corners[2]};
+  }
+  write_box(corners, format, values);
+}
+
+// `values` has sets of `count` keypoints, each of `columns` numbers.
+void swap_sides(const Field& field, std::size_t count, std::size_t columns,
+                std::vector<double>& values) {
+  check_flip_pairs(field.flip_pairs, static_cast<std::int64_t>(count));
+  for (std::size_t at = 0; at < values.size(); at += count * columns) {
+    for (const auto& [left, right] : field.flip_pairs) {
+      double* first = &values[at + left * columns];
+      std::swap_ranges(first, first + columns, &values[at + right * columns]);
+    }
+  }
+}
+
+Array reshaped_points(const Reshaping& reshaping, const Array& points, const Field& field) {
   if (points.size_bytes() == 0) return points;
-  const std::size_t columns = points.shape().empty() ? 0 : points.shape().back();
-  if (are_boxes ? columns != 4 : columns < 2)
-    throw ArgumentError("a box is x1, y1, x2, y2, and a keypoint starts with x, y");
+  const Shape& shape = points.shape();
+  const bool are_boxes = field.role == Role::kBoxes;
+  const std::size_t columns = shape.empty() ? 0 : shape.back();
+  const std::size_t coordinates = are_boxes ? columns_of(field.box_format) : 2;
+  if (columns < coordinates) {
+    throw ArgumentError(fmt::format("a {} starts with {} numbers, but the value's rows have {}",
+                                    are_boxes ? "box" : "keypoint", coordinates, columns));
+  }
   std::vector<double> values(points.size_bytes() / size_of(points.dtype()));
   convert_numbers(points.dtype(), points.data(), DType::kFloat64, values.data(), values.size());
-  const bool rounds = !is_floating(points.dtype());
   for (std::size_t at = 0; at < values.size(); at += columns) {
-    double* row = &values[at];
-    move_point(reshaping, rounds, row[0], row[1]);
-    if (!are_boxes) continue;
-    move_point(reshaping, rounds, row[2], row[3]);
-    if (row[0] > row[2]) std::swap(row[0], row[2]);
-    if (row[1] > row[3]) std::swap(row[1], row[3]);
+    if (are_boxes) {
+      move_stored_box(reshaping, field.box_format, std::span(values).subspan(at, columns));
+    } else {
+      move_point(reshaping, values[at], values[at + 1]);
+    }
   }
-  Array result(points.dtype(), points.shape());
+  if (mirrors(reshaping) && !field.flip_pairs.empty() && shape.size() >= 2)
+    swap_sides(field, shape[shape.size() - 2], columns, values);
+  if (!is_floating(points.dtype())) {
+    for (double& value : values) value = std::round(value);
+  }
+  Array result(points.dtype(), shape);
   convert_numbers(DType::kFloat64, values.data(), result.dtype(), result.data(), values.size());
   return result;
 }
@@ -118,9 +155,13 @@ Pixels Reshaping::apply(const Pixels& planes, Scratch& scratch) const {
 }
 
 Array Reshaping::apply(const Array& array, Role role) const {
-  if (!changes() || role == Role::kNone || role == Role::kLabel) return array;
-  if (role == Role::kMask) return reshaped_mask(*this, array);
-  return reshaped_points(*this, array, /*are_boxes=*/role == Role::kBoxes);
+  return apply(array, Field{.role = role});
+}
+
+Array Reshaping::apply(const Array& array, const Field& field) const {
+  if (!changes() || !lies_on_image(field.role)) return array;
+  const bool is_mask = field.role == Role::kMask || field.role == Role::kInstanceMasks;
+  return is_mask ? reshaped_mask(*this, array) : reshaped_points(*this, array, field);
 }
 
 }  // namespace headrace

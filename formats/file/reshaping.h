@@ -21,6 +21,9 @@ struct Reshaping {
 
   // Throws ArgumentError if the array's shape or type does not suit the role.
   [[nodiscard]] Array apply(const Array& array, Role role) const;
+
+  // The same, with the format of the field's boxes, and the keypoints that a mirror exchanges.
+  [[nodiscard]] Array apply(const Array& array, const Field& field) const;
 };
 
 }  // namespace headrace

@@ -1,5 +1,6 @@
 headrace_library(importers
-  SOURCES annotated_images.cc canvas.cc coco.cc coco_images.cc coco_json.cc coco_masks.cc voc.cc
+  SOURCES annotation_fields.cc
+    annotated_images.cc canvas.cc coco.cc coco_images.cc coco_json.cc coco_masks.cc voc.cc
     voc_xml.cc yolo.cc yolo_layout.cc yolo_settings.cc
 
     archive_reader.cc archive_tree.cc beton.cc byte_stream.cc cifar.cc class_folders.cc

@@ -101,7 +101,7 @@ bool Canvas::keeps(int height, int width) const {
 
 Array Canvas::place(const Array& value, const Field& field) const {
   if (field.role == Role::kMask) return turn_.apply(resized(value), Role::kMask);
-  return turn_.apply(value, field.role);
+  return turn_.apply(value, field);
 }
 
 Bytes Canvas::place(const InstanceMasks& masks) const try {

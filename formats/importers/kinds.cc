@@ -92,6 +92,7 @@ bool leaves_box_format_open(std::string_view name) { return last_word_of(name) !
 Role role_of(std::optional<Kind> kind) {
   if (kind == Kind::kMask) return Role::kMask;
   if (kind == Kind::kBoxes || kind == Kind::kXywh) return Role::kBoxes;
+  if (kind == Kind::kPerObject) return Role::kPerObject;
   return kind == Kind::kKeypoints ? Role::kKeypoints : Role::kNone;
 }
 
@@ -103,6 +104,7 @@ bool could_be_mask(std::string_view name, const Shape& shape) {
 std::optional<Field> field_of(Kind kind, const std::string& name) {
   switch (kind) {
     case Kind::kImage:
+    case Kind::kPaired:
       return Field::image(name);
     case Kind::kLabel:
       return Field::label(name);

@@ -29,12 +29,14 @@ enum class Kind : std::uint8_t {
   kXywh,  // Boxes as x, y, width, height. They are stored as kBoxes.
   kKeypoints,
   kSkip,
+  kPaired,  // An image that shares the geometry of the first.
+  kPerObject,
 };
 
 // The words of the option `types`, in the order of Kind.
-inline constexpr std::string_view kKindNames[] = {"image", "mask",      "label", "class", "integer",
-                                                  "float", "text",      "bytes", "array", "boxes",
-                                                  "xywh",  "keypoints", "skip"};
+inline constexpr std::string_view kKindNames[] = {
+    "image", "mask",  "label", "class",     "integer", "float",  "text",      "bytes",
+    "array", "boxes", "xywh",  "keypoints", "skip",    "paired", "per_object"};
 
 // What the option `types` says of a field.
 std::optional<Kind> kind_given(const ImportOptions& options, const std::string& name);

@@ -15,6 +15,7 @@
 #include "base/context.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "formats/importers/annotation_fields.h"
 #include "formats/importers/manifest_column.h"
 #include "formats/importers/option_values.h"
 #include "formats/importers/splits.h"
@@ -92,6 +93,7 @@ class Manifest {
     names.reserve(columns_.size());
     for (const ManifestColumn& column : columns_) names.push_back(column.name());
     check_types(options, names);
+    find_object_values(options);
     return true;
   }
 
@@ -268,6 +270,38 @@ class Manifest {
     return paths;
   }
 
+  [[nodiscard]] bool holds_lists(std::size_t i) const {
+    return columns_[i].field().type == FieldType::kArray && !columns_[i].names_files();
+  }
+
+  // A column of lists has a value for each object if it has as many as there are boxes in every
+  // row, and either its name says so or that number varies.
+  void find_object_values(const ImportOptions& options) {
+    const std::vector<FieldSketch> sketches = sketches_of(schema());
+    for (std::size_t place = 0; place < order_.size(); ++place) {
+      ManifestColumn& column = columns_[order_[place]];
+      const std::optional<std::size_t> beside = boxes_beside(sketches, place);
+      if (!beside || !holds_lists(order_[place]) || !holds_lists(order_[*beside])) continue;
+      if (column.kind() != Kind::kArray || kind_given(options, column.name())) continue;
+      const ManifestColumn& boxes = columns_[order_[*beside]];
+      bool agrees = true;
+      for_each_row([&](const Table::Row& row) {
+        if (!agrees || !row.fault.empty()) return;
+        const std::optional<std::int64_t> count = boxes.rows_in(row.entries[order_[*beside]].text);
+        agrees = !count || column.rows_in(row.entries[order_[place]].text) == count;
+      });
+      const bool varies = column.field().shape[0] == kVariable;
+      if (agrees && (varies || names_object_values(column.name()))) column.set_boxes(boxes.name());
+    }
+  }
+
+  // In JSON, "objects": null beside other rows' "objects": {"bbox": ...} is no column of its own.
+  [[nodiscard]] bool only_stands_for_no_objects(std::size_t i) const {
+    const std::string prefix = columns_[i].name() + '.';
+    const auto is_inside = [&](const std::string& name) { return name.starts_with(prefix); };
+    return columns_[i].has_no_values() && std::ranges::any_of(table_->header, is_inside);
+  }
+
   // Four columns for the corners of one box become one.
   void find_corner_columns() {
     using Names = std::array<std::string_view, 4>;
@@ -310,7 +344,7 @@ class Manifest {
 
   [[nodiscard]] bool is_left_out(std::size_t i, Notes& notes) const {
     if (!corners_.empty() && std::count(corners_.begin() + 1, corners_.end(), i) > 0) return true;
-    if (!table_->header[i].empty()) return false;
+    if (!table_->header[i].empty()) return only_stands_for_no_objects(i);
     const bool is_index = i == 0 && columns_[i].is_numbers();  // As pandas writes it.
     if (is_index) notes.emplace_back("left out: the first column, which has no name");
     return is_index || columns_[i].is_empty();
@@ -461,6 +495,7 @@ std::optional<ImportSource> open_manifest(const Place& place, const std::shared_
     if (found == nullptr && options.writer.on_error == OnError::kStop) manifest->check_root();
     manifest->note_repeated_images(source.notes);
     source.schema = manifest->schema();
+    tie_to_images(source.schema, options);
     if (options.labels == kFolderLabels) {
       source.schema.push_back(manifest->label_by_folders());
       source.options_used.emplace_back("labels");

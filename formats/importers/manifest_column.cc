@@ -12,6 +12,7 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
+#include "formats/importers/annotation_fields.h"
 #include "formats/importers/npy.h"
 #include "formats/importers/numerals.h"
 
@@ -25,6 +26,16 @@ std::optional<std::int64_t> parse_boolean(std::string_view text) {
   if (word == "true") return 1;
   if (word == "false") return 0;
   return std::nullopt;
+}
+
+// What Python, pandas, R and JSON write for no value. Four columns of corners give four such words.
+bool is_null_word(std::string_view text) {
+  constexpr std::string_view kWords[] = {"none", "null", "nan", "na", "n/a", "<na>"};
+  constexpr std::size_t kLongest = 24;
+  if (text.empty() || text.size() > kLongest) return false;
+  const std::size_t end = std::min(text.find(' '), text.size());
+  if (std::ranges::count(kWords, lower_case(text.substr(0, end))) == 0) return false;
+  return end == text.size() || is_null_word(text.substr(end + 1));
 }
 
 // Where the .npy files are that `ids` name without their suffix.
@@ -49,6 +60,8 @@ void ManifestColumn::observe(const Table::Entry& entry, std::int64_t line) {
   if (const auto kind = kind_of_file(text)) ++paths_[*kind];
   const bool may_be_classes = given_ ? given_ == Kind::kClass : suggested_ == Kind::kLabel;
   if (may_be_classes && !labels_.contains(text)) labels_.emplace(text, 0);
+  const bool is_null = is_null_word(text);
+  if (is_null) ++nulls_;
   if (entry.is_string && !given_) {
     if (parse_numeral(text, '.')) ++quoted_numbers_;
     return;
@@ -56,6 +69,7 @@ void ManifestColumn::observe(const Table::Entry& entry, std::int64_t line) {
   if (parse_boolean(text)) ++booleans_;
   observe_number(text, line);
   const bool has_role = role_of(given_ ? given_ : suggested_) != Role::kNone;
+  if (is_null) return;
   if (text.find_first_of("[(") == 0 || given_ == Kind::kArray || has_role) observe_list(text, line);
 }
 
@@ -185,16 +199,19 @@ std::optional<Kind> ManifestColumn::kind_of_paths(const Context& context) const 
 Kind ManifestColumn::kind_of_values(Context& context) const {
   const Numbers& numbers = decimal_ == ',' ? with_comma_ : with_point_;
   const bool is_label = suggested_ == Kind::kLabel;
+  const bool is_named_as_points = suggested_ == Kind::kBoxes || suggested_ == Kind::kKeypoints;
+  if (is_named_as_points && context.has_image && has_no_values()) return *suggested_;
   if (filled_ == 0 && !is_label) return Kind::kText;
+  const bool has_only_lists = lists_ > 0 && lists_ + nulls_ == filled_;
+  if (has_only_lists && nulls_ > 0) return is_named_as_points ? *suggested_ : Kind::kArray;
   if (mostly(booleans_)) return is_label ? Kind::kLabel : Kind::kInteger;
   if (mostly(numbers.count)) {
     if (is_label && numbers.whole == numbers.count) return Kind::kLabel;
     if (numbers.has_fraction) return Kind::kFloat;
     return numbers.is_padded ? Kind::kText : Kind::kInteger;
   }
-  if ((suggested_ == Kind::kBoxes || suggested_ == Kind::kKeypoints) && lists_ > 0)
-    return *suggested_;
-  if (lists_ == filled_ && lists_ > 0) return Kind::kArray;
+  if (is_named_as_points && lists_ > 0) return *suggested_;
+  if (has_only_lists) return Kind::kArray;
   if (mostly(lists_)) {
     context.notes.push_back(fmt::format(
         "column '{}' is stored as text, since line {} has no list of numbers like the others",
@@ -217,6 +234,15 @@ void ManifestColumn::locate_files(Context& context) {
                                       path_of(examples_[0], context.root)));
 }
 
+bool ManifestColumn::has_photographs(const Context& context) const {
+  constexpr std::size_t kLookedAt = 4;
+  const std::size_t count = std::min(examples_.size(), kLookedAt);
+  return std::ranges::any_of(std::span(examples_).first(count), [&](const std::string& cell) {
+    const std::string path = path_of(cell, context.root);
+    return context.root.has(path) && is_photograph(name_, context.root.read(path));
+  });
+}
+
 Field ManifestColumn::field_of_npy_files(Context& context) const {
   std::vector<Array> arrays;
   for (const std::string& cell : std::span(examples_).first(std::min(filled_, kFirstExamples))) {
@@ -231,8 +257,15 @@ Field ManifestColumn::field_of_npy_files(Context& context) const {
 }
 
 Field ManifestColumn::field_of_lists(const Context& context) const {
-  if (role_of(kind_) == Role::kBoxes) return Field::boxes(name_);
   Shape shape = list_shape_.value_or(Shape{kVariable});
+  if (role_of(kind_) == Role::kBoxes) {
+    Field boxes = Field::boxes(name_);
+    // A flat list of eight or more may as well be several boxes.
+    const bool has_extra_columns = shape.back() > 4 && (shape.size() > 1 || shape.back() < 8);
+    if (has_extra_columns) boxes.shape.back() = shape.back();
+    return boxes;
+  }
+  if (kind_ == Kind::kKeypoints && !list_shape_) return Field::keypoints(name_);
   if (kind_ == Kind::kKeypoints) {
     if (shape.size() < 2 || shape.back() < 2) {
       throw FormatError(fmt::format(
@@ -241,8 +274,9 @@ Field ManifestColumn::field_of_lists(const Context& context) const {
     std::fill(shape.begin(), shape.end() - 1, kVariable);
     return {name_, FieldType::kArray, DType::kFloat32, shape, Role::kKeypoints};
   }
-  if (has_empty_list_ || filled_ < context.rows) shape[0] = kVariable;
-  return Field::array(name_, lists_have_fractions_ ? DType::kFloat64 : DType::kInt64, shape);
+  if (has_empty_list_ || filled_ - nulls_ < context.rows) shape[0] = kVariable;
+  const DType dtype = lists_have_fractions_ ? DType::kFloat64 : DType::kInt64;
+  return {name_, FieldType::kArray, dtype, shape, role_of(kind_)};
 }
 
 Field ManifestColumn::make_field(Context& context) {
@@ -268,9 +302,15 @@ void ManifestColumn::settle(Context& context) {
   kind_ = by_paths ? *by_paths : kind_of_values(context);
   const bool may_be_npy =
       kind_ == Kind::kArray || kind_ == Kind::kBoxes || kind_ == Kind::kKeypoints;
-  names_files_ = kind_ == Kind::kImage || kind_ == Kind::kMask || kind_ == Kind::kBytes ||
-                 (may_be_npy && kind_of_suffixes() == Kind::kArray);
+  names_files_ = kind_ == Kind::kImage || kind_ == Kind::kPaired || kind_ == Kind::kMask ||
+                 kind_ == Kind::kBytes || (may_be_npy && kind_of_suffixes() == Kind::kArray);
   if (names_files_) locate_files(context);
+  const bool is_guessed_mask =
+      kind_ == Kind::kMask && !given_ && kind_of_suffixes() != Kind::kArray;
+  if (is_guessed_mask && has_photographs(context)) {
+    kind_ = Kind::kImage;
+    note_photograph(name_, context.notes);
+  }
   field_ = make_field(context);
   context.has_image |= kind_ == Kind::kImage;
   note_doubts(context);
@@ -294,7 +334,8 @@ void ManifestColumn::note_doubts(const Context& context) const {
   }
   if (kind_ == Kind::kFloat && decimal_ == ',' && context.separator == ',')
     context.notes.push_back(fmt::format("column '{}' was read with a decimal comma", name_));
-  if (kind_ == Kind::kBoxes && !given_ && leaves_box_format_open(name_)) {
+  const bool has_extra_columns = kind_ == Kind::kBoxes && field_.shape.back() > 4;
+  if (kind_ == Kind::kBoxes && !given_ && (leaves_box_format_open(name_) || has_extra_columns)) {
     context.notes.push_back(fmt::format(
         "column '{0}' was read as x1, y1, x2, y2; for COCO's boxes give --type {0}=xywh", name_));
   }
@@ -316,19 +357,35 @@ Value ManifestColumn::convert_number(std::string_view text) const {
   return *number->integer;
 }
 
+std::optional<std::int64_t> ManifestColumn::rows_in(std::string_view cell) const {
+  const std::string_view text = trimmed(cell);
+  const std::optional<NumberList> list = parse_list(is_null_word(text) ? "" : text);
+  if (!list) return std::nullopt;
+  if (list->values.empty()) return 0;
+  const bool is_one_flat_box = field_.role == Role::kBoxes && list->shape.size() == 1;
+  return is_one_flat_box ? 1 : list->shape[0];
+}
+
+void ManifestColumn::set_boxes(const std::string& boxes) {
+  field_.role = Role::kPerObject;
+  field_.belongs_to = boxes;
+}
+
 Array ManifestColumn::convert_list(std::string_view text) const {
-  auto list = parse_list(text);
+  auto list = parse_list(is_null_word(text) ? "" : text);
   if (!list) refuse(text, "a list of numbers with rows of one length", "text");
   std::vector<double>& values = list->values;
   if (values.empty()) {
     list->shape = field_.shape;
     std::ranges::replace(list->shape, kVariable, 0);
   } else if (field_.role == Role::kBoxes) {
-    if (list->shape.back() != 4) refuse(text, "boxes of four numbers", "array");
-    list->shape = {std::ssize(values) / 4, 4};
+    const std::int64_t columns = field_.shape.back();
+    if (list->shape.back() != columns)
+      refuse(text, fmt::format("boxes of {} numbers", columns), "array");
+    list->shape = {std::ssize(values) / columns, columns};
     for (std::size_t at = 0; at < values.size(); ++at) {
-      const bool is_first_corner = at % 4 < 2;
-      if (is_first_corner) continue;
+      const bool is_second_corner = at % columns == 2 || at % columns == 3;
+      if (!is_second_corner) continue;
       if (kind_ == Kind::kXywh) values[at] += values[at - 2];
       if (values[at] < values[at - 2])
         refuse(text, "x1, y1, x2, y2", kind_ == Kind::kXywh ? "array" : "xywh");
@@ -344,6 +401,8 @@ Value ManifestColumn::convert(const std::string& text, Tree& root) const {
   if (kind_ == Kind::kText) return text;
   const std::string_view plain = trimmed(text);
   if (field_.type == FieldType::kArray && !names_files_) return convert_list(plain);
+  const bool may_have_no_objects = field_.role == Role::kBoxes || field_.role == Role::kKeypoints;
+  if (may_have_no_objects && (plain.empty() || is_null_word(plain))) return Array();
   if (plain.empty()) {
     throw BadSample(
         fmt::format("column '{0}' is empty. Fill it in, or give --type {0}=skip.", name_));

@@ -48,11 +48,18 @@ class ManifestColumn {
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] bool is_empty() const { return filled_ == 0; }
+  [[nodiscard]] bool has_no_values() const { return filled_ == nulls_ + lists_ && !list_shape_; }
   [[nodiscard]] bool is_numbers() const { return mostly(with_point_.count); }
   [[nodiscard]] Kind kind() const { return kind_; }
   [[nodiscard]] const Field& field() const { return field_; }
   [[nodiscard]] bool names_files() const { return names_files_; }
   [[nodiscard]] const std::vector<std::string>& examples() const { return examples_; }
+
+  // How many objects a cell of a column of lists holds. Nothing if it is no list.
+  [[nodiscard]] std::optional<std::int64_t> rows_in(std::string_view cell) const;
+
+  // Says that the column, which is one of lists, has a row for each of these boxes.
+  void set_boxes(const std::string& boxes);
 
   // Throws BadSample.
   [[nodiscard]] Value convert(const std::string& text, Tree& root) const;
@@ -83,6 +90,7 @@ class ManifestColumn {
   [[nodiscard]] std::optional<Kind> kind_of_paths(const Context& context) const;
   [[nodiscard]] Kind kind_of_values(Context& context) const;
   void locate_files(Context& context);
+  [[nodiscard]] bool has_photographs(const Context& context) const;
   [[nodiscard]] Field make_field(Context& context);
   [[nodiscard]] Field field_of_npy_files(Context& context) const;
   [[nodiscard]] Field field_of_lists(const Context& context) const;
@@ -106,6 +114,7 @@ class ManifestColumn {
   std::int64_t booleans_ = 0;
   std::int64_t quoted_numbers_ = 0;
   std::int64_t lists_ = 0;
+  std::int64_t nulls_ = 0;  // Words such as None. Among lists, they are empty ones.
   std::int64_t odd_list_line_ = 0;
   std::optional<Shape> list_shape_;
   bool has_empty_list_ = false;

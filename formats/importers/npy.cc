@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "formats/file/layout.h"
+#include "formats/importers/annotation_fields.h"
 #include "formats/importers/kinds.h"
 #include "formats/importers/tree.h"
 
@@ -146,12 +147,23 @@ Array npy_array(Bytes file, const std::string& name) try {
   throw BadSample(name + ": " + error.what());
 }
 
-Field array_field(const std::string& name, const std::vector<Array>& examples, Role role,
+Field array_field(const std::string& name, const std::vector<Array>& all_examples, Role role,
                   bool given) {
-  if (role == Role::kMask && !given && !could_be_mask(name, examples[0].shape()))
-    role = Role::kNone;
-  Field field{name, FieldType::kArray, examples[0].dtype(), examples[0].shape(), role};
   const bool has_rows = role == Role::kBoxes || role == Role::kKeypoints;
+  std::vector<Array> examples = all_examples;
+  if (has_rows || role == Role::kPerObject) {  // No objects are written in any type and shape.
+    std::erase_if(examples, [](const Array& array) { return array.size_bytes() == 0; });
+    if (examples.empty() && role == Role::kBoxes) return Field::boxes(name);
+    if (examples.empty() && role == Role::kKeypoints) return Field::keypoints(name);
+    if (examples.empty()) return Field::per_object(name, all_examples[0].dtype());
+  }
+  const bool is_guessed_mask = role == Role::kMask && !given;
+  if (is_guessed_mask &&
+      (!could_be_mask(name, examples[0].shape()) || is_photograph(name, examples[0]))) {
+    role = Role::kNone;
+  }
+  Field field{name, FieldType::kArray, examples[0].dtype(), examples[0].shape(), role};
+  if (role == Role::kPerObject && !field.shape.empty()) field.shape[0] = kVariable;
   for (std::size_t axis = 0; axis < field.shape.size(); ++axis) {
     const auto differs = [&](const Array& array) {
       return axis < array.shape().size() && array.shape()[axis] != field.shape[axis];

@@ -10,6 +10,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "formats/file/layout.h"
+#include "formats/importers/annotation_fields.h"
 #include "formats/importers/kinds.h"
 #include "formats/importers/npy.h"
 #include "formats/importers/source.h"
@@ -126,6 +127,8 @@ Kind infer_kind(const Input& input, bool has_image, bool may_be_label) {
   const bool is_plane = shape.size() == 2;
   const bool like_mask = suggested == Kind::kMask || (!suggested && is_plane) || is_label;
   if (like_mask && !could_be_mask(input.stem, shape)) return Kind::kArray;
+  const bool has_colours = type.dtype == DType::kUInt8 && shape.size() == 3 && shape[2] == 3;
+  if (suggested == Kind::kMask && has_colours) return Kind::kImage;  // Whatever its name.
   if (role_of(suggested) != Role::kNone) return *suggested;
   if (is_label && is_plane) return Kind::kMask;
   const bool has_channels = shape.size() == 3 && (is_channels(shape[0]) || is_channels(shape[2]));
@@ -141,7 +144,7 @@ Field field_for(Input& input, Kind kind) {
     if (shape.size() == 1 && kind == Kind::kText) return Field::text(input.stem);
     if (shape.size() == 1 && kind == Kind::kClass)
       return Field::label(input.stem, class_names_in(input.place));
-  } else if (kind == Kind::kImage && type.dtype == DType::kUInt8 &&
+  } else if ((kind == Kind::kImage || kind == Kind::kPaired) && type.dtype == DType::kUInt8 &&
              (shape.size() == 2 || shape.size() == 3)) {
     if (shape.size() == 2) shape.push_back(1);
     input.channels_first = !is_channels(shape[2]);
@@ -281,6 +284,7 @@ std::optional<ImportSource> open_numpy(const Place& place, const ImportOptions& 
   }
   arrange(inputs);
   for (const Input& input : inputs) source.schema.push_back(input.field);
+  tie_to_images(source.schema, options);
   source.read = [inputs](std::int64_t begin, std::int64_t end, const SampleSink& sink) {
     for (const Input& input : inputs) input.reader->skip_rows(begin);
     for (std::int64_t row = begin; row < end; ++row)

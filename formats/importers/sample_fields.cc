@@ -1,14 +1,15 @@
 #include "formats/importers/sample_fields.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <set>
 
+#include "base/annotations.h"
 #include "base/file.h"
 #include "base/numbers.h"
 #include "base/text.h"
+#include "formats/importers/annotation_fields.h"
 #include "formats/importers/byte_stream.h"
 #include "headrace/error.h"
 
@@ -40,7 +41,7 @@ Kind plain_kind(const ValueFacts& value, bool is_beside_image) {
     case Form::kText:
       return Kind::kText;
     case Form::kFile:
-      return file_starts_as_image(value.file) ? Kind::kImage : Kind::kBytes;
+      return file_starts_as_image(value.content) ? Kind::kImage : Kind::kBytes;
     case Form::kEncodedImage:
       return Kind::kImage;
     case Form::kPicture:  // A deep image keeps its values.
@@ -60,22 +61,33 @@ Kind plain_kind(const ValueFacts& value, bool is_beside_image) {
 // The height and the width, or nothing for a file.
 Shape plane_of(const ValueFacts& value) {
   const Shape& shape = value.shape;
-  if (shape.size() < 2) return {};
+  if (shape.size() < 2 || shape[0] * shape[1] == 0) return {};
   const bool has_channels_last = shape.size() == 3 && is_channel_count(shape[2]);
   if (is_image_object(value) || has_channels_last) return {shape[0], shape[1]};
   return {shape.end() - 2, shape.end()};
 }
 
-// Whether a value is a mask, given that the sample has another image, whose plane is `image_plane`.
+bool has_colours(const ValueFacts& value) {
+  if (value.has_palette) return false;
+  if (is_image_object(value)) return value.shape[2] > 1;
+  return value.dtype == DType::kUInt8 && value.shape.size() == 3 && value.shape[2] == 3;
+}
+
+// Whether the value is a picture that its name alone would make a mask.
+bool is_photograph_named_as_mask(const ValueFacts& value) {
+  if (value.declared || value.has_palette || !may_name_a_mask(value.name)) return false;
+  if (value.form == Form::kText || names_token_mask(value.name)) return false;
+  return has_colours(value) || is_photograph(value.name, value.content);
+}
+
+// Whether a value that is no photograph is a mask, given that the sample has another image, whose
+// plane is `image_plane`.
 bool is_mask_of(const ValueFacts& value, const Shape& image_plane) {
-  if (value.form == Form::kText) return false;
-  if (value.form == Form::kFile) return says_mask(value.name) && file_starts_as_image(value.file);
+  if (value.form == Form::kText || value.declared == Kind::kImage) return false;
+  if (value.form == Form::kFile)
+    return may_name_a_mask(value.name) && file_starts_as_image(value.content);
   if (value.has_palette) return true;
-  const bool has_colours =
-      is_image_object(value)
-          ? value.shape[2] > 1
-          : value.dtype == DType::kUInt8 && value.shape.size() == 3 && value.shape[2] == 3;
-  if (has_colours) return false;
+  if (has_colours(value)) return false;
   if (value.declared == Kind::kMask) return true;
   const bool is_empty_list = value.shape == Shape{0};
   if (!could_be_mask(value.name, value.shape) && !is_empty_list) return false;
@@ -92,6 +104,7 @@ bool is_mask_of(const ValueFacts& value, const Shape& image_plane) {
 
 // Whether a value would be an annotation if the sample had another image.
 bool is_named_as_annotation(const ValueFacts& value) {
+  if (value.declared == Kind::kImage) return false;
   if (role_of(value.declared) != Role::kNone) return true;
   if (kind_suggested(value.name) == Kind::kLabel) return value.has_palette;
   return role_of(kind_suggested(value.name)) != Role::kNone;
@@ -123,11 +136,54 @@ class FieldInference {
     const bool is_label = position == label_ || value.declared == Kind::kLabel;
     if (is_label && field.role == Role::kNone && field.kind == Kind::kArray)
       field.role = Role::kLabel;
-    if (!given) check_boxes_follow(value, field);
+    if (!given) check_boxes_follow(field);
     return field;
   }
 
+  // Says which image or boxes each field belongs to.
+  void relate(std::vector<InferredField>& fields) const {
+    std::vector<FieldSketch> sketches;
+    for (std::size_t i = 0; i < fields.size(); ++i) {
+      const InferredField& field = fields[i];
+      const bool has_points = field.role == Role::kBoxes || field.role == Role::kKeypoints;
+      sketches.push_back({field.name, field.role,
+                          field.kind == Kind::kImage && field.role == Role::kNone,
+                          has_points ? values_[i].canvas : plane_of(values_[i])});
+    }
+    const bool has_coco_keys = std::ranges::any_of(fields, names_coco_key, &InferredField::name);
+    for (std::size_t i = 0; i < fields.size(); ++i) {
+      InferredField& field = fields[i];
+      const std::optional<Kind> given = kind_given(options_, field.name);
+      if (given == Kind::kPaired) {
+        if (!main_image_) refuse_pairing(field.name);
+        field.image = fields[*main_image_].name;
+      } else if (!given && is_declared_like_main_image(i)) {
+        field.image = fields[*main_image_].name;
+      } else if (lies_on_image(field.role) && main_image_) {
+        field.image = image_of(sketches, i, *main_image_);
+      }
+      field.has_coco_keys = field.has_guessed_box_format && has_coco_keys;
+      const bool may_have_rows = field.kind == Kind::kArray && !values_[i].shape.empty() &&
+                                 field.role != Role::kBoxes && given != Kind::kArray;
+      const std::optional<std::size_t> boxes = boxes_beside(sketches, i);
+      if (!may_have_rows || !boxes) continue;
+      field.boxes = fields[*boxes].name;
+      field.is_named_for_objects = given == Kind::kPerObject || names_object_values(field.name) ||
+                                   values_[i].declared == Kind::kMask;
+    }
+  }
+
  private:
+  // torchvision gives all of a sample's tv_tensors.Image one geometry.
+  [[nodiscard]] bool is_declared_like_main_image(std::size_t position) const {
+    if (!main_image_ || position == *main_image_) return false;
+    const ValueFacts& main = values_[*main_image_];
+    const ValueFacts& value = values_[position];
+    return main.declared == Kind::kImage && value.declared == Kind::kImage &&
+           plain_kind(value, /*is_beside_image=*/true) == Kind::kImage &&
+           plane_of(value) == plane_of(main);
+  }
+
   // The first image that is not named as an annotation, or else the first of any.
   void find_main_image() {
     for (const bool may_be_named_otherwise : {false, true}) {
@@ -171,6 +227,7 @@ class FieldInference {
       throw ArgumentError(fmt::format("types: field '{}' cannot have that type here", field.name));
     field.role = role_of(given);
     field.kind = field.role == Role::kNone ? given : Kind::kArray;
+    if (given == Kind::kPaired) field.kind = Kind::kImage;
     field.is_xywh = given == Kind::kXywh;
   }
 
@@ -186,34 +243,31 @@ class FieldInference {
   void infer_role(const ValueFacts& value, InferredField& field) {
     const Role named = role_of(value.declared ? value.declared : kind_suggested(value.name));
     if (named != Role::kBoxes && named != Role::kKeypoints) {
-      if (is_mask_of(value, plane_of(values_[*main_image_]))) field.role = Role::kMask;
-      if (field.role == Role::kNone && field.kind == Kind::kImage && says_mask(value.name)) {
-        notes_.push_back(fmt::format(
-            "field '{}' has colours, so it is stored as an image and no mask. To make it follow "
-            "the "
-            "first image, start its transforms with Mask. The type 'image' silences this.",
-            field.name));
+      if (is_photograph_named_as_mask(value)) {
+        note_photograph(field.name, notes_);
+      } else if (is_mask_of(value, plane_of(values_[*main_image_]))) {
+        field.role = Role::kMask;
       }
       return;
     }
-    if (value.form != Form::kArray || value.has_other_box_format) return;
+    if (value.form != Form::kArray) return;
     field.kind = Kind::kArray;
     field.role = named;
-    field.has_guessed_box_format =
-        named == Role::kBoxes && !value.declared && leaves_box_format_open(value.name);
+    // Extra columns may as well come first, or be an angle.
+    const bool has_extra_columns = !value.shape.empty() && value.shape.back() > 4;
+    field.has_guessed_box_format = named == Role::kBoxes && !value.declared &&
+                                   (leaves_box_format_open(value.name) || has_extra_columns);
   }
 
-  void check_boxes_follow(const ValueFacts& value, const InferredField& field) {
+  void check_boxes_follow(const InferredField& field) const {
     const ImageStorage& images = options_.writer.images;
-    const bool reshapes = images.max_side > 0 || images.exif == Exif::kApply;
+    const bool reshapes = images.max_side > 0 || images.exif != Exif::kIgnore;
     const bool is_named_as_boxes = lower_case(field.name).find("box") != std::string::npos;
-    if (field.role != Role::kNone || (!is_named_as_boxes && !value.has_other_box_format)) return;
-    const std::string fault = fmt::format(
+    if (field.role != Role::kNone || !is_named_as_boxes || !reshapes) return;
+    throw ArgumentError(fmt::format(
         "field '{}' would not follow the image. Give it the type 'boxes' if it is x1, y1, x2, y2, "
         "'xywh' if it is x, y, width, height, or 'array' to keep it as it is.",
-        field.name);
-    if (reshapes) throw ArgumentError(fault);
-    if (value.has_other_box_format) notes_.push_back(fault);
+        field.name));
   }
 
   const std::vector<ValueFacts>& values_;
@@ -230,21 +284,16 @@ std::vector<InferredField> infer_fields(const std::vector<ValueFacts>& values,
                                         const ImportOptions& options, Notes& notes) {
   FieldInference inference(values, options, notes);
   std::vector<InferredField> fields;
-  std::vector<std::string> names;
-  for (std::size_t position = 0; position < values.size(); ++position) {
+  fields.reserve(values.size());
+  for (std::size_t position = 0; position < values.size(); ++position)
     fields.push_back(inference.infer(position));
-    names.push_back(fields.back().name);
-  }
-  for (const auto& [name, type] : options.types) {
-    if (std::ranges::count(names, name) > 0) continue;
-    throw ArgumentError(
-        fmt::format("types: '{}' is not one of the fields: {}", name, fmt::join(names, ", ")));
-  }
+  inference.relate(fields);
   return fields;
 }
 
 bool shape_suits_role(const Shape& shape, Role role) {
-  if (role == Role::kBoxes) return !shape.empty() && shape.size() <= 2 && shape.back() == 4;
+  if (role == Role::kBoxes) return !shape.empty() && shape.size() <= 2 && shape.back() >= 4;
+  if (role == Role::kPerObject) return !shape.empty();
   if (shape.size() < 2) return false;
   if (role == Role::kKeypoints) return shape.back() >= 2;
   // A mask's last two axes are its height and width, so they cannot end with channels.

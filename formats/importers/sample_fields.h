@@ -29,11 +29,15 @@ struct ValueFacts {
   std::optional<DType> dtype;  // Nothing for a list that is empty or ragged.
   Shape shape;                 // For the two forms of image: height, width, channels.
   bool has_palette = false;
-  Value file;  // For kFile: Bytes or FileContents.
+  Shape canvas;  // The height and width that boxes or keypoints declare, if they do.
 
-  // What the value's type or its dataset's features say: kLabel, kMask, kBoxes or kKeypoints.
+  // For kFile and kEncodedImage: Bytes or FileContents. For the other forms: the values, if they
+  // are bytes and the name may be that of a mask.
+  Value content;
+
+  // What the value's type or its dataset's features say: kImage, kLabel, kMask, kBoxes or
+  // kKeypoints.
   std::optional<Kind> declared;
-  bool has_other_box_format = false;  // Its boxes are declared not to be x1, y1, x2, y2.
 };
 
 struct InferredField {
@@ -42,10 +46,17 @@ struct InferredField {
   Role role = Role::kNone;
   bool is_xywh = false;
   bool has_guessed_box_format = false;  // The role holds only while the values agree.
+  bool has_coco_keys = false;           // Such a guess has keys of COCO's beside it.
+  std::string image;                    // The one that it belongs to, if there are several.
+
+  // The boxes that it may have a row for. That holds only while the numbers of rows agree. Unless
+  // `is_named_for_objects`, those must also differ from sample to sample.
+  std::string boxes;
+  bool is_named_for_objects = false;
 };
 
-// One field for each value. Throws ArgumentError if the option `types` names no field, or if
-// the options would turn or shrink an image and leave its boxes behind.
+// One field for each value. Throws ArgumentError if the options would
+// turn or shrink an image and leave its boxes behind.
 std::vector<InferredField> infer_fields(const std::vector<ValueFacts>& values,
                                         const ImportOptions& options, Notes& notes);
 

@@ -7,11 +7,13 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 #include <unordered_set>
 #include <utility>
 
 #include "base/text.h"
 #include "formats/file/layout.h"
+#include "formats/importers/annotation_fields.h"
 #include "formats/importers/kinds.h"
 #include "formats/importers/npy.h"
 #include "formats/importers/numerals.h"
@@ -111,9 +113,28 @@ Bytes unpacked(const ShardFile& file, Bytes bytes) try {
   throw BadSample(error.what());
 }
 
-Field field_of_files(const std::vector<const ShardFile*>& examples, std::optional<Kind> given) {
+bool has_photographs(std::span<const ShardFile* const> examples) {
+  constexpr std::size_t kLookedAt = 4;
+  const auto holds_photograph = [](const ShardFile* file) {
+    return is_photograph(file->field, unpacked(*file, file->bytes));
+  };
+  return std::ranges::any_of(examples.first(std::min(examples.size(), kLookedAt)),
+                             holds_photograph);
+}
+
+// Whether a sample that lacks the field's file just has no objects.
+bool may_be_missing(Role role) {
+  return role == Role::kBoxes || role == Role::kKeypoints || role == Role::kPerObject;
+}
+
+Field field_of_files(const std::vector<const ShardFile*>& examples, std::optional<Kind> given,
+                     Notes& notes) {
   const ShardFile& first = *examples[0];
-  const Kind kind = given.value_or(kind_of_suffix(first));
+  Kind kind = given.value_or(kind_of_suffix(first));
+  if (!given && kind == Kind::kMask && has_photographs(examples)) {
+    kind = Kind::kImage;
+    note_photograph(first.field, notes);
+  }
   if (const auto plain = field_of(kind, first.field)) return *plain;
   if (kind == Kind::kClass || kind == Kind::kXywh) {
     throw ArgumentError(
@@ -128,8 +149,32 @@ Field field_of_files(const std::vector<const ShardFile*>& examples, std::optiona
   return array_field(first.field, arrays, role_of(kind), given.has_value());
 }
 
+// The rows of the sample's .npy file for this field. 0 if it has none.
+std::int64_t rows_of_field(const ShardSample& sample, const std::string& field) {
+  const auto file = std::ranges::find(sample.files, field, &ShardFile::field);
+  if (file == sample.files.end()) return 0;
+  const Array array = npy_array(unpacked(*file, file->bytes), file->name);
+  if (array.shape().empty()) return kVariable;
+  return array.size_bytes() == 0 ? 0 : array.shape()[0];
+}
+
+// Whether the field is named as a value of each object, and has a row for each box in the head.
+bool has_object_values(const std::vector<ShardSample>& head, const ShardFile& example) {
+  if (kind_of_suffix(example) != Kind::kArray || !names_object_values(example.field)) return false;
+  std::set<std::string> boxes;
+  for (const ShardSample& sample : head) {
+    for (const ShardFile& file : sample.files) {
+      if (kind_of_suffix(file) == Kind::kBoxes) boxes.insert(file.field);
+    }
+  }
+  return boxes.size() == 1 && std::ranges::all_of(head, [&](const ShardSample& sample) {
+           return rows_of_field(sample, example.field) == rows_of_field(sample, *boxes.begin());
+         });
+}
+
 // The fields that at least half of the samples have. Images come first, and then the label.
-Schema schema_of_head(const std::vector<ShardSample>& head, const ImportOptions& options) {
+Schema schema_of_head(const std::vector<ShardSample>& head, const ImportOptions& options,
+                      Notes& notes) {
   std::map<std::string, std::vector<const ShardFile*>> by_field;
   for (const ShardSample& sample : head) {
     for (const ShardFile& file : sample.files) by_field[file.field].push_back(&file);
@@ -138,9 +183,12 @@ Schema schema_of_head(const std::vector<ShardSample>& head, const ImportOptions&
   std::vector<std::string> names;
   for (const auto& [name, examples] : by_field) {
     names.push_back(name);
-    const auto given = kind_given(options, name);
-    if (given != Kind::kSkip && 2 * examples.size() >= head.size())
-      schema.push_back(field_of_files(examples, given));
+    std::optional<Kind> given = kind_given(options, name);
+    if (!given && has_object_values(head, *examples[0])) given = Kind::kPerObject;
+    const bool is_common = 2 * examples.size() >= head.size();
+    const Role role = role_of(given.value_or(kind_of_suffix(*examples[0])));
+    if (given != Kind::kSkip && (is_common || may_be_missing(role)))
+      schema.push_back(field_of_files(examples, given, notes));
   }
   for (const auto& [name, type] : options.types) {
     if (type == "skip") names.push_back(name);  // It may turn up only later.
@@ -151,6 +199,7 @@ Schema schema_of_head(const std::vector<ShardSample>& head, const ImportOptions&
     if (field.type == FieldType::kImage && field.role != Role::kMask) return 1;
     return field.role == Role::kLabel ? 2 : 3;
   });
+  tie_to_images(schema, options);
   return schema;
 }
 
@@ -195,7 +244,7 @@ class WebDataset {
     if (key_end_ == KeyEnd::kLastDot)
       notes.emplace_back(
           "the samples' names hold dots, so each key was taken to end at the last dot");
-    schema_ = schema_of_head(group_samples(std::move(head), key_end_), options_);
+    schema_ = schema_of_head(group_samples(std::move(head), key_end_), options_, notes);
     if (schema_.empty()) {
       throw FormatError(shown_name(*first) +
                         ": its samples have no suffix in common. A sample's files must be "
@@ -274,7 +323,10 @@ class WebDataset {
       is_present[column] = true;
     }
     for (std::size_t column = 0; column < schema_.size(); ++column) {
-      if (!is_present[column])
+      if (is_present[column]) continue;
+      const Field& field = schema_[column];
+      values[column] = Array();
+      if (!may_be_missing(field.role) || field.shape.empty() || field.shape[0] != kVariable)
         throw BadSample(fmt::format("it has no file for '{}'. {}", schema_[column].name, kOrder));
     }
     if (extra != nullptr) {

@@ -3,7 +3,6 @@
 An image keeps its file's bytes wherever those give the pixels that the row shows.
 """
 
-import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -14,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from . import _core
-from ._infer import GREY_MODES, UNLABELLED, EncodedImage
+from ._slots import UNLABELLED
+from ._values import GREY_MODES, ORIENTATION_TAG, EncodedImage, to_json
 
 _NUMBER_TYPES = ("bool", "int", "uint", "float", "double")
-_ORIENTATION_TAG = 0x0112
 
 
 def is_hugging_face(source: Any) -> bool:
@@ -114,13 +113,15 @@ class HuggingFaceSamples:
             return lambda cell: None
         if given == "text" or _has_text(feature):
             is_plain = depth == 0 and kind == "Value"
-            return self._or_null(name, str if is_plain else _to_json, "", "empty text")
+            return self._or_null(name, str if is_plain else to_json, "", "empty text")
         if kind == "Image" and depth == 0:
             return self._or_null(name, lambda cell: self._image_of(cell, feature), None)
         if kind == "ClassLabel" and depth == 0:
             self.labels[name] = tuple(feature.names)
             return self._or_null(name, int, UNLABELLED, "the label -1")
-        if kind == "ClassLabel":
+        if kind == "ClassLabel" and depth == 1 and "." in name:  # The labels of objects.
+            self.labels[name] = tuple(feature.names)
+        elif kind == "ClassLabel":
             self.notes.append(f"field '{name}' holds lists of labels, so their names were left out")
 
         dtype = str(getattr(feature, "dtype", ""))
@@ -164,7 +165,7 @@ class HuggingFaceSamples:
             with EncodedImage(file).open() as image:
                 own_mode, (width, height) = image.mode, image.size
                 has_exif = "exif" in image.info or "xmp" in image.info
-                is_turned = has_exif and image.getexif().get(_ORIENTATION_TAG, 1) != 1
+                is_turned = has_exif and image.getexif().get(ORIENTATION_TAG, 1) != 1
         except OSError:
             return EncodedImage(file)  # The writer will say what is wrong with it.
         mode = getattr(feature, "mode", None) or own_mode
@@ -219,10 +220,6 @@ def _cell_at(value: Any, keys: tuple[str, ...]) -> Any:
     if isinstance(value, Mapping):
         return _cell_at(value[keys[0]], keys[1:])
     return [_cell_at(element, keys) for element in value]
-
-
-def _to_json(cell: Any) -> str:
-    return json.dumps(cell, ensure_ascii=False, default=str)
 
 
 def _to_numbers(cell: Any, dtype: np.dtype[Any]) -> Any:

@@ -9,11 +9,13 @@
 #include <span>
 #include <sstream>
 
+#include "base/annotations.h"
 #include "base/names.h"
 #include "base/progress_bar.h"
 #include "formats/file/option_names.h"
 #include "formats/importers/dry_run.h"
 #include "formats/importers/option_values.h"
+#include "headrace/dataset.h"
 #include "headrace/import.h"
 #include "tools/cli/commands.h"
 
@@ -142,9 +144,16 @@ void write(const WriteArguments& arguments) {
     fmt::print("  rejected: {}, listed in {}.rejects.csv\n", summary.rejected, path);
   if (summary.oriented > 0) {
     fmt::print("  images with an EXIF orientation: {}, {}\n", summary.oriented,
-               options.writer.images.exif == Exif::kApply
+               options.writer.images.exif != Exif::kIgnore
                    ? "turned upright"
                    : "ignored as by Pillow; --exif apply turns them");
+    const auto is_annotation = [](const Field& field) { return lies_on_image(field.role); };
+    if (options.writer.images.exif != Exif::kUpright &&
+        std::ranges::any_of(Dataset(summary.path).schema(), is_annotation)) {
+      fmt::print(
+          "  their annotations were taken to lie on the stored pixels, unless the source showed "
+          "otherwise; if they were drawn upright, give --exif upright\n");
+    }
   }
   if (summary.narrowed > 0) {
     fmt::print(
@@ -195,7 +204,8 @@ void add_write(CLI::App& app) {
                "At a bad sample: stop (the default), or skip it and list it in OUT.rejects.csv"),
            kOnErrorNames);
   limit_to(command.add_option("--exif", arguments->exif,
-                              "What to do with an EXIF orientation (default: ignore)"),
+                              "Ignore an EXIF orientation (the default), or apply it to images and "
+                              "their annotations; upright turns only the images"),
            kExifNames);
   limit_to(command.add_option("--depth", arguments->depth,
                               "Convert images of over 8 bits or with extra bands to 8-bit RGB (the "
