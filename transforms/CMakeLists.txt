@@ -12,8 +12,12 @@ headrace_library(transforms
     plan/draw_warps.cc plan/fields.cc plan/fuse.cc plan/nodes.cc plan/plan.cc
 
     run/apply_edits.cc run/batch.cc run/batch_builder.cc run/batch_passes.cc run/collate.cc
-    run/edit_array.cc run/executor.cc run/follow.cc run/user_calls.cc run/write_image.cc
+    run/edit_array.cc run/executor.cc run/user_calls.cc run/write_image.cc
     run/move_instance_masks.cc
+
+    plan/links.cc plan/object_rows.cc plan/pairing.cc
+    run/follow_masks.cc run/follow_points.cc run/linked_calls.cc run/linked_values.cc run/motion.cc
+    run/paired_edits.cc run/rotated_boxes.cc
   ALONE run/lazy_image.cc kernels/emit.cc kernels/kernels.cc
   PUBLIC headrace::base
   PRIVATE headrace::codecs fmt::fmt hwy::hwy)

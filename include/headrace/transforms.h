@@ -205,16 +205,21 @@ Op CutMix(double alpha = 1.0, int num_classes = 0, const std::string& labels = "
 // Turns labels into a float32 share for each class, and spreads `smoothing` evenly over all.
 Op OneHot(int num_classes = 0, double smoothing = 0, const std::string& labels = "");
 
-// Makes its field follow the image as a mask. Padding and the corners of a warp get `fill`, or else
-// 0.
-Op Mask(double fill = 0);
+// Makes its field follow `image`, or else its own image, as a mask. Padding and the corners of a
+// warp get `fill`, or else 0.
+Op Mask(double fill = 0, const std::string& image = "");
 
 // Makes its field follow the image as boxes, in pixels. `format` is XYXY, XYWH or CXCYWH, or for
-// rotated boxes XYWHR, CXCYWHR or XYXYXYXY.
-Op BoundingBoxes(const std::string& format = "XYXY");
+// rotated boxes XYWHR, CXCYWHR or XYXYXYXY. Without it, that is as the file says, or else XYXY.
+Op BoundingBoxes(const std::string& format = "", const std::string& image = "");
 
-// Makes its field follow the image as points: (x, y), or (x, y, visibility).
-Op KeyPoints();
+// Makes its field follow the image as points: (x, y), or (x, y, visibility). The two points of each
+// of `flip_pairs` change places when the image is mirrored.
+Op KeyPoints(const std::vector<std::array<int, 2>>& flip_pairs = {}, const std::string& image = "");
+
+// Gives its field, which is an image, the crops, flips, resizes and warps of `image`, at its own
+// scale. `share` is geometry, all for the colour ops and conversions too, or nothing.
+Op PairedWith(const std::string& image, const std::string& share = "geometry");
 
 // Drops the boxes that end up too small, and their rows in the fields that `labels` names, with
 // commas between them.

@@ -57,6 +57,9 @@ def make_op(name: str, arguments: Mapping[str, Any], transforms: Sequence[Op] = 
     """An argument that is None takes its default."""
     if arguments.get("sizes") is not None:
         arguments = {**arguments, "sizes": _flat_pairs(f"{name}: sizes", arguments["sizes"])}
+    if arguments.get("flip_pairs") is not None:
+        pairs = _flat_pairs(f"{name}: flip_pairs", arguments["flip_pairs"], "(left, right)")
+        arguments = {**arguments, "flip_pairs": pairs or None}
     given = {
         key: _argument(f"{name}: {key}", value)
         for key, value in arguments.items()
@@ -65,11 +68,11 @@ def make_op(name: str, arguments: Mapping[str, Any], transforms: Sequence[Op] = 
     return Op(name, given, transforms)
 
 
-def _flat_pairs(name: str, pairs: Any) -> list[Any]:
+def _flat_pairs(name: str, pairs: Any, pair: str = "(height, width)") -> list[Any]:
     try:
-        return [side for height, width in pairs for side in (height, width)]
+        return [item for first, second in pairs for item in (first, second)]
     except (TypeError, ValueError):
-        raise wrong_type(name, "a list of (height, width)", pairs) from None
+        raise wrong_type(name, f"a list of {pair}", pairs) from None
 
 
 def _argument(name: str, value: Any) -> list[float] | str:

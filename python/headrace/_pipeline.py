@@ -135,8 +135,9 @@ class Pipelines:
             ops = self._translate_list(steps, value, depth + 1)
             branches.append(ops[0] if len(ops) == 1 else Op("Compose", {}, ops))
         if step.name == "Views":
-            for view in range(len(branches)):
-                self.views[_core.view_name(value.field, view)] = value.field
+            for field in self._fields:  # Those that follow the image get views too.
+                names = (_core.view_name(field, view) for view in range(len(branches)))
+                self.views.update({name: field for name in names if name not in self._fields})
         return make_op(step.name, step.arguments, branches)
 
 

@@ -42,6 +42,7 @@ __all__ = [
     "Op",
     "Pad",
     "PadIfSmaller",
+    "PairedWith",
     "RandAugment",
     "RandomAdjustSharpness",
     "RandomAffine",
@@ -542,24 +543,42 @@ def OneHot(
 @_native
 def Mask(
     fill: float | None = None,
+    image: str | None = None,
 ) -> Op:
-    """Makes its field follow the image as a mask. Padding and the corners of a warp get `fill`,
-    or else 0.
+    """Makes its field follow `image`, or else its own image, as a mask. Padding and the corners
+    of a warp get `fill`, or else 0.
     """
 
 
 @_native
 def BoundingBoxes(
-    format: str = "XYXY",
+    format: str | None = None,
+    image: str | None = None,
 ) -> Op:
     """Makes its field follow the image as boxes, in pixels. `format` is XYXY, XYWH or CXCYWH, or
-    for rotated boxes XYWHR, CXCYWHR or XYXYXYXY.
+    for rotated boxes XYWHR, CXCYWHR or XYXYXYXY. Without it, that is as the file says, or else
+    XYXY.
     """
 
 
 @_native
-def KeyPoints() -> Op:
-    """Makes its field follow the image as points: (x, y), or (x, y, visibility)."""
+def KeyPoints(
+    flip_pairs: Sequence[Sequence[int]] | None = None,
+    image: str | None = None,
+) -> Op:
+    """Makes its field follow the image as points: (x, y), or (x, y, visibility). The two points
+    of each of `flip_pairs` change places when the image is mirrored.
+    """
+
+
+@_native
+def PairedWith(
+    image: str,
+    share: str = "geometry",
+) -> Op:
+    """Gives its field, which is an image, the crops, flips, resizes and warps of `image`, at its
+    own scale. `share` is geometry, all for the colour ops and conversions too, or nothing.
+    """
 
 
 @_native

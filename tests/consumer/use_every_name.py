@@ -209,9 +209,9 @@ for_detection = [
 ]
 detected = {
     "image": for_detection,
-    "mask": [T.Mask()],
-    "boxes": [T.BoundingBoxes()],
-    "points": [T.KeyPoints()],
+    "mask": [T.Mask(image="image")],
+    "boxes": [T.BoundingBoxes(image="image")],
+    "points": [T.KeyPoints(flip_pairs=None, image="image")],
 }
 _, _, masks, *_ = next(iter(headrace.Loader(written, 2, transform=detected)))
 assert masks.shape == (2, 12, 12)
@@ -278,3 +278,9 @@ views, labels = first_batch(
     ]
 )
 assert ([int(view.sum()) for view in views], labels.tolist()) == ([288, 72], [1, 2])
+
+# Paired images.
+low = np.zeros((8, 8, 3), np.uint8)
+pairs = headrace.write([{"low": low, "high": low.repeat(2, 0).repeat(2, 1)}], "pairs.hr")
+paired = {"low": [T.RandomCrop(4)], "high": [T.PairedWith(image="low", share="all")]}
+assert next(iter(headrace.Loader(pairs, transform=paired)))[1].shape == (1, 3, 8, 8)

@@ -69,6 +69,7 @@ void use_annotation_fields() {
   CHECK_THAT(hr::name_of(kXywhr) == "XYWHR" && hr::name_of(hr::BoxClamping::kHard) == "hard");
   CHECK_THAT(Field::boxes("boxes").box_clamping == hr::BoxClamping::kSoft);
   CHECK_THAT(Field::mask("mask").belonging_to("left").belongs_to == "left");
+  CHECK_THAT(hr::PairedWith("low").describe() == "PairedWith(image='low')");
   CHECK_THAT(Field::keypoints("points").flip_pairs.empty());
   CHECK_THAT(Field::instance_masks("masks").role == hr::Role::kInstanceMasks);
   CHECK_THAT(Field::per_object("labels", hr::DType::kInt64).role == hr::Role::kPerObject);

@@ -363,7 +363,6 @@ def test_a_whole_recipe_is_the_same_at_any_thread_count_and_across_a_resume(numb
         ([T.RandomRotation(9, expand=True)], "would differ in size"),
         ([T.RandomChoice([T.RandomInvert(), T.CutMix(1, 103)])], "different stages"),
         ([T.RandomApply([T.Views([[], []])])], "not inside another op"),
-        ([T.Views([[], []]), T.CutMix(1, 103)], "cannot mix views"),
         ([T.ToTensor(), T.Lambda(abs), T.Normalize(0, 1)], "put it before the Lambda"),
         ({"label": [T.BoundingBoxes()]}, "[..., 4]"),
         ([T.SanitizeBoundingBoxes()], "starts with BoundingBoxes"),

@@ -97,9 +97,16 @@ def digest_of(case, datasets, threads):
     return add_to_digest([*loader, *loader], 0, rounds)
 
 
+# In these two, the first release let CutMix paste from a sample that has `padding_label`, so a real
+# sample's label did not add up to 1.
+CORRECTED = {3003987885: 3631785762, 2696246739: 586818836}
+
+
 @pytest.mark.parametrize("share", range(4))
 def test_batches_are_those_of_the_first_release(datasets, share):
     cases = [json.loads(line) for line in DIGESTS.read_text().splitlines()][share::4]
     assert len(cases) > 100
+    for case in cases:
+        case["digest"] = CORRECTED.get(case["digest"], case["digest"])
     changed = [case for case in cases if digest_of(case, datasets, 1 + share) != case["digest"]]
     assert changed == []

@@ -126,8 +126,6 @@ def test_a_sample_lambda_sees_the_fields_between_native_ops(annotated):
 def test_what_would_misalign_a_mask_is_an_error(annotated, pixels, tmp_path):
     with pytest.raises(ValueError, match=r"sample 0.*other fields follow; use a SampleLambda"):
         load(annotated[0], [T.Lambda(lambda image: image.resize((8, 8)))])
-    with pytest.raises(ValueError, match="Views: it cannot go with masks"):
-        load(annotated[0], [T.Views([[], []])])
     dataset = headrace.write([{"image": pixels[0], "mask": np.ones((4, 4))}], tmp_path / "a.hr")
     with pytest.raises(ValueError, match=r"sample 0.*the mask is \[4, 4\], but its image is 20x24"):
         list(headrace.Loader(dataset, transform={"mask": T.Mask()}))

@@ -1,7 +1,12 @@
+#include <cstddef>
 #include <string>
+#include <string_view>
+#include <vector>
 
+#include "base/annotations.h"
 #include "base/names.h"
 #include "base/schema_names.h"
+#include "headrace/error.h"
 #include "transforms/ops/arguments.h"
 #include "transforms/ops/table.h"
 
@@ -13,17 +18,35 @@ BoxFormat read_box_format(const ArgumentReader& arguments) {
 }
 
 Node::Kind parse_mask(const ArgumentReader& arguments) {
-  if (!arguments.has("fill")) return node::Follow{.role = Role::kMask};
-  return node::Follow{
-      .role = Role::kMask, .fill = arguments.number("fill", kMaskLevels), .has_fill = true};
+  node::Follow mask{.role = Role::kMask, .image = arguments.text("image")};
+  mask.has_fill = arguments.has("fill");
+  if (mask.has_fill) mask.fill = arguments.number("fill", kMaskLevels);
+  return mask;
 }
 
 Node::Kind parse_bounding_boxes(const ArgumentReader& arguments) {
-  return node::Follow{.role = Role::kBoxes, .format = read_box_format(arguments)};
+  node::Follow boxes{.role = Role::kBoxes, .image = arguments.text("image")};
+  boxes.has_format = !arguments.text("format").empty();
+  if (boxes.has_format) boxes.format = read_box_format(arguments);
+  return boxes;
 }
 
-Node::Kind parse_key_points(const ArgumentReader& /*arguments*/) {
-  return node::Follow{.role = Role::kKeypoints};
+Node::Kind parse_key_points(const ArgumentReader& arguments) {
+  node::Follow keypoints{.role = Role::kKeypoints, .image = arguments.text("image")};
+  const std::vector<double> numbers = arguments.numbers("flip_pairs", {}, {0, 1e9});
+  if (numbers.size() % 2 != 0) throw ArgumentError("'flip_pairs' has half a pair; give whole ones");
+  for (std::size_t i = 0; i < numbers.size(); i += 2)
+    keypoints.flip_pairs.push_back(
+        {static_cast<int>(numbers[i]), static_cast<int>(numbers[i + 1])});
+  check_flip_pairs(keypoints.flip_pairs, kVariable);
+  return keypoints;
+}
+
+Node::Kind parse_paired_with(const ArgumentReader& arguments) {
+  constexpr std::string_view kShares[] = {"geometry", "all", "nothing"};
+  return node::Follow{
+      .share = enum_named<node::Follow::Share>("share", arguments.text("share"), kShares),
+      .image = arguments.text("image")};
 }
 
 Node::Kind parse_sanitize(const ArgumentReader& arguments) {
@@ -56,18 +79,26 @@ Node::Kind parse_clamp_key_points(const ArgumentReader& /*arguments*/) {
 constexpr OpEntry kAnnotationOps[] = {
     {"Mask",
      parse_mask,
-     {{{"fill", "number", ""}}},
-     "Makes its field follow the image as a mask. Padding and the corners of a warp get `fill`, or "
+     {{{"fill", "number", ""}, {"image", "name", ""}}},
+     "Makes its field follow `image`, or else its own image, as a mask. Padding and the corners of "
+     "a warp get `fill`, or "
      "else 0."},
     {"BoundingBoxes",
      parse_bounding_boxes,
-     {{{"format", "name", "XYXY"}}},
+     {{{"format", "name", ""}, {"image", "name", ""}}},
      "Makes its field follow the image as boxes, in pixels. `format` is XYXY, XYWH or CXCYWH, or "
-     "for rotated boxes XYWHR, CXCYWHR or XYXYXYXY."},
+     "for rotated boxes XYWHR, CXCYWHR or XYXYXYXY. Without it, that is as the file says, or else "
+     "XYXY."},
     {"KeyPoints",
      parse_key_points,
-     {},
-     "Makes its field follow the image as points: (x, y), or (x, y, visibility)."},
+     {{{"flip_pairs", "sizes", ""}, {"image", "name", ""}}},
+     "Makes its field follow the image as points: (x, y), or (x, y, visibility). The two points of "
+     "each of `flip_pairs` change places when the image is mirrored."},
+    {"PairedWith",
+     parse_paired_with,
+     {{{"image", "name"}, {"share", "name", "geometry"}}},
+     "Gives its field, which is an image, the crops, flips, resizes and warps of `image`, at its "
+     "own scale. `share` is geometry, all for the colour ops and conversions too, or nothing."},
     {"SanitizeBoundingBoxes",
      parse_sanitize,
      {{{"min_size", "number", "1.0"},

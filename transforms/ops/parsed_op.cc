@@ -52,8 +52,9 @@ Nodes nodes_of(const std::vector<Op>& ops) {
 
 bool ends_pixels(const Op& op) {
   const Nodes nodes = nodes_of({op});
+  const auto is_annotation = [](const node::Follow& how) { return how.role != Role::kNone; };
   const auto leaves_uint8 = [](const node::ToDtype& to) { return to.dtype != DType::kUInt8; };
-  return contains<node::ToTensor>(nodes) || contains<node::Follow>(nodes) ||
+  return contains<node::ToTensor>(nodes) || contains<node::Follow>(nodes, is_annotation) ||
          contains<node::ToDtype>(nodes, leaves_uint8);
 }
 

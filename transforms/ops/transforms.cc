@@ -282,13 +282,21 @@ Op OneHot(int num_classes, double smoothing, const std::string& labels) {
                              {"labels", labels}});
 }
 
-Op Mask(double fill) { return Op::make("Mask", {{"fill", Numbers(fill).values}}); }
-
-Op BoundingBoxes(const std::string& format) {
-  return Op::make("BoundingBoxes", {{"format", format}});
+Op Mask(double fill, const std::string& image) {
+  return Op::make("Mask", {{"fill", Numbers(fill).values}, {"image", image}});
 }
 
-Op KeyPoints() { return Op::make("KeyPoints", {}); }
+Op BoundingBoxes(const std::string& format, const std::string& image) {
+  return Op::make("BoundingBoxes", {{"format", format}, {"image", image}});
+}
+
+Op KeyPoints(const std::vector<std::array<int, 2>>& flip_pairs, const std::string& image) {
+  return Op::make("KeyPoints", {{"flip_pairs", flatten_pairs(flip_pairs)}, {"image", image}});
+}
+
+Op PairedWith(const std::string& image, const std::string& share) {
+  return Op::make("PairedWith", {{"image", image}, {"share", share}});
+}
 
 Op SanitizeBoundingBoxes(double min_size, double min_area, const std::string& labels) {
   return Op::make("SanitizeBoundingBoxes", {{"min_size", Numbers(min_size).values},

@@ -6,10 +6,12 @@
 #include <algorithm>
 #include <cmath>
 #include <iterator>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "base/annotations.h"
 #include "base/assert.h"
 #include "base/context.h"
 #include "base/names.h"
@@ -269,16 +271,16 @@ class Checker {
 
   void operator()(const node::Follow& follow) {
     require_stage(Stage::kImage);
-    if (state_.has_ops) {
+    if (state_.has_ops || follow.role == Role::kNone) {  // The planner takes a PairedWith away.
       throw ArgumentError("it must be the first op in its field's list; move it there");
     }
     const Field& field = *state_.field;
-    check_can_follow(field, follow.role);
+    check_can_follow(field, follow);
     std::int64_t fill = 0;  // A fill that the type cannot hold fails now, and not in the loop.
     convert_numbers(DType::kFloat64, &follow.fill, field.dtype, &fill, 1);
     follows_ = true;
     state_.image.reset();
-    if (follow.role != Role::kMask) {
+    if (follow.role == Role::kBoxes || follow.role == Role::kKeypoints) {
       state_.dtype = coordinate_dtype(field);
       state_.dtype_is_certain = false;
     }
@@ -469,21 +471,24 @@ class Checker {
     grow(image.width, padding.left + padding.right);
   }
 
-  static void check_can_follow(const Field& field, Role role) {
+  static void check_can_follow(const Field& field, const node::Follow& follow) {
+    const Role role = follow.role;
     const Shape& shape = field.shape;
     const bool is_image = field.type == FieldType::kImage;
     const bool has_axes = !is_image && !is_string(field) && !shape.empty();
     bool fits = false;
-    const char* wanted = nullptr;
-    if (role == Role::kMask) {
+    std::string wanted;
+    if (role == Role::kMask || role == Role::kInstanceMasks) {
       fits = is_image || (has_axes && shape.size() >= 2);
       wanted = "an image, or [..., height, width]";
     } else if (role == Role::kBoxes) {
-      fits = has_axes && shape.back() == 4;
-      wanted = "[..., 4]";
+      const int columns = columns_of(follow.format);
+      fits = has_axes && (shape.back() >= columns || shape.back() == kVariable);
+      wanted = fmt::format("[..., {}]", columns);
     } else {
       fits = has_axes && (shape.back() >= 2 || shape.back() == kVariable);
       wanted = "[..., 2] or [..., 3]";
+      if (fits) check_flip_pairs(follow.flip_pairs, shape.size() < 2 ? 1 : shape[shape.size() - 2]);
     }
     if (fits) return;
     throw ArgumentError(

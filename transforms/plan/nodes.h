@@ -364,12 +364,21 @@ struct BatchUserCall {
 
 // Declarations. They tell the planner how fields belong together, and fuse() drops them.
 
-// The field is a mask, boxes or keypoints, and goes through its image's geometry.
+// The field is a mask, boxes, keypoints or a paired image, and goes through its image's geometry.
+// The planner adds what the file says about the field.
 struct Follow {
-  Role role = Role::kNone;
+  // What a paired image takes from its leader: also the colour ops and conversions with kAll.
+  enum class Share : std::uint8_t { kGeometry, kAll, kNothing };
+
+  Role role = Role::kNone;  // kNone for a paired image.
   double fill = 0;
   bool has_fill = false;  // If not, an edit's `mask_fill` comes before `fill`.
   BoxFormat format = BoxFormat::kXyxy;
+  bool has_format = false;
+  BoxClamping clamping = BoxClamping::kSoft;
+  std::vector<std::array<int, 2>> flip_pairs;
+  Share share = Share::kGeometry;
+  std::string image;  // Empty if the op names none.
 };
 
 struct SanitizeBoxes {

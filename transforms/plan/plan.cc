@@ -9,16 +9,17 @@
 #include <string_view>
 #include <utility>
 
+#include "base/annotations.h"
 #include "base/context.h"
-#include "base/names.h"
 #include "base/numbers.h"
 #include "headrace/error.h"
-#include "headrace/transforms.h"
-#include "transforms/ops/parsed_op.h"
 #include "transforms/plan/check.h"
 #include "transforms/plan/collation.h"
 #include "transforms/plan/fields.h"
 #include "transforms/plan/fuse.h"
+#include "transforms/plan/links.h"
+#include "transforms/plan/object_rows.h"
+#include "transforms/plan/pairing.h"
 
 namespace headrace {
 namespace {
@@ -26,28 +27,21 @@ namespace {
 // Above this, one thread's share of a few batches may not stay in its cache.
 constexpr std::int64_t kCachedBytesPerThread = 512 << 10;
 
-bool starts_with_follow(const Nodes& nodes) {
-  return !nodes.empty() && nodes.front().is<node::Follow>();
+bool is_mix_up(const node::Mix& mix) { return mix.kind == node::Mix::kMixUp; }
+
+bool paints_patches(const Pipeline& pipeline) {
+  return contains<node::Erase>(pipeline.on_image,
+                               [](const node::Erase& erase) { return erase.patch.has_value(); });
 }
 
-bool has_sample_lambda(const Nodes& nodes) {
-  return contains<node::UserCall>(nodes,
-                                  [](const auto& call) { return call.on_sample != nullptr; });
+bool holds_moved_masks(const ColumnPlan& column) {
+  return column.follow &&
+         (column.follow->role == Role::kMask || column.follow->role == Role::kInstanceMasks);
 }
 
 bool calls_user_on_samples(const Pipeline& pipeline) {
   return contains<node::UserCall>(pipeline.on_image) ||
          contains<node::UserCall>(pipeline.on_values);
-}
-
-// Whether any op needs its field to be an image. Those that suit any array do not.
-bool has_image_op(std::span<const Node> nodes) {
-  return std::ranges::any_of(nodes, [](const Node& node) {
-    if (node.is<node::Choice>()) return std::ranges::any_of(node.branches(), has_image_op);
-    if (const auto* conversion = node.as<node::ToDtype>()) return conversion->scales;
-    return !node.is<node::UserCall, node::BatchUserCall, node::OneHot, node::Follow,
-                    node::SanitizeBoxes>();
-  });
 }
 
 // Throws if the shape looks like [height, width, bands], which the ops would misread.
@@ -63,14 +57,6 @@ void check_bands_come_first(const Shape& shape) {
       "the ops take an array as [bands, height, width] with a fixed number of bands, but this one "
       "is [{}]; move the bands to the front when you write it",
       fmt::join(shape, ", ")));
-}
-
-// The op that a field's role stands for.
-std::optional<Op> op_for_role(Role role) {
-  if (role == Role::kMask) return Mask();
-  if (role == Role::kBoxes) return BoundingBoxes();
-  if (role == Role::kKeypoints) return KeyPoints();
-  return std::nullopt;
 }
 
 SideRange side_range(const Field& field, const LoadedField& loaded, int axis) {
@@ -125,28 +111,27 @@ OutputFormat format_of_first_pass(const node::Write& write) {
   return format;
 }
 
+// Throws if the op that starts the list cannot give boxes in this format.
+void check_conversion(const Field& field, BoxFormat from, BoxFormat to) {
+  if (is_rotated(from) == is_rotated(to)) return;
+  throw ArgumentError(fmt::format(
+      "ConvertBoundingBoxFormat: '{}' are {}, and only one of that and {} is for rotated boxes; "
+      "choose a format of the same kind",
+      field.name, name_of(from), name_of(to)));
+}
+
 class Planner {
  public:
-  Planner(const std::string& dataset_name, const Schema& schema,
-          const std::vector<LoadedField>& loaded, const PlanOptions& options)
-      : dataset_name_(dataset_name), schema_(schema), loaded_(loaded), plan_{.options = options} {
-    for (const LoadedField& each : loaded) {
-      const Field& field = schema[each.index];
-      if (std::ranges::count(names_, field.name) > 0) {
-        throw ArgumentError(fmt::format("`fields` has '{}' twice", field.name));
-      }
-      fields_.push_back(&field);
-      names_.push_back(field.name);
-    }
+  Planner(const std::string& dataset_name, Links links, const PlanOptions& options)
+      : dataset_name_(dataset_name), links_(std::move(links)), plan_{.options = options} {
+    for (const LinkedField& each : links_.fields) fields_.push_back(each.field);
+    planned_.resize(fields_.size());
   }
 
-  Plan make(const Transforms& transforms) && {
-    assign_lists(transforms);
-    choose_leader();
-    for (std::size_t i = 0; i < fields_.size(); ++i) {
-      in_field(names_[i], [&] { add_columns(i); });
-    }
-    plan_box_filter();
+  Plan make() && {
+    for (std::size_t i = 0; i < fields_.size(); ++i) plan_field(i);
+    gather_columns();
+    link_columns();
     for (ColumnPlan& column : plan_.columns) in_field(column.name, [&] { lay_out(column); });
     group_columns();
     check_padding_label();
@@ -158,9 +143,15 @@ class Planner {
  private:
   // What the planner keeps beside each column.
   struct Notes {
-    FieldState state;  // After its last node.
-    std::string ops;   // For the description.
+    std::size_t field = 0;  // Its place among the loaded fields.
+    FieldState state;       // After its last node.
+    std::string ops;        // For the description.
     Nodes before_views;
+  };
+
+  struct PlannedColumn {
+    ColumnPlan column;
+    Notes notes;
   };
 
   void in_field(const std::string& name, const auto& work) const {
@@ -171,132 +162,38 @@ class Planner {
     }
   }
 
-  [[nodiscard]] std::size_t place_among_loaded(const std::string& name) const {
-    const auto found = std::ranges::find(names_, name);
-    if (found != names_.end()) return found - names_.begin();
-    std::vector<std::string_view> stored;
-    stored.reserve(schema_.size());
-    for (const Field& field : schema_) stored.emplace_back(field.name);
-    try {
-      index_named("field", name, stored);
-    } catch (const Error&) {
-      rethrow_at(dataset_name_);
-    }
-    throw ArgumentError(fmt::format("field '{}' has a pipeline, but is not among `fields`", name));
-  }
-
-  // Gives each field its nodes. Those of a field that follows the image start with a Follow.
-  void assign_lists(const Transforms& transforms) {
-    lists_.resize(fields_.size());
-    for (const auto& [name, ops] : transforms.by_field()) {
-      lists_[place_among_loaded(name)] = nodes_of(ops);
-    }
-    std::optional<std::size_t> image = first_image(schema_, names_);
-    if (!transforms.for_image().empty()) {
-      // Released C++ programs rely on a plain list going by the order of `fields`.
-      const auto listed_first =
-          std::ranges::find_if(fields_, [](const Field* field) { return is_picture(*field); });
-      if (listed_first != fields_.end()) {
-        image_with_plain_list_ = listed_first - fields_.begin();
-        image = loaded_[*image_with_plain_list_].index;
-      }
-      const std::optional<std::size_t> target = image ? image : first_array_image(schema_);
-      if (!target) {
-        throw ArgumentError(
-            dataset_name_ +
-            ": a list of ops applies to the image field, and none is loaded; give ops by field");
-      }
-      lists_[place_among_loaded(schema_[*target].name)] = nodes_of(transforms.for_image());
-    }
-    if (!leading_array_image() && (!image || !is_picture(schema_[*image]))) return;
-    for (std::size_t i = 0; i < fields_.size(); ++i) {
-      const std::optional<Op> op = op_for_role(fields_[i]->role);
-      if (!op || starts_with_follow(lists_[i])) continue;
-      lists_[i].insert(lists_[i].begin(), nodes_of({*op}).front());
-    }
-  }
-
-  [[nodiscard]] bool is_array_image(std::size_t i) const {
-    return may_be_array_image(*fields_[i]) && !starts_with_follow(lists_[i]) &&
-           has_image_op(lists_[i]);
-  }
-
-  // Where no picture is loaded, annotations follow the first stored array that has an image's ops.
-  [[nodiscard]] std::optional<std::size_t> leading_array_image() const {
-    std::optional<std::size_t> first;
-    for (std::size_t i = 0; i < fields_.size(); ++i) {
-      if (is_picture(*fields_[i]) && !starts_with_follow(lists_[i])) return std::nullopt;
-      if (is_array_image(i) && (!first || loaded_[i].index < loaded_[*first].index)) first = i;
-    }
-    return first;
-  }
-
-  // The first image, of those that do not follow another.
-  [[nodiscard]] std::size_t followed_image(const std::string& follower) const {
-    if (const std::optional<std::size_t> array = leading_array_image()) return *array;
-    if (image_with_plain_list_ && !starts_with_follow(lists_[*image_with_plain_list_])) {
-      return *image_with_plain_list_;
-    }
-    Schema candidates;
-    for (const Field& field : schema_) {
-      const auto loaded = std::ranges::find(names_, field.name);
-      if (field.type != FieldType::kImage || loaded == names_.end()) continue;
-      if (!starts_with_follow(lists_[loaded - names_.begin()])) candidates.push_back(field);
-    }
-    const std::optional<std::size_t> image = first_image(candidates, names_);
-    if (!image) {
-      throw ArgumentError(fmt::format(
-          "field '{}' follows an image, and none is loaded; add one to `fields`", follower));
-    }
-    return place_among_loaded(candidates[*image].name);
-  }
-
-  // The leader is the field that others depend on: they follow it, or it has a SampleLambda.
-  void choose_leader() {
-    const auto follower = std::ranges::find_if(lists_, starts_with_follow);
-    has_followers_ = follower != lists_.end();
-    if (has_followers_) leader_ = followed_image(names_[follower - lists_.begin()]);
-    for (std::size_t i = 0; i < fields_.size(); ++i) {
-      if (!has_sample_lambda(lists_[i])) continue;
-      if (leader_ && leader_ != i) {
-        throw ArgumentError(fmt::format(
-            "field '{}': SampleLambda: only one field's list can have one, and with masks, boxes "
-            "or keypoints that is the first image's; move it there",
-            names_[i]));
-      }
-      leader_ = i;
-      user_sees_all_fields_ = true;
-    }
-    const auto has_views = [](const Nodes& nodes) { return contains<node::Views>(nodes); };
-    if (leader_ && std::ranges::any_of(lists_, has_views)) {
-      throw ArgumentError(
-          "Views: it cannot go with masks, boxes, keypoints or a SampleLambda; leave those out of "
-          "`fields`");
-    }
-  }
+  // Each field's columns.
 
   [[nodiscard]] FieldState stored_state(std::size_t i) const {
-    const Field& field = *fields_[i];
-    const bool comes_from_user = user_sees_all_fields_ && leader_ != i;
+    const LinkedField& linked = links_.fields[i];
+    const Field& field = *linked.field;
+    const LoadedField& loaded = *linked.loaded;
+    const bool comes_from_user = links_.sees_all && links_.sees_all != i;
     FieldState state{.field = &field,
                      .loaded = fields_,
                      .dtype = field.dtype,
-                     .dtype_is_certain = !comes_from_user};
+                     .dtype_is_certain = !comes_from_user && !is_given_to_library(i)};
+    for (const LinkedField& other : links_.fields) {
+      if (other.leader != i) continue;
+      if (other.pairing) state.followers.push_back(Role::kNone);
+      if (other.follow() != nullptr) state.followers.push_back(other.follow()->role);
+    }
     if (field.type == FieldType::kImage) {
       state.image = ImageState{.channels = static_cast<int>(field.shape[2]),
-                               .height = side_range(field, loaded_[i], 0),
-                               .width = side_range(field, loaded_[i], 1),
+                               .height = side_range(field, loaded, 0),
+                               .width = side_range(field, loaded, 1),
                                .size_is_open = comes_from_user};
-    } else if (is_array_image(i)) {
-      if (user_sees_all_fields_) {
+    } else if (linked.is_array_image) {
+      const bool has_only_calls = std::ranges::all_of(linked.nodes, &Node::is<node::UserCall>);
+      if (links_.sees_all && !(links_.sees_all == i && has_only_calls)) {
         throw ArgumentError(
             "an image's ops on an array cannot go with a SampleLambda; use a Lambda");
       }
       check_bands_come_first(field.shape);
       const int height_axis = static_cast<int>(field.shape.size()) - 2;
       state.image = ImageState{.channels = height_axis == 0 ? 1 : static_cast<int>(field.shape[0]),
-                               .height = side_range(field, loaded_[i], height_axis),
-                               .width = side_range(field, loaded_[i], height_axis + 1),
+                               .height = side_range(field, loaded, height_axis),
+                               .width = side_range(field, loaded, height_axis + 1),
                                .is_array = true};
       for (SideRange* side : {&state.image->height, &state.image->width})
         side->min = std::max(side->min, 1);  // An empty array fails when it is loaded.
@@ -304,8 +201,44 @@ class Planner {
     return state;
   }
 
-  void add_columns(std::size_t i) {
-    const Nodes& nodes = lists_[i];
+  // Whether an op of another library gets the field beside its image.
+  [[nodiscard]] bool is_given_to_library(std::size_t i) const {
+    const std::optional<std::size_t>& leader = links_.fields[i].leader;
+    if (!leader) return false;
+    const auto is_annotated = [](const node::UserCall& call) {
+      return call.on_annotated != nullptr;
+    };
+    return contains<node::UserCall>(links_.fields[*leader].nodes, is_annotated) ||
+           is_given_to_library(*leader);
+  }
+
+  // A field that follows an image has a column for each of that image's.
+  void plan_field(std::size_t i) {
+    if (!planned_[i].empty()) return;
+    const LinkedField& linked = links_.fields[i];
+    if (linked.leader) plan_field(*linked.leader);
+    in_field(linked.field->name, [&] {
+      check_refusals(i);
+      if (!linked.leader) return add_own_columns(i);
+      for (const PlannedColumn& leader : planned_[*linked.leader]) add_follower(i, leader);
+    });
+  }
+
+  void check_refusals(std::size_t i) const {
+    const LinkedField& linked = links_.fields[i];
+    const bool moves_with_others =
+        linked.pairing || std::ranges::count(links_.fields, i, &LinkedField::leader) > 0;
+    if (!moves_with_others) return;
+    std::string refusal;
+    const auto refuses = [&](const node::UserCall& call) {
+      refusal = call.refusal;
+      return !refusal.empty();
+    };
+    if (contains<node::UserCall>(linked.nodes, refuses)) throw ArgumentError(refusal);
+  }
+
+  void add_own_columns(std::size_t i) {
+    const Nodes& nodes = links_.fields[i].nodes;
     const FieldState stored = stored_state(i);
     const auto views = std::ranges::find_if(nodes, &Node::is<node::Views>);
     if (views == nodes.end() || !stored.image || stored.image->is_array) {
@@ -315,7 +248,42 @@ class Planner {
     }
   }
 
-  ColumnPlan& add_column(std::size_t i, const Nodes& given, const FieldState& start) {
+  void add_follower(std::size_t i, const PlannedColumn& leader) {
+    const LinkedField& linked = links_.fields[i];
+    const LinkedField& image = links_.fields[*linked.leader];
+    const FieldState& finished = leader.notes.state;
+    FieldState start = stored_state(i);
+    if (linked.pairing) {
+      start = state_after_leader(start, *linked.pairing,
+                                 {image, stored_state(*linked.leader), finished});
+    }
+    Nodes nodes = linked.nodes;
+    if (const node::Follow* follow = linked.follow()) {
+      const Role role = follow->role == Role::kInstanceMasks ? Role::kMask : follow->role;
+      const auto dtype = finished.annotation_dtypes.find(role);
+      if (dtype != finished.annotation_dtypes.end()) {
+        const std::string op = fmt::format("ToDtype(dtype='{}')", name_of(dtype->second));
+        nodes.insert(nodes.begin() + 1, Node{node::ToDtype{dtype->second}, op});
+      }
+    }
+    PlannedColumn& added = add_column(i, nodes, start);
+    if (leader.column.view) name_as_view(added.column, *leader.column.view);
+    if (linked.pairing) {
+      const bool shares_all = linked.pairing == node::Follow::Share::kAll;
+      const std::string shared =
+          fmt::format("the {} of '{}'", shares_all ? "ops" : "geometry", leader.column.name);
+      added.notes.ops = nodes.empty() ? shared : shared + " -> " + added.notes.ops;
+    }
+    if (linked.follows_as(Role::kBoxes)) {
+      const BoxFormat stored = linked.follow()->format;
+      added.column.box_format = finished.box_format.value_or(stored);
+      added.column.has_converted_boxes = finished.box_format.has_value();
+      check_conversion(*linked.field, stored, added.column.box_format);
+    }
+  }
+
+  PlannedColumn& add_column(std::size_t i, const Nodes& given, const FieldState& start) {
+    const LinkedField& linked = links_.fields[i];
     auto [nodes, state] = check(given, start);
     if (state.ends_with_user) {
       const auto last = std::find_if(nodes.rbegin(), nodes.rend(),
@@ -325,20 +293,23 @@ class Planner {
     std::optional<node::Write> earlier_conversions;
     if (state.image) earlier_conversions = start.image->write;
 
-    ColumnPlan column{.name = names_[i],
-                      .index = plan_.columns.size(),
-                      .field = fields_[i],
-                      .field_index = loaded_[i].index,
+    ColumnPlan column{.name = linked.field->name,
+                      .field = linked.field,
+                      .field_index = linked.loaded->index,
                       .is_array_image = state.image && state.image->is_array,
+                      .pairing = linked.pairing,
+                      .may_lose_rows = linked.may_lose_rows,
+                      .box_format = linked.field->box_format,
                       .dtype = state.dtype};
     column.pipeline = column.is_array_image ? pipeline_of_array_image(nodes)
                                             : split_into_stages(fuse(nodes, earlier_conversions));
     column.has_chosen_dtype = contains<node::ToDtype>(given);
-    if (starts_with_follow(nodes)) column.follow = *nodes.front().as<node::Follow>();
+    if (linked.follow() != nullptr) column.follow = *linked.follow();
 
     // Coordinates are moved as float64, and are cast once.
     Nodes& on_values = column.pipeline.on_values;
-    const bool has_coordinates = column.follow && column.follow->role != Role::kMask;
+    const bool has_coordinates =
+        linked.follows_as(Role::kBoxes) || linked.follows_as(Role::kKeypoints);
     if (has_coordinates && (on_values.empty() || !on_values.front().is<node::Cast>())) {
       on_values.insert(on_values.begin(), Node{node::Cast{.to = coordinate_dtype(*column.field)}});
     }
@@ -347,8 +318,8 @@ class Planner {
     if (state.soft_labels) {
       on_batch.insert(on_batch.begin(), Node{node::OneHot{*state.soft_labels}, "OneHot()"});
     }
-    notes_.push_back({state, describe_ops(nodes)});
-    return plan_.columns.emplace_back(std::move(column));
+    return planned_[i].emplace_back(
+        PlannedColumn{std::move(column), {i, state, describe_ops(nodes)}});
   }
 
   void add_views(std::size_t i, const Nodes& before, std::span<const Nodes> views,
@@ -368,74 +339,65 @@ class Planner {
       }
       Nodes nodes = views[view];
       nodes.insert(nodes.end(), after.begin(), after.end());
-      ColumnPlan& column = add_column(i, nodes, state);
-      column.name = view_name(names_[i], view);
-      column.view = view;
-      if (std::ranges::count(names_, column.name) > 0) {
-        throw ArgumentError(fmt::format(
-            "Views: a view is named '{}', and so is a field; leave that out of `fields`",
-            column.name));
-      }
-      Notes& notes = notes_.back();
+      auto& [column, notes] = add_column(i, nodes, state);
+      name_as_view(column, view);
       notes.before_views = before_views;
       if (!before_views.empty()) notes.ops = describe_ops(shared) + " -> " + notes.ops;
     }
   }
 
-  void plan_box_filter() {
-    std::optional<node::SanitizeBoxes> limits;
-    std::vector<std::size_t> boxes;
-    for (const ColumnPlan& column : plan_.columns) {
-      if (const auto& filter = notes_[column.index].state.box_filter) limits = filter;
-      const bool has_boxes = column.follow && column.follow->role == Role::kBoxes;
-      if (has_boxes && column.field->shape.size() == 2) boxes.push_back(column.index);
-    }
-    if (!limits) return;
-    if (boxes.size() != 1) {
-      throw ArgumentError(
-          "SanitizeBoundingBoxes: it needs exactly one field of [count, 4] whose list starts with "
-          "BoundingBoxes");
-    }
-    plan_.box_filter = BoxFilter{*limits, boxes[0]};
-    plan_.columns[boxes[0]].has_row_per_box = true;
-    mark_named_rows(limits->labels);
-
-    // Masks and keypoints with three axes have a row for each box if their first axis is like that
-    // of the boxes. So has any other array, unless `labels` names the fields.
-    const std::int64_t box_count = plan_.columns[boxes[0]].field->shape[0];
-    for (ColumnPlan& column : plan_.columns) {
-      const Shape& shape = column.field->shape;
-      if (column.field->type != FieldType::kArray || shape.empty() || column.is_array_image)
-        continue;
-      const bool may_have_rows = column.follow ? shape.size() == 3 : limits->labels.empty();
-      if (may_have_rows && shape[0] == box_count) column.has_row_per_box = true;
-    }
+  void name_as_view(ColumnPlan& column, std::size_t view) const {
+    column.name = view_name(column.field->name, view);
+    column.view = view;
+    if (std::ranges::count(fields_, column.name, &Field::name) == 0) return;
+    throw ArgumentError(fmt::format(
+        "Views: a view is named '{}', and so is a field; leave that out of `fields`", column.name));
   }
 
-  // `labels` has names with commas between them.
-  void mark_named_rows(const std::string& labels) {
-    const std::vector<std::string_view> names(names_.begin(), names_.end());
-    std::size_t start = 0;
-    while (start < labels.size()) {
-      const std::size_t end = labels.find(',', start);
-      // There are no views beside boxes, so the columns are the fields.
-      ColumnPlan& column =
-          plan_.columns[index_named("field", labels.substr(start, end - start), names)];
-      if (column.field->type != FieldType::kArray || column.field->shape.empty()) {
-        throw ArgumentError(fmt::format(
-            "SanitizeBoundingBoxes: '{}' has no rows; name arrays as 'labels'", column.name));
+  // The columns of all fields.
+
+  void gather_columns() {
+    for (std::vector<PlannedColumn>& of_field : planned_) {
+      first_columns_.push_back(plan_.columns.size());
+      for (auto& [column, notes] : of_field) {
+        column.index = plan_.columns.size();
+        plan_.columns.push_back(std::move(column));
+        notes_.push_back(std::move(notes));
       }
-      column.has_row_per_box = true;
-      start = labels.find_first_not_of(", ", end);
     }
   }
 
-  [[nodiscard]] bool is_leader(const ColumnPlan& column) const {
-    return leader_ && column.field == fields_[*leader_];
+  // The column of a loaded field that is in the same view as `beside`.
+  [[nodiscard]] std::size_t column_beside(const ColumnPlan& beside, std::size_t field) const {
+    return first_columns_[field] + beside.view.value_or(0);
+  }
+
+  void link_columns() {
+    for (ColumnPlan& column : plan_.columns) {
+      const Notes& notes = notes_[column.index];
+      const LinkedField& linked = links_.fields[notes.field];
+      if (linked.rows_of) column.rows_of = column_beside(column, *linked.rows_of);
+      if (linked.leader) {
+        column.leader = column_beside(column, *linked.leader);
+        plan_.columns[*column.leader].followers.push_back(column.index);
+      }
+      if (!notes.state.box_filter) continue;
+      for (const std::size_t boxes : boxes_sanitized_by(links_, notes.field))
+        give_box_filter(column, boxes);
+    }
+  }
+
+  // From the list of `source`. In one view, it concerns only that view's boxes.
+  void give_box_filter(const ColumnPlan& source, std::size_t boxes) {
+    for (ColumnPlan& column : plan_.columns) {
+      const bool is_other_view = source.view && column.view && source.view != column.view;
+      if (notes_[column.index].field == boxes && !is_other_view)
+        column.box_filter = notes_[source.index].state.box_filter;
+    }
   }
 
   [[nodiscard]] bool is_linked(const ColumnPlan& column) const {
-    return is_leader(column) || column.follow || column.has_row_per_box || user_sees_all_fields_;
+    return column.leader || !column.followers.empty() || links_.sees_all;
   }
 
   // Whether a user's function decides the column's shape or type.
@@ -444,11 +406,27 @@ class Planner {
     return (image && image->size_is_open) || contains<node::UserCall>(column.pipeline.on_values);
   }
 
-  void lay_out(ColumnPlan& column) const {
-    if (contains<node::Mix>(column.pipeline.on_batch) && (column.view || has_followers_)) {
-      throw ArgumentError(
-          "MixUp and CutMix cannot mix views, masks, boxes or keypoints; leave those out");
+  // CutMix pastes the same rectangle into an image's masks. Nothing else can be mixed.
+  void check_followers_can_mix(const ColumnPlan& image) const {
+    if (image.leader) {
+      throw ArgumentError("MixUp and CutMix cannot mix one image of a pair; leave them out");
     }
+    const bool blends = contains<node::Mix>(image.pipeline.on_batch, is_mix_up);
+    for (const std::size_t index : image.followers) {
+      const ColumnPlan& follower = plan_.columns[index];
+      const bool is_one_mask =
+          follower.follow && follower.follow->role == Role::kMask &&
+          (follower.field->type == FieldType::kImage || follower.field->shape.size() == 2);
+      if (is_one_mask && !blends) continue;
+      throw ArgumentError(fmt::format(
+          "MixUp and CutMix cannot mix boxes, keypoints, instance masks or paired images, and only "
+          "CutMix can mix a mask; leave '{}' out of `fields`",
+          follower.field->name));
+    }
+  }
+
+  void lay_out(ColumnPlan& column) const {
+    if (contains<node::Mix>(column.pipeline.on_batch)) check_followers_can_mix(column);
     if (column.pipeline.write) {
       lay_out_image(column);
     } else {
@@ -463,8 +441,9 @@ class Planner {
     const ImageState& image = *notes_[column.index].state.image;
     ImageOutput& output = column.output;
     output.format = format_of_first_pass(image.write);
-    output.has_patches = contains<node::Erase>(
-        column.pipeline.on_image, [](const node::Erase& erase) { return erase.patch.has_value(); });
+    output.has_patches = paints_patches(column.pipeline);
+    if (column.pairing == node::Follow::Share::kAll)
+      output.has_patches |= paints_patches(plan_.columns[*column.leader].pipeline);
     if (is_open(column)) {
       column.collation = Collation::kStacked;
     } else {
@@ -506,8 +485,7 @@ class Planner {
   static void defer_conversion(ColumnPlan& column, int channels) {
     if (column.dtype == DType::kUInt8) return;
     Pipeline& pipeline = column.pipeline;
-    const bool blends = contains<node::Mix>(
-        pipeline.on_batch, [](const node::Mix& mix) { return mix.kind == node::Mix::kMixUp; });
+    const bool blends = contains<node::Mix>(pipeline.on_batch, is_mix_up);
     if (blends || column.output.has_patches || !pipeline.on_values.empty()) {
       throw ArgumentError(
           "normalize_on_device cannot go with MixUp, or with erasing or a Lambda after ToTensor; "
@@ -527,7 +505,7 @@ class Planner {
 
   void lay_out_values(ColumnPlan& column) const {
     Shape& shape = column.shape = column.field->shape;
-    if (column.follow && column.follow->role == Role::kMask) {  // Its image gives the last axes.
+    if (holds_moved_masks(column)) {  // Its image gives the last axes.
       shape.resize(column.field->type == FieldType::kImage ? 0 : shape.size() - 2);
     }
     if (column.is_array_image) {
@@ -536,7 +514,9 @@ class Planner {
       shape[shape.size() - 2] = is_fixed ? image.height.max : kVariable;
       shape.back() = is_fixed ? image.width.max : kVariable;
     }
-    if (column.has_row_per_box && !shape.empty()) shape[0] = kVariable;
+    if (column.has_converted_boxes && shape.back() != kVariable)
+      shape.back() += columns_of(column.box_format) - columns_of(column.follow->format);
+    if (column.may_lose_rows && !shape.empty()) shape[0] = kVariable;
     if (std::ranges::count(shape, kVariable) > 0) {
       column.collation = Collation::kPadded;
     } else if (is_linked(column) || is_open(column)) {
@@ -544,23 +524,38 @@ class Planner {
     }
   }
 
-  void group_columns() {
-    ColumnGroup linked{ColumnGroup::kLinked};
+  // The column whose group this one is in.
+  [[nodiscard]] std::size_t head_of(const ColumnPlan& column) const {
+    if (links_.sees_all) return first_columns_[*links_.sees_all];
+    if (column.leader) return head_of(plan_.columns[*column.leader]);
+    return first_columns_[notes_[column.index].field];
+  }
+
+  [[nodiscard]] ColumnGroup group_of(const ColumnPlan& head) const {
+    ColumnGroup group{.before_views = notes_[head.index].before_views};
+    if (is_linked(head)) group.kind = ColumnGroup::kLinked;
+    if (head.view) group.kind = ColumnGroup::kViews;
     for (const ColumnPlan& column : plan_.columns) {
-      if (is_leader(column)) {
-        linked.columns.insert(linked.columns.begin(), column.index);
-      } else if (is_linked(column)) {
-        linked.columns.push_back(column.index);
-      } else if (!column.view) {
-        plan_.groups.push_back({ColumnGroup::kSingle, {column.index}});
-      } else if (column.view == 0) {
-        plan_.groups.push_back(
-            {ColumnGroup::kViews, {column.index}, notes_[column.index].before_views});
+      if (head_of(column) != head.index) continue;
+      if (column.field == head.field) {
+        group.columns.push_back(column.index);
+      } else if (column.pairing || !column.followers.empty()) {
+        group.linked_images.push_back(column.index);
       } else {
-        plan_.groups.back().columns.push_back(column.index);
+        group.linked_values.push_back(column.index);
       }
     }
-    if (leader_) plan_.groups.insert(plan_.groups.begin(), linked);
+    std::ranges::stable_partition(group.linked_images,
+                                  [&](std::size_t index) { return !plan_.columns[index].pairing; });
+    return group;
+  }
+
+  void group_columns() {
+    for (const ColumnPlan& column : plan_.columns) {
+      if (head_of(column) == column.index) plan_.groups.push_back(group_of(column));
+    }
+    std::ranges::stable_partition(
+        plan_.groups, [](const ColumnGroup& group) { return group.kind == ColumnGroup::kLinked; });
 
     // A user's function comes last, so that it is seldom called for a sample that is damaged.
     std::ranges::stable_partition(plan_.groups,
@@ -568,10 +563,13 @@ class Planner {
   }
 
   [[nodiscard]] bool calls_user(const ColumnGroup& group) const {
+    const auto has_call = [&](std::size_t index) {
+      return calls_user_on_samples(plan_.columns[index].pipeline);
+    };
     return contains<node::UserCall>(group.before_views) ||
-           std::ranges::any_of(group.columns, [&](std::size_t index) {
-             return calls_user_on_samples(plan_.columns[index].pipeline);
-           });
+           std::ranges::any_of(group.columns, has_call) ||
+           std::ranges::any_of(group.linked_images, has_call) ||
+           std::ranges::any_of(group.linked_values, has_call);
   }
 
   // A label that its field cannot hold fails now, and not at the end of the epoch.
@@ -609,7 +607,7 @@ class Planner {
     for (const std::int64_t extent : column.shape) {
       axes.push_back(extent == kVariable ? variable : std::to_string(extent));
     }
-    if (column.follow && column.follow->role == Role::kMask) axes.emplace_back("the images' size");
+    if (holds_moved_masks(column)) axes.emplace_back("the images' size");
     return fmt::format("{} [{}]", name_of(column.listed_dtype.value_or(column.dtype)),
                        fmt::join(axes, ", "));
   }
@@ -647,20 +645,12 @@ class Planner {
   }
 
   const std::string& dataset_name_;
-  const Schema& schema_;
+  const Links links_;
 
-  // These four have an item for each loaded field.
-  const std::vector<LoadedField>& loaded_;
+  // These have an item for each loaded field.
   std::vector<const Field*> fields_;
-  std::vector<std::string> names_;
-  std::vector<Nodes> lists_;
-
-  // Places among the loaded fields.
-  std::optional<std::size_t> image_with_plain_list_;
-  std::optional<std::size_t> leader_;
-
-  bool has_followers_ = false;
-  bool user_sees_all_fields_ = false;
+  std::vector<std::vector<PlannedColumn>> planned_;  // Until gather_columns().
+  std::vector<std::size_t> first_columns_;
 
   Plan plan_;
   std::vector<Notes> notes_;  // For each column.
@@ -670,8 +660,10 @@ class Planner {
 
 Plan make_plan(const std::string& dataset_name, const Schema& schema,
                const std::vector<LoadedField>& fields, const Transforms& transforms,
-               const PlanOptions& options) {
-  return Planner(dataset_name, schema, fields, options).make(transforms);
+               const PlanOptions& options, std::span<const LoadedField> left_out) {
+  return Planner(dataset_name, link_fields(dataset_name, schema, fields, left_out, transforms),
+                 options)
+      .make();
 }
 
 }  // namespace headrace

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -58,9 +59,20 @@ struct ColumnPlan {
   std::optional<std::size_t> view;
 
   Pipeline pipeline;
-  std::optional<node::Follow> follow;
-  bool has_row_per_box = false;
   bool is_array_image = false;  // Then all of its ops on samples are in `pipeline.on_values`.
+
+  // See links.h. The numbers are places in the batch.
+  std::optional<std::size_t> leader;
+  std::vector<std::size_t> followers;          // Those whose leader this is.
+  std::optional<node::Follow> follow;          // For masks, boxes and keypoints.
+  std::optional<node::Follow::Share> pairing;  // For a paired image.
+  std::optional<std::size_t> rows_of;
+  bool may_lose_rows = false;
+
+  // For boxes.
+  BoxFormat box_format = BoxFormat::kXyxy;        // After the image's ops.
+  bool has_converted_boxes = false;               // Whether an op has chosen that format.
+  std::optional<node::SanitizeBoxes> box_filter;  // It acts after all edits.
 
   // Unless the collation is kDirect, `dtype` and `shape` hold no more than the plan knows.
   Collation collation = Collation::kDirect;
@@ -85,17 +97,17 @@ struct ColumnGroup {
   enum Kind : std::uint8_t {
     kSingle,  // One column that depends on no other.
     kViews,   // The views of one image, which is decoded once.
-    kLinked,  // A leading column, then those that follow it or that its SampleLambda sees.
+    kLinked,  // One column that others follow, or whose SampleLambda sees them.
   };
 
   Kind kind = kSingle;
   std::vector<std::size_t> columns;
   Nodes before_views;
-};
 
-struct BoxFilter {
-  node::SanitizeBoxes limits;
-  std::size_t column = 0;  // That of the boxes.
+  // The columns that depend on those, in the order in which they are made: first the images that
+  // are paired or have followers, and then the rest.
+  std::vector<std::size_t> linked_images;
+  std::vector<std::size_t> linked_values;
 };
 
 struct PlanOptions {
@@ -113,7 +125,6 @@ struct Plan {
   PlanOptions options;
   std::vector<ColumnPlan> columns;
   std::vector<ColumnGroup> groups;  // In the order in which they are made.
-  std::optional<BoxFilter> box_filter;
 
   bool uses_sample_streams = false;  // If not, no op on samples reads a random stream.
   bool calls_user_on_samples = false;
@@ -134,9 +145,10 @@ struct LoadedField {
 };
 
 // `schema` must outlive the plan. Throws ArgumentError, with `dataset_name`, the field, the op and
-// the cure, if the ops cannot work.
+// the cure, if the ops cannot work. `left_out` describes the fields that are not loaded.
 [[nodiscard]] Plan make_plan(const std::string& dataset_name, const Schema& schema,
                              const std::vector<LoadedField>& fields, const Transforms& transforms,
-                             const PlanOptions& options);
+                             const PlanOptions& options,
+                             std::span<const LoadedField> left_out = {});
 
 }  // namespace headrace

@@ -10,6 +10,7 @@
 #include "base/context.h"
 #include "base/numbers.h"
 #include "headrace/error.h"
+#include "transforms/plan/pairing.h"
 #include "transforms/run/collate.h"
 #include "transforms/run/user_calls.h"
 #include "transforms/run/write_image.h"
@@ -32,6 +33,36 @@ Size size_of_images(const Array& images, bool channels_last) {
   if (shape.size() != 4) throw ArgumentError("CutMix: a Lambda gave it no images; give three axes");
   const std::size_t height_axis = channels_last ? 1 : 2;
   return {static_cast<int>(shape[height_axis]), static_cast<int>(shape[height_axis + 1])};
+}
+
+// The same part of an image of another size.
+Rect scaled_rect(const Rect& rect, Size from, Size to) {
+  const auto scaled = [](int length, int old_side, int new_side) {
+    return static_cast<int>(in_paired_pixels(length, old_side, new_side));
+  };
+  const int top = scaled(rect.top, from.height, to.height);
+  const int left = scaled(rect.left, from.width, to.width);
+  return {top, left, scaled(rect.top + rect.height, from.height, to.height) - top,
+          scaled(rect.left + rect.width, from.width, to.width) - left};
+}
+
+// N×planes×H×W, in the same memory.
+Array as_planes_of(const Array& masks, Size image) {
+  const Shape& shape = masks.shape();
+  const std::size_t axes = shape.size();
+  if (axes < 3 || axes > 4 || shape[axes - 2] != image.height || shape.back() != image.width) {
+    throw ArgumentError(
+        "CutMix: a Lambda gave it masks without their images' size; keep that size");
+  }
+  return reshaped(masks, {shape[0], axes == 4 ? shape[1] : 1, image.height, image.width});
+}
+
+// In the same memory.
+Array first_samples(const Array& values, std::int64_t count) {
+  Shape shape = values.shape();
+  if (shape[0] == count) return values;
+  shape[0] = count;
+  return {values.dtype(), std::move(shape), {std::make_shared<Array>(values), values.data()}};
 }
 
 }  // namespace
@@ -230,18 +261,35 @@ void BatchBuilder::prepare_op(const Node& node, std::chrono::nanoseconds& user_t
   }
 }
 
+// All views of an image mix with the same samples by the same share, so one label suits them all.
 void BatchBuilder::prepare_mix(const node::Mix& mix) {
-  const Array& images = batch_[column_->name];
-  MixDraws draws;
-  if (mix.kind == node::Mix::kMixUp) {
-    draws = draw_mix(mix, {}, random_);
-    queue_blend(images, draws.own_share);
-  } else {
-    const bool channels_last = column_->pipeline.write->channels_last;
-    draws = draw_mix(mix, size_of_images(images, channels_last), random_);
-    passes_.push_back(paste_pass(images, channels_last, draws.pasted, plan_.options.threads));
+  const auto size_in_batch = [&](const ColumnPlan& images) {
+    return size_of_images(batch_[images.name], images.pipeline.write->channels_last);
+  };
+  const bool blends = mix.kind == node::Mix::kMixUp;
+  const Size drawn_for = blends ? Size() : size_in_batch(*column_);
+  const MixDraws draws = draw_mix(mix, drawn_for, random_);
+  for (const ColumnPlan& view : plan_.columns) {
+    if (view.field != column_->field) continue;
+    if (blends) {
+      queue_blend(batch_[view.name], draws.own_share);
+      continue;
+    }
+    const Rect rect = scaled_rect(draws.pasted, drawn_for, size_in_batch(view));
+    queue_paste(batch_[view.name], view.pipeline.write->channels_last, rect);
+    for (const std::size_t index : view.followers) {
+      const Array& masks = batch_[plan_.columns[index].name];
+      queue_paste(as_planes_of(masks, size_in_batch(view)), /*channels_last=*/false, rect);
+    }
   }
   queue_blend(to_one_hot(mix.labels), draws.own_share);
+}
+
+// A sample that only pads the batch has no label, so it takes no part in mixing.
+void BatchBuilder::queue_paste(const Array& images, bool channels_last, const Rect& rect) {
+  if (labelled_samples() == 0) return;
+  passes_.push_back(paste_pass(first_samples(images, labelled_samples()), channels_last, rect,
+                               plan_.options.threads));
 }
 
 void BatchBuilder::queue_blend(const Array& values, double own_share) {
@@ -249,7 +297,9 @@ void BatchBuilder::queue_blend(const Array& values, double own_share) {
     throw ArgumentError(fmt::format("MixUp: a Lambda gave it {}; give float16, bfloat16 or float32",
                                     name_of(values.dtype())));
   }
-  passes_.push_back(blend_pass(values, own_share, plan_.options.threads));
+  if (labelled_samples() == 0) return;
+  passes_.push_back(
+      blend_pass(first_samples(values, labelled_samples()), own_share, plan_.options.threads));
 }
 
 // Makes the labels float32 N × classes, and returns them. If they were class numbers, the values

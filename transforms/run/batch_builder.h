@@ -84,6 +84,7 @@ class BatchBuilder {
   void mark_padding();
   void prepare_op(const Node& node, std::chrono::nanoseconds& user_time);
   void prepare_mix(const node::Mix& mix);
+  void queue_paste(const Array& images, bool channels_last, const Rect& rect);
   void queue_blend(const Array& values, double own_share);
   const Array& to_one_hot(const SoftLabels& labels);
   [[nodiscard]] std::int64_t labelled_samples() const;

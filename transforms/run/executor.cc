@@ -4,8 +4,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <map>
-#include <string>
 #include <utility>
 
 #include "base/assert.h"
@@ -15,7 +13,7 @@
 #include "headrace/error.h"
 #include "transforms/run/apply_edits.h"
 #include "transforms/run/edit_array.h"
-#include "transforms/run/follow.h"
+#include "transforms/run/linked_calls.h"
 #include "transforms/run/user_calls.h"
 #include "transforms/run/write_image.h"
 
@@ -48,6 +46,21 @@ bool has_at_most_a_cast(const Nodes& nodes) {
   return nodes.empty() || (nodes.size() == 1 && nodes.front().is<node::Cast>());
 }
 
+[[noreturn]] void throw_unplanned_size(const ColumnPlan& column, Size size) {
+  if (!column.pairing) {
+    throw FormatError(
+        "the image's size is not among those that the file lists. Write the file again.");
+  }
+  throw ArgumentError(fmt::format(
+      "it comes to {}x{}, and not to {}x{}, since it is not at the dataset's usual scale to the "
+      "image that it is paired with; end its list with a Resize, or give collate=\"list\"",
+      size.height, size.width, column.output.size.height, column.output.size.width));
+}
+
+bool has_dependents(const ColumnGroup& group) {
+  return !group.linked_images.empty() || !group.linked_values.empty();
+}
+
 [[noreturn]] void rethrow_in(const ColumnPlan& column) {
   rethrow_at(fmt::format("field '{}'", column.name));
 }
@@ -74,7 +87,6 @@ void Executor::make(const SampleRun& run) {
   run_ = &run;
   addresses_.resize(run.count);
   for (const ColumnGroup& group : plan_.groups) {
-    linked_ = nullptr;
     switch (group.kind) {
       case ColumnGroup::kSingle:
         make_single(plan_.columns[group.columns.front()]);
@@ -120,12 +132,17 @@ inline void Executor::write_to_batch(const ColumnPlan& column, std::size_t sampl
 inline void Executor::finish_image(const ColumnPlan& column, std::size_t sample,
                                    ByteSpan upcoming) {
   draws_.start(image_.size(), stream_of(column, sample));
+  finish_drawn_image(column, sample, upcoming);
+}
+
+// The same, once `draws_` has started too.
+inline void Executor::finish_drawn_image(const ColumnPlan& column, std::size_t sample,
+                                         ByteSpan upcoming) {
   if (column.gives_conditioning) run_->batch.conditioning().start(slot_of(sample), image_.size());
   if (column.collation != Collation::kDirect) return finish_open_image(column, sample);
   if (!column.pipeline.on_image.empty()) edit_image(column, column.pipeline.on_image, sample);
   if (image_.size() != column.output.size) {
-    throw FormatError(
-        "the image's size is not among those that the file lists. Write the file again.");
+    throw_unplanned_size(column, image_.size());
   }
   write_to_batch(column, sample, upcoming);
 }
@@ -184,30 +201,33 @@ std::optional<Array> Executor::edit_image(const ColumnPlan& column, const Nodes&
   while (true) {
     const std::size_t already_applied = draws_.edits().size();
     const Node* user_call = draw_edits(walker_, draws_);
-    const std::span<const Edit> edits = draws_.edits().subspan(already_applied);
+    const std::span<Edit> edits = draws_.edits_to_change().subspan(already_applied);
+    if (!column.followers.empty()) linked_.align_crops(column, draws_.initial_size(), edits);
     if (column.gives_conditioning) {
       run_->batch.conditioning().add(slot_of(sample), image_.size(), edits);
     }
     apply_edits(edits, image_);
     if (user_call == nullptr) return std::nullopt;
-    if (auto other = call_user_on_pixels(column, *user_call, sample)) return other;
+    if (auto other = call_user_on_pixels(column, *user_call)) return other;
   }
 }
 
 [[gnu::noinline]] std::optional<Array> Executor::call_user_on_pixels(const ColumnPlan& column,
-                                                                     const Node& node,
-                                                                     std::size_t sample) {
+                                                                     const Node& node) {
   HEADRACE_ASSERT(image_.size() == draws_.size());
   const node::UserCall& call = *node.as<node::UserCall>();
   const int channels = image_.channels();
   Array value = image_.to_array();
-  call_user_on_value(column, node, sample, value);
-  if (call.is_last && image_channels(value) == 0) return value;
+  call_user_on_value(column, node, value);
+  if (call.is_last && image_channels(value) == 0) {
+    if (!call.on_value) linked_.stop_following(column);
+    return value;
+  }
   try {
     if (!call.is_last) check_is_image(value, channels);
     image_.assign(value);
     if (image_.size() == draws_.size()) return std::nullopt;
-    if (call.on_value && has_followers() && column.index == linked_->columns.front()) {
+    if (call.on_value && !column.followers.empty()) {
       throw ArgumentError(
           "it changed the size of an image that other fields follow; use a SampleLambda");
     }
@@ -221,12 +241,27 @@ std::optional<Array> Executor::edit_image(const ColumnPlan& column, const Nodes&
 // Views.
 
 void Executor::make_views(const ColumnGroup& group, std::size_t sample) {
-  in_column(plan_.columns[group.columns.front()], [&] { prepare_views(group, sample); });
+  const ColumnPlan& first = plan_.columns[group.columns.front()];
+  const bool is_followed = has_dependents(group);
+  if (is_followed) {
+    linked_.start(run_->stored, sample);
+    let_draws_see_boxes(first);
+  }
+  in_column(first, [&] { prepare_views(group, sample); });
+  if (is_followed && !group.before_views.empty()) {
+    update_followers(first);
+    for (std::size_t view = 1; view < group.columns.size(); ++view)
+      linked_.copy_to_view(first, view);
+  }
   const int channels = image_.channels();
   for (const std::size_t index : group.columns) {
+    const ColumnPlan& view = plan_.columns[index];
     image_.restart(stored_image_, channels, plan_.options.fast_decode);
-    in_column(plan_.columns[index], [&] { finish_image(plan_.columns[index], sample); });
+    if (is_followed) let_draws_see_boxes(view);
+    in_column(view, [&] { finish_image(view, sample); });
+    if (is_followed) update_followers(view);
   }
+  if (is_followed) make_dependents(group, sample);
 }
 
 // Does the work that the views share. It leaves `image_` with the channels of `stored_image_`,
@@ -258,6 +293,7 @@ void Executor::decode_for_all_views(const ColumnGroup& group, std::size_t sample
     const ColumnPlan& view = plan_.columns[index];
     draws_.start(image_.size(), stream_of(view, sample));
     walker_.start(view.pipeline.on_image);
+    if (!view.followers.empty()) let_draws_see_boxes(view);
     draw_edits(walker_, draws_);
     const Rect region = source_region_of(draws_.edits(), image_);
     around_all = bounding_rect(around_all.value_or(region), region);
@@ -294,21 +330,14 @@ void Executor::copy_numbers(const ColumnPlan& column) {
 
 void Executor::make_value(const ColumnPlan& column, std::size_t sample) {
   if (column.is_array_image) {
-    Array image = read_array(column, sample, column.field->dtype);
+    Array image = read_array(run_->stored, sample, column, column.field->dtype, read_scratch_);
     draws_.start(size_of_image(image), stream_of(column, sample));
     return finish_value(column, sample, std::move(image));
   }
   draws_.start({}, stream_of(column, sample));
   // The first cast costs nothing while the value is copied anyway.
-  finish_value(column, sample, read_array(column, sample, first_dtype(column)));
-}
-
-Array Executor::read_array(const ColumnPlan& column, std::size_t sample, DType dtype) {
-  auto [shape, elements] = run_->stored.array(sample, column.field_index, read_scratch_);
-  Array value(dtype, std::move(shape));
-  convert_numbers(column.field->dtype, elements.data(), dtype, value.data(),
-                  value.size_bytes() / size_of(dtype));
-  return value;
+  finish_value(column, sample,
+               read_array(run_->stored, sample, column, first_dtype(column), read_scratch_));
 }
 
 // Takes the value through the column's ops on values, and into the batch.
@@ -317,12 +346,14 @@ void Executor::finish_value(const ColumnPlan& column, std::size_t sample, Array 
   while (const Node* node = walker_.next(draws_.random())) {
     const auto* cast = node->as<node::Cast>();
     if (node->is<node::UserCall>()) {
-      call_user_on_value(column, *node, sample, value);
+      call_user_on_value(column, *node, value);
+      if (!node->as<node::UserCall>()->on_value) linked_.stop_following(column);
     } else if (cast == nullptr) {
       const std::size_t already_applied = draws_.edits().size();
       draw_node(*node, draws_);
-      for (const Edit& edit : draws_.edits().subspan(already_applied))
-        value = edit_array(value, edit);
+      const std::span<Edit> edits = draws_.edits_to_change().subspan(already_applied);
+      if (!column.followers.empty()) linked_.align_crops(column, draws_.initial_size(), edits);
+      for (const Edit& edit : edits) value = edit_array(value, edit);
     } else if (!cast->divisors.empty()) {
       value = rescale_array(value, *cast);
     } else if (value.dtype() != cast->to) {
@@ -332,20 +363,14 @@ void Executor::finish_value(const ColumnPlan& column, std::size_t sample, Array 
   run_->batch.put(column, slot_of(sample), std::move(value));
 }
 
-// A SampleLambda also gets the linked columns, which are all the others.
-void Executor::call_user_on_value(const ColumnPlan& column, const Node& node, std::size_t sample,
-                                  Array& value) {
+void Executor::call_user_on_value(const ColumnPlan& column, const Node& node, Array& value) {
   HEADRACE_ASSERT(node.is<node::UserCall>());
   const node::UserCall& call = *node.as<node::UserCall>();
   try {
     if (call.on_value) return call_user(*call.on_value, value, draws_.random(), times_.user);
-    update_linked_values(sample);
-    held_[column.index] = std::move(value);
-    std::map<std::string, Array> fields;
-    for (const ColumnPlan& each : plan_.columns) fields[each.name] = std::move(*held_[each.index]);
-    call_user(*call.on_sample, fields, draws_.random(), times_.user);
-    for (const ColumnPlan& each : plan_.columns) held_[each.index] = std::move(fields[each.name]);
-    value = *std::exchange(held_[column.index], std::nullopt);
+    update_followers(column);
+    call_user_with_linked_values(call, {plan_, linked_, column}, value, draws_.random(),
+                                 times_.user);
   } catch (const Error&) {
     rethrow_at(node.op);
   }
@@ -354,83 +379,84 @@ void Executor::call_user_on_value(const ColumnPlan& column, const Node& node, st
 // Linked columns.
 
 void Executor::make_linked(const ColumnGroup& group, std::size_t sample) {
-  linked_ = &group;
-  std::ranges::fill(held_, std::nullopt);
+  linked_.start(run_->stored, sample);
   make_linked_column(plan_.columns[group.columns.front()], sample);
-  update_linked_values(sample);
-  if (plan_.box_filter) filter_boxes();
-  for (const std::size_t index : std::span(group.columns).subspan(1)) {
-    make_linked_column(plan_.columns[index], sample);
-  }
+  make_dependents(group, sample);
 }
 
-// The leader comes from the file, and the others from `held_`.
+void Executor::make_dependents(const ColumnGroup& group, std::size_t sample) {
+  for (const std::size_t index : group.linked_images)
+    make_linked_column(plan_.columns[index], sample);
+  for (const std::size_t index : group.linked_values) {
+    if (plan_.columns[index].box_filter) linked_.filter_boxes(plan_.columns[index]);
+  }
+  for (const std::size_t index : group.linked_values)
+    make_linked_column(plan_.columns[index], sample);
+}
+
+// Also takes the column's followers through its edits.
 void Executor::make_linked_column(const ColumnPlan& column, std::size_t sample) {
-  std::optional<Array> held = std::exchange(held_[column.index], std::nullopt);
+  const bool is_followed = !column.followers.empty();
+  if (is_followed) let_draws_see_boxes(column);
   const bool is_image = column.pipeline.write.has_value();
+  const bool is_held = column.leader || linked_.has_value(column);
   in_column(column, [&] {
-    if (is_image && held) {
-      check_is_image(*held, stored_channels(column));
-      image_.assign(*held);
+    if (is_image && column.pairing) {
+      make_paired_image(column, sample);
+    } else if (is_image && is_held) {
+      const Array held = linked_.take(column);
+      check_is_image(held, stored_channels(column));
+      image_.assign(held);
       finish_image(column, sample);
     } else if (is_image) {
       read_image(column, sample);
       image_.start(stored_image_, stored_channels(column), plan_.options.fast_decode);
       finish_image(column, sample);
-    } else if (held) {
-      draws_.start({}, stream_of(column, sample));
-      finish_value(column, sample, std::move(*held));
+    } else if (is_held) {
+      Array held = linked_.take(column);
+      draws_.start(column.is_array_image ? size_of_image(held) : Size(), stream_of(column, sample));
+      finish_value(column, sample, std::move(held));
     } else {
       make_value(column, sample);
     }
   });
+  if (is_followed) update_followers(column);
 }
 
-// Gives each column but the leader a value in `held_`, and takes the followers through the edits
-// that the leader has had since the last call. It works in `image_`, which the leader must be done
-// with.
-void Executor::update_linked_values(std::size_t sample) {
-  HEADRACE_ASSERT(linked_ != nullptr);
-  for (const std::size_t index : std::span(linked_->columns).subspan(1)) {
-    const ColumnPlan& column = plan_.columns[index];
-    std::optional<Array>& held = held_[index];
-    in_column(column, [&] {
-      if (!held) held = read_linked_value(column, sample);
-      if (column.follow) held = follow(*held, *column.follow, draws_, image_);
-    });
+void Executor::make_paired_image(const ColumnPlan& column, std::size_t sample) {
+  auto [value, edits] = linked_.take_paired(column);
+  const Pipeline& own = column.pipeline;
+  if (value && image_channels(*value) == 0 && own.on_image.empty() && own.on_values.empty()) {
+    linked_.stop_following(column);  // A user's function has converted it.
+    run_->batch.put(column, slot_of(sample), std::move(*value));
+    return;
   }
+  if (value) {
+    check_is_image(*value, std::max(image_channels(*value), 1));
+    image_.assign(*value);
+  } else {
+    read_image(column, sample);
+    image_.start(stored_image_, stored_channels(column), plan_.options.fast_decode);
+  }
+  apply_edits(edits, image_);
+  draws_.start(image_.size(), stream_of(column, sample));
+  for (const Edit& edit : edits) {
+    if (const auto* patch = std::get_if<edit::Patch>(&edit)) draws_.add(*patch);
+  }
+  finish_drawn_image(column, sample, {});
+}
+
+void Executor::let_draws_see_boxes(const ColumnPlan& image) {
+  draws_.find_boxes = [this, &image](const Draws& draws) {
+    return linked_.boxes_after(image, draws.initial_size(), draws.edits());
+  };
+}
+
+// Takes the followers through the edits that the image has had since the last call.
+void Executor::update_followers(const ColumnPlan& image) {
+  if (image.followers.empty()) return;
+  linked_.follow(image, draws_.initial_size(), draws_.edits());
   draws_.continue_from(draws_.size());
-}
-
-// An image comes as H×W×C. A mask that is stored as an image comes as H×W, or as C×H×W.
-Array Executor::read_linked_value(const ColumnPlan& column, std::size_t sample) {
-  if (column.field->type != FieldType::kImage) {
-    return read_array(column, sample, column.field->dtype);
-  }
-  read_image(column, sample);
-  image_.start(stored_image_, stored_channels(column), /*fast_decode=*/false);
-  if (!column.follow) return image_.to_array();
-  Shape shape = {image_.height(), image_.width()};
-  if (image_.channels() > 1) shape.insert(shape.begin(), image_.channels());
-  Array mask(DType::kUInt8, std::move(shape));
-  image_.write({}, mask.data());
-  return mask;
-}
-
-void Executor::filter_boxes() {
-  const ColumnPlan& boxes = plan_.columns[plan_.box_filter->column];
-  const std::vector<bool> keep =
-      boxes_to_keep(*held_[boxes.index], boxes.follow->format, plan_.box_filter->limits);
-  for (const ColumnPlan& column : plan_.columns) {
-    if (!column.has_row_per_box) continue;
-    in_column(column, [&] { held_[column.index] = select_rows(*held_[column.index], keep); });
-  }
-}
-
-bool Executor::has_followers() const {
-  return linked_ != nullptr && std::ranges::any_of(linked_->columns, [&](std::size_t index) {
-           return plan_.columns[index].follow.has_value();
-         });
 }
 
 }  // namespace headrace

@@ -9,8 +9,8 @@
 //   read -> draw edits -> apply them -> write -> ops on the values -> put in the batch
 //
 // A user's function on the pixels interrupts the second and third steps, which go on with its
-// result. Masks, boxes and keypoints read the edits once their image is done, or before a
-// SampleLambda sees them.
+// result. The columns that follow an image (linked_values.h) read its edits once it is done, or
+// before a user's function sees them.
 //
 // An executor holds all scratch memory, and reuses it from sample to sample. Making an image whose
 // column is kDirect allocates nothing here, once the buffers have grown.
@@ -30,6 +30,7 @@
 #include "transforms/plan/plan.h"
 #include "transforms/run/batch_builder.h"
 #include "transforms/run/lazy_image.h"
+#include "transforms/run/linked_values.h"
 #include "transforms/run/stored_samples.h"
 
 namespace headrace {
@@ -57,7 +58,7 @@ class Executor {
   };
 
   // `plan` must outlive the executor.
-  explicit Executor(const Plan& plan) : plan_(plan), held_(plan.columns.size()) {}
+  explicit Executor(const Plan& plan) : plan_(plan), linked_(plan) {}
 
   // An error does not say which sample it is about, and leaves the run partly made. Any of its
   // samples can then be made again.
@@ -79,27 +80,25 @@ class Executor {
   void read_image(const ColumnPlan& column, std::size_t sample);
   void write_to_batch(const ColumnPlan& column, std::size_t sample, ByteSpan upcoming);
   void finish_image(const ColumnPlan& column, std::size_t sample, ByteSpan upcoming = {});
+  void finish_drawn_image(const ColumnPlan& column, std::size_t sample, ByteSpan upcoming);
   void finish_open_image(const ColumnPlan& column, std::size_t sample);
   std::optional<Array> edit_image(const ColumnPlan& column, const Nodes& nodes, std::size_t sample);
-  std::optional<Array> call_user_on_pixels(const ColumnPlan& column, const Node& node,
-                                           std::size_t sample);
+  std::optional<Array> call_user_on_pixels(const ColumnPlan& column, const Node& node);
   void prepare_views(const ColumnGroup& group, std::size_t sample);
   void decode_for_all_views(const ColumnGroup& group, std::size_t sample);
 
   // Other values, and an image once it is written.
   void copy_numbers(const ColumnPlan& column);
   void make_value(const ColumnPlan& column, std::size_t sample);
-  Array read_array(const ColumnPlan& column, std::size_t sample, DType dtype);
   void finish_value(const ColumnPlan& column, std::size_t sample, Array value);
-  void call_user_on_value(const ColumnPlan& column, const Node& node, std::size_t sample,
-                          Array& value);
+  void call_user_on_value(const ColumnPlan& column, const Node& node, Array& value);
 
   // Linked columns.
   void make_linked_column(const ColumnPlan& column, std::size_t sample);
-  void update_linked_values(std::size_t sample);
-  Array read_linked_value(const ColumnPlan& column, std::size_t sample);
-  void filter_boxes();
-  [[nodiscard]] bool has_followers() const;
+  void make_paired_image(const ColumnPlan& column, std::size_t sample);
+  void make_dependents(const ColumnGroup& group, std::size_t sample);
+  void let_draws_see_boxes(const ColumnPlan& image);
+  void update_followers(const ColumnPlan& image);
 
   [[nodiscard]] Random stream_of(const ColumnPlan& column, std::size_t sample) const;
   [[nodiscard]] std::int64_t slot_of(std::size_t sample) const {
@@ -119,10 +118,7 @@ class Executor {
   Scratch views_source_;                        // An image after the ops that its views share.
   std::vector<const std::uint8_t*> addresses_;  // Those of a run's dense values.
 
-  // The linked group that is being made. A column has a value in `held_` from when it has been read
-  // for the leader's sake until it goes through its own ops.
-  const ColumnGroup* linked_ = nullptr;
-  std::vector<std::optional<Array>> held_;
+  LinkedValues linked_;
 };
 
 }  // namespace headrace
