@@ -411,6 +411,8 @@ void resize_across(const Pixels& in, Axis& axis, const MutablePixels& out) {
   }
 }
 
+#if HWY_TARGET == HWY_AVX3_DL
+
 void resize_down(const Pixels& source, Axis& axis, const MutablePixels& target) {
   const Pixels in = source;  // Copies, which the stores cannot alias.
   const MutablePixels out = target;
@@ -449,6 +451,66 @@ void resize_down(const Pixels& source, Axis& axis, const MutablePixels& target) 
     }
   }
 }
+
+#else
+
+// Without an instruction for quads, the vertical pass takes its taps in pairs. An enlargement has
+// two taps if it is bilinear and six with Lanczos, so quads would waste a half or a quarter.
+struct TapPair {
+  I16s low;   // The low 15 bits of both weights.
+  I16s high;  // The rest.
+  std::ptrdiff_t first_row;
+  std::ptrdiff_t second_row;
+};
+
+// kPairs is the number of pairs if it is known at compile time, else 0.
+template <int kPairs>
+void weigh_rows(const std::uint8_t* top, const TapPair* HWY_RESTRICT pairs, std::ptrdiff_t count,
+                std::uint8_t* HWY_RESTRICT to, std::ptrdiff_t width) {
+  const U8s zero = hn::Zero(kU8);
+  for (std::ptrdiff_t x = 0; x < width; x += kVectorBytes) {
+    Sum a, b, c, d;
+    for (std::ptrdiff_t i = 0; i < (kPairs > 0 ? kPairs : count); ++i) {
+      const TapPair& pair = pairs[i];
+      const auto add = [&](Sum& sum, U8s pixels) HWY_ATTR {
+        sum.low += dot2(hn::BitCast(kI16, pixels), pair.low);
+        sum.high += dot2(hn::BitCast(kI16, pixels), pair.high);
+      };
+      const U8s first = hn::LoadU(kU8, top + pair.first_row + x);
+      const U8s second = hn::LoadU(kU8, top + pair.second_row + x);
+      const U8s lower = zip_lower<std::uint8_t>(first, second);
+      add(a, zip_lower<std::uint8_t>(lower, zero));
+      add(b, zip_upper<std::uint8_t>(lower, zero));
+      const U8s upper = zip_upper<std::uint8_t>(first, second);
+      add(c, zip_lower<std::uint8_t>(upper, zero));
+      add(d, zip_upper<std::uint8_t>(upper, zero));
+    }
+    hn::Store(to_pixels({a.total(), b.total(), c.total(), d.total()}), kU8, to + x);
+  }
+}
+
+void resize_down(const Pixels& in, Axis& axis, const MutablePixels& out) {
+  const std::ptrdiff_t count = (axis.taps + 1) / 2;
+  auto* pairs = reserve<TapPair>(axis.work_memory, count);
+  for (std::ptrdiff_t i = 0; i < count; ++i) {
+    pairs[i].first_row = 2 * i * in.row_stride;
+    pairs[i].second_row = std::min(2 * i + 1, axis.taps - 1) * in.row_stride;
+  }
+  const auto weigh_pairs = count == 1 ? weigh_rows<1> : weigh_rows<0>;
+  for (int y = 0; y < out.height; ++y) {
+    for (std::ptrdiff_t i = 0; i < count; ++i) {
+      const std::int32_t first = axis.weights[2 * i * axis.padded + y];
+      const std::int32_t second = axis.weights[(2 * i + 1) * axis.padded + y];
+      pairs[i].low = pairs_of(first & 0x7fff, second & 0x7fff);
+      pairs[i].high = pairs_of(first >> 15, second >> 15);
+    }
+    for (int c = 0; c < out.channels; ++c) {
+      weigh_pairs(in.row(c, axis.first[y]), pairs, count, out.row(c, y), out.width);
+    }
+  }
+}
+
+#endif
 
 #endif
 
