@@ -43,6 +43,8 @@ Plan plan_for(const Dataset& dataset, const LoaderOptions& options, const Transf
 
 std::vector<Plan> plans_for(const Dataset& dataset, const LoaderOptions& options,
                             const Transforms& transforms, std::int64_t batch_size) {
+  // Whether sizes may be mixed goes by the option, and not by how few samples there happen to be.
+  if (options.batch_size > 1) batch_size = std::max<std::int64_t>(batch_size, 2);
   std::vector<Plan> plans;
   for (const Transforms& for_bucket : for_each_bucket(transforms)) {
     plans.push_back(plan_for(dataset, options, for_bucket, batch_size));

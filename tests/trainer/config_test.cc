@@ -72,7 +72,8 @@ TEST(Config, KnowsEveryReleasedKey) {
       {"data",
        "loader shuffle drop_last block_shuffle streams proportions samples_per_epoch threads "
        "prefetch transforms validation_transforms train validation input target fast_decode "
-       "samples validation_samples image_size channels classes features noise"},
+       "samples validation_samples image_size channels classes features noise collate "
+       "pad_multiple"},
       {"train",
        "steps epochs batch_size microbatch loss label_smoothing clip_norm precision loss_scale "
        "channels_last cuda_graph validate_every"},
@@ -170,6 +171,23 @@ TEST(Config, ValidatesAtTheSizeOfARandomCrop) {
                 "[Resize: {size: 256, interpolation: bicubic}, CenterCrop: {size: 224}]"));
   EXPECT_EQ(ops("transforms", "[RandomCrop: {size: [8, 6], padding: 4}]"),
             ops("validation_transforms", "[CenterCrop: {size: [8, 6]}]"));
+}
+
+TEST(Config, GivesAResNetImagesOfMixedSizes) {
+  const std::string resnet = "model: {name: resnet18}";
+  const LoaderOptions padded =
+      config_of(resnet, {"data.collate=pad", "data.pad_multiple=32"}).data.options;
+  EXPECT_TRUE(padded.collate == Collate::kPad && padded.pad_multiple == 32);
+  expect_refused("", {"data.collate=pad"}, "model.name is a resnet");
+  expect_refused(resnet, {"data.pad_multiple=32"}, "data.collate is pad");
+
+  const std::string buckets =
+      "data.transforms=[ResizeToBucket: {sizes: [[8, 8], [6, 10]], crop: random}]";
+  const Op validated = config_of(resnet, {buckets}).data.validation_transforms.at("").at(0);
+  EXPECT_EQ(validated.arguments().at("sizes"), Op::Argument(std::vector<double>{8, 8, 6, 10}));
+  EXPECT_FALSE(validated.is_random());
+  expect_refused("", {buckets}, "only if model.name is a resnet");
+  expect_refused(resnet, {"data.transforms=[ResizeToBucket: {sizes: [8, 8]}]"}, "list of pairs");
 }
 
 TEST(Config, ReadsOpsInsideContainers) {

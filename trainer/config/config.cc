@@ -154,6 +154,25 @@ void read_loader(Section section, DataConfig& data) {
   read_int(section, "prefetch", options.prefetch, kThreads);
 }
 
+// An MLP or a ViT is built for one size of input.
+void read_mixed_sizes(const Section& section, Config& config) {
+  LoaderOptions& options = config.data.options;
+  const bool may_mix_sizes =
+      config.model.name.starts_with("resnet") && config.data.loader != LoaderKind::kLibtorch;
+  const std::string condition = "model.name is a resnet and data.loader is not libtorch";
+  std::string collate;
+  read_if_given(section.only_if(may_mix_sizes, condition), "collate", collate,
+                Names{"stack", "pad"});
+  if (collate == "pad") options.collate = Collate::kPad;
+  read_int(section.only_if(collate == "pad", "data.collate is pad"), "pad_multiple",
+           options.pad_multiple, {1, 1 << 14});
+
+  for (const auto& [field, ops] : config.data.transforms) {
+    if (may_mix_sizes || std::ranges::count(ops, "ResizeToBucket", &Op::name) == 0) continue;
+    section.fail("transforms", "can have a ResizeToBucket only if " + condition);
+  }
+}
+
 void read_data(Section section, Config& config) {
   DataConfig& data = config.data;
   data.source = section.choose<DataSource>("source", {"file", "fake", "regression"});
@@ -163,6 +182,7 @@ void read_data(Section section, Config& config) {
   data.options.seed = config.seed;
 
   data.transforms = read_pipelines(section.raw("transforms"));
+  read_mixed_sizes(section, config);
   Setting& validation = section.raw("validation_transforms");
   if (validation.is_set()) {
     data.validation_transforms = read_pipelines(validation);

@@ -107,10 +107,13 @@ DataSplit::DataSplit(Dataset dataset, const Config& config, bool validation)
     microbatch_limit_ = config.train.step.microbatch;
   }
   // With a list of one index, the loader reads nothing else ahead.
-  const LoaderOptions first_sample{.threads = 1,
+  const LoaderOptions first_sample{.batch_size = options_.batch_size,
+                                   .threads = 1,
                                    .prefetch = 1,
                                    .fields = options_.fields,
-                                   .indices = std::vector<std::int64_t>{0}};
+                                   .indices = std::vector<std::int64_t>{0},
+                                   .collate = options_.collate,
+                                   .pad_multiple = options_.pad_multiple};
   sample_ = load(first_sample, at::kCPU)->next();
 }
 

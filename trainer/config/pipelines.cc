@@ -34,9 +34,28 @@ std::optional<double> read_number(Setting& value) {
   return parsed;
 }
 
+// A list of pairs, as of heights and widths, gives their numbers in a row.
+std::optional<std::vector<double>> read_pairs(Setting& list) {
+  if (list.kind != Kind::kList) return std::nullopt;
+  std::vector<double> numbers;
+  for (Setting& pair : list.children) {
+    if (pair.kind != Kind::kList || pair.children.size() != 2) return std::nullopt;
+    for (Setting& item : pair.children) {
+      const std::optional<double> number = read_number(item);
+      if (!number) return std::nullopt;
+      numbers.push_back(*number);
+    }
+  }
+  return numbers;
+}
+
 Op::Argument read_argument(Setting& value) {
   if (const auto single = read_number(value)) return std::vector{*single};
   if (value.is_scalar()) return value.text;
+  if (value.key == "sizes") {
+    if (auto pairs = read_pairs(value)) return *std::move(pairs);
+    throw ArgumentError("'sizes' must be a list of pairs, such as [[512, 512], [448, 576]]");
+  }
   std::vector<double> numbers;
   for (Setting& item : value.children) {
     if (const auto next = read_number(item)) numbers.push_back(*next);
@@ -110,6 +129,11 @@ std::vector<Op> read_ops(Setting& list) {
 // What validation does in place of `op`. A random crop also sets the size, so it needs a stand-in.
 std::vector<Op> deterministic_stand_in(const Op& op) {
   if (!op.is_random()) return {op};
+  if (op.name() == "ResizeToBucket") {
+    Op::Arguments arguments = op.arguments();
+    arguments["crop"] = "center";
+    return {Op::make(op.name(), arguments)};
+  }
   if (op.name() != "RandomCrop" && op.name() != "RandomResizedCrop") return {};
   const auto size = std::get<std::vector<double>>(op.arguments().at("size"));
   const Op crop = Op::make("CenterCrop", {{"size", size}});

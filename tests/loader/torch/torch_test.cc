@@ -164,6 +164,50 @@ TEST(Torch, NormalizingLaterGivesTheSameBits) {
   }
 }
 
+// Image i is 4 + i high and 30 - i wide, and has i boxes.
+Dataset mixed_dataset(const std::filesystem::path& path) {
+  const Schema schema = {Field::image("image"), Field::boxes("bbox"), Field::integer("id")};
+  return write_dataset(path, schema, 5, [](std::int64_t i) {
+    return Sample{noise({4 + i, 30 - i, 3}, i), Array(DType::kFloat32, {i, 4}), i};
+  });
+}
+
+TEST(Torch, AListReachesTheDeviceAsImagesAndTargets) {
+  const TempDir dir;
+  const Dataset dataset = mixed_dataset(dir / "a.hr");
+  const LoaderOptions options{.batch_size = 5, .collate = Collate::kList};
+  const TorchBatch wanted = TorchLoader(dataset, options, {ToTensor()}).next().value();
+  ASSERT_EQ(wanted.targets.size(), 5U);
+  EXPECT_EQ(wanted.list("image")[3].sizes().vec(), (Shape{3, 7, 27}));
+  EXPECT_EQ(wanted.targets[3].at("boxes").sizes().vec(), (Shape{3, 4}));
+  EXPECT_EQ(wanted.targets[3].at("id").item<int>(), 3);
+
+  TorchLoader deferring(dataset, options, {ToTensor()}, {.normalize_on_device = true});
+  expect_same(deferring.next().value().list("image"), wanted.list("image"));
+
+  auto owned = std::make_unique<SlowGpu>();
+  SlowGpu& gpu = *owned;
+  Feed feed(std::move(owned), /*sends=*/true);
+  Loader loader(dataset, feed.adjust(options), {ToTensor()});
+  const TorchBatch sent = feed.next(loader).value();
+  gpu.finish_all_but(0);
+  expect_same(sent.list("image"), wanted.list("image"));
+}
+
+TEST(Torch, ConvertingLaterPadsWithTheSameValue) {
+  const TempDir dir;
+  const Dataset dataset = mixed_dataset(dir / "a.hr");
+  const LoaderOptions options{
+      .batch_size = 3, .collate = Collate::kPad, .pad_multiple = 8, .pad_values = {{"image", -3}}};
+  for (const bool channels_last : {false, true}) {
+    std::vector ops = {ToTensor(), Normalize(0.5, 0.25)};
+    if (channels_last) ops.push_back(ChannelsLast());
+    const std::vector<at::Tensor> wanted = images_of({dataset, options, ops});
+    EXPECT_EQ(wanted[0][0].eq(-3).sum().item<int>(), 3 * (8 * 32 - 4 * 30));
+    expect_same(images_of({dataset, options, ops, {.normalize_on_device = true}}), wanted);
+  }
+}
+
 TEST(Torch, RefusesADeviceThatIsNotThere) {
   const TempDir dir;
   const Dataset dataset = numbered_dataset(dir / "a.hr", 1);
