@@ -30,6 +30,13 @@ Plan plan_for(const Dataset& dataset, const LoaderOptions& options, const Transf
     const FieldStats& stats = dataset.stats(name);
     fields.push_back({dataset.field_index(name), stats.min_shape, stats.max_shape});
   }
+  std::vector<LoadedField> left_out;
+  for (std::size_t index = 0; index < dataset.schema().size(); ++index) {
+    const Field& field = dataset.schema()[index];
+    if (field.shape.size() < 2 || std::ranges::count(options.fields, field.name) > 0) continue;
+    const FieldStats& stats = dataset.stats(field.name);
+    left_out.push_back({index, stats.min_shape, stats.max_shape});
+  }
   return make_plan(dataset.path().string(), dataset.schema(), fields, transforms,
                    {.batch_size = batch_size,
                     .threads = options.threads,
@@ -38,7 +45,8 @@ Plan plan_for(const Dataset& dataset, const LoaderOptions& options, const Transf
                     .padding_label = options.padding_label,
                     .collate = options.collate,
                     .pad_multiple = options.pad_multiple,
-                    .pad_values = options.pad_values});
+                    .pad_values = options.pad_values},
+                   left_out);
 }
 
 std::vector<Plan> plans_for(const Dataset& dataset, const LoaderOptions& options,
