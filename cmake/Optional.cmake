@@ -4,8 +4,8 @@
 set(headrace_PUGIXML_url https://github.com/zeux/pugixml/archive/v1.15.tar.gz)
 set(headrace_PUGIXML_sha256 b39647064d9e28297a34278bfb897092bf33b7c487906ddfc094c9e8868bddcb)
 set(headrace_PUGIXML_source src/pugixml.cpp)
-set(headrace_PUGIXML_warning "pugixml is missing, so this build cannot list S3's folders or use a web \
-identity. Install libpugixml-dev (Debian or Ubuntu) or pugixml (conda).")
+set(headrace_PUGIXML_warning "pugixml is missing, so this build cannot list S3's folders, use a web \
+identity or read Pascal VOC. Install libpugixml-dev (Debian or Ubuntu) or pugixml (conda).")
 
 set(headrace_UTF8PROC_url https://github.com/JuliaStrings/utf8proc/archive/v2.11.3.tar.gz)
 set(headrace_UTF8PROC_sha256 abfed50b6d4da51345713661370290f4f4747263ee73dc90356299dfc7990c78)

@@ -72,7 +72,7 @@ pack_programs() {
     copy_libraries "$program" "$programs/lib"
   done
   cp -r "$build/licenses" "$programs"
-  for package in gtest yaml-cpp zlib; do
+  for package in gtest zlib; do
     copy_conda_license "$root/.env/wheel" "$package" "$programs/licenses"
   done
   tar -czf "$bundle/programs.tar.gz" -C "$programs" .

@@ -20,7 +20,8 @@ build_debian_libraries() {
   rm -rf "$1" && apt_into "$sources" deb-src source "${@:2}"
   for name in "${@:2}"; do
     install_static "$(echo "$sources/$name"-*[0-9a-z])" "$1" --no-warn-unused-cli \
-      -DBUILD_TESTING=OFF -DFMT_{TEST,DOC}=OFF -DHWY_ENABLE_{CONTRIB,EXAMPLES,TESTS}=OFF
+      -DBUILD_TESTING=OFF -DFMT_{TEST,DOC}=OFF -DHWY_ENABLE_{CONTRIB,EXAMPLES,TESTS}=OFF \
+      -DYAML_CPP_BUILD_{TESTS,TOOLS}=OFF
     install -D "$sources/$name"-*/LICENSE* -t "$1/licenses/$name"
   done
   rm -rf "$sources"
@@ -84,7 +85,7 @@ copy_conda_license() {
   cp -rT "$cached/info/licenses" "$3/$2"
 }
 
-# Leaves the tools on the PATH, and the libraries in CMAKE_PREFIX_PATH. yaml-cpp, GoogleTest and
+# Leaves the tools on the PATH, and the libraries in CMAKE_PREFIX_PATH. GoogleTest and
 # Google Benchmark are only for the programs that gpu-check.sh builds beside the wheel.
 set_up_wheel_libraries() {
   local conda=linux-64 env
@@ -92,10 +93,10 @@ set_up_wheel_libraries() {
   once "$root/.env/wheel" conda_install "gxx_$conda=14.*" "sysroot_$conda=2.28" python=3.11 pip \
     cmake ninja ccache pkg-config auditwheel patchelf 'libjpeg-turbo=3.2.*' libpng libwebp-base zlib \
     giflib dav1d dav1d-dev lz4-c xxhash 'libarchive=3.8.*=lgpl*' bzip2 liblzma-devel zstd \
-    'cli11=2.7.*' 'nlohmann_json=3.12.*' 'openssl=3.*' yaml-cpp gtest gmock benchmark
+    'cli11=2.7.*' 'nlohmann_json=3.12.*' 'openssl=3.*' gtest gmock benchmark
   activate wheel
   env=$(cd "$root/.env" && pwd -P)
-  once "$env/wheel-debian" build_debian_libraries fmtlib highway pugixml utf8proc
+  once "$env/wheel-debian" build_debian_libraries fmtlib highway pugixml utf8proc yaml-cpp
   once "$env/wheel-curl" build_curl curl
   once "$env/wheel-codecs" build_codecs tiff libyuv libavif
   [[ -e $env/wheel-codecs/lib/libavif.a ]] ||

@@ -139,7 +139,7 @@ class CocoReader {
       throw FormatError(fmt::format("{:.200}. It is cut short or no valid JSON; save it again.",
                                     as_utf8(message.substr(message.find("] ") + 2))));
     }
-    if (!has_images_ || !(file_.has_annotations || has_categories_)) return std::nullopt;
+    if (!has_images_ || (!file_.has_annotations && !has_categories_)) return std::nullopt;
     return std::move(file_);
   }
 
@@ -152,6 +152,7 @@ class CocoReader {
     using Event = json::parse_event_t;
     if (depth > kMaxCocoNesting) throw NotCoco();
     if (depth == 0 && event == Event::array_start) throw NotCoco();
+    if (depth == 0 && event == Event::object_end && !has_images_) throw NotCoco();
     if (depth == 1 && event == Event::key) {
       section_ = value.get<std::string>();
       // A row of a manifest in JSON Lines may have a list of annotations too.

@@ -234,7 +234,8 @@ ImportSource open_source(const fs::path& path, const SourceOptions& options) try
       shown +
       ": this is no source that Headrace knows. It takes a folder or archive of images, a CSV, TSV "
       "or JSON Lines manifest with a column of paths (--root says where they lie), WebDataset "
-      "shards, NumPy and FFCV files, MNIST and CIFAR. For a stream of tokens with no header, give "
+      "shards, COCO, Pascal VOC and YOLO annotations, NumPy and FFCV files, MNIST and CIFAR. For a "
+      "stream of tokens with no header, give "
       "their type, as in --type tokens=uint16.");
 } catch (const fs::filesystem_error& failure) {
   throw_file_error(failure.path1(), "read", failure.code().value());

@@ -112,7 +112,13 @@ std::optional<VocFolders> find_voc_folders(Survey& survey, const std::string& to
     if (holds_voc_xml(survey, folders)) return folders;
   }
   folders.annotations.reset();
-  if (folders.class_masks || folders.object_masks) return folders;
+  const std::optional<std::string> masks =
+      folders.class_masks ? folders.class_masks : folders.object_masks;
+  if (!masks) return std::nullopt;
+  const FilesByStem images = files_of_part(survey, folders, folders.images, is_image_name);
+  for (const auto& [stem, path] : files_of_part(survey, folders, masks, is_image_name)) {
+    if (images.contains(stem)) return folders;
+  }
   return std::nullopt;
 }
 

@@ -88,7 +88,7 @@ class YoloFinder {
         found.push_back(std::move(*settings));
       }
     }
-    if (found.empty()) return std::nullopt;
+    if (found.empty()) return settings_above_split();
     const auto differs = [&](const YoloSettings& other) {
       return !other.classes.empty() && !found[0].classes.empty() &&
              (other.classes != found[0].classes || other.splits != found[0].splits);
@@ -97,6 +97,16 @@ class YoloFinder {
     if (other == found.end()) return found[0];
     throw ArgumentError(fmt::format("both {} and {} describe a dataset. Give one as the source.",
                                     tree_.shown(found[0].file), tree_.shown(other->file)));
+  }
+
+  // The folder of one split may be given alone, and then has its classes in the folder above.
+  std::optional<YoloSettings> settings_above_split() {
+    const fs::path folder = (fs::absolute(tree_.path()) / "").lexically_normal().parent_path();
+    const bool is_split = layout_.top.empty() && parse_split(folder.filename().native()).is_plain();
+    if (!is_split || !tree_.has("../data.yaml")) return std::nullopt;
+    std::optional<YoloSettings> settings = read_yolo_settings(tree_, "../data.yaml");
+    if (settings) settings->splits.clear();
+    return settings;
   }
 
   bool exists(const std::string& path) {
@@ -112,7 +122,10 @@ class YoloFinder {
     // Roboflow writes ../train/images for the folder train/images.
     if (path.starts_with("../") && exists(joined_path(layout_.top, path.substr(3))))
       return joined_path(layout_.top, path.substr(3));
+    const std::string split = parse_split(path).split;
     for (std::size_t start = 0; start < path.size(); ++start) {
+      // Without its first folder, val/images would find the images of all splits.
+      if (parse_split(path.substr(start)).split != split && !is_image_name(path)) break;
       for (const std::string& folder : folders) {
         const std::string candidate = path_in(joined_path(folder, path.substr(start)), tree_);
         if (exists(candidate)) return candidate;
@@ -127,7 +140,8 @@ class YoloFinder {
   std::map<std::string, std::vector<std::string>> declared_splits() {
     const YoloSettings& settings = layout_.settings;
     std::vector<std::string> folders = {layout_.top};
-    if (!settings.path.empty()) folders.push_back(joined_path(layout_.top, settings.path));
+    if (!settings.path.empty() && options_.root.empty())
+      folders.insert(folders.begin(), joined_path(layout_.top, settings.path));
     std::map<std::string, std::vector<std::string>> splits;
     for (const auto& [split, paths] : settings.splits) {
       for (const std::string& path : paths) {

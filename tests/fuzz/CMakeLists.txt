@@ -33,7 +33,7 @@ endif()
 
 set(kinds archive)
 if(HEADRACE_SANITIZE MATCHES "fuzzer")
-  list(APPEND kinds beton cifar idx manifest numpy shards tokens)
+  list(APPEND kinds beton cifar coco idx manifest numpy shards tokens voc yolo)
 endif()
 foreach(kind IN LISTS kinds)
   headrace_fuzzer(${kind}_fuzzer source_fuzzer.cc headrace::importers)

@@ -59,6 +59,16 @@ def beton(kind: int, arguments: bytes, record: bytes) -> bytes:
     )
 
 
+def coco(**annotation: object) -> bytes:
+    """For the 3×4 image that the fuzzer puts beside it."""
+    images = [{"id": 1, "file_name": "a.pgm", "height": 3, "width": 4}]
+    annotations = [{"id": 1, "image_id": 1, "category_id": 2, **annotation}]
+    categories = [{"id": 2, "name": "a", "keypoints": ["left", "right"]}]
+    return json.dumps(
+        {"images": images, "annotations": annotations, "categories": categories}
+    ).encode()
+
+
 def service_account() -> bytes:
     """With a new key, which is short so that signing is quick."""
     key = subprocess.run(["openssl", "genrsa", "1024"], capture_output=True, text=True, check=True)
@@ -80,7 +90,26 @@ FOLDERS = {"r/b/1.png": b"x", "r/a/2.png": b"y", "r/a/c/3.png": b"z"}
 SHARD = {f"{i}.{s}": data for i in "01" for s, data in (("cls", b"1"), ("npy", npy(ARRAYS[1])))}
 BATCH = {"data": np.zeros((1, 3072), "u1"), "labels": [1], "label_names": ["a", "b"]}
 IDX = struct.pack(">4I", 0x803, 2, 1, 2) + bytes(4)
+VOC = (
+    b"<annotation><size><width>4</width><height>3</height></size><object><name>dog</name>"
+    b"<difficult>1</difficult><bndbox><xmin>1</xmin><ymin>1</ymin><xmax>4</xmax><ymax>3</ymax>"
+    b"</bndbox></object></annotation>"
+)
+
 SEEDS = {
+    "coco": [
+        coco(bbox=[0, 0, 2, 2], area=4, iscrowd=0, keypoints=[1, 1, 2, 0, 0, 0]),
+        coco(segmentation=[[0, 0, 3.5, 0, 2, 9]]),
+        coco(segmentation={"size": [3, 4], "counts": [2, 5, 5]}),
+        coco(segmentation={"size": [3, 4], "counts": "255"}),
+        coco(caption="a"),
+    ],
+    "voc": [b"\0".join([VOC, b"a\n", b"background:0,0,0::\n", b"P5 4 3 255\n" + b"\1" * 12])],
+    "yolo": [
+        b"0 0.5 0.5 0.2 0.2\n\0train: train.txt\nnames: [a]\n\0\0./a.pgm\n",
+        b"0 0 0 1 0 0.5 1\n\0\0train = data/train.txt\nnames = train.txt\0data/a.pgm\n",
+        b"0 0.5 0.5 1 1 0 0 1 1\n\0names: {0: a}\nkpt_shape: [2, 2]\nflip_idx: [1, 0]\n",
+    ],
     "manifest": [
         *(CSV.encode(name) for name in ("utf-8", "utf-16", "utf-32-be")),
         b"file,xmin,ymin,xmax,ymax,split\n\xe9.png,1,2,3,4,true\n",

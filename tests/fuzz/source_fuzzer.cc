@@ -1,6 +1,9 @@
 // Any bytes convert or give an Error, and each sample has a value for each field. It is built once
 // for each kind of source, so that each has its own time and corpus.
 
+#include <algorithm>
+#include <initializer_list>
+
 #include "formats/file/layout.h"
 #include "formats/importers/manifest.h"
 #include "formats/importers/source.h"
@@ -8,6 +11,17 @@
 
 namespace headrace {
 namespace {
+
+// The input is these files, with a NUL between each two. They lie beside one small image.
+ImportSource open_beside_image(std::initializer_list<const char*> files, ByteSpan bytes) {
+  save_input("a.pgm", bytes_of_text("P5 4 3 255\n0123456789ab"));
+  for (const char* file : files) {
+    const std::size_t size = std::ranges::find(bytes, 0) - bytes.begin();
+    save_input(file, bytes.first(size));
+    bytes = bytes.subspan(std::min(size + 1, bytes.size()));
+  }
+  return open_source(input_folder(), {{}, input_folder()});
+}
 
 std::optional<ImportSource> open_as(std::string_view kind, ByteSpan bytes) {
   const auto tree = folder_tree(input_folder());
@@ -20,6 +34,15 @@ std::optional<ImportSource> open_as(std::string_view kind, ByteSpan bytes) {
     save_input("labels", bytes.first(std::min<std::size_t>(bytes.size(), 10)));
     save_input("images", bytes.subspan(std::min<std::size_t>(bytes.size(), 10)));
     return open_idx({tree}, {});
+  }
+  if (kind == "coco") return open_beside_image({"a.json"}, bytes);
+  if (kind == "yolo")
+    return open_beside_image({"a.txt", "data.yaml", "obj.data", "train.txt"}, bytes);
+  if (kind == "voc") {
+    for (const char* folder : {"ImageSets", "SegmentationObject"})
+      std::filesystem::create_directory(input_folder() / folder);
+    return open_beside_image(
+        {"a.xml", "ImageSets/train.txt", "labelmap.txt", "SegmentationObject/a.pgm"}, bytes);
   }
   const std::filesystem::path path = save_input("input", bytes);
   if (kind == "manifest") return open_manifest({tree, "input"}, tree, {});

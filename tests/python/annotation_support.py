@@ -1,10 +1,12 @@
 """What the tests of COCO, Pascal VOC and YOLO share."""
 
+import json
 import shutil
 import warnings
 
 import headrace
 import numpy as np
+from cli_support import encoded
 from PIL import Image, ImageOps
 
 
@@ -52,3 +54,27 @@ def saved_in_other_ways(text):
     yield text.replace("\n", "\r\n").encode()
     yield text.replace("\n", " \n\n").encode()
     yield text.encode("utf-16")
+
+
+def lay_out_annotated_images(folder):
+    """coco/, VOCdevkit/ and pets/, each with a training and a validation image."""
+    voc = folder / "VOCdevkit/VOC2012"
+    corners = "<xmin>7</xmin><ymin>6</ymin><xmax>30</xmax><ymax>15</ymax>"
+    xml = f"<annotation><object><name>dog</name><bndbox>{corners}</bndbox></object></annotation>"
+    polygon = [6, 5, 30, 5, 30, 15, 6, 15]
+    coco = {
+        "images": [{"id": 1, "file_name": "a.jpg", "height": 40, "width": 60}],
+        "annotations": [{"image_id": 1, "category_id": 1, "segmentation": [polygon]}],
+        "categories": [{"id": 1, "name": "dog"}],
+    }
+    put(folder / "pets/data.yaml", "train: images/train\nval: images/val\nnames: [dog]\n")
+    for split in ("train", "val"):
+        picture(folder / f"coco/{split}2017/a.jpg")
+        put(folder / f"coco/annotations/instances_{split}2017.json", json.dumps(coco))
+        picture(folder / f"pets/images/{split}/a.jpg")
+        put(folder / f"pets/labels/{split}/a.txt", "0 0.3 0.25 0.4 0.25\n")
+        mask = picture(voc / f"JPEGImages/{split}.jpg").astype(np.uint8)
+        put(voc / f"Annotations/{split}.xml", xml)
+        put(voc / f"SegmentationClass/{split}.png", encoded(mask))
+        for task in ("Main", "Segmentation"):
+            put(voc / f"ImageSets/{task}/{split}.txt", split)

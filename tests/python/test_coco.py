@@ -154,6 +154,15 @@ def test_the_official_layout_needs_no_root(tmp_path):
     )
 
 
+def test_one_of_several_files_in_an_archive_is_given_by_its_path(tmp_path):
+    picture(tmp_path / "top" / "1.jpg")
+    save(tmp_path / "top" / "a.json")
+    save(tmp_path / "top" / "b.json", None, [])
+    archive = shutil.make_archive(tmp_path / "top", "zip", tmp_path / "top")
+    assert "the archive as --root" in fails("write", archive, tmp_path / "a.hr")
+    assert write("b.json", tmp_path / "a.hr", root=archive)[0][0]["boxes"].shape == (0, 4)
+
+
 def test_images_are_not_guessed_where_two_folders_could_be_meant(tmp_path):
     path = save(tmp_path / "annotations" / "val.json")
     assert "--root" in fails("write", path, tmp_path / "a.hr")

@@ -13,6 +13,7 @@ import headrace
 import numpy as np
 import pytest
 import torch
+from annotation_support import lay_out_annotated_images
 from cli_support import beton, images, noise, save
 from headrace import transforms as T
 
@@ -47,6 +48,7 @@ def given(tmp_path_factory):
         folder,
         {"train.beton": beton(fields, [((1, 4, 4, 4 << 20), 0)] * 64, noise(48).tobytes(), [])},
     )
+    lay_out_annotated_images(folder)
     (folder / "web").mkdir()
     for name in ("val.hr", "curated.hr", "web/0.hr"):
         shutil.copy(folder / "train.hr", folder / name)

@@ -112,6 +112,18 @@ def test_a_dry_run_and_a_missing_split(tmp_path):
     assert "'elsewhere', which is not there" in fails("write", top, tmp_path / "a.hr")
 
 
+def test_the_folder_of_one_split_has_the_classes_above_it(tmp_path):
+    top = lay_out(tmp_path / "pets", "roboflow")
+    assert write(top / "val", tmp_path / "a.hr")[1].classes == ["cat", "dog"]
+
+
+def test_a_missing_split_does_not_find_the_images_of_all(tmp_path):
+    top = lay_out(tmp_path / "pets")
+    put(top / "pets.yaml", "train: images/train\nval: valid/images\n" + NAMES)
+    assert "which is not there" in fails("write", top, tmp_path / "a.hr", "--split", "val")
+
+
+@pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
 def test_polygons_become_the_masks_of_pycocotools(tmp_path):
     polygons = np.random.default_rng(0).random((20, 5, 2)).round(6)
     rows = "".join(f"0 {' '.join(map(str, each.ravel()))}\n" for each in polygons)

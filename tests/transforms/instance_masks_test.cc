@@ -100,6 +100,14 @@ TEST(InstanceMasks, ComeBackFromTheirStoredBytes) {
   }
 }
 
+TEST(InstanceMasks, TakeAnyOneValueForAnObjectButNoMapOfClasses) {
+  const Bytes levels = {0, 255, 255, 0, 0, 1, 2, 0};
+  const Array first = Array::copy_of(DType::kUInt8, {1, 2, 2}, levels.data());
+  EXPECT_EQ(values_in(InstanceMasks::from_array(first).to_array()), (Bytes{0, 1, 1, 0}));
+  const Array both = Array::copy_of(DType::kUInt8, {2, 2, 2}, levels.data());
+  EXPECT_THROW(std::ignore = InstanceMasks::from_array(both), ArgumentError);
+}
+
 TEST(InstanceMasks, DamagedBytesAreRefusedOrStayInsideTheMask) {
   Random random(1);
   const Bytes stored = InstanceMasks::from_array(noisy_masks(random, {20, 30})).encode();

@@ -11,6 +11,8 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "base/annotations.h"
+#include "base/boxes.h"
 #include "base/file.h"
 #include "base/numbers.h"
 #include "base/text.h"
@@ -18,6 +20,7 @@
 #include "formats/file/layout.h"
 #include "headrace/error.h"
 #include "headrace/inspect.h"
+#include "tools/inspect/sample_pictures.h"
 
 namespace headrace {
 namespace {
@@ -40,6 +43,18 @@ std::string json_list(std::span<const double> values, std::span<const std::int64
   for (std::size_t at = 0; at < values.size(); at += step)
     items.push_back(json_list(values.subspan(at, step), shape.subspan(1)));
   return fmt::format("[{}]", fmt::join(items, ", "));
+}
+
+// A manifest has no place for the format, and its boxes are taken for x1, y1, x2, y2.
+std::vector<double> as_corners(const Array& boxes, BoxFormat format) {
+  std::vector<double> numbers = numbers_of(boxes);
+  if (format == BoxFormat::kXyxy || is_rotated(format) || numbers.empty()) return numbers;
+  const auto columns = static_cast<std::size_t>(boxes.shape().back());
+  for (std::size_t at = 0; columns >= 4 && at < numbers.size(); at += columns) {
+    const std::span<double> box = std::span(numbers).subspan(at, columns);
+    write_box(corners_of(box, format), BoxFormat::kXyxy, box);
+  }
+  return numbers;
 }
 
 Bytes npy_file(Array array) {
@@ -137,8 +152,15 @@ class Extraction {
     if (const auto* number = std::get_if<double>(&value)) return json_number(*number);
     if (const auto* text = std::get_if<std::string>(&value)) return json_string(*text);
     const auto* array = std::get_if<Array>(&value);
-    if (array != nullptr && (field.role == Role::kBoxes || field.role == Role::kKeypoints))
-      return json_list(converted(*array, DType::kFloat64).as<const double>(), array->shape());
+    if (array != nullptr && field.role == Role::kBoxes)
+      return json_list(as_corners(*array, field.box_format), array->shape());
+    if (array != nullptr && field.role == Role::kKeypoints)
+      return json_list(numbers_of(*array), array->shape());
+    if (array != nullptr && field.role == Role::kPerObject && array->shape().size() == 1) {
+      if (is_floating(field.dtype)) return json_list(numbers_of(*array), array->shape());
+      const Array integers = converted(*array, DType::kInt64);
+      return fmt::format("[{}]", fmt::join(integers.as<const std::int64_t>(), ", "));
+    }
 
     const auto [bytes, suffix] = file_of(field, value);
     fs::path path = name;
