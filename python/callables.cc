@@ -1,18 +1,24 @@
 #include "callables.h"
 
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/tuple.h>
 
+#include <array>
 #include <exception>
+#include <map>
 #include <memory>
+#include <string>
 #include <tuple>
 #include <utility>
 #include <vector>
 
+#include "base/assert.h"
 #include "base/schema_names.h"
 #include "bindings.h"
 #include "headrace/lambdas.h"
 #include "interpreter.h"
 #include "options.h"
+#include "transforms/ops/annotated_lambda.h"
 
 namespace headrace::python {
 namespace {
@@ -24,8 +30,8 @@ struct CallableFailure : Error {
 };
 
 // `function` is a UserCall of _callables.py, which catches what the user's callable raises.
-template <typename Subject>
-void run_callable(const SharedObject& function, Subject& subject, Random& random) {
+template <typename Result, typename Subject>
+Result call_python(const SharedObject& function, const Subject& subject, Random& random) {
   const WorkerGil gil;
   try {
     const nb::object outcome = WorkerGil::call(
@@ -33,9 +39,35 @@ void run_callable(const SharedObject& function, Subject& subject, Random& random
     if (nb::hasattr(outcome, "raise_as"))
       throw CallableFailure(nb::cast<std::string>(outcome.attr("text")),
                             share(outcome.attr("raise_as")));
-    subject = nb::cast<Subject>(outcome);
+    return nb::cast<Result>(outcome);
   } catch (const nb::python_error& error) {
     throw Error(error.what());
+  }
+}
+
+template <typename Subject>
+void run_callable(const SharedObject& function, Subject& subject, Random& random) {
+  subject = call_python<Subject>(function, subject, random);
+}
+
+void run_on_annotated(const SharedObject& function, AnnotatedSample& sample, Random& random) {
+  // The arguments of Annotation in _sample.py.
+  using Described = std::tuple<std::string, std::string_view, std::string_view, std::string_view,
+                               double, std::vector<std::array<int, 2>>, std::string>;
+  using Result = std::tuple<std::map<std::string, Array>, std::vector<std::string>>;
+  std::vector<Described> annotations;
+  annotations.reserve(sample.annotations.size());
+  for (const Annotation& each : sample.annotations) {
+    annotations.emplace_back(each.name, name_of(each.role), name_of(each.box_format),
+                             name_of(each.box_clamping), each.fill, each.flip_pairs, each.boxes);
+  }
+  auto [values, box_formats] =
+      call_python<Result>(function, std::tuple(sample.image, sample.values, annotations), random);
+  sample.values = std::move(values);
+  HEADRACE_ASSERT(box_formats.size() == sample.annotations.size());
+  for (std::size_t i = 0; i < box_formats.size(); ++i) {
+    sample.annotations[i].box_format =
+        enum_named<BoxFormat>("box format", box_formats[i], kBoxFormatNames);
   }
 }
 
@@ -74,6 +106,11 @@ void bind_callables(nb::module_& module) {
       return BatchLambda(std::bind_front(run_on_batch, share(function)), name);
     return SampleLambda(
         std::bind_front(run_callable<std::map<std::string, Array>>, share(function)), name);
+  });
+  module.def("annotated_op", [](nb::handle function, const std::string& name, bool sees_all_fields,
+                                bool drops_objects, const std::string& refusal) {
+    return annotated_lambda(std::bind_front(run_on_annotated, share(function)), name,
+                            sees_all_fields, drops_objects, refusal);
   });
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(shut_out_workers));
 }

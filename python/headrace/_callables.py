@@ -1,8 +1,6 @@
 """The user's own functions as ops, and their values on the way to and from the core."""
 
-import copy
 import importlib
-import inspect
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,6 +11,9 @@ import numpy as np
 from . import _arrays, _core
 from ._checks import wrong_type
 from ._dataset import Field
+from ._known_ops import name_of
+from ._sample import Annotation, Sample, Stream, as_pixels
+from ._steps import Step, checked_dict, own_step, step_for, with_stream
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class UserOp:
 
     def __call__(self, value: Any) -> Any:
         """So that it also works in torchvision's Compose, where its `rng` has no seed."""
-        return _with_stream(self.function)(value, np.random.default_rng)
+        return with_stream(self.function)(value, np.random.default_rng)
 
 
 class Lambda(UserOp):
@@ -36,52 +37,21 @@ class Lambda(UserOp):
     As in torchvision, an image is a PIL image before ToTensor and a tensor after. If the function
     has a parameter `rng`, that is a NumPy Generator which the loader's seed fixes. Workers call it,
     several at a time.
+
+    An op of torchvision v2 or an Albumentations pipeline also moves the image's masks, boxes and
+    keypoints. A function of your own gets the image alone.
     """
 
 
 class SampleLambda(UserOp):
     """The same for a dict of all of a sample's fields, as NumPy arrays. Images are H×W×C.
 
-    It also takes an Albumentations pipeline, and seeds it for each sample.
+    An Albumentations pipeline in it also gets the fields that do not follow the image, by name.
     """
 
 
 class BatchLambda(UserOp):
     """The same for a batch, as a dict by field name. It may replace, add and remove items."""
-
-
-Stream = Callable[[], np.random.Generator]
-
-
-def _with_stream(function: Any) -> Callable[[Any, Stream], Any]:
-    """`function` with a second argument, which makes its random stream if it wants one."""
-    if hasattr(function, "set_random_seed"):
-        return _albumentations(function)
-    try:
-        takes_rng = "rng" in inspect.signature(function).parameters
-    except (TypeError, ValueError):
-        takes_rng = False
-    if takes_rng:
-        return lambda value, stream: function(value, rng=stream())
-    return lambda value, stream: function(value)
-
-
-def _albumentations(pipeline: Any) -> Callable[[Any, Stream], Any]:
-    idle: list[Any] = []  # A pipeline holds its random state, so each worker needs a copy.
-
-    def run(sample: Any, stream: Stream) -> Any:
-        if not isinstance(sample, Mapping):
-            raise TypeError("an Albumentations pipeline takes a dict; put it in a SampleLambda")
-        try:
-            own = idle.pop()
-        except IndexError:
-            own = copy.deepcopy(pipeline)
-        own.set_random_seed(int(stream().integers(2**32)))
-        result = own(**sample)
-        idle.append(own)
-        return result
-
-    return run
 
 
 class _Failure:
@@ -117,17 +87,36 @@ class UserCall:
         self._fields = fields
         self._torch = importlib.import_module("torch") if torch else None
         self._convert = _arrays.torch_converter() if torch else _arrays.to_numpy
-        self._functions: list[Callable[[Any, Stream], Any]] = []
+        self._steps: list[Step] = []
         self._names: list[str] = []
         self.add(user_op.function)
 
     def add(self, function: Any) -> None:
         """Lambdas in a row hand each other Python's objects, as in torchvision."""
-        self._functions.append(_with_stream(function))
-        self._names.append(str(getattr(function, "__name__", type(function).__name__)))
+        field = self._fields[self._name]
+        may_be_image = field.role == "none" and field.type in ("image", "array")
+        if self.kind is SampleLambda or (self.kind is Lambda and may_be_image):
+            self._steps.append(step_for(function, takes_dict=self.kind is SampleLambda))
+        else:
+            self._steps.append(own_step(function, takes_dict=False))
+        self._names.append(name_of(function))
+
+    @property
+    def _takes_annotations(self) -> bool:
+        return any(step.takes_annotations for step in self._steps)
 
     def op(self) -> _core.Op:
-        return _core.user_op(self.kind.__name__, weakref.proxy(self), ", ".join(self._names))
+        name = ", ".join(self._names)
+        if not self._takes_annotations:
+            return _core.user_op(self.kind.__name__, weakref.proxy(self), name)
+        sees_all_fields = self.kind is SampleLambda
+        # Fields that have Albumentations' own names have always kept their form in the batch.
+        keeps_form = sees_all_fields and "bboxes" in self._fields
+        drops_objects = any(step.drops_objects for step in self._steps) and not keeps_form
+        refusal = next((step.refusal for step in self._steps if step.refusal), "")
+        return _core.annotated_op(
+            weakref.proxy(self), name, sees_all_fields, drops_objects, refusal
+        )
 
     def __call__(self, given: Any, seed: int) -> Any:
         generator: np.random.Generator | None = None
@@ -138,42 +127,82 @@ class UserCall:
                 generator = np.random.default_rng(seed)
             return generator
 
-        def run(value: Any) -> Any:
-            for function in self._functions:
-                value = function(value, stream)
-            return value
-
         try:
             if self.kind is BatchLambda:
-                return self._on_batch(given, run)
+                return self._on_batch(given, stream)
+            if self._takes_annotations:
+                image, arrays, described = given
+                return self._on_annotated(image, arrays, described, stream)
             if self.kind is SampleLambda:
-                return self._on_sample(given, run)
-            return self._on_value(given, run)
+                return self._on_values(self._name, given, [], stream)
+            return self._on_values(self._name, {self._name: given}, [], stream)[self._name]
         except BaseException as error:
             return _Failure(error)
 
-    def _on_value(self, array: _core.Array, run: Callable[[Any], Any]) -> _core.Array:
-        field = self._fields[self._name]
-        if self.image_form is None or array.numpy().ndim != 3:
-            return _to_core(run(_from_core(array, field, self._convert)), field)
+    def _run(self, sample: Sample) -> Sample:
+        for step in self._steps:
+            step.run(sample)
+        return sample
+
+    def _on_annotated(
+        self, image: str, arrays: dict[str, _core.Array], described: list[Any], stream: Stream
+    ) -> tuple[dict[str, _core.Array], list[str]]:
+        """Also returns each annotation's box format."""
+        annotations = [Annotation(*each) for each in described]
+        for each in annotations:
+            shape = getattr(self._fields.get(each.name), "shape", [])
+            each.is_list = len(shape) == 2 and shape[0] == -1
+        all_moved = annotations + self._other_pictures(image, arrays, annotations)
+        results = self._on_values(image, arrays, all_moved, stream)
+        return results, [each.box_format for each in annotations]
+
+    def _other_pictures(
+        self, image: str, arrays: Mapping[str, Any], annotations: list[Annotation]
+    ) -> list[Annotation]:
+        """An op of torchvision moves all images of a sample that it is given whole."""
+        if self.kind is not SampleLambda or any(step.takes_names for step in self._steps):
+            return []
+        taken = {image, *(each.name for each in annotations)}
+        taken |= {field.belongs_to for field in self._fields.values()}
+        return [
+            Annotation(name, "none")
+            for name, field in self._fields.items()
+            if name in arrays
+            and name not in taken
+            and (field.type, field.role) == ("image", "none")
+        ]
+
+    def _on_values(
+        self,
+        own: str,
+        arrays: dict[str, _core.Array],
+        annotations: list[Annotation],
+        stream: Stream,
+    ) -> dict[str, _core.Array]:
+        """`own` names the value whose list has this op."""
+        fields = {**self._fields, own: self._fields[self._name]}
+        is_pixels = self.image_form is not None and arrays[own].numpy().ndim == 3
+        values = {}
+        for name, array in arrays.items():
+            if name != own or self.kind is SampleLambda:
+                values[name] = _from_core(array, fields.get(name), _arrays.to_numpy)
+            elif is_pixels:
+                values[name] = self._in_image_form(array.numpy())
+            else:
+                values[name] = _from_core(array, fields[name], self._convert)
+        values = self._run(Sample(own, values, stream, annotations)).values
+        if is_pixels and own in values:
+            has_planes = self.kind is Lambda and self.image_form == "planes"
+            values[own] = as_pixels(values[own], has_planes)
+        return {str(name): _to_core(value, fields.get(name)) for name, value in values.items()}
+
+    def _in_image_form(self, pixels: Any) -> Any:
         if self.image_form == "pil":
-            image = run(_arrays.to_pil(array.numpy()))
-        else:
-            planes = np.ascontiguousarray(array.numpy().transpose(2, 0, 1))
-            image = run(self._torch.from_numpy(planes) if self._torch else planes)
-        return _to_core(_as_pixels(image, self.image_form == "planes"), field)
+            return _arrays.to_pil(pixels)
+        planes = np.ascontiguousarray(pixels.transpose(2, 0, 1))
+        return self._torch.from_numpy(planes) if self._torch else planes
 
-    def _on_sample(self, given: dict[str, Any], run: Callable[[Any], Any]) -> dict[str, Any]:
-        sample = {
-            name: _from_core(array, self._fields[name], _arrays.to_numpy)
-            for name, array in given.items()
-        }
-        result = dict(_checked_dict(run(sample)))
-        if self.image_form and self._name in result:
-            result[self._name] = _as_pixels(result[self._name], planes=False)
-        return {str(name): _to_core(v, self._fields.get(name)) for name, v in result.items()}
-
-    def _on_batch(self, columns: list[Any], run: Callable[[Any], Any]) -> list[Any]:
+    def _on_batch(self, columns: list[Any], stream: Stream) -> list[Any]:
         batch: dict[str, Any] = {}
         for name, kind, values, shapes in columns:
             if kind in ("text", "bytes"):
@@ -184,16 +213,11 @@ class UserCall:
                 padded = shapes.numpy().size > 0
                 batch[name] = _arrays.Padded(item, self._convert(shapes)) if padded else item
         kinds = {name: kind for name, kind, *_ in columns if kind == "image"}
+        result = self._run(Sample("batch", {"batch": batch}, stream)).values["batch"]
         return [
             _to_column(str(name), kinds.get(name, "array"), item)
-            for name, item in _checked_dict(run(batch)).items()
+            for name, item in checked_dict(result).items()
         ]
-
-
-def _checked_dict(result: Any) -> Mapping[Any, Any]:
-    if not isinstance(result, Mapping):
-        raise wrong_type("what it returns", "a dict by field name", result)
-    return result
 
 
 def _string(values: Any, kind: str) -> Any:
@@ -205,22 +229,13 @@ def _bytes_of(string: str | bytes) -> Any:
     return np.frombuffer(data, np.uint8)
 
 
-def _from_core(array: _core.Array, field: Field, convert: Callable[[_core.Array], Any]) -> Any:
+def _from_core(
+    array: _core.Array, field: Field | None, convert: Callable[[_core.Array], Any]
+) -> Any:
     values = array.numpy()
-    if field.type in ("text", "bytes") and (array.dtype, values.ndim) == ("uint8", 1):
+    if field and field.type in ("text", "bytes") and (array.dtype, values.ndim) == ("uint8", 1):
         return _string(values, field.type)
     return convert(array).item() if values.ndim == 0 else convert(array)
-
-
-def _as_pixels(image: Any, planes: bool) -> Any:
-    """H×W×C, if it is an 8-bit image. A tensor has its channels first."""
-    is_tensor = hasattr(image, "detach")
-    if hasattr(image, "getbands") and image.mode not in ("L", "RGB", "I", "F"):
-        raise ValueError(f"it returned a PIL image of mode {image.mode}; convert that to RGB or L")
-    if (is_tensor or planes) and str(getattr(image, "dtype", "")).endswith("uint8"):
-        pixels = np.asarray(image)
-        return pixels.transpose(1, 2, 0) if pixels.ndim == 3 and len(pixels) in (1, 3) else pixels
-    return image
 
 
 def _to_core(value: Any, field: Field | None = None) -> _core.Array:

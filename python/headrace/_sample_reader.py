@@ -34,7 +34,8 @@ _CHOOSE_BOX_FORMAT = (
 
 
 class SampleReader:
-    """
+    """It holds what the samples have shown beside their slots, such as the notes for the user.
+
     Args:
         names, classes: What the caller gave.
         known_classes: Those, or else the source's own.
@@ -61,6 +62,7 @@ class SampleReader:
         self._has_image_files = has_image_files
         self._unpacker = Unpacker(classes)
         self._evidence: dict[Key, BoxEvidence] = {}
+        self._noted_inverted: set[Key] = set()
         self._has_seen_objects = False
         self._notes: list[str] = []
         self.narrowed = 0  # Pictures that Pillow has made 8-bit. The core counts the files.
@@ -87,6 +89,8 @@ class SampleReader:
                     slots[number] = self._beside_boxes(slot, slots, values, place)
                 elif slot.has_guessed_box_format and slot.role:
                     slots[number] = self._with_box_format(slot, slots, items, values, place)
+                elif slot.role == "boxes" and slot.facts and not slot.facts.declared:
+                    self._note_inverted_boxes(slot, values[slot.key], place)
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"{place}: {error}") from None
@@ -258,6 +262,17 @@ class SampleReader:
         if slot.is_named_for_objects and not slot.role and slot.shape and len(slot.shape) == 1:
             self._notes.append(f"{place}: {fault}, so it is not taken for a value of each object")
         return replace(slot, boxes="", object_classes=())
+
+    def _note_inverted_boxes(self, slot: Slot, boxes: Value, place: str) -> None:
+        """For boxes that are corners by their name alone. The loader may yet be told otherwise."""
+        if slot.key in self._noted_inverted or slot.name in self._types:
+            return
+        if isinstance(boxes, np.ndarray) and inverted_boxes(boxes):
+            self._noted_inverted.add(slot.key)
+            self._notes.append(
+                f"{place}: a box is not x1, y1, x2, y2, but the field is moved as such. "
+                f"{_CHOOSE_BOX_FORMAT}"
+            )
 
     def _with_box_format(
         self, slot: Slot, slots: list[Slot], items: dict[Key, Any], values: Values, place: str

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ._core import Op
+from ._known_ops import advice_for, name_of
 from ._ops import SIGNATURES, make_op
 
 # torchvision's types, by the start of their module and by their name.
@@ -36,11 +37,8 @@ def torchvision_name(step: Any) -> str:
 
 
 def untranslatable(step: Any, reason: str) -> ValueError:
-    name = getattr(step, "__name__", type(step).__name__)
     return ValueError(
-        f"transform: {name} {reason}. To run it as a callable, wrap it: "
-        f"headrace.transforms.Lambda({name if hasattr(step, '__name__') else name + '(...)'}). "
-        "The other ops stay native."
+        f"transform: {name_of(step)} {reason}. {advice_for(step)} The other ops stay native."
     )
 
 

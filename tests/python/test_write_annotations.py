@@ -268,6 +268,11 @@ def test_cocos_bbox_is_read_as_its_numbers_show_or_refused(write):
     assert np.array_equal(stored, [[[2, 3, 12, 15]], [either]])
 
 
+def test_boxes_that_cannot_be_corners_are_pointed_out(write):
+    write([{"image": PHOTO, "boxes": [[9, 9, 2, 2]]}] * 2)
+    assert write.said.count("is not x1, y1, x2, y2") == 1 and "'xywh'" in write.said
+
+
 def test_an_array_has_a_row_for_each_box_only_if_the_numbers_show_it(write):
     def sample(count, **more):
         return {"image": PHOTO, "boxes": objects(count)["boxes"], "size": SIZE, **more}
