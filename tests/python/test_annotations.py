@@ -379,3 +379,46 @@ def test_a_sample_that_pads_the_batch_is_not_mixed(mix, flat):
     torch.testing.assert_close(labels.sum(1), torch.tensor([1.0, 1, 0]))
     torch.testing.assert_close(images[:2].mean((1, 2, 3)), labels[:2] @ torch.arange(5.0))
     assert labels.max() < 1
+
+
+def test_a_pair_with_no_random_geometry_gets_the_sizes_that_its_lists_ask_for(tmp_path):
+    batch = load(
+        pairs(tmp_path, is_declared=True), dict.fromkeys(("low", "high"), T.Resize((9, 9)))
+    )
+    assert batch["low"].shape == batch["high"].shape == (8, 3, 9, 9)
+
+
+def test_an_array_that_has_annotations_and_no_ops_loads_as_it_is(tmp_path):
+    fields = [
+        Field.array("cube", "uint8", [*SIZE, 5]),
+        array("box", "boxes", [4]).belonging_to("cube"),
+    ]
+    dataset = write(tmp_path, fields, [(noise(*SIZE, 5), np.float32([1, 2, 5, 9]))])
+    assert load(dataset, [])["box"].tolist() == [[1, 2, 5, 9]]
+
+
+def test_a_new_transform_links_the_fields_anew(tmp_path):
+    loader = headrace.Loader(
+        two_images(tmp_path, (20, 30), "right"), transform=[FLIP], as_dict=True
+    )
+    assert next(iter(loader))["box"][0, 0] == 1
+    loader.set_transform({"right": FLIP})
+    assert next(iter(loader))["box"][0, 0] == 25
+
+
+def test_a_sample_lambda_sees_a_pair_after_its_shared_crop(tmp_path):
+    def turn(sample):
+        assert np.array_equal(sample["high"][::4, ::4], sample["low"])
+        return {name: np.rot90(value) for name, value in sample.items()}
+
+    ops = [T.RandomCrop((12, 16)), T.SampleLambda(turn), T.RandomCrop((14, 5))]
+    batch = load(pairs(tmp_path, is_declared=True), ops)
+    assert torch.equal(enlarged(batch["low"]), batch["high"])
+    assert torch.equal(batch["mask"], batch["high"][:, 0])
+
+
+def test_each_view_has_its_own_pair(tmp_path):
+    views = T.Views([T.RandomCrop(5), [T.RandomCrop(9), FLIP]])
+    batch = load(pairs(tmp_path, is_declared=True), [T.RandomCrop(16), views])
+    for low, high, pixels in zip(batch["low"], batch["high"], batch["mask"], strict=True):
+        assert torch.equal(enlarged(low), high) and torch.equal(pixels, high[:, 0])

@@ -63,7 +63,7 @@ Edit random_mask_edit(Random& random, Size& size) {
       size = {between(random, 1, 90), between(random, 1, 90)};
       return edit::Resample{size, Filter::kNearest};
     default:
-      return edit::Warp{{0.9, 0.2, -1, -0.2, 0.9, 3, 0, 0}, size.height, size.width};
+      return edit::Warp{{{0.9, 0.2, -1, -0.2, 0.9, 3, 0, 0}, size.height, size.width}};
   }
 }
 

@@ -56,6 +56,10 @@ Op::Argument read_argument(Setting& value) {
     if (auto pairs = read_pairs(value)) return *std::move(pairs);
     throw ArgumentError("'sizes' must be a list of pairs, such as [[512, 512], [448, 576]]");
   }
+  if (value.key == "flip_pairs") {
+    if (auto pairs = read_pairs(value)) return *std::move(pairs);
+    throw ArgumentError("'flip_pairs' must be a list of pairs, such as [[1, 2], [3, 4]]");
+  }
   std::vector<double> numbers;
   for (Setting& item : value.children) {
     if (const auto next = read_number(item)) numbers.push_back(*next);

@@ -254,11 +254,12 @@ class Linker {
 
   void pair_unless_independent(LinkedField& image, std::size_t leader) {
     const Nodes& leading = fields_[leader].nodes;
-    if (are_same_native_ops(image.nodes, leading)) image.nodes.clear();
+    if (leading.empty()) return;
     // Lists with no random geometry give each image the place that was asked for.
     const bool is_random =
         any_op(leading, is_random_motion) || any_op(image.nodes, is_random_motion);
     if (any_op(image.nodes, is_native_motion) && !is_random) return;
+    if (are_same_native_ops(image.nodes, leading)) image.nodes.clear();
     image.leader = leader;
     image.pairing = image.nodes.empty() ? Share::kAll : Share::kGeometry;
   }
@@ -421,6 +422,9 @@ class Linker {
       throw ArgumentError(
           fmt::format("'{}' is not an image; name the field's image", follow.image));
     }
+    const LinkedField& owner = fields_[*leader];
+    const bool is_plain_array = owner.field->type != FieldType::kImage && !owner.is_array_image;
+    if (is_plain_array && !has_op && !may_move_pixels(owner.nodes)) return;
 
     if (has_op) annotation.nodes.erase(annotation.nodes.begin());
     annotation.nodes.insert(annotation.nodes.begin(), std::move(node));

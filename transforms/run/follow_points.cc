@@ -191,8 +191,9 @@ Array copy_coordinates(const Array& value, const Shape& declared, int min_column
     return {DType::kFloat64, empty};
   }
   if (!has_columns) {
-    throw ArgumentError(fmt::format("a SampleLambda gave it the shape [{}]; give [..., {}]",
-                                    fmt::join(shape, ", "), min_columns));
+    throw ArgumentError(
+        fmt::format("it has the shape [{}], as stored or from a SampleLambda; give [..., {}]",
+                    fmt::join(shape, ", "), min_columns));
   }
   return converted(Array::copy_of(value.dtype(), shape, value.data()), DType::kFloat64);
 }

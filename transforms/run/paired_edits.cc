@@ -33,7 +33,8 @@ struct AxisScale {
     throw ArgumentError(fmt::format(
         "it has {} pixels where the image that it is paired with has {}, so a crop or padding of "
         "{} "
-        "pixels there is {:g} here; use multiples of {}, and images in exact proportion",
+        "pixels there is {:g} here; use multiples of {}, and images in exact proportion, or give "
+        "the ops to the smaller image",
         paired, leader, length, length * factor(), leader / std::gcd(leader, paired)));
   }
 };
