@@ -174,7 +174,10 @@ class ImageDecoder::Impl {
     }
     if (is_jpeg(image.bytes)) return libjpeg_.decode(image.bytes, region, shrink);
     if (shrink != 1) throw FormatError("the image is listed as a JPEG, but is none");
-    const Raster raster = decode_raster(image.bytes, raster_memory_);
+    const std::int64_t wanted_rows = std::int64_t{region.top} + region.height;
+    const Raster raster = image_suffix(image.bytes) == "png"
+                              ? decode_png(image.bytes, raster_memory_, wanted_rows)
+                              : decode_raster(image.bytes, raster_memory_);
     return image.is_mask ? to_mask(raster, region, planes_) : to_pixels(raster, region, planes_);
   }
 

@@ -107,7 +107,7 @@ void describe_png(png_structp png, png_infop info, Raster& raster) {
 
 }  // namespace
 
-Raster decode_png(ByteSpan png_file, RasterMemory& memory) {
+Raster decode_png(ByteSpan png_file, RasterMemory& memory, std::int64_t wanted_rows) {
   // libpng would report a forged size only after it has read on to the pixels.
   if (has_text(png_file, 12, "IHDR"))
     check_image_size(big_endian_at(png_file, 20, 4), big_endian_at(png_file, 16, 4));
@@ -125,8 +125,10 @@ Raster decode_png(ByteSpan png_file, RasterMemory& memory) {
     png_set_swap(png);
     const int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
+    const bool stops_early = passes == 1 && wanted_rows < raster.height;
+    const int rows = stops_early ? static_cast<int>(wanted_rows) : raster.height;
     for (int pass = 0; pass < passes; ++pass) {
-      for (int y = 0; y < raster.height; ++y) png_read_row(png, raster.row(y), nullptr);
+      for (int y = 0; y < rows; ++y) png_read_row(png, raster.row(y), nullptr);
     }
     // What follows the pixels stays unread: Pillow too forgives a file that is cut there.
   });

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <span>
+#include <utility>
 
 #include "base/file.h"
 #include "headrace/error.h"
@@ -13,6 +15,7 @@
 namespace headrace {
 namespace {
 
+constexpr std::size_t kMaxCompared = 64;  // Idle buffers, under the lock.
 constexpr std::size_t kMaxWasteFactor = 4;
 constexpr std::size_t kMinOversizedBytes = 32 << 20;
 
@@ -43,8 +46,16 @@ BufferPool::~BufferPool() {
 std::shared_ptr<void> BufferPool::take(std::size_t bytes) {
   Buffer buffer;
   if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
-    buffer = idle_.back();
-    idle_.pop_back();
+    // The warmest of those that fit best, so that where sizes vary, small values leave the large
+    // buffers to the large ones. If none fits, the largest is replaced.
+    const auto misfit = [bytes](const Buffer& idle) {
+      const bool is_too_small = idle.bytes < bytes;
+      return std::pair(is_too_small, is_too_small ? bytes - idle.bytes : idle.bytes - bytes);
+    };
+    const auto recent = std::span(idle_).last(std::min(idle_.size(), kMaxCompared));
+    Buffer& best = *std::ranges::min_element(recent.rbegin(), recent.rend(), {}, misfit);
+    buffer = best;
+    idle_.erase(idle_.begin() + (&best - idle_.data()));
   }
   // Or each buffer would in time be as large as the largest sample or batch of all.
   const bool is_oversized = buffer.bytes > std::max(kMaxWasteFactor * bytes, kMinOversizedBytes);

@@ -108,7 +108,8 @@ TEST(Transforms, AnyFusedChainEqualsItsOpsOneByOneOnEverySimdTarget) {
     Scratch out;
     for (int seed = 0; seed < 1200; ++seed) {
       Random random(seed);
-      PlainImage plain{seed % 3 == 0 ? 1 : 3, 1 + seed % 5, 1 + seed % 67};
+      const int width = (seed % 4 == 0 ? 256 : 1) + seed % 67;  // Long rows stream otherwise.
+      PlainImage plain{seed % 3 == 0 ? 1 : 3, 1 + seed % 5, width};
       plain.pixels = bytes_in(noise({plain.channels, plain.height, plain.width}, seed));
       const MutablePixels pixels = source.pixels(plain.channels, plain.height, plain.width);
       std::ranges::copy(plain.pixels, pixels.data);

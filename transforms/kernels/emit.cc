@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <span>
 #include <type_traits>
 
@@ -260,6 +261,49 @@ void emit_planes(const Emission& emission, Scratch& scratch) {
   }
 }
 
+// For long rows of any width, whose vectors do not line up with the cache's lines. Each row is
+// made in a small buffer, and the lines that it completes are streamed from there. `emission.out`
+// must start a line.
+template <typename Convert>
+void emit_staged(const Emission& emission, Scratch& scratch) {
+  using In = typename Convert::In;
+  using Lane = typename Convert::Lane;
+  constexpr std::ptrdiff_t kLine = 64 / sizeof(Lane);
+  const Pixels source = emission.source;
+  const Window window = emission.window;
+  const typename Convert::Out d;
+
+  // The buffer lies after the segments, which take the start of the same memory.
+  const std::size_t segment_bytes = (window.x.size / Convert::kLanes + 1) * sizeof(Segment<In>);
+  const std::size_t stage_start = (segment_bytes + 63) / 64 * 64;
+  std::uint8_t* memory = scratch.reserve(stage_start + (window.x.size + 2 * kLine) * sizeof(Lane));
+  auto* stage = reinterpret_cast<Lane*>(memory + stage_start);
+  const auto segments = plan_row<In>(emission, {}, scratch);
+
+  auto* out = static_cast<Lane*>(emission.out);
+  std::ptrdiff_t staged = 0;
+  for (int c = 0; c < source.channels; ++c) {
+    const Convert convert(*emission.format, c);
+    const auto fill = hn::Set(In(), window.fill[c]);
+    for (int y = 0; y < window.y.size; ++y) {
+      const std::uint8_t* row = source_row(source, window, c, y);
+      for (const Segment<In>& segment : segments) {
+        const auto pixels = row != nullptr ? segment.gather(row, fill) : fill;
+        hn::StoreU(convert(pixels), d, stage + staged + segment.to);
+      }
+      staged += window.x.size;
+      const std::ptrdiff_t whole = staged / kLine * kLine;
+      for (std::ptrdiff_t i = 0; i < whole; i += Convert::kLanes) {
+        hn::Stream(hn::Load(d, stage + i), d, out + i);
+      }
+      std::memmove(stage, stage + whole, 64);
+      out += whole;
+      staged -= whole;
+    }
+  }
+  std::memcpy(out, stage, staged * sizeof(Lane));
+}
+
 template <typename Convert>
 void emit_interleaved(const Emission& emission, Scratch& scratch) {
   using In = typename Convert::In;
@@ -298,8 +342,14 @@ void emit_as(const Emission& emission, Scratch& scratch) {
   const auto whole = [](const Axis& axis, int size) {
     return axis.size == size && axis.origin == 0 && axis.step == 1;
   };
+  constexpr int kMinStagedWidth = 256;
+  const bool is_staged = streams && !interleaved && window.x.size >= kMinStagedWidth &&
+                         reinterpret_cast<std::uintptr_t>(out) % 64 == 0 &&
+                         !Convert::can_stream(emission, window.x.size);
   if (window.x.size < Convert::kLanes) {
     emit_scalar(emission);
+  } else if (is_staged) {
+    emit_staged<Convert>(emission, scratch);
   } else if (!interleaved && whole(window.y, source.height) && whole(window.x, source.width) &&
              source.row_stride == source.width) {
     emit_whole<Convert>(emission);

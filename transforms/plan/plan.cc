@@ -503,7 +503,29 @@ class Planner {
     column.dtype = DType::kUInt8;
   }
 
+  // For one plane of class numbers that can go straight into the batch, since only native ops move
+  // it and they end in one size.
+  [[nodiscard]] std::optional<Size> size_of_plain_mask(const ColumnPlan& column) const {
+    if (!column.follow || column.follow->role != Role::kMask || !column.leader) return std::nullopt;
+    const Field& field = *column.field;
+    const bool is_one_plane =
+        field.type == FieldType::kImage ? field.shape[2] == 1 : field.shape.size() == 2;
+    const bool is_native = std::ranges::none_of(
+        plan_.columns, [](const ColumnPlan& each) { return calls_user_on_samples(each.pipeline); });
+    const std::optional<ImageState>& image = notes_[*column.leader].state.image;
+    const bool has_one_size =
+        !plan_.columns[*column.leader].pairing && image && image->has_one_size();
+    if (!is_one_plane || !is_native || !has_one_size || column.view || column.may_lose_rows) {
+      return std::nullopt;
+    }
+    return Size{image->height.max, image->width.max};
+  }
+
   void lay_out_values(ColumnPlan& column) const {
+    if (const std::optional<Size> size = size_of_plain_mask(column)) {
+      column.shape = {size->height, size->width};
+      return;
+    }
     Shape& shape = column.shape = column.field->shape;
     if (holds_moved_masks(column)) {  // Its image gives the last axes.
       shape.resize(column.field->type == FieldType::kImage ? 0 : shape.size() - 2);
@@ -607,7 +629,8 @@ class Planner {
     for (const std::int64_t extent : column.shape) {
       axes.push_back(extent == kVariable ? variable : std::to_string(extent));
     }
-    if (holds_moved_masks(column)) axes.emplace_back("the images' size");
+    if (holds_moved_masks(column) && !size_of_plain_mask(column))
+      axes.emplace_back("the images' size");
     return fmt::format("{} [{}]", name_of(column.listed_dtype.value_or(column.dtype)),
                        fmt::join(axes, ", "));
   }

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <numeric>
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -225,11 +226,86 @@ bool reads_no_pixels(const Edit& edit, const LazyImage& image) {
   return std::holds_alternative<edit::Crop>(edit) || std::holds_alternative<edit::Flip>(edit);
 }
 
+void apply_one(const Edit& edit, LazyImage& image) {
+  std::visit([&](const auto& kind) { apply_edit(kind, image); }, edit);
+}
+
+// Whether it gives each pixel a colour that depends on no other pixel.
+bool recolours_each_pixel(const Edit& edit) {
+  const auto* adjust = std::get_if<edit::Adjust>(&edit);
+  if (adjust == nullptr) return std::holds_alternative<edit::PermuteChannels>(edit);
+  return adjust->kind != edit::Adjust::kContrast && adjust->kind != edit::Adjust::kSharpness &&
+         adjust->kind != edit::Adjust::kAutocontrast && adjust->kind != edit::Adjust::kEqualize;
+}
+
+// A crop and then a padding, which stand for `count` edits.
+struct EarlyCrop {
+  Rect rect;
+  edit::Pad padding;
+  std::size_t count = 0;
+};
+
+// For edits that start with a crop, or with a constant padding and a crop. None for any others, and
+// if the crop does not fit or shows only padding.
+std::optional<EarlyCrop> early_crop_of(std::span<const Edit> edits, Size image) {
+  EarlyCrop early;
+  edit::Pad& padding = early.padding;
+  if (!edits.empty() && std::holds_alternative<edit::Pad>(edits.front())) {
+    padding = std::get<edit::Pad>(edits[early.count++]);
+  }
+  if (early.count == edits.size() || padding.mode != PadMode::kConstant) return std::nullopt;
+  const auto* crop = std::get_if<edit::Crop>(&edits[early.count++]);
+  if (crop == nullptr) return std::nullopt;
+
+  // The crop's edges, counted from the corner of the image without its padding.
+  const int top = crop->rect.top - padding.top;
+  const int left = crop->rect.left - padding.left;
+  const int bottom = top + crop->rect.height;
+  const int right = left + crop->rect.width;
+  const bool fits = bottom <= image.height + padding.bottom && right <= image.width + padding.right;
+  const bool shows_image = top < image.height && left < image.width && bottom > 0 && right > 0;
+  if (!fits || !shows_image) return std::nullopt;
+  padding.top = std::max(-top, 0);
+  padding.left = std::max(-left, 0);
+  padding.bottom = std::max(bottom - image.height, 0);
+  padding.right = std::max(right - image.width, 0);
+  early.rect = {top + padding.top, left + padding.left,
+                crop->rect.height - padding.top - padding.bottom,
+                crop->rect.width - padding.left - padding.right};
+  return early;
+}
+
+// Applies the changes of colour and the flips at the start of the list. A crop that follows them
+// goes ahead of the colours, so that only what it keeps is decoded and changed. Returns the number
+// of edits that are done.
+[[gnu::noinline]] std::size_t recolour(std::span<const Edit> edits, LazyImage& image) {
+  std::size_t count = 0;
+  for (; count < edits.size(); ++count) {
+    if (const auto* flip = std::get_if<edit::Flip>(&edits[count])) {
+      image.flip(*flip);
+    } else if (!recolours_each_pixel(edits[count])) {
+      break;
+    }
+  }
+  const std::optional<EarlyCrop> crop = early_crop_of(edits.subspan(count), image.size());
+  if (crop) image.crop(crop->rect);
+  for (const Edit& edit : edits.first(count)) {
+    if (recolours_each_pixel(edit)) apply_one(edit, image);
+  }
+  if (!crop) return count;
+  if (!crop->padding.is_empty()) image.pad(crop->padding);
+  return count + crop->count;
+}
+
 }  // namespace
 
 void apply_edits(std::span<const Edit> edits, LazyImage& image) {
-  for (const Edit& edit : edits) {
-    std::visit([&](const auto& kind) { apply_edit(kind, image); }, edit);
+  for (std::size_t i = 0; i < edits.size();) {
+    if (recolours_each_pixel(edits[i])) {
+      i += recolour(edits.subspan(i), image);
+    } else {
+      apply_one(edits[i++], image);
+    }
   }
 }
 

@@ -356,6 +356,14 @@ void Executor::finish_value(const ColumnPlan& column, std::size_t sample, Array 
       for (const Edit& edit : edits) value = edit_array(value, edit);
     } else if (!cast->divisors.empty()) {
       value = rescale_array(value, *cast);
+    } else if (column.collation == Collation::kDirect &&
+               node == &column.pipeline.on_values.back()) {
+      // The last cast writes straight into the batch.
+      const std::size_t count = value.size_bytes() / size_of(value.dtype());
+      HEADRACE_ASSERT(count * size_of(cast->to) == column.sample_bytes);
+      convert_numbers(value.dtype(), value.data(), cast->to,
+                      run_->batch.address_of(column, slot_of(sample)), count);
+      return;
     } else if (value.dtype() != cast->to) {
       value = converted(value, cast->to);
     }
