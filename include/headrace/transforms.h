@@ -36,8 +36,10 @@ Op RandomHorizontalFlip(double p = 0.5);
 Op RandomVerticalFlip(double p = 0.5);
 
 // Resizes to (height, width), or so that the shorter side is `size`. `interpolation` is bilinear,
-// bicubic, lanczos or nearest. `max_size` limits the longer side.
-Op Resize(const Numbers& size, const std::string& interpolation = "bilinear", int max_size = 0);
+// bicubic, lanczos or nearest. `max_size` limits the longer side. There, a `rounding` of detr gives
+// the sizes of Hugging Face's DETR processor.
+Op Resize(const Numbers& size, const std::string& interpolation = "bilinear", int max_size = 0,
+          const std::string& rounding = "torchvision");
 
 // Resizes the shorter side to at least `min_size`, and less than `max_size`.
 Op RandomResize(int min_size, int max_size, const std::string& interpolation = "bilinear");

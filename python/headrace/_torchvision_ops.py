@@ -27,7 +27,7 @@ _SANITIZERS = ("SanitizeBoundingBoxes", "SanitizeKeyPoints")
 
 # Our parameters that torchvision's op keeps under another name, or does not have.
 _ATTRIBUTES = {"sampler_options": "options"}
-_ONLY_OURS = ("labels", "role")
+_ONLY_OURS = ("labels", "role", "rounding")
 
 
 def torchvision_name(step: Any) -> str:

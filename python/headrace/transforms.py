@@ -128,9 +128,11 @@ def Resize(
     size: int | Sequence[int],
     interpolation: str | Enum = "bilinear",
     max_size: int | None = None,
+    rounding: str = "torchvision",
 ) -> Op:
     """Resizes to (height, width), or so that the shorter side is `size`. `interpolation` is
-    bilinear, bicubic, lanczos or nearest. `max_size` limits the longer side.
+    bilinear, bicubic, lanczos or nearest. `max_size` limits the longer side. There, a `rounding`
+    of detr gives the sizes of Hugging Face's DETR processor.
     """
 
 

@@ -159,7 +159,7 @@ following = {
         crop,
         T.Compose(transforms=[T.RandomHorizontalFlip(p=0.5), T.RandomVerticalFlip(p=0.5)]),
         T.RandomResize(min_size=16, max_size=20, interpolation="nearest"),
-        T.Resize(size=16, interpolation="bicubic", max_size=20),
+        T.Resize(size=16, interpolation="bicubic", max_size=20, rounding="torchvision"),
         T.RandomRotation(degrees=5, interpolation="nearest", expand=False, center=(8, 8), fill=0),
         T.RandomAffine(
             degrees=5,

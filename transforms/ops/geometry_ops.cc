@@ -44,10 +44,13 @@ Node::Kind parse_vertical_flip(const ArgumentReader& arguments) {
 }
 
 Node::Kind parse_resize(const ArgumentReader& arguments) {
+  constexpr std::string_view kRoundings[] = {"torchvision", "detr"};
+  const bool rounds_as_detr = index_named("rounding", arguments.text("rounding"), kRoundings) == 1;
   const node::Resize resize{.size = arguments.size("size"),
                             .keeps_aspect = arguments.numbers("size", {1, 2}, kSides).size() == 1,
                             .max_side = arguments.integer("max_size", {0, kMaxSide}),
-                            .filter = arguments.filter()};
+                            .filter = arguments.filter(),
+                            .rounds_as_detr = rounds_as_detr};
   if (resize.max_side > 0 && (!resize.keeps_aspect || resize.max_side <= resize.size.height)) {
     throw ArgumentError("'max_size' goes with a single 'size', and must be greater than it");
   }
@@ -115,9 +118,13 @@ constexpr OpEntry kGeometryOps[] = {
      "Swaps top and bottom, with probability `p`."},
     {"Resize",
      parse_resize,
-     {{{"size", "ints"}, {"interpolation", "filter", "bilinear"}, {"max_size", "limit", "0"}}},
+     {{{"size", "ints"},
+       {"interpolation", "filter", "bilinear"},
+       {"max_size", "limit", "0"},
+       {"rounding", "name", "torchvision"}}},
      "Resizes to (height, width), or so that the shorter side is `size`. `interpolation` is "
-     "bilinear, bicubic, lanczos or nearest. `max_size` limits the longer side."},
+     "bilinear, bicubic, lanczos or nearest. `max_size` limits the longer side. There, a "
+     "`rounding` of detr gives the sizes of Hugging Face's DETR processor."},
     {"RandomResize",
      parse_random_resize,
      {{{"min_size", "int"}, {"max_size", "int"}, {"interpolation", "filter", "bilinear"}}},

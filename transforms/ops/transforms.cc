@@ -37,10 +37,12 @@ Op RandomVerticalFlip(double p) {
   return Op::make("RandomVerticalFlip", {{"p", Numbers(p).values}});
 }
 
-Op Resize(const Numbers& size, const std::string& interpolation, int max_size) {
+Op Resize(const Numbers& size, const std::string& interpolation, int max_size,
+          const std::string& rounding) {
   return Op::make("Resize", {{"size", size.values},
                              {"interpolation", interpolation},
-                             {"max_size", Numbers(max_size).values}});
+                             {"max_size", Numbers(max_size).values},
+                             {"rounding", rounding}});
 }
 
 Op RandomResize(int min_size, int max_size, const std::string& interpolation) {

@@ -64,7 +64,8 @@ class Checker {
     if (!resize.keeps_aspect || image.has_one_size()) {
       set_size(image, resize.result_for({image.height.min, image.width.min}));
     } else if (resize.max_side > 0) {
-      image.height = image.width = {1, resize.max_side};
+      // DETR's rounding leaves an image as it is if its shorter side would stay the same.
+      image.height = image.width = {1, resize.rounds_as_detr ? kUnbounded : resize.max_side};
     } else {
       image.height = image.width = {resize.size.height, kUnbounded};
     }

@@ -58,7 +58,14 @@ Size node::Resize::result_for(Size image) const {
   std::int64_t shorter = size.height;
   std::int64_t longer =
       shorter * std::max(image.height, image.width) / std::min(image.height, image.width);
-  if (max_side > 0 && longer > max_side) {
+  const double image_shorter = std::min(image.height, image.width);
+  const double image_longer = std::max(image.height, image.width);
+  if (rounds_as_detr && max_side > 0 && image_longer / image_shorter * size.height > max_side) {
+    const double exact_shorter = max_side * image_shorter / image_longer;
+    shorter = std::max<std::int64_t>(1, std::llrint(exact_shorter));
+    if (static_cast<double>(shorter) == image_shorter) return image;
+    longer = static_cast<std::int64_t>(exact_shorter * image_longer / image_shorter);
+  } else if (max_side > 0 && longer > max_side) {
     shorter = std::max<std::int64_t>(1, max_side * shorter / longer);
     longer = max_side;
   }

@@ -87,6 +87,7 @@ struct Resize {
   bool keeps_aspect = false;  // Then `size.height` is the shorter side.
   int max_side = 0;           // 0 for no limit.
   Filter filter = Filter::kBilinear;
+  bool rounds_as_detr = false;  // It matters only where `max_side` is the limit.
 
   [[nodiscard]] Size result_for(Size image) const;
 };
