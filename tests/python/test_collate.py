@@ -9,6 +9,7 @@ from headrace import transforms as T
 from PIL import Image
 from test_device import SlowGpu
 from torch.nn import functional as F
+from torchvision.ops import box_convert
 
 MEAN, STD = (0.4, 0.5, 0.6), (0.2, 0.3, 0.25)
 NORMALIZED = [T.ToTensor(), T.Normalize(MEAN, STD)]
@@ -35,7 +36,7 @@ def samples():
     rng = np.random.default_rng(0)
     made = []
     for i in range(11):
-        height, width = rng.integers(5, 60, 2)
+        height, width = rng.integers(8, 60, 2)
         corners = rng.uniform(0, 2, (i % 4, 2))
         made.append(
             {
@@ -113,6 +114,18 @@ def test_a_list_with_boxes_is_images_and_targets_in_torchvisions_types(data, sam
     chosen = {"labels": [T.ToDtype(torch.int16)]}
     (batch,) = headrace.Loader(data, 11, transform=chosen, collate="list", as_dict=True)
     assert list(batch) == list(samples[0]) and batch["labels"][1].dtype == torch.int16
+
+
+def test_a_targets_boxes_are_corners_unless_an_op_asks_for_another_format(data, samples):
+    def boxes_after(ops):
+        transform = {"image": ops, "boxes": [T.BoundingBoxes("XYWH")]}
+        ((_, targets),) = headrace.Loader(data, 11, transform=transform, collate="list")
+        return targets[3]["boxes"]
+
+    stored = torch.from_numpy(samples[3]["boxes"])
+    torch.testing.assert_close(boxes_after([]), box_convert(stored, "xywh", "xyxy"))
+    converted = boxes_after([T.ConvertBoundingBoxFormat("CXCYWH")])
+    torch.testing.assert_close(converted, box_convert(stored, "xywh", "cxcywh"))
 
 
 def test_a_list_without_objects_keeps_labels_in_one_tensor_and_marks_a_ranks_padding(data):

@@ -157,13 +157,14 @@ ColumnPlan* find_target(Plan& plan, std::string_view key, const auto& fits) {
   return &*std::ranges::find_if(plan.columns, fits);
 }
 
-// Those who have asked for a type keep it.
+// Those who have asked for a type keep it, and so do soft labels and soft masks.
 void make_target(ColumnPlan* column, const char* key, DType dtype) {
   if (column == nullptr || is_string(*column->field)) return;
   column->target_key = key;
   if (column->field->shape.empty()) return;
   set_collation(*column, Collation::kListed);
-  if (!column->has_chosen_dtype) column->listed_dtype = dtype;
+  const bool would_round = is_floating(column->dtype) && !is_floating(dtype);
+  if (!column->has_chosen_dtype && !would_round) column->listed_dtype = dtype;
 }
 
 void plan_targets(Plan& plan) {

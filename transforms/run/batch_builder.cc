@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/assert.h"
+#include "base/boxes.h"
 #include "base/context.h"
 #include "base/numbers.h"
 #include "headrace/error.h"
@@ -33,6 +34,26 @@ Size size_of_images(const Array& images, bool channels_last) {
   if (shape.size() != 4) throw ArgumentError("CutMix: a Lambda gave it no images; give three axes");
   const std::size_t height_axis = channels_last ? 1 : 2;
   return {static_cast<int>(shape[height_axis]), static_cast<int>(shape[height_axis + 1])};
+}
+
+// torchvision's models would read XYWH and CXCYWH as XYXY, with no error.
+bool needs_corners(const ColumnPlan& column) {
+  if (column.target_key != "boxes" || column.has_converted_boxes) return false;
+  return column.box_format == BoxFormat::kXywh || column.box_format == BoxFormat::kCxcywh;
+}
+
+Array as_xyxy(const Array& boxes, BoxFormat format) {
+  if (boxes.size_bytes() == 0) return boxes;
+  const std::size_t columns = boxes.shape().empty() ? 1 : boxes.shape().back();
+  if (columns < 4) throw ArgumentError("a Lambda gave boxes with fewer than four numbers");
+  const Array wide = converted(boxes, DType::kFloat64);
+  const Array result = Array::copy_of(DType::kFloat64, wide.shape(), wide.data());
+  const std::span<double> numbers = result.as<double>();
+  for (std::size_t first = 0; first < numbers.size(); first += columns) {
+    const std::span<double> box = numbers.subspan(first, columns);
+    write_box(corners_of(box, format), BoxFormat::kXyxy, box);
+  }
+  return converted(result, boxes.dtype());
 }
 
 // The same part of an image of another size.
@@ -134,6 +155,7 @@ bool BatchBuilder::keeps_samples(const ColumnPlan& column) const {
 
 // In its final type and shape, and in memory that is the batch's alone.
 Array BatchBuilder::as_delivered(const ColumnPlan& column, Array value) const {
+  if (needs_corners(column)) value = as_xyxy(value, column.box_format);
   if (column.listed_dtype) value = converted(value, *column.listed_dtype);
   Shape shape = value.shape();
   const bool is_flat_box = column.target_key == "boxes" && shape.size() == 1 && shape[0] > 0;
