@@ -34,12 +34,12 @@ def test_a_loader_gives_them_as_pixels(ops):
 
 
 def write_masks(masks, path, **options):
-    sample = {
-        "image": noise(*masks.shape[1:], 3),
-        "masks": masks,
-        "boxes": [[0, 0, 1, 1]] * len(masks),
-    }
-    return headrace.write([sample], path, **options)
+    image = np.zeros((*masks.shape[1:], 3), np.uint8)
+    samples = [
+        {"image": image, "masks": own, "boxes": [[0, 0, 1, 1]] * len(own)}
+        for own in (masks, masks[:1])
+    ]
+    return headrace.write(samples, path, encoding="png", **options)
 
 
 def test_an_array_is_stored_as_runs_and_shrinks_as_plain_masks_do(tmp_path):
@@ -48,7 +48,7 @@ def test_an_array_is_stored_as_runs_and_shrinks_as_plain_masks_do(tmp_path):
         mask[i : 5 * i, 2 * i : 9 * i] = 1
     dataset = write_masks(masks, tmp_path / "a.hr")
     assert np.array_equal(dataset[0][1], masks)
-    assert (tmp_path / "a.hr").stat().st_size < 200 * 300 * 3 + masks.size / 100
+    assert (tmp_path / "a.hr").stat().st_size < masks.size / 100
 
     plain = [{"image": noise(200, 300, 3), "mask": mask} for mask in masks]
     plain = headrace.write(plain, tmp_path / "plain.hr", max_side=77)

@@ -101,6 +101,7 @@ std::vector<ShownValue> values_in_row(const Batch& batch, std::int64_t row, cons
     if (planned == plan.columns.end() || planned->field == nullptr) continue;
     ShownValue value{column.name, *planned->field, without_padding(column, row)};
     if (!column.name.starts_with(value.field.name)) continue;
+    value.field.box_format = planned->box_format;
     const bool is_stack_of_images = is_picture(value.field) && value.array.shape().size() == 4;
     const Array whole = value.array;
     for (std::int64_t i = 0; i < (is_stack_of_images ? whole.shape()[0] : 1); ++i) {
