@@ -173,6 +173,7 @@ void use_inspection_and_import(const hr::Dataset& dataset) {
 
   using enum hr::ImageEncoding;
   for (const hr::ImageEncoding encoding : {kKeep, kPng, kRaw, kLz4}) {
+    const hr::Exif exif = encoding == kPng ? hr::Exif::kUpright : hr::Exif::kIgnore;
     const hr::ImportOptions options{
         .split = "",
         .labels = "",
@@ -182,7 +183,7 @@ void use_inspection_and_import(const hr::Dataset& dataset) {
         .decimal = "point",
         .compress = {"caption"},
         .writer = {.overwrite = true,
-                   .images = {.encoding = encoding, .exif = hr::Exif::kIgnore},
+                   .images = {.encoding = encoding, .exif = exif},
                    .on_error = hr::OnError::kStop},
         .progress = progress};
     const hr::ImportSummary summary =
