@@ -156,7 +156,11 @@ def peak_memory(options: argparse.Namespace, sizes: list[Size]) -> float:
     """The most private memory that a loader adds to a fresh process, over 200 batches."""
     before = private_megabytes()
     batches = protocol.endless(ours(options, sizes))
-    return max(private_megabytes() for _ in zip(range(200), batches, strict=False)) - before
+    peak = before
+    for _ in range(200):
+        next(batches)  # None is held, or chance would decide how many buffers the loader needs.
+        peak = max(peak, private_megabytes())
+    return peak - before
 
 
 def compare_memory(options: argparse.Namespace) -> None:
