@@ -422,3 +422,29 @@ def test_each_view_has_its_own_pair(tmp_path):
     batch = load(pairs(tmp_path, is_declared=True), [T.RandomCrop(16), views])
     for low, high, pixels in zip(batch["low"], batch["high"], batch["mask"], strict=True):
         assert torch.equal(enlarged(low), high) and torch.equal(pixels, high[:, 0])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_pair_shows_the_same_places_after_random_geometry(seed, tmp_path):
+    """Each pixel's colour is its place, and its last channel tells it from the fill."""
+    y, x = np.mgrid[:192, :240]
+    high = np.dstack([x, y, np.full_like(x, 255)]).astype("u1")
+    low = np.asarray(Image.fromarray(high).reduce(4))
+    fields = [picture("low"), picture("high").belonging_to("low")]
+    dataset = write(tmp_path, fields, [(low, high)] * 3)
+    leader, unit = ("high", 4) if seed % 2 else ("low", 1)
+    choices = [
+        T.RandomCrop(40 * unit, padding=2 * unit),
+        T.RandomResizedCrop((40 * unit, 44 * unit), scale=(0.5, 1)),
+        T.RandomVerticalFlip(),
+        T.RandomRotation(40, interpolation="bilinear"),
+        T.RandomAffine(10, (0.1, 0.1), (0.9, 1.2), 10, interpolation="bilinear"),
+        T.RandomPerspective(0.3, p=1),
+    ]
+    ops = [choices[i] for i in np.random.default_rng(seed).permutation(len(choices))[:3]]
+    batch = load(dataset, {leader: ops}, seed=seed)
+    reduced = torch.nn.functional.avg_pool2d(batch["high"].float(), 4)
+    fill = (reduced[:, 2] < 255) | (batch["low"][:, 2] < 255)
+    inside = torch.nn.functional.max_pool2d(fill.float(), 5, 1, 2) == 0
+    gaps = (reduced - batch["low"]).abs().amax(1)[inside]
+    assert len(gaps) > 1000 and gaps.mean() < 1.5, ops  # A pixel of `low` is 4.
