@@ -9,8 +9,8 @@
 //
 // Every epoch has the same number of batches. Where each has all members, that follows by itself.
 // Under weights, a batch draws its bucket first, and then its samples from that bucket. Under
-// `proportions` and `repeats`, the number is one that any epoch can reach: by halving a few
-// batches, or under `drop_last` by leaving a few out.
+// any other order, the number is one that every epoch can reach: by halving a few batches, or under
+// `drop_last` by leaving a few out.
 //
 // Stored states depend on all of this, as on sampling.h.
 
