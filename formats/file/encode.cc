@@ -151,6 +151,14 @@ bool takes_image_files(const Field& array_field) {
   return array_field.shape.size() == (array_field.role == Role::kMask ? 2 : 3);
 }
 
+// Whether the value is an image's file that is kept as an array, and so is reshaped as images are.
+bool is_deep_image(const Field& field, const Value& value, const ImageStorage& storage) {
+  const bool is_file =
+      std::holds_alternative<Bytes>(value) || std::holds_alternative<FileContents>(value);
+  return storage.depth == Depth::kKeep && is_file && field.type == FieldType::kArray &&
+         field.role == Role::kNone && takes_image_files(field);
+}
+
 // What encoding one value needs to know of its sample.
 struct ValueContext {
   std::int64_t position;
@@ -177,9 +185,13 @@ EncodedValue encode_value(const Field& field, Value value, ValueContext& context
         bytes = encode_instance_masks(field, value, reshaping, stats);
         break;
       }
-      if (const auto* file = std::get_if<Bytes>(&value);
-          file != nullptr && takes_image_files(field))
+      if (is_deep_image(field, value, context.storage)) {
+        const ImageEncoder::Job job{field, context.storage, context.geometry, stats};
+        value = context.image_encoder.decode_and_reshape(job, std::get<Bytes>(value));
+      } else if (const auto* file = std::get_if<Bytes>(&value);
+                 file != nullptr && takes_image_files(field)) {
         value = context.image_encoder.decode_for_array(field, *file);
+      }
       bytes = encode_array(field, value, context.geometry.of_annotations, stats);
       break;
     case FieldType::kBytes:
@@ -212,12 +224,6 @@ void check_image_storage(const ImageStorage& storage) {
   if (storage.max_side < 0)
     throw ArgumentError(
         fmt::format("max_side is {}; give a size in pixels, or 0", storage.max_side));
-  if (storage.depth == Depth::kKeep && (storage.max_side > 0 || storage.exif != Exif::kIgnore)) {
-    throw ArgumentError(
-        "depth 'keep' stores images as they are, so it cannot go with max_side or exif 'apply' or "
-        "'upright'; "
-        "resize them as they are loaded");
-  }
   if (storage.quality < 1 || storage.quality > 100)
     throw ArgumentError(fmt::format("quality is {}; give 1 to 100", storage.quality));
   if (std::isnan(storage.raw_share) || storage.raw_share < 0 || storage.raw_share > 1) {
@@ -266,11 +272,16 @@ EncodedSample encode_sample(const Schema& schema, Sample sample, std::string_vie
       rethrow_at(fmt::format("{}, field '{}'", describe_sample(position, name), schema[i].name));
     }
   };
+  const auto is_picture = [&](std::size_t i) {
+    return is_picture_field(schema[i]) || is_deep_image(schema[i], sample[i], storage);
+  };
+  std::size_t first_picture = 0;  // Without an image field, annotations follow a deep image.
+  while (first_picture < schema.size() && !is_picture(first_picture)) ++first_picture;
   // Images come before those that are paired with them, and those before the annotations, since
   // each follows what was done to its image.
   for (const bool are_paired : {false, true}) {
     for (std::size_t i = 0; i < schema.size(); ++i) {
-      if (!is_picture_field(schema[i]) || schema[i].belongs_to.empty() == are_paired) continue;
+      if (!is_picture(i) || schema[i].belongs_to.empty() == are_paired) continue;
       ImageGeometry& geometry = geometries[i];
       if (are_paired) {
         const ImageGeometry& leader = geometries[*image_followed_by(schema, i)];
@@ -288,8 +299,8 @@ EncodedSample encode_sample(const Schema& schema, Sample sample, std::string_vie
     }
   }
   for (std::size_t i = 0; i < schema.size(); ++i) {
-    if (is_picture_field(schema[i])) continue;
-    encode_field(i, geometries[image_followed_by(schema, i).value_or(schema.size())]);
+    if (is_picture(i)) continue;
+    encode_field(i, geometries[image_followed_by(schema, i).value_or(first_picture)]);
   }
   return encoded;
 }

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/numbers.h"
+#include "formats/codecs/resample_array.h"
 #include "formats/file/layout.h"
 #include "headrace/error.h"
 
@@ -120,9 +121,11 @@ void check_value_shape(const Field& field, const Shape& shape) {
     return wanted == kVariable || wanted == extent;
   };
   if (std::ranges::equal(field.shape, shape, suits)) return;
+  const bool is_plain_array = field.type == FieldType::kArray && field.role == Role::kNone;
+  const std::string option = fmt::format(", as --type {}=array does", field.name);
   throw ArgumentError(fmt::format(
-      "its shape is [{}], but the value's is [{}]. If shapes vary, make the field variable.",
-      fmt::join(field.shape, ", "), fmt::join(shape, ", ")));
+      "its shape is [{}], but the value's is [{}]. If shapes vary, make the field variable{}.",
+      fmt::join(field.shape, ", "), fmt::join(shape, ", "), is_plain_array ? option : ""));
 }
 
 Bytes ImageEncoder::encode_file(const Job& job, ByteSpan file) {
@@ -172,6 +175,18 @@ Array ImageEncoder::decode_for_array(const Field& field, ByteSpan file) {
       "kinds apart",
       name_of(samples.dtype()), fmt::join(samples.shape(), ", "), name_of(field.dtype),
       fmt::join(field.shape, ", ")));
+}
+
+Array ImageEncoder::decode_and_reshape(const Job& job, ByteSpan file) {
+  const Array stored = decode_for_array(job.field, file);
+  const Reshaping reshaping =
+      choose_reshaping(job, static_cast<int>(stored.shape()[1]),
+                       static_cast<int>(stored.shape()[2]), exif_orientation(file));
+  // Turning only moves values, so it is the same as for a mask.
+  Array upright = Reshaping{reshaping.orientation}.apply(stored, Role::kMask);
+  if (reshaping.scale == 1) return upright;
+  return resample_array(upright, reshaping.scaled(upright.shape()[1]),
+                        reshaping.scaled(upright.shape()[2]), Filter::kBicubic);
 }
 
 Bytes ImageEncoder::encode_array(const Job& job, const Array& array) {

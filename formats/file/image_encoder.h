@@ -51,6 +51,9 @@ class ImageEncoder {
   // The file's own values, for an array field of [bands, height, width] or a mask of two axes.
   [[nodiscard]] Array decode_for_array(const Field& field, ByteSpan file);
 
+  // The same for an image that is no mask, turned and shrunk as the options say.
+  [[nodiscard]] Array decode_and_reshape(const Job& job, ByteSpan file);
+
   [[nodiscard]] ImageDecoder& decoder() { return decoder_; }
 
  private:

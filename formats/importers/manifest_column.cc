@@ -38,6 +38,12 @@ bool is_null_word(std::string_view text) {
   return end == text.size() || is_null_word(text.substr(end + 1));
 }
 
+// Equal for names that differ only in letter case, or in stray characters at their end.
+std::string loosely_spelled(std::string_view name) {
+  constexpr std::string_view kStray(".,;\0", 4);
+  return case_folded(name.substr(0, name.find_last_not_of(kStray) + 1));
+}
+
 // Where the .npy files are that `ids` name without their suffix.
 std::optional<FileLocation> locate_arrays(const FileFinder& finder, std::vector<std::string> ids) {
   for (std::string& id : ids) id += ".npy";
@@ -319,7 +325,7 @@ void ManifestColumn::settle(Context& context) {
 void ManifestColumn::note_doubts(const Context& context) const {
   std::map<std::string, std::string_view> spellings;
   for (const std::string& name : field_.classes) {
-    const auto [other, is_new] = spellings.emplace(case_folded(name), name);
+    const auto [other, is_new] = spellings.emplace(loosely_spelled(name), name);
     if (is_new) continue;
     context.notes.push_back(fmt::format("column '{}' has both '{}' and '{}', as two classes", name_,
                                         other->second, name));
@@ -403,6 +409,8 @@ Value ManifestColumn::convert(const std::string& text, Tree& root) const {
   if (field_.type == FieldType::kArray && !names_files_) return convert_list(plain);
   const bool may_have_no_objects = field_.role == Role::kBoxes || field_.role == Role::kKeypoints;
   if (may_have_no_objects && (plain.empty() || is_null_word(plain))) return Array();
+  if (plain.empty() && kind_ == Kind::kImage)
+    throw BadSample(fmt::format("column '{}' is empty. Fill it in, or remove the row.", name_));
   if (plain.empty()) {
     throw BadSample(
         fmt::format("column '{0}' is empty. Fill it in, or give --type {0}=skip.", name_));

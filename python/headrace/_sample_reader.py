@@ -214,7 +214,14 @@ class SampleReader:
             known = self._unpacker.object_classes if is_labels else ()
             return replace(slot, object_classes=self._labels.get(slot.key, known))
         if slot.type == "image" and slot.is_settled:
-            return slot.keeping_depth(first, self._options)
+            kept = slot.keeping_depth(first, self._options)
+            reshapes = self._options["max_side"] or self._options["exif"] != "ignore"
+            if reshapes and kept.holds_deep_images and not kept.role:
+                raise ValueError(
+                    f"field '{slot.name}' keeps its depth, so max_side and exif need a source that "
+                    "is a path. Leave those options out, and resize it as it is loaded."
+                )
+            return kept
         if slot.type == "text":
             return replace(slot, holds_json=is_json(first))
         return slot.with_format_of(first) if slot.role == "boxes" else slot

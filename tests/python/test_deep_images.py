@@ -3,7 +3,7 @@
 import headrace
 import numpy as np
 import pytest
-from cli_support import convert, encoded, fails, noise, save, succeeds
+from cli_support import convert, encoded, noise, save, succeeds
 from image_files import EXTRA_SAMPLES, tiff, values
 from PIL import Image
 
@@ -40,9 +40,6 @@ def test_the_command_names_the_option_too(tmp_path):
     assert "--depth keep" in succeeds("write", source, tmp_path / "a.hr", "--on-error", "skip")
     dataset = convert(source, tmp_path / "b.hr", "--depth", "keep", "--on-error", "skip")
     assert np.array_equal(dataset[0][0][0], WORDS[..., 0])
-    assert "max_side" in fails(
-        "write", source, tmp_path / "c.hr", "--depth", "keep", "--max-side", 9
-    )
 
 
 def test_pictures_and_arrays_from_python_keep_their_values(tmp_path):

@@ -8,6 +8,7 @@ import tarfile
 import numpy as np
 import pytest
 from cli_support import column, convert, encoded, fails, noise, save, succeeds
+from PIL import Image
 
 
 def picture(number):
@@ -111,3 +112,29 @@ def test_a_dry_run_reads_only_the_start_of_a_compressed_tar(tmp_path):
     (tmp_path / "set.tgz").write_bytes(whole[:-3000])  # To read on to here would be an error.
     run = dry_run(tmp_path / "set.tgz")
     assert run["samples"] is None and run["fields"][1]["classes"] == ["a", "b"]
+
+
+def test_classes_that_differ_only_by_a_stray_mark_are_pointed_out(tmp_path):
+    save(tmp_path, {"t.csv": "path,label\na.png,cat\na.png,Cat.\n", "a.png": picture(1)})
+    assert "both 'Cat.' and 'cat'" in succeeds("write", tmp_path / "t.csv", tmp_path / "out.hr")
+
+
+@pytest.mark.parametrize("orientation", [1, 3, 6])
+def test_a_deep_image_is_turned_and_shrunk_with_its_mask_and_boxes(orientation, tmp_path):
+    values = noise(12, 16).astype(np.uint16) * 100 + 9000
+    classes = np.zeros((12, 16), np.uint16)
+    classes[2:6, 4:14] = 700
+    exif = Image.Exif()
+    exif[274] = orientation
+    files = {"d.png": encoded(values, exif=exif), "m.png": encoded(classes)}
+    save(tmp_path, files | {"t.csv": 'image,mask,boxes\nd.png,m.png,"[[4,2,14,6]]"\n'})
+    options = ("--depth", "keep", "--max-side", "8", "--exif", "apply")
+    image, stored_mask, boxes = convert(tmp_path / "t.csv", tmp_path / "out.hr", *options)[0]
+
+    turns = {1: 0, 3: 2, 6: -1}[orientation]
+    upright = Image.fromarray(np.rot90(values, turns).astype(np.float32))
+    expected = np.asarray(upright.resize((upright.width // 2, upright.height // 2), Image.BICUBIC))
+    assert image.dtype == np.uint16 and np.abs(image[0] - expected).max() < 0.51
+    assert np.array_equal(stored_mask, np.rot90(classes[::2, ::2], turns))
+    rows, columns = np.nonzero(stored_mask)
+    assert boxes.tolist() == [[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]]

@@ -1,16 +1,14 @@
 #include "transforms/run/edit_array.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
-#include <numbers>
-#include <span>
 #include <utility>
 #include <variant>
 #include <vector>
 
 #include "base/assert.h"
 #include "base/numbers.h"
+#include "formats/codecs/resample_array.h"
 #include "headrace/error.h"
 
 namespace headrace {
@@ -84,98 +82,6 @@ Array gather_values(const Array& image, const Places& rows, const Places& column
   return result;
 }
 
-// The neighbouring source values that make one value of the result.
-struct Taps {
-  int first = 0;
-  std::vector<double> weights;
-};
-
-double filter_reach(Filter filter) {
-  if (filter == Filter::kBilinear) return 1;
-  return filter == Filter::kBicubic ? 2 : 3;
-}
-
-double sinc(double x) {
-  if (x == 0) return 1;
-  return std::sin(std::numbers::pi * x) / (std::numbers::pi * x);
-}
-
-// A triangle, Lanczos' windowed sinc, or Keys' cubic with a = -0.5.
-double filter_weight(Filter filter, double distance) {
-  const double x = std::abs(distance);
-  if (filter == Filter::kBilinear) return std::max(1 - x, 0.0);
-  if (filter == Filter::kLanczos) return x < 3 ? sinc(x) * sinc(x / 3) : 0;
-  if (x < 1) return (1.5 * x - 2.5) * x * x + 1;
-  if (x < 2) return ((-0.5 * x + 2.5) * x - 4) * x + 2;
-  return 0;
-}
-
-std::vector<Taps> taps_along_axis(int from, int to, Filter filter) {
-  const double step = static_cast<double>(from) / to;
-  const double stretch = std::max(step, 1.0);  // Shrinking widens the filter, against aliasing.
-  const double reach = filter_reach(filter) * stretch;
-  std::vector<Taps> all(to);
-  for (int i = 0; i < to; ++i) {
-    Taps& taps = all[i];
-    if (from == to) {  // Even a weight of 0 would spread a NaN.
-      taps = {i, {1}};
-      continue;
-    }
-    const double centre = (i + 0.5) * step;
-    taps.first = std::max(static_cast<int>(centre - reach + 0.5), 0);
-    const int end = std::min(static_cast<int>(centre + reach + 0.5), from);
-    double sum = 0;
-    for (int at = taps.first; at < end; ++at)
-      sum += taps.weights.emplace_back(filter_weight(filter, (at + 0.5 - centre) / stretch));
-    for (double& weight : taps.weights) weight /= sum;
-  }
-  return all;
-}
-
-// Stores values as `dtype`. The longer filters overshoot, so integers are clamped.
-void store_resampled(std::span<double> values, DType dtype, std::uint8_t* out) {
-  if (!is_floating(dtype)) {
-    const Interval range = range_of_integers(dtype);
-    for (double& value : values) value = std::clamp(std::nearbyint(value), range.min, range.max);
-  }
-  convert_numbers(DType::kFloat64, values.data(), dtype, out, values.size());
-}
-
-Array resample_array(const Array& image, Size to, Filter filter) {
-  const Size from = size_of_image(image);
-  const DType dtype = image.dtype();
-  Array result = array_like(image, dtype, to);
-  const std::vector<Taps> across = taps_along_axis(from.width, to.width, filter);
-  const std::vector<Taps> down = taps_along_axis(from.height, to.height, filter);
-  std::vector<double> source_row(from.width);
-  std::vector<double> narrowed(static_cast<std::size_t>(from.height) * to.width);
-  std::vector<double> result_row(to.width);
-  const auto* in = static_cast<const std::uint8_t*>(image.data());
-  auto* out = static_cast<std::uint8_t*>(result.data());
-  for (std::size_t band = 0; band < band_count(image); ++band) {
-    double* next = narrowed.data();
-    for (int y = 0; y < from.height; ++y) {
-      convert_numbers(dtype, in, DType::kFloat64, source_row.data(), from.width);
-      in += from.width * size_of(dtype);
-      for (const auto& [first, weights] : across) {
-        double sum = 0;
-        for (std::size_t k = 0; k < weights.size(); ++k) sum += weights[k] * source_row[first + k];
-        *next++ = sum;
-      }
-    }
-    for (const auto& [first, weights] : down) {
-      std::ranges::fill(result_row, 0);
-      for (std::size_t k = 0; k < weights.size(); ++k) {
-        const double* row = &narrowed[(first + k) * to.width];
-        for (int x = 0; x < to.width; ++x) result_row[x] += weights[k] * row[x];
-      }
-      store_resampled(result_row, dtype, out);
-      out += to.width * size_of(dtype);
-    }
-  }
-  return result;
-}
-
 }  // namespace
 
 Size size_of_image(const Array& image) {
@@ -209,7 +115,8 @@ Array edit_array(const Array& image, const Edit& edit) {
   }
   HEADRACE_ASSERT(std::holds_alternative<edit::Resample>(edit));
   const auto [size, filter] = std::get<edit::Resample>(edit);
-  if (filter != Filter::kNearest) return resample_array(image, size, filter);
+  check_area(size.height, size.width);
+  if (filter != Filter::kNearest) return resample_array(image, size.height, size.width, filter);
   return gather_values(image, nearest_places(height, size.height),
                        nearest_places(width, size.width));
 }
