@@ -11,6 +11,8 @@ headrace_library(importers
     table_beside_images.cc text_file.cc cub.cc mask_folders.cc pixel_table.cc read_limit.cc
     token_files.cc token_import.cc token_windows.cc
     tree.cc webdataset.cc
+
+    listing.cc ../in_place/index_folder.cc
   PUBLIC headrace::formats
   PRIVATE headrace::codecs headrace::remote fmt::fmt LibArchive::LibArchive
     nlohmann_json::nlohmann_json OpenSSL::Crypto ZLIB::ZLIB)

@@ -22,10 +22,13 @@
 
 namespace headrace {
 
+class SampleListing;
+
 struct SourceOptions : ImportOptions {
   std::filesystem::path spool_folder;  // Where an archive's members may wait for their turn.
   bool is_dry_run = false;             // No sample will be read, so a long listing may stop early.
   ReadLimit* read_limit = nullptr;     // If null, tables and archives are read whole.
+  bool is_in_place = false;            // It is opened for loading, so nothing may be spooled.
 };
 
 // Takes one sample. It calls `make` at once, which may throw BadSample.
@@ -43,6 +46,11 @@ struct ImportSource {
   std::int64_t units = 0;
   bool is_fully_listed = true;  // If not, `units` is a lower bound.
   std::function<void(std::int64_t begin, std::int64_t end, const SampleSink&)> read;
+
+  // For loading in place. Null if the samples can be read only in order. The source then has to be
+  // converted, unless it is of a kind that is small enough to be held in memory.
+  std::shared_ptr<const SampleListing> listing;
+  bool may_be_held = false;
 
   // What was assumed about single samples. May be null.
   std::function<Notes()> notes_after_reading;

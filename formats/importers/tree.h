@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <string>
@@ -43,7 +44,16 @@ class Tree {
   // Announces one later call of value() or read(). An archive that can only be read in order then
   // sets the file aside as it goes by.
   virtual void want(const std::string& /*file*/) {}
+
+  // If not, threads may share the tree and read its files in any order, so it can be loaded in
+  // place.
   [[nodiscard]] virtual bool needs_announcements() const { return true; }
+
+  // For loading in place. SampleListing says what they mean.
+  [[nodiscard]] virtual std::uint64_t stamp(const std::string& /*file*/) const { return 0; }
+  [[nodiscard]] virtual bool is_cached(const std::string& /*file*/) const { return true; }
+  virtual void prefetch(const std::string& /*file*/) const {}
+  [[nodiscard]] virtual bool is_folder() const { return false; }
 
   // For the writer. Both throw BadSample if there is no such file, or leave that to the writer.
   virtual Value value(const std::string& file) = 0;

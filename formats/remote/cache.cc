@@ -55,21 +55,6 @@ std::optional<double> bytes_in_unit(std::string unit) {
   return std::nullopt;
 }
 
-std::uint64_t limit_from_environment() {
-  const std::string text = environment("HEADRACE_CACHE_SIZE");
-  if (text.empty()) return kDefaultLimit;
-  double number = -1;
-  const char* number_end = std::from_chars(text.data(), text.data() + text.size(), number).ptr;
-  const std::optional<double> unit = bytes_in_unit(number_end);
-  const double bytes = number * unit.value_or(0);
-  if (!unit || !(bytes >= 0 && bytes < 1e18)) {
-    throw ArgumentError(fmt::format(
-        "HEADRACE_CACHE_SIZE is '{}'; give a size such as 500MB or 1.5TB, or 0 for no cache",
-        text));
-  }
-  return static_cast<std::uint64_t>(bytes);
-}
-
 // Where the file system has no locks, the checksums still keep the blocks right.
 bool try_lock(const File& file) {
   return flock(file.descriptor(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
@@ -120,13 +105,31 @@ std::uint64_t size_in(std::string_view name) {
 
 }  // namespace
 
-Cache::Cache() : folder_(environment("HEADRACE_CACHE_DIR")), limit_(limit_from_environment()) {
+std::uint64_t size_from_environment(const char* name, std::uint64_t by_default) {
+  const std::string text = environment(name);
+  if (text.empty()) return by_default;
+  double number = -1;
+  const char* number_end = std::from_chars(text.data(), text.data() + text.size(), number).ptr;
+  const std::optional<double> unit = bytes_in_unit(number_end);
+  const double bytes = number * unit.value_or(0);
+  if (!unit || !(bytes >= 0 && bytes < 1e18)) {
+    throw ArgumentError(fmt::format(
+        "{} is '{}'; give a size such as 500MB or 1.5TB, or 0 for no cache", name, text));
+  }
+  return static_cast<std::uint64_t>(bytes);
+}
+
+fs::path user_cache_folder() {
+  const std::string root = environment("XDG_CACHE_HOME");
+  return (root.empty() ? environment("HOME") + "/.cache" : root) + "/headrace";
+}
+
+Cache::Cache()
+    : folder_(environment("HEADRACE_CACHE_DIR")),
+      limit_(size_from_environment("HEADRACE_CACHE_SIZE", kDefaultLimit)) {
   if (limit_ == 0) return;
   const bool chosen = !folder_.empty();
-  if (!chosen) {
-    const std::string root = environment("XDG_CACHE_HOME");
-    folder_ = (root.empty() ? environment("HOME") + "/.cache" : root) + "/headrace/blocks";
-  }
+  if (!chosen) folder_ = user_cache_folder() / "blocks";
   folder_ = fs::absolute(folder_);
   std::error_code error;
   if (fs::create_directories(folder_, error)) fs::permissions(folder_, fs::perms::owner_all, error);

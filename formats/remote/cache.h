@@ -11,6 +11,12 @@
 
 namespace headrace::remote {
 
+// The bytes in a variable that holds a size such as "500MB". Throws ArgumentError if it is none.
+[[nodiscard]] std::uint64_t size_from_environment(const char* name, std::uint64_t by_default);
+
+// Where caches go unless HEADRACE_CACHE_DIR is set.
+[[nodiscard]] std::filesystem::path user_cache_folder();
+
 // Blocks on a local disk, within a size limit, shared by all threads and processes that name the
 // same folder. A block is a file named after its contents, and is trusted only once it has been
 // checked, so a writer that dies leaves nothing to repair. The locks are the kernel's, and end with
