@@ -1,5 +1,6 @@
 """Translates one of torchvision's ops into the core's. It does not import torchvision."""
 
+import importlib
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -170,8 +171,7 @@ def _rows_to_drop(step: Any, fields: Sequence[str]) -> dict[str, Any]:
 
 def _fields_from_getter(step: Any, fields: Sequence[str]) -> list[str]:
     """Learns which fields a labels_getter picks, from stand-ins for a sample in its usual forms."""
-    import torch
-
+    torch = importlib.import_module("torch")
     target = {field: torch.zeros(1) for field in fields}
     names = {id(value): field for field, value in target.items()}
     for sample in (target, (torch.zeros(1), target), tuple(target.values())):
