@@ -43,7 +43,9 @@ std::vector<std::string> words_in(std::string_view name) {
 std::optional<std::size_t> namesake_of(std::string_view name, std::span<const FieldSketch> fields,
                                        const std::vector<std::size_t>& candidates) {
   const std::vector<std::string> own_words = words_in(name);
-  const std::set<std::string> own(own_words.begin(), own_words.end());
+  std::set<std::string> own(own_words.begin(), own_words.end());
+  // A word for the annotation's kind says nothing of whose it is, as in mask and with_mask.
+  std::erase_if(own, [](const std::string& word) { return kind_suggested(word).has_value(); });
   std::vector<std::ptrdiff_t> scores;
   for (const std::size_t candidate : candidates) {
     const std::vector<std::string> words = words_in(fields[candidate].name);

@@ -124,6 +124,7 @@ Kind infer_kind(const Input& input, bool has_image, bool may_be_label) {
   if (!is_floating(type.dtype) && is_label && (shape.empty() || shape == Shape{1}))
     return Kind::kLabel;
   if (shape.empty()) return is_floating(type.dtype) ? Kind::kFloat : Kind::kInteger;
+  if (names_token_mask(input.stem)) return Kind::kArray;
   const bool is_plane = shape.size() == 2;
   const bool like_mask = suggested == Kind::kMask || (!suggested && is_plane) || is_label;
   if (like_mask && !could_be_mask(input.stem, shape)) return Kind::kArray;

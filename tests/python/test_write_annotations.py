@@ -296,6 +296,7 @@ def test_each_annotation_is_tied_to_its_image(write, tmp_path):
     assert owners(write([sample])) == ["", "", "right", ""]
     assert owners(write([{"lr": small, "hr": PHOTO, "mask": mask}])) == ["", "", "hr"]
     assert owners(write([{"lr": small, "hr": PHOTO, "boxes": objects(1)["boxes"]}]))[2] == "hr"
+    assert owners(write([{"image": PHOTO, "with_mask": PHOTO, "mask": mask}])) == [""] * 3
     pair = (PHOTO, tv_tensors.Mask(mask))
     assert owners(write([pair + pair])) == ["", "", "", "image2"]
     declared = tv_tensors.Image(PHOTO.transpose(2, 0, 1))
