@@ -94,6 +94,8 @@ class SampleReader:
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"{place}: {error}") from None
+        except RecursionError:
+            raise ValueError(f"{place}: a value holds itself, or is nested too deeply") from None
         if not self._has_seen_objects:
             self._has_seen_objects = any(_has_objects(slot) for slot in slots)
         return slots, values

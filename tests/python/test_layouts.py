@@ -221,7 +221,8 @@ def test_ids_in_several_folders(source):
 def test_a_table_beside_class_folders_counts_only_if_it_says_more(source):
     source(pictures("a/1.png", "a/2.png", "b/3.png"))
     source({"all.csv": "path,label\na/1.png,x\na/2.png,x\nb/3.png,y", "stats.csv": "a,b\n1,2"})
-    assert source.write().classes == ["a", "b"] and "give it as the source: all.csv" in source.said
+    assert source.write().classes == ["a", "b"]
+    assert f"give it as the source: {source.folder / 'all.csv'}" in source.said
     source({"all.csv": "path,label\na/1.png,x\na/2.png,y\nb/3.png,y"})
     assert source.write().classes == ["x", "y"]
     source({"other.csv": "path,label\na/1.png,p\na/2.png,q"})
@@ -341,7 +342,7 @@ def test_a_list_that_was_not_read_is_named(source):
     source(pictures("a.png", "b.png") | {"captions.txt": "image,caption\na.png,x\nb.png,y"})
     source({"README.txt": "Two pictures,\nsuch as a.png,\nand their captions."})
     assert list(source.write().fields) == ["image"]
-    assert "give it as the source: captions.txt" in source.said
+    assert f"give it as the source: {source.folder / 'captions.txt'}" in source.said
     assert "not named as images: README.txt" in source.said
     assert column(source({}, "captions.txt").write(), "caption") == ["x", "y"]
 
