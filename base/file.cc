@@ -18,6 +18,10 @@
 
 #include "headrace/error.h"
 
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#endif
+
 namespace headrace {
 namespace {
 
@@ -207,7 +211,8 @@ void check_replaceable(const std::filesystem::path& path, bool overwrite) {
 
 Bytes read_file(const std::filesystem::path& path, std::uint64_t max_bytes) {
   const File file = File::open(path);
-  const std::uint64_t size = file.size();
+  const struct stat before = status_of(file);
+  const std::uint64_t size = before.st_size;
   if (size > max_bytes) {
     throw FileError(
         fmt::format("{}: it has {} bytes, and the limit is {}", path.string(), size, max_bytes),
@@ -215,6 +220,12 @@ Bytes read_file(const std::filesystem::path& path, std::uint64_t max_bytes) {
   }
   Bytes bytes(size);
   file.read(0, bytes);
+  // Half of one version and half of the next might still decode.
+  const struct stat after = status_of(file);
+  if (after.st_size != before.st_size || after.st_mtim.tv_sec != before.st_mtim.tv_sec ||
+      after.st_mtim.tv_nsec != before.st_mtim.tv_nsec) {
+    throw FileError(path.string() + ": it changed while it was being read; try again", EAGAIN);
+  }
   return bytes;
 }
 

@@ -274,8 +274,11 @@ LoaderStats Loader::stats() const {
   // After a fork its lock may be held for ever.
   const auto idle_time =
       impl_->home.is_inherited() ? std::chrono::nanoseconds() : read_ahead.idle_time();
-  LoaderStats stats =
-      impl_->scheduler.meter().stats(impl_->options, read_ahead.reads_groups(), idle_time);
+  LoaderStats stats = impl_->scheduler.meter().stats(
+      impl_->options, {.has_large_reads = read_ahead.reads_groups(),
+                       .idle_time = idle_time,
+                       .indexing_time = read_ahead.indexing_time(),
+                       .advice = read_ahead.source().storage_advice()});
   stats.fetched_bytes = static_cast<std::int64_t>(read_ahead.source().fetched_bytes());
   return stats;
 }

@@ -6,9 +6,12 @@
 #include "base/schema_names.h"
 #include "bindings.h"
 #include "formats/codecs/image.h"
+#include "formats/file/dataset_access.h"
+#include "formats/file/file_source.h"
 #include "formats/file/writer_access.h"
 #include "formats/importers/deep_images.h"
 #include "formats/importers/sample_fields.h"
+#include "formats/in_place/open.h"
 #include "gil.h"
 #include "headrace/dataset.h"
 #include "headrace/import.h"
@@ -82,9 +85,8 @@ auto without_gil(const auto& work) {
   return work();
 }
 
-// The keywords of headrace.Field.
-nb::dict describe_field(const Dataset& dataset, const Field& field) {
-  const FieldStats& stats = dataset.stats(field.name);
+// The keywords of headrace.Field, but for its mean and deviation.
+nb::dict describe_field(const Field& field) {
   nb::list classes;
   for (const std::string& name : field.classes) classes.append(to_str(name));
   nb::dict all;
@@ -100,8 +102,6 @@ nb::dict describe_field(const Dataset& dataset, const Field& field) {
   nb::list flip_pairs;
   for (const auto& [left, right] : field.flip_pairs) flip_pairs.append(nb::make_tuple(left, right));
   all["flip_pairs"] = flip_pairs;
-  all["mean"] = stats.mean;
-  all["std"] = stats.std;
   return all;
 }
 
@@ -157,11 +157,25 @@ std::string array_dtype_for(nb::handle file, bool is_mask, const nb::dict& optio
 }  // namespace
 
 void bind_dataset(nb::module_& module) {
+  module.def("open_dataset", [](const Dataset::Sources& sources, const nb::dict& given,
+                                const std::map<std::string, std::string>& types) {
+    auto options = options_from<ImportOptions>(given);
+    options.types = types;
+    Notes notes;
+    const Dataset dataset = without_gil([&] { return open_dataset(sources, options, notes); });
+    return nb::make_tuple(dataset, to_strs(notes));
+  });
   nb::class_<Dataset>(module, "Dataset")
-      .def("__init__",
-           [](Dataset* self, const Dataset::Sources& sources) {
-             const WithoutGil unlocked;
-             new (self) Dataset(Dataset::from_sources(sources));
+      .def("is_converted",
+           [](const Dataset& dataset) {
+             return dynamic_cast<const FileSource*>(&source_of(dataset)) != nullptr;
+           })
+      .def("pixel_stats",
+           [](const Dataset& dataset, std::string_view field) {
+             const std::size_t index = dataset.field_index(field);
+             const FieldStats stats =
+                 without_gil([&] { return source_of(dataset).pixel_stats(index); });
+             return nb::make_tuple(stats.mean, stats.std);
            })
       .def("__len__", &Dataset::size)
       .def("path", [](const Dataset& dataset) { return to_str(dataset.path().native()); })
@@ -177,7 +191,7 @@ void bind_dataset(nb::module_& module) {
            [](const Dataset& dataset) {
              nb::list fields;
              for (const Field& field : dataset.schema()) {
-               fields.append(describe_field(dataset, field));
+               fields.append(describe_field(field));
              }
              return fields;
            })

@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "bench/harness/contender.h"
+#include "formats/file/dataset_access.h"
 #include "formats/file/file_source.h"
 #include "headrace/error.h"
 #include "loader/order/permutation.h"
@@ -136,6 +137,7 @@ class GatherLimit : public Contender {
 
 std::unique_ptr<Contender> make_gather_limit(const Workload& workload, int threads) {
   const std::size_t column = workload.dataset.field_index(workload.field);
+  if (dynamic_cast<const FileSource*>(&source_of(workload.dataset)) == nullptr) return nullptr;
   const Reader& reader = reader_of(workload.dataset);
   if (workload.resizes || reader.remote() != nullptr || !reader.layout().is_dense(column))
     return nullptr;

@@ -15,7 +15,6 @@
 #include "base/object_pool.h"
 #include "formats/codecs/instance_masks.h"
 #include "formats/file/dataset_access.h"
-#include "formats/file/file_source.h"
 #include "formats/remote/client.h"
 #include "formats/source/blocking_reader.h"
 #include "headrace/error.h"
@@ -128,9 +127,7 @@ Dataset::Dataset(const std::vector<std::filesystem::path>& paths) {
   *this = from_sources(inputs);
 }
 
-Dataset Dataset::from_sources(const Sources& sources) {
-  return DatasetAccess::make(open_file_source(sources));
-}
+// Dataset::from_sources() needs the importers, so it is in formats/in_place/open.cc.
 
 Dataset::Sources Dataset::sources() const {
   Sources sources;

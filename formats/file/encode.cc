@@ -4,6 +4,7 @@
 #include <lz4.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cmath>
 #include <optional>
 #include <utility>
@@ -257,19 +258,55 @@ std::string describe_sample(std::int64_t position, std::string_view name) {
 EncodedSample encode_sample(const Schema& schema, Sample sample, std::string_view name,
                             std::int64_t position, const ImageStorage& storage,
                             ImageEncoder& image_encoder) {
+  const auto place = [&](const Field& field) {
+    return fmt::format("{}, field '{}'", describe_sample(position, name), field.name);
+  };
+  EncodedSample encoded = encode_fields(schema, std::move(sample), std::vector(schema.size(), true),
+                                        position, storage, image_encoder, place);
+  encoded.values.back() = {Bytes(name.begin(), name.end()), name.size()};
+  return encoded;
+}
+
+std::vector<bool> fields_to_encode(const Schema& schema, std::span<const std::size_t> fields) {
+  std::vector<bool> is_wanted(schema.size());
+  for (const std::size_t first : fields) {
+    if (first == schema.size()) continue;  // It stands for the name.
+    for (std::optional field = first; field && !is_wanted[*field];
+         field = image_followed_by(schema, *field)) {
+      is_wanted[*field] = true;
+    }
+  }
+  return is_wanted;
+}
+
+Schema without_compression(Schema schema) {
+  for (Field& field : schema) field.compression = Compression::kNone;
+  return schema;
+}
+
+bool is_fault_of_machine(const Error& error) {
+  const auto* file_error = dynamic_cast<const FileError*>(&error);
+  constexpr int kCodes[] = {EMFILE, ENFILE, ENOMEM, EIO, ESTALE};
+  return file_error != nullptr && std::ranges::count(kCodes, file_error->code()) > 0;
+}
+
+EncodedSample encode_fields(const Schema& schema, Sample sample, const std::vector<bool>& is_wanted,
+                            std::int64_t position, const ImageStorage& storage,
+                            ImageEncoder& image_encoder,
+                            const std::function<std::string(const Field&)>& place) {
   EncodedSample encoded;
   encoded.stats.resize(schema.size());
   encoded.values.resize(schema.size() + 1);
-  encoded.values.back() = {Bytes(name.begin(), name.end()), name.size()};
 
   // One for each image. The last is for the fields that lie on none.
   std::vector<ImageGeometry> geometries(schema.size() + 1);
   const auto encode_field = [&](std::size_t i, ImageGeometry& geometry) {
+    if (!is_wanted[i]) return;
     try {
       ValueContext context{position, storage, image_encoder, geometry};
       encoded.values[i] = encode_value(schema[i], std::move(sample[i]), context, encoded.stats[i]);
     } catch (const Error&) {
-      rethrow_at(fmt::format("{}, field '{}'", describe_sample(position, name), schema[i].name));
+      rethrow_at(place(schema[i]));
     }
   };
   const auto is_picture = [&](std::size_t i) {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -43,5 +45,22 @@ std::string describe_sample(std::int64_t position, std::string_view name);
 EncodedSample encode_sample(const Schema& schema, Sample sample, std::string_view name,
                             std::int64_t position, const ImageStorage& storage,
                             ImageEncoder& image_encoder);
+
+// Marks `fields`, and the images that they follow.
+[[nodiscard]] std::vector<bool> fields_to_encode(const Schema& schema,
+                                                 std::span<const std::size_t> fields);
+
+// As encode_sample(), for only the fields that fields_to_encode() has marked, and with no name. An
+// error starts with the `place` of its field.
+EncodedSample encode_fields(const Schema& schema, Sample sample, const std::vector<bool>& is_wanted,
+                            std::int64_t position, const ImageStorage& storage,
+                            ImageEncoder& image_encoder,
+                            const std::function<std::string(const Field&)>& place);
+
+// For values that are used at once, and not stored.
+[[nodiscard]] Schema without_compression(Schema schema);
+
+// Skipping is for what is wrong with a sample, and not for what is wrong with the machine.
+[[nodiscard]] bool is_fault_of_machine(const Error& error);
 
 }  // namespace headrace

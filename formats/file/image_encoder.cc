@@ -75,7 +75,7 @@ Bytes store_file(const Job& job, ByteSpan file, const ImageInfo& info, ByteSpan 
   job.stats.add_encoded_image();
   job.stats.add_shape({info.height, info.width, channels_of(job.field)});
   Bytes stored;
-  stored.reserve(sizeof(ImageHeader) + file.size() + seek_index.size());
+  stored.reserve(sizeof(ImageHeader) + file.size() + seek_index.size() + kPixelSlack);
   extend(stored, bytes_of(header_for(info, seek_index.size())));
   extend(stored, file);
   extend(stored, seek_index);
@@ -89,7 +89,7 @@ Bytes store_planes(const Job& job, const Pixels& pixels) {
   job.stats.add_shape(shape);
   job.stats.add_pixels(pixels);
   Bytes stored;
-  stored.reserve(sizeof(ImageHeader) + shape[0] * shape[1] * shape[2]);
+  stored.reserve(sizeof(ImageHeader) + shape[0] * shape[1] * shape[2] + kPixelSlack);
   if (!has_fixed_shape(job.field))
     extend(stored, bytes_of(header_for({ImageFormat::kRaw, pixels.height, pixels.width}, 0)));
   for (int channel = 0; channel < channels; ++channel) {
@@ -130,7 +130,9 @@ void check_value_shape(const Field& field, const Shape& shape) {
 
 Bytes ImageEncoder::encode_file(const Job& job, ByteSpan file) {
   Bytes seek_index;
-  const ImageInfo info = decoder_.inspect(file, job.storage.seek_index ? &seek_index : nullptr);
+  Bytes* wanted_index = job.storage.seek_index ? &seek_index : nullptr;
+  const ImageInfo info = inspector_ != nullptr ? inspector_->inspect(file, wanted_index, decoder_)
+                                               : decoder_.inspect(file, wanted_index);
   const Reshaping reshaping =
       choose_reshaping(job, info.height, info.width, exif_orientation(file));
   const bool is_mask = job.field.role == Role::kMask;

@@ -34,6 +34,13 @@ struct ImageGeometry {
 // Throws ArgumentError unless a value of this shape suits the field.
 void check_value_shape(const Field& field, const Shape& shape);
 
+// Stands in for ImageDecoder::inspect(), where the answer may be known from before.
+class ImageInspector {
+ public:
+  virtual ~ImageInspector() = default;
+  virtual ImageInfo inspect(ByteSpan image, Bytes* seek_index, ImageDecoder& decoder) const = 0;
+};
+
 // Turns an image's file or pixels into the bytes that a dataset stores. It keeps its decoder and
 // memory from image to image, so give each thread its own.
 class ImageEncoder {
@@ -44,6 +51,8 @@ class ImageEncoder {
     ImageGeometry& geometry;
     StatsAccumulator& stats;
   };
+
+  explicit ImageEncoder(const ImageInspector* inspector = nullptr) : inspector_(inspector) {}
 
   [[nodiscard]] Bytes encode_file(const Job& job, ByteSpan file);
   [[nodiscard]] Bytes encode_array(const Job& job, const Array& array);
@@ -62,6 +71,7 @@ class ImageEncoder {
   [[nodiscard]] Pixels planes_of(const Array& array, int channels);
   [[nodiscard]] Pixels turn_and_shrink(const Pixels& pixels, const Reshaping& reshaping);
 
+  const ImageInspector* inspector_;
   ImageDecoder decoder_;
   Resizer resizer_;
   Scratch planes_;

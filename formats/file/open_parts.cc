@@ -52,9 +52,10 @@ std::vector<fs::path> dataset_files_in(const fs::path& folder, remote::Client& c
     return !name.ends_with(".hr") || name.starts_with('.');
   });
   if (files.empty()) {
-    throw FileError(
-        folder.string() + ": this folder has no .hr files. Convert it with `headrace write`.",
-        EISDIR);
+    throw FileError(folder.string() +
+                        ": this folder has no .hr files, and no images, table or shards that load "
+                        "in place. Check the path, or see what `headrace write` says of it.",
+                    EISDIR);
   }
   std::ranges::sort(files, naturally_before,
                     [](const fs::path& file) { return std::string_view(file.native()); });

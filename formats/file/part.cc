@@ -33,7 +33,10 @@ void check_header(ByteSpan start) {
   if (start.empty()) throw FormatError("the file is empty. Make a dataset with `headrace write`.");
   const std::string_view magic(kMagic.data(), std::min(start.size(), kMagic.size()));
   if (!text_of(start).starts_with(magic))
-    throw FormatError("this is not a Headrace dataset. Convert it with `headrace write`.");
+    throw FormatError(
+        fmt::format("{}, nor a source that loads in place. Check the path, or see whether "
+                    "`headrace write` can convert it.",
+                    kNotADataset));
   if (start.size() < sizeof(Header)) throw_cut_short(start.size());
   const auto header = load<Header>(start.data());
   if (header.check != own_checksum(header)) throw_damaged("its header");

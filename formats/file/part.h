@@ -17,6 +17,9 @@
 
 namespace headrace {
 
+// Starts the message for a file of another format.
+inline constexpr std::string_view kNotADataset = "this is not a Headrace dataset";
+
 class Part;
 class RemoteFile;
 

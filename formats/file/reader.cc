@@ -8,8 +8,8 @@
 #include <functional>
 #include <utility>
 
-#include "formats/codecs/instance_masks.h"
 #include "formats/file/remote_file.h"
+#include "formats/file/stored_value.h"
 #include "headrace/error.h"
 
 namespace headrace {
@@ -151,66 +151,19 @@ ByteSpan Reader::value(const Row& row, std::size_t column, Scratch& scratch) con
 }
 
 StoredImage Reader::image(const Row& row, std::size_t column, Scratch& scratch) const {
-  const Field& field = metadata().schema[column];
-  ByteSpan bytes = value(row, column, scratch);
-  ImageHeader header;
-  if (field.shape[0] == kVariable) {
-    if (bytes.size() < sizeof header) throw_damaged("an image's header");
-    header = load<ImageHeader>(bytes.data());
-    bytes = bytes.subspan(sizeof header);
-  } else {
-    header.height = static_cast<std::uint32_t>(field.shape[0]);
-    header.width = static_cast<std::uint32_t>(field.shape[1]);
-  }
-
-  const auto channels = static_cast<int>(field.shape[2]);
-  const std::uint64_t pixels = std::uint64_t{header.height} * header.width;
-  const bool is_raw = header.format == ImageFormat::kRaw;
-  if (pixels == 0 || pixels > kMaxPixels || header.index_size > bytes.size() ||
-      (is_raw && bytes.size() != pixels * channels)) {
-    throw_damaged("an image's header");
-  }
-
-  const auto height = static_cast<int>(header.height);
-  const auto width = static_cast<int>(header.width);
-  StoredImage image{.info = {header.format, height, width}};
-  if (is_raw) {
-    image.pixels = Pixels::dense(bytes.data(), channels, height, width);
-  } else {
-    image.encoded = {.bytes = bytes.first(bytes.size() - header.index_size),
-                     .seek_index = bytes.last(header.index_size),
-                     .is_mask = field.role == Role::kMask};
-  }
-  return image;
+  return stored_image(metadata().schema[column], value(row, column, scratch));
 }
 
 StoredArray Reader::array(const Row& row, std::size_t column, Scratch& scratch) const {
   const Field& field = metadata().schema[column];
-  StoredArray array{field.shape, value(row, column, scratch)};
-  if (layout_.is_dense(column)) return array;
-  if (field.type == FieldType::kText || field.type == FieldType::kBytes) {
-    array.shape = {std::ssize(array.elements)};
-    return array;
+  const ByteSpan bytes = value(row, column, scratch);
+  if (layout_.is_dense(column)) return {field.shape, bytes};
+  StoredArray array = stored_array(field, bytes);
+  // A few bytes of run lengths can claim gigabytes, so they must agree with what the writer noted.
+  if (field.role == Role::kInstanceMasks &&
+      !std::ranges::equal(array.shape, metadata().stats[column].max_shape, std::less_equal())) {
+    throw_damaged("the instance masks' shape");
   }
-  if (field.role == Role::kInstanceMasks) {
-    array.shape = InstanceMasks::shape_of(array.elements);
-    // A few bytes can claim gigabytes, so they must agree with what the writer noted.
-    if (!std::ranges::equal(array.shape, metadata().stats[column].max_shape, std::less_equal()))
-      throw_damaged("the instance masks' shape");
-    return array;
-  }
-  // The extents that vary come before the elements.
-  std::uint64_t bytes = size_of(field.dtype);
-  for (std::int64_t& extent : array.shape) {
-    if (extent == kVariable) {
-      if (array.elements.size() < sizeof extent) throw_damaged("an array's shape");
-      extent = load<std::int64_t>(array.elements.data());
-      array.elements = array.elements.subspan(sizeof extent);
-    }
-    if (extent < 0 || __builtin_mul_overflow(bytes, extent, &bytes))
-      throw_damaged("an array's shape");
-  }
-  if (bytes != array.elements.size()) throw_damaged("an array's shape");
   return array;
 }
 

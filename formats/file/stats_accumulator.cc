@@ -3,7 +3,20 @@
 #include <algorithm>
 #include <cmath>
 
+#include "headrace/random.h"
+
 namespace headrace {
+
+std::vector<std::int64_t> samples_for_stats(std::int64_t size) {
+  const std::int64_t stretches = std::min<std::int64_t>(size, 512);
+  std::vector<std::int64_t> samples;
+  for (std::int64_t stretch = 0; stretch < stretches; ++stretch) {
+    const std::int64_t begin = size * stretch / stretches;
+    const std::int64_t end = size * (stretch + 1) / stretches;
+    samples.push_back(begin + Random(stretch).below(end - begin));
+  }
+  return samples;
+}
 
 void StatsAccumulator::add_shape(const Shape& shape) {
   if (stats_.min_shape.empty()) {

@@ -2,12 +2,17 @@
 
 #include <array>
 #include <cstdint>
+#include <vector>
 
 #include "base/pixels.h"
 #include "formats/file/byte_cursor.h"
 #include "headrace/schema.h"
 
 namespace headrace {
+
+// The samples whose encoded images are decoded for their field's mean and deviation: one from each
+// of 512 stretches.
+[[nodiscard]] std::vector<std::int64_t> samples_for_stats(std::int64_t size);
 
 // Gathers a field's statistics. All sums are integers, so their order cannot change the file.
 class StatsAccumulator {

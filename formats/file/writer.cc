@@ -24,7 +24,6 @@
 #include "formats/file/reader.h"
 #include "formats/file/writer_access.h"
 #include "headrace/error.h"
-#include "headrace/random.h"
 
 namespace headrace {
 namespace {
@@ -35,9 +34,6 @@ namespace fs = std::filesystem;
 constexpr std::uint64_t kChunkBytes = 1 << 20;
 constexpr std::uint64_t kMaxQueuedBytes = 256 << 20;
 constexpr std::int64_t kMaxQueuedChunksPerThread = 8;
-
-// How many encoded images are decoded for their field's mean and deviation.
-constexpr std::int64_t kStatsSamples = 512;
 
 // A sample on its way through a worker.
 struct QueuedSample {
@@ -60,13 +56,6 @@ std::uint64_t expected_memory(const Field& field, std::uint64_t size, const Imag
       field.type == FieldType::kImage &&
       (has_fixed_shape(field) || images.encoding != ImageEncoding::kKeep || images.raw_share > 0);
   return kOverheadBytes + (may_be_decoded ? size * kGrowthByDecoding : size);
-}
-
-// Skipping is for what is wrong with a sample, and not for what is wrong with the machine.
-bool is_fault_of_machine(const Error& error) {
-  const auto* file_error = dynamic_cast<const FileError*>(&error);
-  constexpr int kCodes[] = {EMFILE, ENFILE, ENOMEM, EIO, ESTALE};
-  return file_error != nullptr && std::ranges::count(kCodes, file_error->code()) > 0;
 }
 
 void encode_or_reject(QueuedSample& item, const Schema& schema, const WriterOptions& options,
@@ -96,18 +85,15 @@ std::string csv_cell(std::string_view text) {
   return cell + '"';
 }
 
-// Cuts the file into `stretches`, and gathers the pixels of one image from each of `first`,
-// `first + step` and so on.
-StatsAccumulator sample_pixels(const Reader& reader, std::size_t column, std::int64_t stretches,
-                               int first, int step) {
+// Gathers the pixels of the samples at the places `first`, `first + step` and so on.
+StatsAccumulator sample_pixels(const Reader& reader, std::size_t column,
+                               const std::vector<std::int64_t>& samples, int first, int step) {
   StatsAccumulator stats;
   ImageDecoder decoder;
   Scratch scratch;
   const auto channels = static_cast<int>(reader.metadata().schema[column].shape[2]);
-  for (std::int64_t stretch = first; stretch < stretches; stretch += step) {
-    const std::int64_t begin = reader.size() * stretch / stretches;
-    const std::int64_t end = reader.size() * (stretch + 1) / stretches;
-    const std::int64_t index = begin + Random(stretch).below(end - begin);
+  for (std::size_t place = first; place < samples.size(); place += step) {
+    const std::int64_t index = samples[place];
     const auto [info, pixels, encoded] = reader.image(reader.find(index), column, scratch);
     if (info.format == ImageFormat::kRaw) {
       stats.add_pixels(pixels);
@@ -351,13 +337,13 @@ class Writer::Impl {
   // Only now is the number of samples known, so the sample is drawn from the file itself.
   void sample_encoded_images() {
     const Reader reader(Dataset::Sources{{partial_.name}});
-    const std::int64_t count = std::min(stored(), kStatsSamples);
+    const std::vector<std::int64_t> samples = samples_for_stats(stored());
     for (std::size_t column = 0; column < schema_.size(); ++column) {
       if (!progress_.stats[column].has_encoded_images()) continue;
       std::vector<std::future<StatsAccumulator>> parts(threads_);
       for (int part = 0; part < threads_; ++part) {
         parts[part] = in_background(
-            [&, part] { return sample_pixels(reader, column, count, part, threads_); });
+            [&, part] { return sample_pixels(reader, column, samples, part, threads_); });
       }
       for (const auto& part : parts) part.wait();
       progress_.stats[column].clear_pixels();

@@ -13,6 +13,8 @@ headrace_library(importers
     tree.cc webdataset.cc
 
     listing.cc ../in_place/index_folder.cc
+    ../in_place/held_source.cc ../in_place/image_index.cc ../in_place/joined_source.cc
+    ../in_place/listed_source.cc ../in_place/measure.cc ../in_place/open.cc
   PUBLIC headrace::formats
   PRIVATE headrace::codecs headrace::remote fmt::fmt LibArchive::LibArchive
     nlohmann_json::nlohmann_json OpenSSL::Crypto ZLIB::ZLIB)
@@ -29,3 +31,6 @@ endif()
 # Many small files that share their headers, and no inner loops: the writer's threads do the work.
 set_target_properties(headrace_importers PROPERTIES UNITY_BUILD_BATCH_SIZE 8)
 target_compile_options(headrace_importers PRIVATE $<$<CONFIG:Release>:-O1>)
+
+# Opening a Dataset may need an importer, so a program that links only the formats gets them too.
+target_link_libraries(headrace_formats INTERFACE headrace::importers)

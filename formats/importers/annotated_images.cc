@@ -6,11 +6,13 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <mutex>
 #include <utility>
 
 #include "base/numbers.h"
 #include "base/text.h"
 #include "formats/importers/kinds.h"
+#include "formats/importers/listing.h"
 #include "formats/importers/option_values.h"
 #include "formats/importers/splits.h"
 #include "formats/importers/text_file.h"
@@ -33,6 +35,44 @@ Examples examples_of(const std::set<std::string>& names) {
   return examples;
 }
 
+class AnnotatedListing final : public TreeListing {
+ public:
+  explicit AnnotatedListing(std::shared_ptr<const AnnotatedImages> images)
+      : TreeListing(images->tree()), images_(std::move(images)) {}
+
+  [[nodiscard]] std::int64_t size() const override { return images_->size(); }
+  [[nodiscard]] std::string name(std::int64_t sample) const override {
+    return images_->name(sample);
+  }
+  [[nodiscard]] std::vector<std::string> files_of(std::int64_t sample) const override {
+    return images_->files_of(sample);
+  }
+
+  [[nodiscard]] std::optional<Sample> sample(std::int64_t sample,
+                                             FieldList /*fields*/) const override {
+    Assumptions own;
+    Sample values = images_->make(sample, own);
+    if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
+      assumptions_.resized.merge(own.resized);
+      assumptions_.drawn_upright.merge(own.drawn_upright);
+    }
+    return values;
+  }
+
+  [[nodiscard]] Notes notes_so_far() const {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    return lock ? assumptions_.notes() : Notes();
+  }
+
+ private:
+  std::shared_ptr<const AnnotatedImages> images_;
+
+  // Nobody waits for it, since a forked child would wait for ever. A write has one thread, so its
+  // notes miss nothing.
+  mutable std::mutex mutex_;
+  mutable Assumptions assumptions_;
+};
+
 }  // namespace
 
 Notes Assumptions::notes() const {
@@ -50,19 +90,13 @@ Notes Assumptions::notes() const {
 }
 
 ImportSource to_import_source(const std::shared_ptr<const AnnotatedImages>& images) {
-  const auto assumptions = std::make_shared<Assumptions>();
+  const auto listing = std::make_shared<const AnnotatedListing>(images);
   ImportSource source{.description = images->description,
                       .schema = images->schema,
                       .notes = images->notes,
-                      .units = images->size(),
                       .options_used = images->options_used};
-  source.read = [images, assumptions](std::int64_t begin, std::int64_t end,
-                                      const SampleSink& sink) {
-    for (std::int64_t sample = begin; sample < end; ++sample) images->announce(sample);
-    for (std::int64_t sample = begin; sample < end; ++sample)
-      sink(images->name(sample), [&] { return images->make(sample, *assumptions); });
-  };
-  source.notes_after_reading = [assumptions] { return assumptions->notes(); };
+  read_from(listing, source);
+  source.notes_after_reading = [listing] { return listing->notes_so_far(); };
   return source;
 }
 

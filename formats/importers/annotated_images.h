@@ -39,8 +39,9 @@ class AnnotatedImages {
   // The image's path, which names the sample.
   [[nodiscard]] virtual std::string name(std::int64_t sample) const = 0;
 
-  // Calls Tree::want() for each file that make() will read.
-  virtual void announce(std::int64_t sample) const = 0;
+  // The files that make() will read, and where they lie.
+  [[nodiscard]] virtual std::vector<std::string> files_of(std::int64_t sample) const = 0;
+  [[nodiscard]] virtual std::shared_ptr<Tree> tree() const = 0;
 
   // The values of `schema`. In a folder, the image is FileContents, and threads may share the
   // listing. Throws BadSample.

@@ -167,6 +167,7 @@ std::optional<ImportSource> open_cifar(const Place& place, const ImportOptions& 
     source.schema.push_back(Field::label(source.schema.size() == 1 ? "label" : "coarse_label",
                                          names.empty() ? numbered_classes(labels.count) : names));
   }
+  source.may_be_held = !place.tree->needs_announcements();
   source.read = [contents, wanted, size = version->record_size()](
                     std::int64_t begin, std::int64_t end, const SampleSink& sink) {
     std::int64_t index = 0;

@@ -12,8 +12,10 @@
 #include "base/text.h"
 #include "formats/importers/image_lists.h"
 #include "formats/importers/kinds.h"
+#include "formats/importers/listing.h"
 #include "formats/importers/npy.h"
 #include "formats/importers/option_values.h"
+#include "formats/importers/packed_strings.h"
 #include "formats/importers/source.h"
 #include "formats/importers/splits.h"
 
@@ -25,13 +27,13 @@ constexpr std::chrono::seconds kDryRunListingTime{3};
 constexpr const char* kArrayFieldName = "data";
 
 // The sample files of each class below one folder, and what else was found there.
-class ClassListing {
+class ClassListing final : public TreeListing {
  public:
   ClassListing(std::shared_ptr<Tree> tree, std::string root, Kind kind,
                const SourceOptions& options)
-      : tree_(std::move(tree)), root_(std::move(root)), kind_(kind) {
+      : TreeListing(tree), tree_(std::move(tree)), root_(std::move(root)), kind_(kind) {
     if (options.is_dry_run) deadline_ = Clock::now() + kDryRunListingTime;
-    Tree::Listing top = tree_->list(root_);
+    const Tree::Listing top = tree_->list(root_);
     // A look into a file of an archive may cost a pass over all of it.
     if (!tree_->needs_announcements()) image_lists_ = image_lists_among(*tree_, root_, top.files);
     if (!root_.empty() && options.labels.empty()) find_tables_at_top();
@@ -42,13 +44,35 @@ class ClassListing {
       for (const std::string& file : top.files) leave_out(file);
     } else {
       has_classes_ = false;
-      add_files("", std::move(top.files), files_.emplace_back());
+      add_files("", top.files, files_.emplace_back());
     }
+    number_samples();
   }
 
-  [[nodiscard]] Tree& tree() const { return *tree_; }
+  [[nodiscard]] std::int64_t size() const override { return size_; }
+
+  // The path below root().
+  [[nodiscard]] std::string name(std::int64_t sample) const override {
+    const Folder& folder = folder_of(sample);
+    return std::string(folder.prefix).append((*folder.files)[sample - folder.first]);
+  }
+
+  [[nodiscard]] std::vector<std::string> files_of(std::int64_t sample) const override {
+    return {root_ + name(sample)};
+  }
+
+  [[nodiscard]] std::optional<Sample> sample(std::int64_t sample, FieldList fields) const override {
+    Sample values(1);
+    if (std::ranges::count(fields, 0) > 0) {
+      const std::string own = name(sample);
+      const std::string path = root_ + own;
+      values[0] = kind_ == Kind::kImage ? tree_->value(path) : npy_array(tree_->read(path), own);
+    }
+    if (has_classes_) values.emplace_back(folder_of(sample).label);
+    return values;
+  }
+
   [[nodiscard]] const std::string& root() const { return root_; }
-  [[nodiscard]] std::int64_t size() const { return size_; }
   [[nodiscard]] bool is_complete() const { return is_complete_; }
   [[nodiscard]] bool has_classes() const { return has_classes_; }
   [[nodiscard]] bool has_splits_within_classes() const { return !inner_split_.empty(); }
@@ -63,11 +87,7 @@ class ClassListing {
   }
 
   // How many folders, at any depth, have samples right in them.
-  [[nodiscard]] std::size_t folders_with_samples() const {
-    std::size_t count = 0;
-    for (const Files& files : files_) count += files.size();
-    return count;
-  }
+  [[nodiscard]] std::size_t folders_with_samples() const { return folders_.size(); }
 
   void report(Notes& notes) const {
     notes.insert(notes.end(), notes_.begin(), notes_.end());
@@ -82,26 +102,33 @@ class ClassListing {
     tables_.report("not read; to take the labels from a table, give it as the source", notes);
   }
 
-  // Calls `visit` with the path below root() and the label of each sample in the range.
-  void for_each(std::int64_t begin, std::int64_t end,
-                const std::function<void(const std::string&, std::int64_t)>& visit) const {
-    std::int64_t index = 0;
-    for (std::int64_t label = 0; label < std::ssize(files_); ++label) {
-      for (const auto& [folder, files] : files_[label]) {
-        const std::string prefix = folder.empty() ? "" : folder + '/';
-        for (const std::string& file : files) {
-          if (index >= begin && index < end) visit(prefix + file, label);
-          ++index;
-        }
-      }
-    }
-  }
-
  private:
   using Clock = std::chrono::steady_clock;
 
   // By folder, with no slash at its end: ImageFolder sorts the folders by their whole paths.
-  using Files = std::map<std::string, std::vector<std::string>>;
+  using Files = std::map<std::string, PackedStrings>;
+
+  // A folder that has samples right in it.
+  struct Folder {
+    std::int64_t first = 0;
+    std::int64_t label = 0;
+    std::string prefix;
+    const PackedStrings* files = nullptr;
+  };
+
+  void number_samples() {
+    std::int64_t first = 0;
+    for (std::int64_t label = 0; label < std::ssize(files_); ++label) {
+      for (const auto& [folder, files] : files_[label]) {
+        folders_.push_back({first, label, folder.empty() ? "" : folder + '/', &files});
+        first += std::ssize(files);
+      }
+    }
+  }
+
+  [[nodiscard]] const Folder& folder_of(std::int64_t sample) const {
+    return *std::prev(std::ranges::upper_bound(folders_, sample, {}, &Folder::first));
+  }
 
   // Some datasets have cat/train/ and cat/test/, and not train/cat/.
   void find_splits_within(const std::vector<std::string>& folders, const std::string& wanted) {
@@ -147,8 +174,8 @@ class ClassListing {
     }
     if (size_ > 0 && Clock::now() > deadline_) is_complete_ = false;
     if (!is_complete_) return;
-    Tree::Listing listing = tree_->list(root_ + folder);
-    add_files(folder, std::move(listing.files), files);
+    const Tree::Listing listing = tree_->list(root_ + folder);
+    add_files(folder, listing.files, files);
     for (const std::string& inner : listing.folders) walk(folder + inner + '/', depth + 1, files);
   }
 
@@ -162,17 +189,18 @@ class ClassListing {
     }
   }
 
-  void add_files(const std::string& folder, std::vector<std::string> names, Files& files) {
+  void add_files(const std::string& folder, const std::vector<std::string>& names, Files& files) {
     constexpr std::string_view kUnusual[] = {".gif", ".jfif", ".jpe", ".pbm", ".pnm"};
-    std::vector<std::string> samples;
-    for (std::string& name : names) {
+    PackedStrings samples;
+    for (const std::string& name : names) {
       if (kind_of_file(name) != kind_) {
         leave_out(folder + name);
         continue;
       }
       if (std::ranges::count(kUnusual, extension_of(name)) > 0) unusual_files_.add(folder + name);
-      samples.push_back(std::move(name));
+      samples.push_back(name);
     }
+    samples.shrink_to_fit();
     size_ += std::ssize(samples);
     if (!samples.empty()) files[folder.substr(0, folder.size() - 1)] = std::move(samples);
   }
@@ -186,6 +214,7 @@ class ClassListing {
 
   std::vector<std::string> classes_;
   std::vector<Files> files_;  // For each class.
+  std::vector<Folder> folders_;
   std::int64_t size_ = 0;
   bool is_complete_ = true;
   bool has_classes_ = false;
@@ -204,16 +233,14 @@ Field field_of_arrays(const ClassListing& listing, const ImportOptions& options)
   check_types(options, {kArrayFieldName});
   const std::int64_t step = std::max<std::int64_t>(listing.size() / kExampleCount, 1);
   std::vector<Array> examples;
-  std::int64_t index = 0;
-  listing.for_each(0, listing.size(), [&](const std::string& name, std::int64_t /*label*/) {
-    if (index++ % step != 0) return;
-    const std::string path = listing.root() + name;
+  for (std::int64_t index = 0; index < listing.size(); index += step) {
+    const std::string path = listing.root() + listing.name(index);
     try {
       examples.push_back(npy_array(listing.tree().read(path), listing.tree().shown(path)));
     } catch (const BadSample&) {
-      if (examples.empty() && index + step > listing.size()) throw;
+      if (examples.empty() && index + step >= listing.size()) throw;
     }
-  });
+  }
   const std::optional<Kind> given = kind_given(options, kArrayFieldName);
   if (given && given != Kind::kArray)
     throw ArgumentError("a .npy for each sample can only have the type array");
@@ -265,10 +292,8 @@ std::optional<ImportSource> open_class_folders(const std::shared_ptr<Tree>& tree
     listing = std::make_shared<const ClassListing>(tree, folder.path, Kind::kArray, options);
   if (listing->size() == 0) return std::nullopt;
 
-  ImportSource source{.notes = folder.notes,
-                      .units = listing->size(),
-                      .is_fully_listed = listing->is_complete(),
-                      .options_used = {"split"}};
+  ImportSource source{
+      .notes = folder.notes, .is_fully_listed = listing->is_complete(), .options_used = {"split"}};
   if (folder.path.empty() && !listing->has_splits_within_classes() && !options.split.empty()) {
     const std::vector<std::string> folders = tree->list("").folders;
     const bool has_splits = are_splits(folders) || folders.size() == 1;
@@ -307,22 +332,7 @@ std::optional<ImportSource> open_class_folders(const std::shared_ptr<Tree>& tree
       source.notes.push_back(place + " has no class folders, so its samples have no labels");
   }
 
-  source.read = [listing, has_images](std::int64_t begin, std::int64_t end,
-                                      const SampleSink& sink) {
-    Tree& files = listing->tree();
-    listing->for_each(begin, end, [&](const std::string& name, std::int64_t /*label*/) {
-      files.want(listing->root() + name);
-    });
-    listing->for_each(begin, end, [&](const std::string& name, std::int64_t label) {
-      sink(name, [&] {
-        const std::string path = listing->root() + name;
-        Sample sample;
-        sample.push_back(has_images ? files.value(path) : npy_array(files.read(path), name));
-        if (listing->has_classes()) sample.emplace_back(label);
-        return sample;
-      });
-    });
-  };
+  read_from(std::move(listing), source);
   return source;
 }
 

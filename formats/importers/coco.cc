@@ -105,7 +105,11 @@ class CocoImages : public AnnotatedImages {
     return files_.paths[sample].substr(files_.folder.size());
   }
 
-  void announce(std::int64_t sample) const override { files_.tree->want(files_.paths[sample]); }
+  [[nodiscard]] std::shared_ptr<Tree> tree() const override { return files_.tree; }
+
+  [[nodiscard]] std::vector<std::string> files_of(std::int64_t sample) const override {
+    return {files_.paths[sample]};
+  }
 
   [[nodiscard]] Sample make(std::int64_t sample, Assumptions& assumptions) const override {
     const CocoImage& image = coco_.images[coco_.listed_images[sample]];

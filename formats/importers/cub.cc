@@ -14,6 +14,7 @@
 
 #include "base/text.h"
 #include "formats/importers/kinds.h"
+#include "formats/importers/listing.h"
 #include "formats/importers/source.h"
 #include "formats/importers/splits.h"
 #include "formats/importers/text_file.h"
@@ -62,7 +63,7 @@ std::optional<ImportSource> open_cub(const std::shared_ptr<Tree>& tree,
 
   // The classes are those of both splits, so that their labels agree.
   std::map<std::string, std::int64_t> labels;
-  const auto paths = std::make_shared<std::vector<std::string>>();
+  std::vector<std::string> paths;
   for (const auto& [id, path] : read_id_list(*tree, *folder + kCubPaths, source.notes)) {
     const auto flag = flags.find(id);
     if (flag == flags.end() || (flag->second != "0" && flag->second != "1")) {
@@ -72,7 +73,7 @@ std::optional<ImportSource> open_cub(const std::shared_ptr<Tree>& tree,
     if (path.find('/') == std::string::npos) return std::nullopt;
     labels.emplace(class_folder_of(path), 0);
     if (std::ranges::count(splits, flag->second == "1" ? "train" : "test") > 0)
-      paths->push_back(path);
+      paths.push_back(path);
   }
   std::vector<std::string> classes;
   for (auto& [name, label] : labels) {
@@ -80,23 +81,13 @@ std::optional<ImportSource> open_cub(const std::shared_ptr<Tree>& tree,
     classes.push_back(as_utf8(name));
   }
   source.schema = {Field::image("image"), Field::label("label", std::move(classes))};
-  source.units = std::ssize(*paths);
   source.notes.emplace_back(
       "the folders in images/ are the classes; no boxes, parts or attributes were read");
 
-  const std::string root = *folder + "images/";
-  source.read = [=](std::int64_t begin, std::int64_t end, const SampleSink& sink) {
-    const auto share = std::span(*paths).subspan(begin, end - begin);
-    for (const std::string& path : share) tree->want(root + path);
-    for (const std::string& path : share) {
-      sink(path, [&] {
-        Sample sample;
-        sample.push_back(tree->value(root + path));
-        sample.emplace_back(labels.at(class_folder_of(path)));
-        return sample;
-      });
-    }
-  };
+  std::vector<LabelledFile> files;
+  files.reserve(paths.size());
+  for (const std::string& path : paths) files.push_back({path, labels.at(class_folder_of(path))});
+  read_from(list_labelled_files(tree, *folder + "images/", files), source);
   return source;
 }
 

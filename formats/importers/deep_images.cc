@@ -1,6 +1,9 @@
 #include "formats/importers/deep_images.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <utility>
 #include <variant>
 
 #include "base/file.h"
@@ -48,6 +51,23 @@ std::optional<Field> array_field_for(const Field& field, const Value& first, Dep
   Field mask = Field::array(field.name, dtype, {kVariable, kVariable}).compressed();
   mask.role = Role::kMask;
   return mask;
+}
+
+bool settle_schema(Schema& schema, const Sample& first, Depth depth, Notes& notes) try {
+  Schema settled = schema;
+  Notes assumed;
+  for (std::size_t i = 0; i < settled.size(); ++i) {
+    const std::optional<Field> array = array_field_for(settled[i], first[i], depth);
+    if (!array) continue;
+    settled[i] = *array;
+    assumed.push_back(fmt::format("field '{}' keeps its values as an array of {}", array->name,
+                                  name_of(array->dtype)));
+  }
+  schema = std::move(settled);
+  if (depth != Depth::kKeep) notes.insert(notes.end(), assumed.begin(), assumed.end());
+  return true;
+} catch (const Error&) {
+  return false;
 }
 
 }  // namespace headrace

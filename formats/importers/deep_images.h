@@ -5,6 +5,7 @@
 
 #include <optional>
 
+#include "formats/importers/notes.h"
 #include "headrace/schema.h"
 #include "headrace/writer.h"
 
@@ -17,5 +18,10 @@ std::optional<Field> array_field_for(const Field& field, const Value& first, Dep
 
 // Whether array_field_for() could give anything for this field.
 bool may_become_array(const Field& field, Depth depth);
+
+// Applies array_field_for() to each field, and notes what was assumed without being asked for.
+// Returns false for a bad sample, and changes nothing. After this many of those, the fields stay.
+[[nodiscard]] bool settle_schema(Schema& schema, const Sample& first, Depth depth, Notes& notes);
+inline constexpr std::int64_t kMaxSamplesToSettle = 256;
 
 }  // namespace headrace

@@ -2,10 +2,16 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 
 #include "formats/file/layout.h"
 #include "formats/importers/tree.h"
+
+#ifdef __APPLE__
+#define st_ctim st_ctimespec
+#define st_mtim st_mtimespec
+#endif
 
 namespace headrace {
 namespace {
@@ -43,6 +49,25 @@ class FolderTree : public Tree {
 
   [[nodiscard]] bool needs_announcements() const override { return false; }
 
+  [[nodiscard]] bool is_folder() const override { return true; }
+
+  [[nodiscard]] std::uint64_t stamp(const std::string& file) const override {
+    return stamp_of_file(path() / file);
+  }
+
+  [[nodiscard]] bool is_cached(const std::string& file) const override try {
+    return File::open(path() / file).is_cached(0);
+  } catch (const FileError&) {
+    return true;  // Reading it will say what is wrong.
+  }
+
+  void prefetch(const std::string& file) const override try {
+    const File opened = File::open(path() / file);
+    opened.will_need(0, opened.size());
+  } catch (const FileError&) {
+    return;
+  }
+
   Value value(const std::string& file) override { return FileContents{path() / file}; }
 
   Bytes read(const std::string& file) override {
@@ -69,6 +94,15 @@ class FolderTree : public Tree {
 };
 
 }  // namespace
+
+std::uint64_t stamp_of_file(const fs::path& file) {
+  struct stat status{};
+  if (stat(file.c_str(), &status) != 0) return 0;
+  const std::array<std::int64_t, 5> facts = {status.st_size, status.st_mtim.tv_sec,
+                                             status.st_mtim.tv_nsec, status.st_ctim.tv_sec,
+                                             status.st_ctim.tv_nsec};
+  return checksum(bytes_of(facts), status.st_ino);
+}
 
 std::shared_ptr<Tree> folder_tree(const fs::path& folder) {
   return std::make_shared<FolderTree>(folder);

@@ -170,6 +170,7 @@ std::optional<ImportSource> open_idx(const Place& place, const ImportOptions& op
                  Field::label("label", numbered_classes(classes))},
       .units = count,
       .read = read,
+      .may_be_held = !images->tree->needs_announcements(),
       .options_used = {"split"},
       .has_made_up_classes = true};
 }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -15,7 +16,7 @@
 #include "formats/importers/annotated_images.h"
 #include "formats/importers/deep_images.h"
 #include "formats/importers/dry_run.h"
-#include "formats/importers/source.h"
+#include "formats/importers/prepared_source.h"
 #include "formats/importers/splits.h"
 #include "formats/importers/text_file.h"
 #include "formats/remote/client.h"
@@ -114,6 +115,8 @@ class Relabelling {
     labels_.emplace("-1", -1);  // It marks a sample that has no label.
   }
 
+  [[nodiscard]] std::size_t column() const { return column_; }
+
   void apply(Sample& sample) const {
     if (!matches_names_) return;
     if (const auto* labels = std::get_if<Array>(&sample[column_])) {
@@ -158,26 +161,14 @@ std::optional<Relabelling> follow_training_classes(ImportSource& source) {
   return Relabelling(source, source.training_classes, "the training split");
 }
 
-// A source, with all that the options change about it.
-struct Conversion {
+// The share of a source that one write takes.
+struct Conversion : PreparedSource {
   Conversion(const fs::path& from, const fs::path& path, const ImportOptions& options,
              bool is_dry_run, ReadLimit* limit = nullptr) {
     if (remote::is_url(path))
       throw ArgumentError(shown_name(path) + ": write a local file, and then copy it there");
-    source = open_source(
-        from, {options, fs::absolute(path / "..").lexically_normal(), is_dry_run, limit});
-    refuse_unused_options(source, options);
-    if (source.units == 0) {
-      throw FormatError(fmt::format("{}: it has no samples{}", shown_name(from),
-                                    options.split.empty() ? "" : " in that split"));
-    }
-    apply_storage(source.schema, options);
-    if (options.classes_from.empty()) {
-      relabelling = follow_training_classes(source);
-    } else {
-      relabelling.emplace(source, classes_in(options.classes_from),
-                          shown_name(options.classes_from));
-    }
+    PreparedSource::operator=(prepare_source(
+        from, {options, fs::absolute(path / "..").lexically_normal(), is_dry_run, limit}));
     const auto start_of_part = [&](std::int64_t part) {
       return static_cast<std::int64_t>(__int128_t{source.units} * part /
                                        std::max(options.writer.parts, 1));
@@ -186,8 +177,6 @@ struct Conversion {
     end = start_of_part(std::int64_t{options.writer.part} + 1);
   }
 
-  ImportSource source;
-  std::optional<Relabelling> relabelling;
   std::int64_t begin = 0;  // The units of the part.
   std::int64_t end = 0;
 };
@@ -205,8 +194,10 @@ class SettlingWriter {
   }
 
   void add(Sample sample, std::string name) {
-    constexpr std::size_t kMaxHeld = 256;
-    if (!writer_ && (settle(sample) || held_.size() >= kMaxHeld)) start();
+    if (!writer_) {
+      const bool is_settled = settle_schema(schema_, sample, options_.images.depth, notes_);
+      if (is_settled || std::ssize(held_) >= kMaxSamplesToSettle) start();
+    }
     pass_on({std::move(sample), std::move(name)});
   }
 
@@ -228,25 +219,6 @@ class SettlingWriter {
     std::string name;
     std::optional<std::string> rejection;
   };
-
-  // Returns false for a bad sample. The writer will say what is wrong with it.
-  bool settle(const Sample& sample) try {
-    Schema schema = schema_;
-    Notes notes;
-    for (std::size_t i = 0; i < schema.size(); ++i) {
-      const std::optional<Field> array =
-          array_field_for(schema[i], sample[i], options_.images.depth);
-      if (!array) continue;
-      schema[i] = *array;
-      notes.push_back(fmt::format("field '{}' keeps its values as an array of {}", array->name,
-                                  name_of(array->dtype)));
-    }
-    schema_ = std::move(schema);
-    if (options_.images.depth != Depth::kKeep) notes_ = std::move(notes);
-    return true;
-  } catch (const Error&) {
-    return false;
-  }
 
   void start() {
     writer_.emplace(path_, schema_, options_);
@@ -284,7 +256,7 @@ ImportSummary convert(const fs::path& from, const fs::path& path, const ImportOp
     std::optional<Sample> sample;
     try {
       Sample made = make();
-      if (conversion.relabelling) conversion.relabelling->apply(made);
+      if (conversion.relabel) conversion.relabel(made);
       sample = std::move(made);
     } catch (const BadSample& fault) {
       writer.reject(name, fault.what());
@@ -313,6 +285,28 @@ Conversion open_for_dry_run(const fs::path& from, const fs::path& path,
 }
 
 }  // namespace
+
+PreparedSource prepare_source(const fs::path& from, const SourceOptions& options) {
+  PreparedSource prepared{open_source(from, options)};
+  ImportSource& source = prepared.source;
+  std::optional<Relabelling> relabelling;
+  refuse_unused_options(source, options);
+  if (source.units == 0) {
+    throw FormatError(fmt::format("{}: it has no samples{}", shown_name(from),
+                                  options.split.empty() ? "" : " in that split"));
+  }
+  apply_storage(source.schema, options);
+  if (options.classes_from.empty()) {
+    relabelling = follow_training_classes(source);
+  } else {
+    relabelling.emplace(source, classes_in(options.classes_from), shown_name(options.classes_from));
+  }
+  if (relabelling) {
+    prepared.label_field = relabelling->column();
+    prepared.relabel = std::bind_front(&Relabelling::apply, std::move(*relabelling));
+  }
+  return prepared;
+}
 
 DryRun dry_run(const fs::path& source, const fs::path& path, const ImportOptions& options) {
   ReadLimit limit;

@@ -7,6 +7,7 @@
 #include "base/assert.h"
 #include "base/file.h"
 #include "formats/file/layout.h"
+#include "formats/importers/packed_strings.h"
 #include "formats/importers/source.h"
 
 namespace headrace {
@@ -17,6 +18,41 @@ constexpr std::int64_t kListedGroupSamples = 64;
 
 // Finding the true sizes would take a system call for each file. Only the read-ahead asks.
 constexpr std::uint64_t kAssumedSampleBytes = 128 << 10;
+
+class LabelledFiles final : public TreeListing {
+ public:
+  LabelledFiles(std::shared_ptr<Tree> tree, std::string root,
+                const std::vector<LabelledFile>& files)
+      : TreeListing(std::move(tree)), root_(std::move(root)) {
+    for (const LabelledFile& file : files) {
+      paths_.push_back(file.path);
+      labels_.push_back(file.label);
+    }
+  }
+
+  [[nodiscard]] std::int64_t size() const override { return std::ssize(labels_); }
+  [[nodiscard]] std::string name(std::int64_t sample) const override {
+    return std::string(paths_[sample]);
+  }
+  [[nodiscard]] std::vector<std::string> files_of(std::int64_t sample) const override {
+    return {root_ + name(sample)};
+  }
+
+  [[nodiscard]] std::optional<Sample> sample(std::int64_t sample, FieldList fields) const override {
+    Sample values = {Value(), labels_[sample]};
+    if (std::ranges::count(fields, 0) > 0) values[0] = tree().value(root_ + name(sample));
+    return values;
+  }
+
+  [[nodiscard]] std::uint64_t content_hash() const override {
+    return checksum(bytes_of_all(labels_), TreeListing::content_hash());
+  }
+
+ private:
+  std::string root_;
+  PackedStrings paths_;
+  std::vector<std::int64_t> labels_;
+};
 
 }  // namespace
 
@@ -67,6 +103,11 @@ bool TreeListing::is_cached(std::int64_t sample) const {
 
 void TreeListing::prefetch_sample(std::int64_t sample) const {
   for (const std::string& file : files_of(sample)) tree_->prefetch(file);
+}
+
+std::shared_ptr<const TreeListing> list_labelled_files(std::shared_ptr<Tree> tree, std::string root,
+                                                       const std::vector<LabelledFile>& files) {
+  return std::make_shared<LabelledFiles>(std::move(tree), std::move(root), files);
 }
 
 void read_from(std::shared_ptr<const TreeListing> listing, ImportSource& source) {

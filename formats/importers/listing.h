@@ -93,6 +93,15 @@ class TreeListing : public SampleListing {
   std::shared_ptr<Tree> tree_;
 };
 
+struct LabelledFile {
+  std::string path;
+  std::int64_t label = 0;
+};
+
+// Samples of an image and its label. The paths count from the folder `root` of the tree.
+[[nodiscard]] std::shared_ptr<const TreeListing> list_labelled_files(
+    std::shared_ptr<Tree> tree, std::string root, const std::vector<LabelledFile>& files);
+
 struct ImportSource;
 
 // Sets the source's `units` and `read` from the listing. Sets its `listing` too, unless the tree

@@ -15,9 +15,12 @@
 #include "base/context.h"
 #include "base/names.h"
 #include "base/text.h"
+#include "formats/file/layout.h"
 #include "formats/importers/annotation_fields.h"
+#include "formats/importers/listing.h"
 #include "formats/importers/manifest_column.h"
 #include "formats/importers/option_values.h"
+#include "formats/importers/packed_strings.h"
 #include "formats/importers/splits.h"
 #include "formats/importers/text_file.h"
 
@@ -37,11 +40,12 @@ std::string split_folder_in(std::string_view folders) {
   return {};
 }
 
-class Manifest {
+class Manifest final : public TreeListing {
  public:
   Manifest(const Place& place, std::shared_ptr<Tree> root, const ImportOptions& options,
            const std::string& own_split, Notes& notes)
-      : shown_(place.shown()),
+      : TreeListing(root),
+        shown_(place.shown()),
         root_(std::move(root)),
         finder_(*root_, own_split.empty() ? std::string(kTrainSplit) : own_split) {
     std::string text = decode_text(place.tree->read(place.file), notes);
@@ -57,10 +61,8 @@ class Manifest {
         columns_[i].observe(row.entries[i], row.line);
     });
     add_columns(options);
-    rows_ = all_rows_;
   }
 
-  [[nodiscard]] std::int64_t rows() const { return rows_; }
   [[nodiscard]] bool has_rows_of_splits() const { return !chosen_splits_.empty(); }
   [[nodiscard]] bool has_split_column() const { return split_column_.has_value(); }
 
@@ -103,14 +105,11 @@ class Manifest {
     if (split == kNoSplits) return;
     find_split_column();
     if (!split_column_ && (!uses_folders || !main_column().names_files())) return;
-    std::map<std::string, std::int64_t> counts;
-    std::int64_t faulty_rows = 0;
+    std::set<std::string> names;
     for_each_row([&](const Table::Row& row) {
-      ++(row.fault.empty() ? counts[split_of(row)] : faulty_rows);
+      if (row.fault.empty()) names.insert(split_of(row));
     });
-    std::vector<std::string> splits;
-    splits.reserve(counts.size());
-    for (const auto& [name, count] : counts) splits.push_back(name);
+    const std::vector<std::string> splits(names.begin(), names.end());
     if (split.empty() && !split_column_ && !are_splits(splits)) return;
     if (split.empty() && !split_column_ && !was_found) {
       notes.emplace_back("its paths lie in the folders of several splits; --split NAME takes one");
@@ -120,8 +119,6 @@ class Manifest {
     const std::vector<std::string> chosen = choose_split(splits, split, "the table", notes);
     if (split.empty() && chosen.size() == splits.size()) return;
     chosen_splits_ = {chosen.begin(), chosen.end()};
-    rows_ = faulty_rows;
-    for (const std::string& name : chosen) rows_ += counts[name];
     if (split_column_) std::erase(order_, *split_column_);
   }
 
@@ -228,29 +225,68 @@ class Manifest {
     return Field::label("label", std::move(classes));
   }
 
-  void read(std::int64_t begin, std::int64_t end, const SampleSink& sink) {
-    const auto for_each_wanted = [&](const RowVisitor& visit) {
-      std::int64_t index = 0;
-      for_each_row([&](const Table::Row& row) {
-        if (!is_chosen(row)) return;
-        if (index >= begin && index < end) visit(row);
-        ++index;
-      });
-    };
-    if (root_->needs_announcements()) {
-      for_each_wanted([&](const Table::Row& row) {
-        for (const std::size_t i : order_) {
-          if (columns_[i].names_files())
-            root_->want(columns_[i].path_of(row.entries[i].text, *root_));
-        }
-      });
-    }
-    for_each_wanted([&](const Table::Row& row) {
-      sink(main_column().names_files() ? main_path(row) : "", [&] { return sample_of(row); });
+  // Keeps the cells of the chosen rows, so that any sample can be made, and lets go of the table.
+  // Only the methods below may be called after it.
+  void list_samples() {
+    for_each_row([&](const Table::Row& row) {
+      if (!is_chosen(row)) return;
+      if (!row.fault.empty()) faults_.emplace(size(), row.fault);
+      lines_.push_back(row.line);
+      for (const std::size_t i : order_) cells_.push_back(row.entries[i].text);
     });
+    table_.reset();
+    cells_.shrink_to_fit();
+  }
+
+  [[nodiscard]] std::int64_t size() const override { return std::ssize(lines_); }
+
+  [[nodiscard]] std::string name(std::int64_t sample) const override {
+    return main_column().names_files() ? main_column().path_of(cell(sample, 0), *root_) : "";
+  }
+
+  [[nodiscard]] std::vector<std::string> files_of(std::int64_t sample) const override {
+    std::vector<std::string> files;
+    for (std::size_t field = 0; field < order_.size(); ++field) {
+      const ManifestColumn& column = columns_[order_[field]];
+      if (column.names_files()) files.push_back(column.path_of(cell(sample, field), *root_));
+    }
+    return files;
+  }
+
+  [[nodiscard]] std::optional<Sample> sample(std::int64_t sample, FieldList fields) const override
+      try {
+    if (const auto fault = faults_.find(sample); fault != faults_.end())
+      throw BadSample(fault->second);
+    Sample values(order_.size());
+    for (const std::size_t field : fields) {
+      if (field >= order_.size()) continue;
+      values[field] = columns_[order_[field]].convert(std::string(cell(sample, field)), *root_);
+    }
+    if (!folder_labels_.empty()) {
+      const auto label = folder_labels_.find(std::filesystem::path(name(sample)).parent_path());
+      if (label == folder_labels_.end()) throw BadSample("its file has moved since it was listed");
+      values.emplace_back(label->second);
+    }
+    return values;
+  } catch (const BadSample& fault) {
+    throw BadSample(fmt::format("{}, line {}: {}", shown_, lines_[sample], fault.what()));
+  }
+
+  [[nodiscard]] std::uint64_t content_hash() const override {
+    std::uint64_t hash = 0;
+    for (std::size_t i = 0; i < cells_.size(); ++i) hash = checksum(bytes_of_text(cells_[i]), hash);
+    return hash;
+  }
+
+  [[nodiscard]] bool opens_a_file_per_sample() const override {
+    return main_column().names_files() && root_->is_folder();
   }
 
  private:
+  [[nodiscard]] std::string_view cell(std::int64_t sample, std::size_t field) const {
+    return cells_[sample * order_.size() + field];
+  }
+
   [[nodiscard]] const ManifestColumn& main_column() const { return columns_[order_[0]]; }
 
   [[nodiscard]] std::string main_path(const Table::Row& row) const {
@@ -428,21 +464,6 @@ class Manifest {
     return is_proven('.') ? '.' : ',';
   }
 
-  [[nodiscard]] Sample sample_of(const Table::Row& row) const try {
-    if (!row.fault.empty()) throw BadSample(row.fault);
-    Sample sample;
-    for (const std::size_t i : order_)
-      sample.push_back(columns_[i].convert(row.entries[i].text, *root_));
-    if (!folder_labels_.empty()) {
-      const auto label = folder_labels_.find(folder_of(row));
-      if (label == folder_labels_.end()) throw BadSample("its file has moved during the write");
-      sample.emplace_back(label->second);
-    }
-    return sample;
-  } catch (const BadSample& fault) {
-    throw BadSample(fmt::format("{}, line {}: {}", shown_, row.line, fault.what()));
-  }
-
   std::string shown_;
   std::shared_ptr<Tree> root_;
   FileFinder finder_;
@@ -455,9 +476,13 @@ class Manifest {
 
   std::optional<std::size_t> split_column_;
   std::set<std::string> chosen_splits_;  // Empty if all rows are taken.
-  std::int64_t rows_ = 0;                // Those that are taken.
   mutable std::string latest_folder_;    // Neighbouring rows mostly share their folder.
   mutable std::string latest_split_;
+
+  // The samples.
+  PackedStrings cells_;  // For each, those of `order_`.
+  std::vector<std::int64_t> lines_;
+  std::map<std::int64_t, std::string> faults_;
 };
 
 void note_missing_label(const Manifest& manifest, const Schema& schema, Notes& notes) {
@@ -505,11 +530,9 @@ std::optional<ImportSource> open_manifest(const Place& place, const std::shared_
   }
   if (manifest->has_rows_of_splits() || manifest->has_split_column() || options.split == kNoSplits)
     source.options_used.emplace_back("split");
-  source.units = manifest->rows();
-  source.read = [manifest](std::int64_t begin, std::int64_t end, const SampleSink& sink) {
-    manifest->read(begin, end, sink);
-  };
   note_missing_label(*manifest, source.schema, source.notes);
+  manifest->list_samples();
+  read_from(std::move(manifest), source);
   return source;
 }
 

@@ -13,6 +13,7 @@
 
 #include "base/text.h"
 #include "formats/importers/kinds.h"
+#include "formats/importers/listing.h"
 #include "formats/importers/source.h"
 #include "formats/importers/splits.h"
 
@@ -131,6 +132,36 @@ Field field_of_masks(const ImportOptions& options) {
   throw ArgumentError("the masks can have the type mask or image");
 }
 
+class MaskPairs final : public TreeListing {
+ public:
+  MaskPairs(std::shared_ptr<Tree> tree, std::string image_root, std::string mask_root,
+            std::vector<ImageAndMask> pairs)
+      : TreeListing(std::move(tree)),
+        image_root_(std::move(image_root)),
+        mask_root_(std::move(mask_root)),
+        pairs_(std::move(pairs)) {}
+
+  [[nodiscard]] std::int64_t size() const override { return std::ssize(pairs_); }
+  [[nodiscard]] std::string name(std::int64_t sample) const override {
+    return pairs_[sample].image;
+  }
+  [[nodiscard]] std::vector<std::string> files_of(std::int64_t sample) const override {
+    return {image_root_ + pairs_[sample].image, mask_root_ + pairs_[sample].mask};
+  }
+
+  [[nodiscard]] std::optional<Sample> sample(std::int64_t sample, FieldList fields) const override {
+    const std::vector<std::string> files = files_of(sample);
+    Sample values(files.size());
+    for (const std::size_t field : fields) values[field] = tree().value(files[field]);
+    return values;
+  }
+
+ private:
+  std::string image_root_;
+  std::string mask_root_;
+  std::vector<ImageAndMask> pairs_;
+};
+
 }  // namespace
 
 std::optional<ImportSource> open_mask_folders(const std::shared_ptr<Tree>& tree,
@@ -184,21 +215,7 @@ std::optional<ImportSource> open_mask_folders(const std::shared_ptr<Tree>& tree,
   }
   lists.report("not read, so any splits that they list were merged", source.notes);
 
-  source.read = [=](std::int64_t begin, std::int64_t end, const SampleSink& sink) {
-    const auto share = std::span(*pairs).subspan(begin, end - begin);
-    for (const ImageAndMask& pair : share) {
-      tree->want(image_root + pair.image);
-      tree->want(mask_root + pair.mask);
-    }
-    for (const ImageAndMask& pair : share) {
-      sink(pair.image, [&] {
-        Sample sample;
-        sample.push_back(tree->value(image_root + pair.image));
-        sample.push_back(tree->value(mask_root + pair.mask));
-        return sample;
-      });
-    }
-  };
+  read_from(std::make_shared<MaskPairs>(tree, image_root, mask_root, std::move(*pairs)), source);
   return source;
 }
 

@@ -116,6 +116,7 @@ NpyReader::NpyReader(std::unique_ptr<ByteStream> stream) : stream_(std::move(str
       throw FormatError("it is in Fortran order and over 2 GB. Save np.ascontiguousarray() of it.");
     const Bytes columns = stream_->read_up_to(size_);
     if (columns.size() < size_) throw_damaged_npy();
+    is_row_major_ = false;
     stream_->skip(1);
     stream_ = open_bytes(to_row_major(columns, shape_, element));
   }
@@ -126,6 +127,14 @@ void NpyReader::skip_rows(std::int64_t count) {
   const std::uint64_t bytes = count == 0 ? 0 : size_ / shape_[0] * count;
   if (!stream_->seek(start_ + size_ - left_ + bytes)) stream_->skip(bytes);
   left_ -= bytes;
+}
+
+Array NpyReader::row_in(const File& file, std::int64_t row) const {
+  if (row_bytes() > kMaxValueBytes) throw FormatError("one value would take over 2 GB; split it");
+  Array array(type_.dtype, row_shape());
+  file.read(start_ + row * row_bytes(), array.as<std::uint8_t>());
+  type_.to_native(array.as<std::uint8_t>());
+  return array;
 }
 
 Array NpyReader::read(const Shape& shape) {

@@ -38,6 +38,11 @@ class NpyReader {
   Array next_row() { return read(row_shape()); }
   void skip_rows(std::int64_t count);
 
+  // Any row, on any thread, from the file that the stream reads. Requires is_row_major().
+  [[nodiscard]] Array row_in(const File& file, std::int64_t row) const;
+  [[nodiscard]] bool is_row_major() const { return is_row_major_; }
+  [[nodiscard]] std::uint64_t row_bytes() const { return size_ / shape_[0]; }
+
  private:
   Array read(const Shape& shape);
 
@@ -47,6 +52,7 @@ class NpyReader {
   std::uint64_t start_ = 0;  // Of the elements.
   std::uint64_t size_ = 0;
   std::uint64_t left_ = 0;
+  bool is_row_major_ = true;
 };
 
 // The numbers in one sample's file. Any fault is a BadSample that starts with `name`.

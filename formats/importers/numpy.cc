@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <set>
 #include <span>
 
@@ -12,6 +13,7 @@
 #include "formats/file/layout.h"
 #include "formats/importers/annotation_fields.h"
 #include "formats/importers/kinds.h"
+#include "formats/importers/listing.h"
 #include "formats/importers/npy.h"
 #include "formats/importers/source.h"
 #include "formats/importers/splits.h"
@@ -162,9 +164,8 @@ Field field_for(Input& input, Kind kind) {
       "its dtype and shape do not suit the type of its field; give another type, or skip");
 }
 
-Value next_value(const Input& input) {
+Value value_of_row(const Input& input, Array row) {
   const Field& field = input.field;
-  Array row = input.reader->next_row();
   if (field.type == FieldType::kText) return text_in(row);
   if (!field.classes.empty())
     return std::ranges::lower_bound(field.classes, text_in(row)) - field.classes.begin();
@@ -248,13 +249,100 @@ Sample next_sample(const std::vector<Input>& inputs, std::int64_t row) {
   Sample sample;
   for (const Input& input : inputs) {
     try {
-      sample.push_back(next_value(input));
+      sample.push_back(value_of_row(input, input.reader->next_row()));
     } catch (const Error&) {
       rethrow_at(fmt::format("{}, row {}", input.place.shown(), row));
     }
   }
   return sample;
 }
+
+// Arrays that are files of their own, in which any row can be read.
+class NpyRows final : public SampleListing {
+ public:
+  static bool suits(const Input& input) {
+    return input.place.tree->is_folder() && input.reader->is_row_major();
+  }
+
+  explicit NpyRows(std::vector<Input> inputs) : inputs_(std::move(inputs)) {
+    for (const Input& input : inputs_) {
+      stamps_.push_back(stamp_of_file(input.place.shown()));
+      files_.push_back(File::open(input.place.shown()));
+      row_bytes_ += input.reader->row_bytes();
+    }
+  }
+
+  [[nodiscard]] std::int64_t size() const override { return inputs_[0].reader->shape()[0]; }
+  [[nodiscard]] std::string name(std::int64_t /*sample*/) const override { return {}; }
+
+  [[nodiscard]] std::optional<Sample> sample(std::int64_t sample, FieldList fields) const override {
+    Sample values(inputs_.size());
+    for (const std::size_t field : fields) {
+      const Input& input = inputs_[field];
+      try {
+        values[field] = value_of_row(input, input.reader->row_in(files_[field], sample));
+      } catch (const ArgumentError& error) {
+        throw BadSample(fmt::format("{}: {}", input.place.shown(), error.what()));
+      }
+    }
+    return values;
+  }
+
+  // Rows have no names, so some of their values tell one array from another.
+  [[nodiscard]] std::uint64_t content_hash() const override {
+    constexpr std::int64_t kHashedRows = 64;
+    const std::int64_t count = std::min(size(), kHashedRows);
+    std::uint64_t hash = size();
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      for (std::int64_t place = 0; place < count; ++place) {
+        const Array row = inputs_[i].reader->row_in(files_[i], size() * place / count);
+        hash = checksum(row.as<const std::uint8_t>(), hash);
+      }
+    }
+    return hash;
+  }
+
+  [[nodiscard]] SampleGroup group_of(std::int64_t sample) const override {
+    constexpr std::uint64_t kNpyGroupBytes = 4 << 20;  // Saved states depend on it.
+    const auto rows = static_cast<std::int64_t>(kNpyGroupBytes / row_bytes_ + 1);
+    const std::int64_t first = sample - sample % rows;
+    const std::int64_t count = std::min(rows, size() - first);
+    return {first, count, count * row_bytes_, Residence::kInPlace};
+  }
+
+  [[nodiscard]] Source::Footprint footprint() const override {
+    return {.in_place_bytes = size() * row_bytes_};
+  }
+
+  [[nodiscard]] bool is_cached(std::int64_t sample) const override {
+    const NpyReader& reader = *inputs_[0].reader;
+    return files_[0].is_cached(reader.header_size() + sample * reader.row_bytes());
+  }
+
+  void prefetch_sample(std::int64_t sample) const override { prefetch_group({sample, 1}); }
+
+  void prefetch_group(const SampleGroup& group) const override {
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      const NpyReader& reader = *inputs_[i].reader;
+      files_[i].will_need(reader.header_size() + group.first * reader.row_bytes(),
+                          group.count * reader.row_bytes());
+    }
+  }
+
+  void check_unchanged(std::span<const std::int64_t> /*samples*/) const override {
+    for (std::size_t i = 0; i < files_.size(); ++i) {
+      if (stamp_of_file(files_[i].path()) == stamps_[i]) continue;
+      throw FileError(files_[i].path().string() + ": the file changed while in use; open it again",
+                      ESTALE);
+    }
+  }
+
+ private:
+  std::vector<Input> inputs_;
+  std::vector<File> files_;
+  std::vector<std::uint64_t> stamps_;
+  std::uint64_t row_bytes_ = 0;
+};
 
 }  // namespace
 
@@ -286,6 +374,9 @@ std::optional<ImportSource> open_numpy(const Place& place, const ImportOptions& 
   arrange(inputs);
   for (const Input& input : inputs) source.schema.push_back(input.field);
   tie_to_images(source.schema, options);
+  if (!inputs.empty() && std::ranges::all_of(inputs, NpyRows::suits))
+    source.listing = std::make_shared<NpyRows>(inputs);
+  source.may_be_held = true;
   source.read = [inputs](std::int64_t begin, std::int64_t end, const SampleSink& sink) {
     for (const Input& input : inputs) input.reader->skip_rows(begin);
     for (std::int64_t row = begin; row < end; ++row)

@@ -82,6 +82,7 @@ std::optional<ImportSource> open_pixel_table(const Place& place, const ImportOpt
   source.notes.push_back(fmt::format("each row was taken for a grey image of {0}×{0}", side));
   left_out.report("columns left out, as neither pixels nor the label", source.notes);
   table->each([&](Table::Row& /*row*/) { ++source.units; });
+  source.may_be_held = true;
   source.read = [=](std::int64_t begin, std::int64_t end, const SampleSink& sink) {
     std::int64_t index = -1;
     table->each([&](Table::Row& row) {

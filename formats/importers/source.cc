@@ -59,8 +59,8 @@ ImportSource open_url(const fs::path& url, remote::Client& client, const SourceO
   }
   if (auto source = open_shards(shards, shown_name(url), /*listed_by_name=*/false, options))
     return std::move(*source);
-  throw FormatError(shown_name(url) +
-                    ": there are no WebDataset shards here. Download any other source first.");
+  throw UnknownSource(shown_name(url) +
+                      ": there are no WebDataset shards here. Download any other source first.");
 }
 
 std::optional<ImportSource> open_folder(const fs::path& path, const SourceOptions& options) {
@@ -230,7 +230,7 @@ ImportSource open_source(const fs::path& path, const SourceOptions& options) try
   if (!source && asks_for_tokens_last) source = open_tokens(path, options);
   if (source && !remote::is_url(path)) note_cub_splits_beside(path, source->notes);
   if (source) return std::move(*source);
-  throw FormatError(
+  throw UnknownSource(
       shown +
       ": this is no source that Headrace knows. It takes a folder or archive of images, a CSV, TSV "
       "or JSON Lines manifest with a column of paths (--root says where they lie), WebDataset "

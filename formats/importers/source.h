@@ -64,6 +64,12 @@ struct ImportSource {
   std::vector<std::string> training_classes;
 };
 
+// The path is there, and is of no kind that an importer knows.
+class UnknownSource : public FormatError {
+ public:
+  using FormatError::FormatError;
+};
+
 // Recognises what `path` is. Throws if it is nothing that can be converted.
 ImportSource open_source(const std::filesystem::path& path, const SourceOptions& options);
 

@@ -78,6 +78,10 @@ class ArchiveTree : public Tree {
   virtual void close_files() = 0;
 };
 
+// Changes whenever the file does, even if its size and its time of modification are put back. 0 if
+// there is no such file.
+std::uint64_t stamp_of_file(const std::filesystem::path& file);
+
 std::shared_ptr<Tree> folder_tree(const std::filesystem::path& folder);
 
 // Null if the file is no archive. What is set aside goes to a nameless file in `spool_folder`.

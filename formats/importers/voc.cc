@@ -149,13 +149,16 @@ class VocImages : public AnnotatedImages {
     return entries_[sample].name;
   }
 
-  void announce(std::int64_t sample) const override {
+  [[nodiscard]] std::shared_ptr<Tree> tree() const override { return tree_; }
+
+  [[nodiscard]] std::vector<std::string> files_of(std::int64_t sample) const override {
     const Entry& entry = entries_[sample];
-    tree_->want(entry.image);
+    std::vector<std::string> files = {entry.image};
     for (const Field& field : schema) {
-      if (field.name == "mask") tree_->want(entry.class_mask);
-      if (field.name == "masks") tree_->want(entry.object_mask);
+      if (field.name == "mask") files.push_back(entry.class_mask);
+      if (field.name == "masks") files.push_back(entry.object_mask);
     }
+    return files;
   }
 
   [[nodiscard]] Sample make(std::int64_t sample, Assumptions& assumptions) const override {

@@ -72,10 +72,12 @@ class YoloImages : public AnnotatedImages {
     return image.starts_with(layout_.top) ? image.substr(layout_.top.size()) : image;
   }
 
-  void announce(std::int64_t sample) const override {
+  [[nodiscard]] std::shared_ptr<Tree> tree() const override { return layout_.tree; }
+
+  [[nodiscard]] std::vector<std::string> files_of(std::int64_t sample) const override {
     const YoloLayout::Entry& entry = layout_.entries[sample];
-    layout_.tree->want(entry.image);
-    if (!entry.labels.empty()) layout_.tree->want(entry.labels);
+    if (entry.labels.empty()) return {entry.image};
+    return {entry.image, entry.labels};
   }
 
   [[nodiscard]] Sample make(std::int64_t sample, Assumptions& assumptions) const override {

@@ -16,12 +16,6 @@
 namespace headrace {
 namespace {
 
-std::shared_ptr<void> allocate_blocks(std::size_t bytes) {
-  constexpr std::align_val_t kAlignment{File::kBlock};
-  return {operator new(bytes, kAlignment),
-          [](void* memory) { operator delete(memory, kAlignment); }};
-}
-
 // Splits `places`, which are sorted by their samples, wherever the group changes.
 std::vector<std::span<const std::size_t>> split_by_group(const Source& source,
                                                          std::span<const std::int64_t> samples,
@@ -38,6 +32,12 @@ std::vector<std::span<const std::size_t>> split_by_group(const Source& source,
 }
 
 }  // namespace
+
+std::shared_ptr<void> allocate_blocks(std::size_t bytes) {
+  constexpr std::align_val_t kAlignment{File::kBlock};
+  return {operator new(bytes, kAlignment),
+          [](void* memory) { operator delete(memory, kAlignment); }};
+}
 
 BlockingReader::BlockingReader(const Source& source, std::vector<std::size_t> all_fields)
     : source_(source), all_fields_(std::move(all_fields)) {}

@@ -12,6 +12,9 @@
 
 namespace headrace {
 
+// A GroupRead::allocate for those who have no pool.
+[[nodiscard]] std::shared_ptr<void> allocate_blocks(std::size_t bytes);
+
 // Reads one sample at a time, and waits for it. It keeps the last group that it had to read whole,
 // so that going through a remote dataset in order needs no cache. Give each thread its own.
 class BlockingReader {

@@ -10,16 +10,18 @@
 #include "headrace/error.h"
 
 namespace headrace {
-namespace {
 
-// The shape of an image is H×W×C. That of an array ends with its height and width.
 ImageSize size_in_shape(const Field& field, const Shape& shape) {
   const std::size_t axis = field.type == FieldType::kImage ? 0 : shape.size() - 2;
   return {static_cast<int>(std::min(shape[axis], kMaxPixels)),
           static_cast<int>(std::min(shape[axis + 1], kMaxPixels))};
 }
 
-}  // namespace
+FieldStats Source::shape_stats(std::size_t field, bool /*may_estimate*/) const {
+  return stats(field);
+}
+
+FieldStats Source::pixel_stats(std::size_t field) const { return stats(field); }
 
 std::vector<Source::Input> Source::inputs() const { return {{0, {path()}}}; }
 

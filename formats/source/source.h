@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -66,6 +67,9 @@ struct ImageSize {
   int width = 0;
 };
 
+// The shape of an image is H×W×C. That of an array ends with its height and width.
+[[nodiscard]] ImageSize size_in_shape(const Field& field, const Shape& shape);
+
 // The stored values of a dataset, wherever they lie. Orders, the loader and Dataset know no more of
 // the data than this.
 //
@@ -89,6 +93,11 @@ class Source {
   [[nodiscard]] virtual const Schema& schema() const = 0;
   [[nodiscard]] virtual const FieldStats& stats(std::size_t field) const = 0;
 
+  // The two halves of stats(), for a source that has to read its samples to know them. With
+  // `may_estimate`, it reads none, and may give an extent that varies as 1 to kMaxPixels.
+  [[nodiscard]] virtual FieldStats shape_stats(std::size_t field, bool may_estimate) const;
+  [[nodiscard]] virtual FieldStats pixel_stats(std::size_t field) const;
+
   // Saved states depend on this hash and on the groups, so neither may change between releases.
   [[nodiscard]] virtual std::uint64_t content_hash() const = 0;
 
@@ -110,6 +119,12 @@ class Source {
 
   // From the network, since the source was opened.
   [[nodiscard]] virtual std::uint64_t fetched_bytes() const { return 0; }
+
+  // How much of the time that reading has taken went into decoding images for a side index.
+  [[nodiscard]] virtual std::chrono::nanoseconds indexing_time() const { return {}; }
+
+  // What to do when reading is the bottleneck. Empty if the usual advice applies.
+  [[nodiscard]] virtual std::string storage_advice() const { return {}; }
 
   // Requires 0 <= sample < size(), as do all methods below.
   [[nodiscard]] virtual SampleGroup group_of(std::int64_t sample) const = 0;

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <span>
+#include <tuple>
 #include <utility>
 
 #include "base/context.h"
+#include "formats/file/dataset_access.h"
 #include "headrace/error.h"
 #include "loader/schedule/prefetch_depth.h"
 #include "loader/schedule/scheduler.h"
@@ -23,19 +25,25 @@ constexpr int kMaxReplacements = 100;
 // Beside those that are made ahead, the training loop holds a few batches.
 constexpr int kBatchesInUse = 4;
 
-Plan plan_for(const Dataset& dataset, const LoaderOptions& options, const Transforms& transforms,
-              std::int64_t batch_size) {
+// What the planner is told of the sizes of values.
+enum class Sizes : std::uint8_t { kEstimated, kIgnored, kTrue };
+
+Plan plan_with(Sizes sizes, const Dataset& dataset, const LoaderOptions& options,
+               const Transforms& transforms, std::int64_t batch_size) {
+  const auto loaded = [&](std::size_t index) {
+    if (sizes == Sizes::kIgnored) return LoadedField{index};
+    FieldStats stats = source_of(dataset).shape_stats(index, sizes == Sizes::kEstimated);
+    return LoadedField{index, std::move(stats.min_shape), std::move(stats.max_shape)};
+  };
   std::vector<LoadedField> fields;
-  for (const std::string& name : options.fields) {
-    const FieldStats& stats = dataset.stats(name);
-    fields.push_back({dataset.field_index(name), stats.min_shape, stats.max_shape});
-  }
+  fields.reserve(options.fields.size());
+  for (const std::string& name : options.fields)
+    fields.push_back(loaded(dataset.field_index(name)));
   std::vector<LoadedField> left_out;
   for (std::size_t index = 0; index < dataset.schema().size(); ++index) {
     const Field& field = dataset.schema()[index];
     if (field.shape.size() < 2 || std::ranges::count(options.fields, field.name) > 0) continue;
-    const FieldStats& stats = dataset.stats(field.name);
-    left_out.push_back({index, stats.min_shape, stats.max_shape});
+    left_out.push_back(loaded(index));
   }
   return make_plan(dataset.path().string(), dataset.schema(), fields, transforms,
                    {.batch_size = batch_size,
@@ -47,6 +55,27 @@ Plan plan_for(const Dataset& dataset, const LoaderOptions& options, const Transf
                     .pad_multiple = options.pad_multiple,
                     .pad_values = options.pad_values},
                    left_out);
+}
+
+bool knows_its_sizes(const Source& source) {
+  for (std::size_t field = 0; field < source.schema().size(); ++field) {
+    const FieldStats stats = source.shape_stats(field, /*may_estimate=*/true);
+    if (std::ranges::count(stats.max_shape, kMaxPixels) > 0) return false;
+  }
+  return true;
+}
+
+// A source that lies in place has to read all samples to know their sizes. So it is asked only if
+// the ops do not suit images of every size, but do suit some.
+Plan plan_for(const Dataset& dataset, const LoaderOptions& options, const Transforms& transforms,
+              std::int64_t batch_size) {
+  try {
+    return plan_with(Sizes::kEstimated, dataset, options, transforms, batch_size);
+  } catch (const ArgumentError&) {
+    if (knows_its_sizes(source_of(dataset))) throw;
+  }
+  std::ignore = plan_with(Sizes::kIgnored, dataset, options, transforms, batch_size);
+  return plan_with(Sizes::kTrue, dataset, options, transforms, batch_size);
 }
 
 std::vector<Plan> plans_for(const Dataset& dataset, const LoaderOptions& options,

@@ -20,16 +20,17 @@ double seconds(std::chrono::nanoseconds time) {
 }
 
 std::pair<std::string, std::string> diagnose(const LoaderStats& stats, const LoaderOptions& options,
-                                             bool large_reads) {
+                                             const StorageFacts& storage) {
   if (stats.wait_seconds < kHarmlessWait * stats.elapsed_seconds)
     return {"model", "A faster loader would gain little."};
   if (stats.lambda_seconds >
       std::max({stats.read_seconds, stats.decode_seconds, stats.transform_seconds}))
     return {"lambdas", "Try native ops for some of their work, or a BatchLambda."};
   if (stats.read_seconds >= std::max(stats.decode_seconds, stats.transform_seconds)) {
+    if (!storage.advice.empty()) return {"storage", storage.advice};
     return {
         "storage",
-        large_reads
+        storage.has_large_reads
             ? "Try a faster disk, a larger memory_budget, or a smaller file (--max-side)."
             : "Try a local disk, or block_shuffle with streams that the number of ranks divides."};
   }
@@ -87,18 +88,19 @@ void Meter::add_batch(std::int64_t samples, const std::vector<std::string>& skip
   trace({-1, asked, given, samples});
 }
 
-LoaderStats Meter::stats(const LoaderOptions& options, bool large_reads,
-                         std::chrono::nanoseconds idle_for_storage) const {
+LoaderStats Meter::stats(const LoaderOptions& options, const StorageFacts& storage) const {
   LoaderStats stats = handed_over_;
   stats.read_seconds = total_seconds(&Totals::read);
   stats.decode_seconds = total_seconds(&Totals::decode);
   stats.lambda_seconds = total_seconds(&Totals::lambdas);
   const double named_seconds = stats.read_seconds + stats.decode_seconds + stats.lambda_seconds;
   stats.transform_seconds = std::max(0.0, total_seconds(&Totals::all) - named_seconds);
-  stats.read_seconds += seconds(idle_for_storage);
+  const double indexing_seconds = std::min(seconds(storage.indexing_time), stats.read_seconds);
+  stats.decode_seconds += indexing_seconds;
+  stats.read_seconds += seconds(storage.idle_time) - indexing_seconds;
   stats.verdict = "There have been too few batches to tell.";
   if (stats.elapsed_seconds == 0) return stats;
-  const auto [bottleneck, advice] = diagnose(stats, options, large_reads);
+  const auto [bottleneck, advice] = diagnose(stats, options, storage);
   stats.bottleneck = bottleneck;
   stats.verdict = fmt::format("Bottleneck: {}. The loop waited for data {:.1f}% of the time. {}",
                               bottleneck, 100 * stats.wait_seconds / stats.elapsed_seconds, advice);

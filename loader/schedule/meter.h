@@ -18,6 +18,14 @@ struct StageTimes {
   std::chrono::nanoseconds lambdas{};
 };
 
+// What the read-ahead and the source know, and the meter does not.
+struct StorageFacts {
+  bool has_large_reads = false;
+  std::chrono::nanoseconds idle_time{};      // Of workers that waited for bytes.
+  std::chrono::nanoseconds indexing_time{};  // It was measured as reading, but is decoding.
+  std::string advice;                        // Replaces the usual advice, unless it is empty.
+};
+
 // Where a loader's time goes. Workers add their work; all else is for the loader's caller.
 class Meter {
  public:
@@ -35,9 +43,8 @@ class Meter {
   void begin_wait() { asked_ = asked_.value_or(Time::clock::now()); }
   void add_batch(std::int64_t samples, const std::vector<std::string>& skipped);
 
-  // `options` and `large_reads` say which advice is still open.
-  [[nodiscard]] LoaderStats stats(const LoaderOptions& options, bool large_reads,
-                                  std::chrono::nanoseconds idle_for_storage = {}) const;
+  // `options` say which advice is still open.
+  [[nodiscard]] LoaderStats stats(const LoaderOptions& options, const StorageFacts& storage) const;
 
   void start_trace();
   std::string stop_trace();

@@ -68,6 +68,11 @@ class ReadAhead {
   // How long workers have been idle for want of bytes, summed over them.
   [[nodiscard]] std::chrono::nanoseconds idle_time() { return fetcher_.idle_time(); }
 
+  // Source::indexing_time(), since this was made.
+  [[nodiscard]] std::chrono::nanoseconds indexing_time() const {
+    return source_->indexing_time() - indexing_time_at_start_;
+  }
+
   // Reading pauses when the process exits. A thread that waits for a batch calls this.
   void end_pause_if_allowed() { fetcher_.end_pause_if_allowed(); }
 
@@ -94,6 +99,7 @@ class ReadAhead {
 
   const std::shared_ptr<const Order> order_;
   const std::shared_ptr<const Source> source_;
+  const std::chrono::nanoseconds indexing_time_at_start_ = source_->indexing_time();
   const std::vector<std::size_t> fields_;
   const ReadPolicy policy_;
   GroupFetcher fetcher_;

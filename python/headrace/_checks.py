@@ -3,7 +3,7 @@
 import os
 import re
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
@@ -45,3 +45,12 @@ def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise wrong_type(name, "True or False", value)
     return value
+
+
+def types_of(types: Mapping[str, str] | None) -> dict[str, str]:
+    types = {} if types is None else types
+    if not isinstance(types, Mapping) or not all(
+        isinstance(text, str) for item in types.items() for text in item
+    ):
+        raise wrong_type("types", "a dict from field names to types", types)
+    return dict(types)

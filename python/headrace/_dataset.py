@@ -1,17 +1,19 @@
-"""Random access to a dataset file."""
+"""Random access to a dataset, converted or in place."""
 
+import functools
 import operator
+import os
 import warnings
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, SupportsIndex, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
 from . import _arrays, _core
-from ._checks import PathLike, flag, location_of, wrong_type
+from ._checks import PathLike, flag, location_of, types_of, wrong_type
 
 Paths: TypeAlias = PathLike | Sequence[PathLike | Sequence[PathLike]]
 
@@ -42,9 +44,34 @@ class Field:
     flip_pairs: list[tuple[int, int]] = field(default_factory=list, repr=False)
     """For keypoints: those that change places when the image is mirrored."""
 
+    # In place, the mean and deviation take some images to measure. Until they are asked for, the
+    # field has a function "_measure" instead.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in ("mean", "std") or "_measure" not in vars(self):
+                raise AttributeError(f"'Field' object has no attribute {name!r}")
+            vars(self)["mean"], vars(self)["std"] = self._measure()
+            return vars(self)[name]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+
+def _fields_of(core: _core.Dataset) -> dict[str, Field]:
+    fields = {}
+    for keywords in core.fields():
+        measure = functools.partial(core.pixel_stats, keywords["name"])
+        mean, std = measure() if core.is_converted() else ([], [])
+        made = fields[keywords["name"]] = Field(**keywords, mean=mean, std=std)
+        if made.type == "image" and not core.is_converted():
+            del vars(made)["mean"], vars(made)["std"]
+            vars(made)["_measure"] = measure
+    return fields
+
 
 class Dataset:
-    """The samples of a dataset file, by index.
+    """The samples of a dataset, by index.
 
     It works inside PyTorch's DataLoader, with forked or spawned workers. A sample is a tuple of
     its fields in stored order. Images are decoded to uint8 NumPy arrays of H×W×C.
@@ -53,14 +80,20 @@ class Dataset:
         path: A file made by `write`. Many are read as one: give a list, their folder, or a pattern
             such as "train-*.hr" or "{000..127}.hr". Each may be an s3://, https:// or http:// URL.
             Each item of a list is one source for a Loader's `proportions`, and may be a list too.
+            Class folders, manifests, shards and most else that `write` takes are loaded in place.
         transform: Any callable, such as a torchvision Compose. It gets the first image field as a
             PIL image, as with torchvision's datasets.
         as_dict: Give each sample as a dict by field name.
+        split, labels, classes_from, root, types, decimal, exif, depth: For what is loaded in place,
+            as in `write`. What was assumed about it is a warning.
 
     Raises:
         OSError: The file cannot be opened.
         FormatError: The file is damaged or of another format.
     """
+
+    # For one that an earlier release has pickled.
+    _import_arguments: tuple[dict[str, Any], dict[str, str]] = ({}, {})
 
     def __init__(
         self,
@@ -68,10 +101,35 @@ class Dataset:
         transform: Callable[[Any], Any] | None = None,
         *,
         as_dict: bool = False,
+        split: str | None = None,
+        labels: str | None = None,
+        classes_from: PathLike | None = None,
+        root: PathLike | None = None,
+        types: Mapping[str, str] | None = None,
+        decimal: Literal["point", "comma"] | None = None,
+        exif: Literal["ignore", "apply", "upright"] = "ignore",
+        depth: Literal["convert", "keep"] = "convert",
     ) -> None:
         if transform is not None and not callable(transform):
             raise wrong_type("transform", "a callable (Headrace's ops go to a Loader)", transform)
-        self._describe(_core.Dataset(_sources_of(path)), transform, as_dict)
+        options = {
+            "split": split,
+            "labels": labels,
+            "decimal": decimal,
+            "exif": exif,
+            "depth": depth,
+        }
+        for name, given in (("classes_from", classes_from), ("root", root)):
+            if given is not None:
+                location = location_of(name, given)
+                options[name] = os.fspath(
+                    location.absolute() if isinstance(location, Path) else location
+                )
+        self._import_arguments = (options, types_of(types))
+        core, notes = _core.open_dataset(_sources_of(path), *self._import_arguments)
+        self._describe(core, transform, as_dict)
+        for note in notes:
+            warnings.warn(note, stacklevel=2)
 
     def _describe(
         self, core: _core.Dataset, transform: Callable[[Any], Any] | None, as_dict: bool
@@ -82,7 +140,7 @@ class Dataset:
         """A URL is text, without its password and query. So are those in `files`."""
         self.files: list[Path | str] = [location_of("path", file) for file in self._core.files()]
         self.transform = transform
-        self.fields: dict[str, Field] = {f["name"]: Field(**f) for f in self._core.fields()}
+        self.fields: dict[str, Field] = _fields_of(core)
         self._as_dict = flag("as_dict", as_dict)
         self._image = self._first_image(self.fields)
         if transform is not None and self._image is None:
@@ -123,7 +181,10 @@ class Dataset:
 
     # Another process opens the files anew, and must find the same samples in them.
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_core": (self._core.sources(), self._core.content_hash)}
+        state = {**vars(self), "_core": (self._core.sources(), self._core.content_hash)}
+        if not self._core.is_converted():
+            del state["fields"]  # Pickling them would measure them.
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         sources, content_hash = state["_core"]
@@ -131,9 +192,11 @@ class Dataset:
         self._core = self._reopened(sources)
         if self._core.content_hash != content_hash:
             raise _core.FormatError(f"{self.path} was replaced after it was opened; open it again")
+        if "fields" not in state:
+            self.fields = _fields_of(self._core)
 
     def _reopened(self, sources: list[list[str]]) -> _core.Dataset:
-        return _core.Dataset(sources)
+        return _core.open_dataset(sources, *self._import_arguments)[0]
 
     def _first_image(self, loaded: Container[object]) -> str | None:
         names = list(self.fields)

@@ -25,7 +25,7 @@ class Loader:
 
     Args:
         dataset: A file made by `write`; a list, folder or pattern of them, local or at a URL;
-            or a `Dataset`.
+            class folders, a manifest or shards, which are loaded in place; or a `Dataset`.
         batch_size: Samples in a batch.
         shuffle: A new order each epoch.
         transform: A list of ops from `headrace.transforms`, or a torchvision Compose, for the first

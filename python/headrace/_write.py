@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from . import _core
-from ._checks import PathLike, Progress, location_of, path_of, progress_of, wrong_type
+from ._checks import PathLike, Progress, location_of, path_of, progress_of, types_of, wrong_type
 from ._dataset import Dataset
 from ._growing_file import GrowingFile, Summary
 from ._hugging_face import HuggingFaceSamples, is_hugging_face
@@ -123,11 +123,7 @@ def write(
         if not 0 <= part[0] < part[1]:
             raise ValueError(f"there is no part {part}; the parts of N count from 0 to N-1")
         options["part"], options["parts"] = part
-    types = {} if types is None else types
-    if not isinstance(types, Mapping) or not all(
-        isinstance(text, str) for item in types.items() for text in item
-    ):
-        raise wrong_type("types", "a dict from field names to types", types)
+    types = types_of(types)
 
     if isinstance(source, str | bytes | os.PathLike):
         _refuse(options, ("names", "classes"), "Python samples, but the source is a path")

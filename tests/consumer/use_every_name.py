@@ -74,6 +74,22 @@ with contextlib.suppress(headrace.FormatError):
     headrace.Dataset("sheet.png")
     raise AssertionError
 
+# In place.
+Path("in place/cat").mkdir(parents=True)
+Path("in place/cat/0.png").write_bytes(Path("sheet.png").read_bytes())
+in_place = headrace.Dataset(
+    "in place",
+    split="none",
+    labels="folder",
+    classes_from=None,
+    root=None,
+    types={},
+    decimal=None,
+    exif="apply",
+    depth="convert",
+)
+assert (len(in_place), in_place.classes) == (1, ["cat"])
+
 # Random access.
 dataset = headrace.Dataset(path="all.hr", transform=lambda image: image.size, as_dict=True)
 assert dataset[0]["image"] == (16, 16) and dataset.transform and len(list(dataset)) == 10

@@ -1,6 +1,7 @@
 // Uses every public name of the core. A change that breaks this program breaks users' too.
 
 #include <headrace/import.h>
+#include <headrace/in_place.h>
 #include <headrace/inspect.h>
 #include <headrace/loader.h>
 #include <headrace/tokens.h>
@@ -174,22 +175,25 @@ void use_inspection_and_import(const hr::Dataset& dataset) {
   using enum hr::ImageEncoding;
   for (const hr::ImageEncoding encoding : {kKeep, kPng, kRaw, kLz4}) {
     const hr::Exif exif = encoding == kPng ? hr::Exif::kUpright : hr::Exif::kIgnore;
-    const hr::ImportOptions options{
-        .split = "",
-        .labels = "",
-        .classes_from = "files/classes.txt",
-        .root = "files",
-        .types = {{"count", "skip"}},
-        .decimal = "point",
-        .compress = {"caption"},
-        .writer = {.overwrite = true,
-                   .images = {.encoding = encoding, .exif = exif},
-                   .on_error = hr::OnError::kStop},
-        .progress = progress};
+    const hr::ImportOptions options{.split = "",
+                                    .labels = "",
+                                    .classes_from = "files/classes.txt",
+                                    .root = "files",
+                                    .types = {{"count", "skip"}},
+                                    .decimal = "point",
+                                    .compress = {"caption"},
+                                    .writer = {.overwrite = true,
+                                               .images = {.encoding = encoding, .exif = exif},
+                                               .on_error = hr::OnError::kStop},
+                                    .progress = progress};
     const hr::ImportSummary summary =
         hr::import_dataset("files/manifest.jsonl", "again.hr", options);
     CHECK_THAT(summary.samples == 4 && !summary.source.empty() && summary.notes.empty());
   }
+  const hr::Dataset in_place =
+      hr::open_dataset({{"files/manifest.jsonl"}}, {.types = {{"count", "skip"}}});
+  const hr::IndexSummary indexed = hr::index_dataset(in_place, progress);
+  CHECK_THAT(in_place.size() == 4 && indexed.bad_samples == 0 && indexed.errors.empty());
   CHECK_THAT(throws<hr::ArgumentError>([&] {
     hr::download("unheard-of", ".", hr::DownloadOptions{.mirror = "", .progress = progress});
   }));

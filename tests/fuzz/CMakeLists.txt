@@ -20,6 +20,8 @@ headrace_fuzzer(dataset_fuzzer dataset_fuzzer.cc headrace::formats)
 target_link_options(dataset_fuzzer PRIVATE
   LINKER:--wrap=_ZN8headrace8checksumESt4spanIKhLm18446744073709551615EEm)
 
+headrace_fuzzer(side_index_fuzzer side_index_fuzzer.cc headrace::importers)
+
 headrace_fuzzer(remote_settings_fuzzer remote_settings_fuzzer.cc headrace::remote)
 
 # It takes the parsers' own files and not their library, which would bring the real HTTP client.

@@ -153,6 +153,7 @@ SEEDS = {
         zipped({"x_train.npy": npy(ARRAYS[0]), "label_train.npy": npy(ARRAYS[2])}),
     ],
     "shards": [2 * tar(files) for files in (SHARD, FOLDERS, {"1.png": b"x"})],
+    "side_index": [(Path(__file__).parents[1] / "golden/in-place-v1/images.index").read_bytes()],
     "remote_settings": [
         b"s3://b/k\n[default]\nregion = r\ns3 =\n  addressing_style = virtual\n",
         b"hf://datasets/a/b@refs/pr/1/c\n<L><Contents><Key>k</Key></Contents></L>",

@@ -11,6 +11,14 @@ import pytest
 REAL_DATA = Path(__file__).parents[2].parent / "shared" / "data"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """No test leaves a side index in the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def pixels():
     """103 images of 20×24, so that a last batch is short and swapped axes show."""

@@ -14,15 +14,17 @@ from cli_support import images, misused, run, save, succeeds
 
 # Scripts depend on these. Add one on purpose, and never take one away.
 FORCE = "--force --overwrite"
+SOURCE = "--split --labels --classes-from --root --type --decimal --exif --depth"
 FLAGS = {
-    "write": f"""--split --labels --classes-from --root --type --decimal --on-error --exif --part
+    "write": f"""{SOURCE} --on-error --part
         {FORCE} --threads --compress --encoding --max-side --quality --raw-share --no-seek-index
-        --depth --dry-run --json""",
+        --dry-run --json""",
     "download": "--mirror",
-    "info": "--json",
-    "verify": "--json",
+    "index": f"{SOURCE} --json",
+    "info": f"{SOURCE} --json",
+    "verify": f"{SOURCE} --json",
     "extract": "",
-    "preview": f"-o --output {FORCE} --transform --count --seed",
+    "preview": f"{SOURCE} -o --output {FORCE} --transform --count --seed",
     "bench": """--workload --batch-size --threads --passes --seconds --rival --no-baselines
         --step-ms --trace --json""",
     "completion": "",

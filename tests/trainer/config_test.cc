@@ -73,7 +73,7 @@ TEST(Config, KnowsEveryReleasedKey) {
        "loader shuffle drop_last block_shuffle streams proportions samples_per_epoch threads "
        "prefetch transforms validation_transforms train validation input target fast_decode "
        "samples validation_samples image_size channels classes features noise collate "
-       "pad_multiple"},
+       "pad_multiple train_options validation_options"},
       {"train",
        "steps epochs batch_size microbatch loss label_smoothing clip_norm precision loss_scale "
        "channels_last cuda_graph validate_every"},
@@ -93,6 +93,21 @@ TEST(Config, KnowsEveryReleasedKey) {
       EXPECT_NO_THROW(config_of(lists, {fmt::format("{}.{}=null", section, key)})) << key;
   }
   expect_refused(lists, {"run.unreleased=null"}, "unknown key");
+}
+
+TEST(Config, TakesOptionsForEachSourceThatIsLoadedInPlace) {
+  const DataConfig data =
+      config_of("", {"data.source=file", "data.train=pets.csv", "data.validation=pets.csv",
+                     "data.train_options={root: images, types: {breed: class}, exif: apply}",
+                     "data.validation_options.split=val"})
+          .data;
+  EXPECT_EQ(data.train_options.root, "images");
+  EXPECT_EQ(data.train_options.types.at("breed"), "class");
+  EXPECT_EQ(data.train_options.writer.images.exif, Exif::kApply);
+  EXPECT_EQ(data.train_options.split, "");
+  EXPECT_EQ(data.validation_options.split, "val");
+  expect_refused("", {"data.source=file", "data.train=a", "data.train_options.spilt=val"},
+                 "did you mean 'data.train_options.split'?");
 }
 
 TEST(Config, TakesOverridesOfValuesListsAndItems) {

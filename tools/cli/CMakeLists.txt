@@ -4,8 +4,8 @@ target_link_libraries(headrace_cli PUBLIC CLI11::CLI11)
 target_compile_definitions(headrace_cli PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
 
 headrace_program(headrace
-  SOURCES bench.cc download.cc extract.cc info.cc launch.cc launcher.cc main.cc preview.cc
-    verify.cc write.cc
+  SOURCES bench.cc download.cc extract.cc index.cc info.cc launch.cc launcher.cc main.cc
+    preview.cc source_options.cc verify.cc write.cc
   LINK headrace_bench headrace_cli headrace::headrace fmt::fmt nlohmann_json::nlohmann_json)
 
 # Commands only parse, call and print: their time is the compiler's, spent on CLI11's headers.

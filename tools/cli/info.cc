@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "formats/file/dataset_access.h"
 #include "formats/file/file_source.h"
 #include "headrace/inspect.h"
 #include "tools/cli/commands.h"
@@ -19,7 +20,7 @@ using Balance = std::vector<std::pair<std::int64_t, std::int64_t>>;
 // not counted.
 Balance balance_of(const Dataset& dataset, const Field& field) {
   if (field.role != Role::kLabel || field.type != FieldType::kInteger ||
-      reader_of(dataset).remote() != nullptr)
+      source_of(dataset).footprint().remote_bytes > 0)
     return {};
   auto counts = count_labels(dataset, field.name);
   for (std::int64_t label = 0; label < std::ssize(field.classes); ++label)
@@ -49,13 +50,24 @@ void print_balance(const Field& field, Balance balance) {
   }
 }
 
+// Of the .hr files or, in place, of the values.
+std::uint64_t size_in_bytes(const Dataset& dataset) {
+  if (const auto* files = dynamic_cast<const FileSource*>(&source_of(dataset)))
+    return files->reader().file_size();
+  std::uint64_t bytes = 0;
+  for (const Field& field : dataset.schema()) bytes += dataset.stats(field.name).stored_bytes;
+  return bytes;
+}
+
 nlohmann::ordered_json as_json(const Dataset& dataset) {
-  auto fields = nlohmann::ordered_json::parse(to_json(reader_of(dataset).metadata()))["fields"];
+  Metadata metadata{dataset.schema()};
+  for (const Field& field : dataset.schema()) metadata.stats.push_back(dataset.stats(field.name));
+  auto fields = nlohmann::ordered_json::parse(to_json(metadata))["fields"];
   for (std::size_t i = 0; i < fields.size(); ++i)
     fields[i]["label_counts"] = balance_of(dataset, dataset.schema()[i]);
   return {{"path", dataset.path().string()},
           {"samples", dataset.size()},
-          {"bytes", reader_of(dataset).file_size()},
+          {"bytes", size_in_bytes(dataset)},
           {"content_hash", fmt::format("{:016x}", dataset.content_hash())},
           {"fields", fields},
           {"classes", dataset.classes()}};
@@ -78,7 +90,7 @@ std::string shape_text(const Field& field, const FieldStats& stats) {
 void print_text(const Dataset& dataset) {
   fmt::print("{}: {} samples, {:.1f} MB, content hash {:016x}\n",
              printable(dataset.path().string()), dataset.size(),
-             static_cast<double>(reader_of(dataset).file_size()) / 1e6, dataset.content_hash());
+             static_cast<double>(size_in_bytes(dataset)) / 1e6, dataset.content_hash());
   for (const Field& field : dataset.schema()) {
     const FieldStats& stats = dataset.stats(field.name);
     fmt::print("  {}: {}, {}{}{}, {:.1f} MB\n", printable(field.name), name_of(field.type),

@@ -8,8 +8,10 @@
 
 #include "base/file.h"
 #include "headrace/error.h"
+#include "headrace/in_place.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/completion.h"
+#include "tools/cli/source_options.h"
 
 namespace headrace {
 namespace {
@@ -38,9 +40,16 @@ void hand_over(const char* name, char** argv) {
 
 std::function<Dataset()> add_dataset(CLI::App& command) {
   const auto files = std::make_shared<std::vector<std::string>>();
-  command.add_option("FILE", *files, "The dataset: files, their folder or a pattern")->required();
-  return
-      [files] { return Dataset(std::vector<std::filesystem::path>(files->begin(), files->end())); };
+  command
+      .add_option(
+          "FILE", *files,
+          "The dataset: files, their folder, a pattern, or a source that is loaded in place")
+      ->required();
+  return [files, with_source_options = add_source_options(command)] {
+    Dataset::Sources sources;
+    for (const std::string& file : *files) sources.push_back({file});
+    return open_dataset(sources, with_source_options({}));
+  };
 }
 
 void print_json(const nlohmann::ordered_json& value) {
@@ -54,6 +63,7 @@ int main(int argc, char** argv) {
   return headrace::run_program(argc, argv, [&](CLI::App& app) {
     headrace::add_write(app);
     headrace::add_download(app);
+    headrace::add_index(app);
     headrace::add_info(app);
     headrace::add_verify(app);
     headrace::add_extract(app);

@@ -14,10 +14,10 @@
 #include "base/progress_bar.h"
 #include "formats/file/option_names.h"
 #include "formats/importers/dry_run.h"
-#include "formats/importers/option_values.h"
 #include "headrace/dataset.h"
 #include "headrace/import.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/source_options.h"
 
 namespace headrace {
 namespace {
@@ -26,12 +26,10 @@ struct WriteArguments {
   std::string source;
   std::string out;
   std::string encoding = "keep";
-  std::string exif = "ignore";
-  std::string depth = "convert";
   std::string on_error = "stop";
   std::string part;
-  std::vector<std::string> types;
   ImportOptions options;
+  std::function<ImportOptions(ImportOptions)> with_source_options;
   bool dry_run = false;
   bool json = false;
 };
@@ -45,21 +43,12 @@ void parse_part(const std::string& text, WriterOptions& writer) {
 }
 
 ImportOptions options_of(const WriteArguments& arguments) {
-  ImportOptions options = arguments.options;
+  ImportOptions options = arguments.with_source_options(arguments.options);
   WriterOptions& writer = options.writer;
   writer.images.encoding =
       enum_named<ImageEncoding>("encoding", arguments.encoding, kEncodingNames);
-  writer.images.exif = enum_named<Exif>("exif", arguments.exif, kExifNames);
-  writer.images.depth = enum_named<Depth>("depth", arguments.depth, kDepthNames);
   writer.on_error = enum_named<OnError>("on_error", arguments.on_error, kOnErrorNames);
   if (!arguments.part.empty()) parse_part(arguments.part, writer);
-  for (const std::string& type : arguments.types) {
-    const std::size_t equals = type.rfind('=');
-    if (equals == std::string::npos)
-      throw CLI::ValidationError(
-          fmt::format("--type is '{}'; give NAME=TYPE, such as breed=class", type));
-    options.types[type.substr(0, equals)] = type.substr(equals + 1);
-  }
   return options;
 }
 
@@ -177,40 +166,11 @@ void add_write(CLI::App& app) {
                   "files, MNIST, CIFAR or a stream of tokens")
       ->required();
   command.add_option("OUT", arguments->out, "The file to make")->required();
-  command.add_option(
-      "--split", options.split,
-      "Such as train or test, where the source has several (default: train). none ignores splits");
-  limit_to(command.add_option(
-               "--labels", options.labels,
-               "For CIFAR-100: fine (the default), coarse or both. For images: by "
-               "the name of their folder or archive, or none. For COCO: instances, captions or "
-               "keypoints. For Pascal VOC: boxes or masks. For YOLO: rotated"),
-           kLabelsNames);
-  command.add_option("--classes-from", options.classes_from,
-                     "A dataset, or a text file of names, whose classes the labels follow");
-  command.add_option("--root", options.root,
-                     "The folder or archive in which a manifest's paths lie");
-  command
-      .add_option("--type", arguments->types,
-                  "NAME=TYPE, where a column is not what it seems: image, mask, label, class, "
-                  "integer, float, text, bytes, array, boxes, xywh, keypoints or skip. For a "
-                  "stream of tokens, their type, as in tokens=uint16")
-      ->allow_extra_args(false);
-  limit_to(
-      command.add_option("--decimal", options.decimal, "The mark, where a manifest leaves it open"),
-      kDecimalNames);
+  arguments->with_source_options = add_source_options(command);
   limit_to(command.add_option(
                "--on-error", arguments->on_error,
                "At a bad sample: stop (the default), or skip it and list it in OUT.rejects.csv"),
            kOnErrorNames);
-  limit_to(command.add_option("--exif", arguments->exif,
-                              "Ignore an EXIF orientation (the default), or apply it to images and "
-                              "their annotations; upright turns only the images"),
-           kExifNames);
-  limit_to(command.add_option("--depth", arguments->depth,
-                              "Convert images of over 8 bits or with extra bands to 8-bit RGB (the "
-                              "default), or keep their values"),
-           kDepthNames);
   command.add_option(
       "--part", arguments->part,
       "I/N: convert only share I, from 0, of N. OUT is then a folder, unless it ends in .hr");

@@ -3,6 +3,7 @@
 #include <deque>
 #include <future>
 #include <numeric>
+#include <tuple>
 
 #include "base/resources.h"
 #include "base/workers.h"
@@ -143,9 +144,38 @@ class Checks {
   std::int64_t done_ = 0;
 };
 
+// What lies in place has no checksums, so its samples are read and decoded.
+std::vector<std::string> faults_of_samples(const Dataset& dataset,
+                                           const ProgressCallback& progress) {
+  constexpr std::int64_t kSamplesPerTask = 64;
+  std::vector<std::string> faults;
+  for (std::int64_t first = 0; first < dataset.size();) {
+    const std::int64_t count =
+        std::min(kSamplesPerTask * remote::kConnections, dataset.size() - first);
+    std::vector<std::string> errors(count);
+    remote::concurrently((count + kSamplesPerTask - 1) / kSamplesPerTask, [&](std::size_t task) {
+      const auto begin = static_cast<std::int64_t>(task) * kSamplesPerTask;
+      for (std::int64_t i = begin; i < std::min(begin + kSamplesPerTask, count); ++i) {
+        try {
+          std::ignore = dataset.at(first + i);
+        } catch (const FormatError& error) {
+          errors[i] = error.what();
+        }
+      }
+    });
+    std::erase(errors, "");
+    faults.insert(faults.end(), errors.begin(), errors.end());
+    first += count;
+    if (progress) progress(first, dataset.size());
+  }
+  return faults;
+}
+
 }  // namespace
 
 std::vector<std::string> verify(const Dataset& dataset, const ProgressCallback& progress) {
+  if (dynamic_cast<const FileSource*>(&source_of(dataset)) == nullptr)
+    return faults_of_samples(dataset, progress);
   const Reader& reader = reader_of(dataset);
   source_of(dataset).before_reading();
   Checks checks(reader, progress);

@@ -114,11 +114,31 @@ void read_order(const Section& data, LoaderOptions& options) {
       .get("samples_per_epoch", options.samples_per_epoch);
 }
 
+ImportOptions read_import_options(Section file, std::string_view key) {
+  ImportOptions options;
+  if (!file.has(key)) return options;
+  Section section = file.section(key);
+  section.get("split", options.split);
+  section.get("labels", options.labels);
+  section.get("classes_from", options.classes_from);
+  section.get("root", options.root);
+  section.get("decimal", options.decimal);
+  options.writer.images.exif = section.choose<Exif>("exif", {"ignore", "apply", "upright"});
+  options.writer.images.depth = section.choose<Depth>("depth", {"convert", "keep"});
+  if (!section.has("types")) return options;
+  Section types = section.section("types");
+  for (const Setting& type : section.raw("types").children)
+    types.get(type.key, options.types[type.key]);
+  return options;
+}
+
 void read_files(Section file, DataConfig& data) {
   data.train = read_paths(file, "train");
   data.validation = read_paths(file, "validation");
   file.require(!data.train.empty() || !data.validation.empty(), "train",
-               "is missing; name a file that 'headrace write' made");
+               "is missing; name a folder of images, or a file that 'headrace write' made");
+  data.train_options = read_import_options(file, "train_options");
+  data.validation_options = read_import_options(file, "validation_options");
   file.get("input", data.input);
   file.get("target", data.target);
   file.get("fast_decode", data.options.fast_decode);

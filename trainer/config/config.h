@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "headrace/import.h"
 #include "headrace/loader.h"
 #include "headrace/trainer/options.h"
 #include "trainer/config/settings.h"
@@ -25,6 +26,8 @@ struct DataConfig {
   DataSource source = DataSource::kFile;
   std::vector<std::filesystem::path> train;  // Files, folders or patterns.
   std::vector<std::filesystem::path> validation;
+  ImportOptions train_options;  // For what is loaded in place.
+  ImportOptions validation_options;
   std::string input;
   std::string target;
 

@@ -8,6 +8,7 @@
 #include "base/assert.h"
 #include "base/context.h"
 #include "headrace/error.h"
+#include "headrace/in_place.h"
 #include "trainer/config/generated.h"
 #include "transforms/plan/fields.h"
 
@@ -84,7 +85,10 @@ std::optional<DataSplit> DataSplit::open(const Config& config, bool validation) 
     }
     const auto& paths = validation ? data.validation : data.train;
     if (paths.empty()) return std::nullopt;
-    return DataSplit(Dataset(paths), config, validation);
+    Dataset::Sources sources;
+    for (const std::filesystem::path& path : paths) sources.push_back({path});
+    const ImportOptions& options = validation ? data.validation_options : data.train_options;
+    return DataSplit(open_dataset(sources, options), config, validation);
   } catch (const Error&) {
     rethrow_at(validation ? "data.validation" : "data.train");
   }
@@ -160,10 +164,11 @@ void check_same_classes(const DataSplit& training, const DataSplit& validation) 
     const bool is_known = label < training_names.size();
     if (is_known && training_names[label] == validation_names[label]) continue;
     const std::string in_training = is_known ? "'" + training_names[label] + "'" : "nothing";
-    throw ArgumentError(c10::str("label ", label, " is '", validation_names[label], "' in ",
-                                 validation.dataset().path().string(), " but ", in_training, " in ",
-                                 training.dataset().path().string(),
-                                 "; write both with the same classes"));
+    throw ArgumentError(c10::str(
+        "label ", label, " is '", validation_names[label], "' in ",
+        validation.dataset().path().string(), " but ", in_training, " in ",
+        training.dataset().path().string(),
+        "; write both with the same classes, or set data.validation_options.classes_from"));
   }
 }
 

@@ -1,0 +1,262 @@
+// Decides what each path of a dataset is: .hr files, or something to load in place.
+
+#include "formats/in_place/open.h"
+
+#include <dirent.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <memory>
+#include <numeric>
+#include <optional>
+#include <utility>
+
+#include "base/paths.h"
+#include "formats/file/dataset_access.h"
+#include "formats/file/encode.h"
+#include "formats/file/file_source.h"
+#include "formats/importers/deep_images.h"
+#include "formats/importers/kinds.h"
+#include "formats/importers/listing.h"
+#include "formats/in_place/in_place_source.h"
+#include "formats/remote/client.h"
+#include "formats/source/blocking_reader.h"
+#include "headrace/error.h"
+#include "headrace/in_place.h"
+
+namespace headrace {
+namespace {
+
+namespace fs = std::filesystem;
+
+// It keeps no names, since the folder may have millions. One that cannot be listed is left to the
+// reader of .hr files, which says why.
+bool may_hold_dataset_files(const fs::path& folder) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> stream(opendir(folder.c_str()), closedir);
+  if (!stream) return true;
+  while (const dirent* entry = readdir(stream.get())) {  // NOLINT(concurrency-mt-unsafe)
+    const std::string_view name = entry->d_name;
+    if (name.ends_with(".hr") && !name.starts_with('.')) return true;
+  }
+  return false;
+}
+
+// Whatever is missing, empty or unreadable is left to the reader of .hr files too.
+bool is_other_than_dataset(const fs::path& path) try {
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) return !may_hold_dataset_files(path);
+  if (path.extension() == ".hr") return false;
+  const File file = File::open(path);
+  Bytes start(std::min<std::uint64_t>(file.size(), kMagic.size()));
+  file.read(0, start);
+  return !text_of(bytes_of(kMagic)).starts_with(text_of(start));
+} catch (const FileError&) {
+  return false;
+}
+
+// It asks no server, so a URL with no telling name is first tried as a dataset.
+bool lies_in_place(const fs::path& path, const ImportOptions& options) {
+  const std::string shown = remote::shown(path);
+  std::error_code ignored;
+  if (remote::is_url(path)) {
+    const std::string extension = extension_of(shown);
+    return is_shard_name(shown) || extension == ".zip" || extension == ".parquet" ||
+           extension == ".arrow";
+  }
+  if (!fs::exists(path, ignored)) {
+    if (shown.ends_with(".hr") || shown.find("://") != std::string::npos) return false;
+    if (!options.root.empty()) return true;  // The path may count from there.
+  }
+  return std::ranges::all_of(expand_pattern(path), is_other_than_dataset);
+}
+
+// Whether a URL that has failed to open as a dataset may name something else: a prefix with no .hr
+// files, or objects of another format.
+bool may_be_other_source(const Error& failure, const fs::path& path) {
+  if (!remote::is_url(path) || remote::shown(path).ends_with(".hr")) return false;
+  if (const auto* error = dynamic_cast<const FileError*>(&failure)) return error->code() == EISDIR;
+  return std::string_view(failure.what()).find(kNotADataset) != std::string_view::npos;
+}
+
+// So that the dataset outlives a change of the working directory. A path that is no pattern and
+// does not exist counts from the option `root`.
+fs::path anchored(const fs::path& path) {
+  std::error_code ignored;
+  const bool is_pattern = path.native().find_first_of("*?[{") != std::string::npos;
+  if (remote::is_url(path) || (!is_pattern && !fs::exists(path, ignored))) return path;
+  return fs::absolute(path);
+}
+
+bool chooses_samples(const ImportOptions& options) {
+  const ImageStorage& images = options.writer.images;
+  return !options.split.empty() || !options.labels.empty() || !options.classes_from.empty() ||
+         !options.root.empty() || !options.types.empty() || !options.decimal.empty() ||
+         images.exif != Exif::kIgnore || images.depth != Depth::kConvert;
+}
+
+void refuse_options_of_storage(const ImportOptions& options) {
+  const ImageStorage& images = options.writer.images;
+  check_image_storage(images);
+  if (images.encoding == ImageEncoding::kKeep && images.max_side == 0 && images.raw_share == 0 &&
+      options.compress.empty() && options.writer.parts == 0) {
+    return;
+  }
+  throw ArgumentError(
+      "encoding, max_side, raw_share, compress and parts say how to store a dataset, and nothing "
+      "is "
+      "stored in place; leave them out, or convert the source");
+}
+
+[[noreturn]] void refuse_sequential(const fs::path& path, const ImportSource& source) {
+  const std::string shown = remote::shown(path);
+  if (source.schema.size() == 1 && source.schema[0].name == "tokens")
+    throw ArgumentError(shown + ": this is a stream of tokens. Open it with token_windows().");
+  throw FormatError(fmt::format(
+      "{0}: it is compressed, or of a kind that can be read only from front to back, so it cannot "
+      "be loaded in place. Convert it with `headrace write {0} OUT.hr`.",
+      shown));
+}
+
+Sample whole_sample(const SampleListing& listing, std::int64_t index, FieldList fields) {
+  if (std::optional<Sample> sample = listing.sample(index, fields)) return std::move(*sample);
+  return listing.read_group(listing.group_of(index), {fields, allocate_blocks})
+      ->sample(index, fields);
+}
+
+// As in a write, the first sound sample shows whether a field of images holds deep ones.
+void settle_deep_images(ImportSource& source, Depth depth) {
+  const auto is_open = [&](const Field& field) { return may_become_array(field, depth); };
+  if (std::ranges::none_of(source.schema, is_open)) return;
+  std::vector<std::size_t> fields(source.schema.size());
+  std::iota(fields.begin(), fields.end(), 0);
+  const std::int64_t tries = std::min(source.listing->size(), kMaxSamplesToSettle);
+  for (std::int64_t index = 0; index < tries; ++index) {
+    try {
+      const Sample sample = whole_sample(*source.listing, index, fields);
+      if (settle_schema(source.schema, sample, depth, source.notes)) return;
+    } catch (const FormatError&) {
+      continue;  // Loading the sample will name its fault.
+    }
+  }
+}
+
+// Null if the path is nothing that an importer knows.
+std::shared_ptr<const Source> open_in_place(const fs::path& path, const ImportOptions& given,
+                                            Notes& notes) try {
+  SourceOptions options{given};
+  options.is_in_place = true;
+  std::error_code ignored;
+  options.spool_folder = fs::temp_directory_path(ignored);
+  options.root = anchored(options.root);
+  InPlaceOrigin origin{.shown_path = remote::shown(path),
+                       .absolute_path = anchored(path),
+                       .storage = options.writer.images};
+  const fs::path place = remote::shown(origin.absolute_path);
+  origin.index_key = fmt::format("{}\n{}\n{}\n{}", (place / "").lexically_normal().string(),
+                                 options.split, options.labels, options.root);
+
+  PreparedSource prepared = prepare_source(origin.absolute_path, options);
+  ImportSource& source = prepared.source;
+  if (!source.listing && !source.may_be_held) refuse_sequential(path, source);
+  if (source.listing) settle_deep_images(source, origin.storage.depth);
+  check_schema(source.schema);
+  for (const std::string& note : source.notes)
+    notes.push_back(fmt::format("{}: {}", origin.shown_path.string(), note));
+  if (!source.listing) return make_held_source(prepared, std::move(origin));
+  return make_listed_source(std::move(prepared), std::move(origin));
+} catch (const UnknownSource&) {
+  return nullptr;
+}
+
+// The reader of .hr files has the words for what is neither kind.
+std::shared_ptr<const Source> open_one(const fs::path& path, const ImportOptions& options,
+                                       Notes& notes) {
+  if (lies_in_place(path, options)) {
+    if (auto source = open_in_place(path, options, notes)) return source;
+    return open_file_source({{path}});
+  }
+  try {
+    return open_file_source({{path}});
+  } catch (const Error& error) {
+    if (!may_be_other_source(error, path)) throw;
+    if (auto source = open_in_place(path, options, notes)) return source;
+    throw;
+  }
+}
+
+// Null if some path may lie in place.
+std::shared_ptr<const Source> open_as_dataset_files(const Dataset::Sources& sources,
+                                                    const ImportOptions& options) {
+  std::vector<fs::path> paths;
+  for (const std::vector<fs::path>& input : sources)
+    paths.insert(paths.end(), input.begin(), input.end());
+  const bool has_empty_input = std::ranges::any_of(sources, &std::vector<fs::path>::empty);
+  const auto is_in_place = [&](const fs::path& path) { return lies_in_place(path, options); };
+  if (!has_empty_input && std::ranges::any_of(paths, is_in_place)) return nullptr;
+  try {
+    return open_file_source(sources);
+  } catch (const Error& error) {
+    const auto may_be_other = [&](const fs::path& path) {
+      return may_be_other_source(error, path);
+    };
+    if (std::ranges::none_of(paths, may_be_other)) throw;
+    return nullptr;
+  }
+}
+
+// Whether this is the first time that the process meets the text. It takes no lock.
+bool is_new_to_process(std::string_view text) {
+  static std::array<std::atomic<std::uint64_t>, 1024> seen{};
+  const std::uint64_t hash = checksum(bytes_of_text(text));
+  return seen[hash % seen.size()].exchange(hash) != hash;
+}
+
+}  // namespace
+
+void say_once(const fs::path& source, const std::string& note) {
+  if (is_new_to_process(source.string() + note.substr(0, note.find(':'))))
+    fmt::print(stderr, "headrace: {}: {}\n", source.string(), note);
+}
+
+Dataset open_dataset(const Dataset::Sources& sources, const ImportOptions& options, Notes& notes) {
+  refuse_options_of_storage(options);
+  if (std::shared_ptr<const Source> files = open_as_dataset_files(sources, options)) {
+    if (!chooses_samples(options)) return DatasetAccess::make(std::move(files));
+    throw ArgumentError(files->path().string() +
+                        ": it is a converted dataset, so options such as split and labels mean "
+                        "nothing for it; leave them out");
+  }
+  std::vector<std::vector<std::shared_ptr<const Source>>> inputs;
+  for (const std::vector<fs::path>& paths : sources) {
+    auto& input = inputs.emplace_back();
+    for (const fs::path& path : paths) input.push_back(open_one(path, options, notes));
+  }
+  if (inputs.size() == 1 && inputs[0].size() == 1) return DatasetAccess::make(inputs[0][0]);
+  return DatasetAccess::make(make_joined_source(inputs));
+}
+
+Dataset open_dataset(const Dataset::Sources& sources, const ImportOptions& options) {
+  Notes notes;
+  Dataset dataset = open_dataset(sources, options, notes);
+  for (const std::string& note : notes) {
+    if (is_new_to_process(note)) fmt::print(stderr, "headrace: {}\n", note);
+  }
+  return dataset;
+}
+
+Dataset Dataset::from_sources(const Sources& sources) { return open_dataset(sources, {}); }
+
+IndexSummary index_dataset(const Dataset& dataset, const ProgressCallback& progress) {
+  const auto* source = dynamic_cast<const InPlaceSource*>(&source_of(dataset));
+  if (source != nullptr) return source->make_index(progress);
+  throw ArgumentError(dataset.path().string() +
+                      ": it is a converted dataset, which holds its own index. Only what is loaded "
+                      "in place needs one.");
+}
+
+}  // namespace headrace

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "formats/importers/notes.h"
+#include "headrace/dataset.h"
+#include "headrace/import.h"
+
+namespace headrace {
+
+// As open_dataset(), but it adds what was assumed to `notes`, each after the name of its path.
+[[nodiscard]] Dataset open_dataset(const Dataset::Sources& sources, const ImportOptions& options,
+                                   Notes& notes);
+
+// Prints an assumption about a source to stderr, unless this process has printed it before. What
+// follows its first colon is only examples, and may differ.
+void say_once(const std::filesystem::path& source, const std::string& note);
+
+}  // namespace headrace

@@ -1,0 +1,37 @@
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+#include <memory>
+#include <nlohmann/json.hpp>
+
+#include "base/progress_bar.h"
+#include "headrace/in_place.h"
+#include "tools/cli/commands.h"
+
+namespace headrace {
+
+void add_index(CLI::App& app) {
+  CLI::App& command = add_command(
+      app, "index", "Make the side index of a source that is loaded in place", "photos/train");
+  const auto open = add_dataset(command);
+  const auto json = std::make_shared<bool>();
+  add_json_flag(command, *json);
+  command.callback([open, json] {
+    const Dataset dataset = open();
+    const std::string path = dataset.path().string();
+    const IndexSummary summary = index_dataset(dataset, ProgressBar("samples").callback());
+    if (*json) {
+      return print_json({{"path", path},
+                         {"samples", dataset.size()},
+                         {"bad_samples", summary.bad_samples},
+                         {"errors", summary.errors}});
+    }
+    fmt::print("{}: {} samples are indexed\n", printable(path),
+               dataset.size() - summary.bad_samples);
+    if (summary.bad_samples > 0)
+      fmt::print("  bad samples: {}; skip_bad_samples loads without them\n", summary.bad_samples);
+    for (const std::string& error : summary.errors) fmt::print("  {}\n", printable(error));
+  });
+}
+
+}  // namespace headrace
