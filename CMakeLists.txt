@@ -6,6 +6,7 @@ option(HEADRACE_TOOLS "Build the headrace command" ${PROJECT_IS_TOP_LEVEL})
 option(HEADRACE_PYTHON "Build the Python package" ${PROJECT_IS_TOP_LEVEL})
 option(HEADRACE_TESTS "Offer the target 'tests': tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(HEADRACE_INSTALL "Offer the package to cmake --install" ${PROJECT_IS_TOP_LEVEL})
+option(HEADRACE_ARROW "Read Parquet and Arrow files with libarrow, if it is installed" ON)
 option(HEADRACE_UNITY "Compile the files of a target as one unit, which is quicker from cold" ON)
 set(HEADRACE_SANITIZE "" CACHE STRING "A value for -fsanitize=")
 
@@ -17,8 +18,8 @@ if(HEADRACE_MISSING)
 endif()
 include(cmake/Optional.cmake)
 
-foreach(folder base formats/remote formats/codecs formats/file formats/importers transforms loader
-    tools/inspect)
+foreach(folder base formats/remote formats/codecs formats/file formats/importers formats/arrow
+    transforms loader tools/inspect)
   add_subdirectory(${folder})
 endforeach()
 add_library(headrace_headrace INTERFACE)

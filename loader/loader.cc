@@ -8,12 +8,14 @@
 #include "base/ranks.h"
 #include "base/resources.h"
 #include "base/threads.h"
+#include "formats/file/dataset_access.h"
 #include "headrace/error.h"
 #include "loader/loader_access.h"
 #include "loader/order/state.h"
 #include "loader/schedule/batch_maker.h"
 #include "loader/schedule/prefetch_depth.h"
 #include "loader/schedule/scheduler.h"
+#include "loader/source/read_policy.h"
 
 namespace headrace {
 namespace {
@@ -45,6 +47,15 @@ LoaderOptions resolve(LoaderOptions options, const Dataset& dataset) {
   check_range("samples_per_epoch", options.samples_per_epoch, 0, kMaxCount);
   check_range("memory_budget", options.memory_budget, 0, kMaxCount);
   check_range("pad_multiple", options.pad_multiple, 1, kMaxSide);
+  if (options.block_shuffle && options.streams == LoaderOptions().streams) {
+    options.streams = default_streams(source_of(dataset));
+    if (options.streams != LoaderOptions().streams && options.rank == 0) {
+      fmt::print(stderr,
+                 "headrace: {}: block_shuffle draws from {} row groups at a time, so that they "
+                 "take little memory. If the rows are sorted, give more streams.\n",
+                 dataset.path().string(), options.streams);
+    }
+  }
   options.threads = resolve_threads(options.threads, options.world_size);
   if (options.fields.empty()) {
     for (const Field& field : dataset.schema()) options.fields.push_back(field.name);

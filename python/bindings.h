@@ -27,4 +27,7 @@ void bind_writer(nb::module_& module);
 void bind_inspect(nb::module_& module);
 void bind_loader(nb::module_& module);
 
+// Has the core decode Parquet and Arrow with pyarrow, which is imported when it is first needed.
+void bind_arrow(nb::module_& module);
+
 }  // namespace headrace::python

@@ -9,6 +9,7 @@
 #include "formats/file/dataset_access.h"
 #include "formats/file/file_source.h"
 #include "formats/file/writer_access.h"
+#include "formats/importers/box_evidence.h"
 #include "formats/importers/deep_images.h"
 #include "formats/importers/sample_fields.h"
 #include "formats/in_place/open.h"
@@ -303,6 +304,13 @@ void bind_writer(nb::module_& module) {
   module.def("shape_suits_role", [](const Shape& shape, std::string_view role) {
     return shape_suits_role(shape, enum_named<Role>("role", role, kRoleNames));
   });
+  module.def("count_inverted_boxes", count_inverted_boxes);
+  nb::class_<BoxEvidence>(module, "BoxEvidence")
+      .def(nb::init<>())
+      .def("observe", &BoxEvidence::observe)
+      .def_prop_ro("format", [](const BoxEvidence& evidence) {
+        return evidence.format() ? name_of(*evidence.format()) : std::string_view();
+      });
   module.def("check_write_options",
              [](const nb::dict& given) { options_from<ImportOptions>(given); });
   module.def("import_dataset",

@@ -131,6 +131,21 @@ nanobind::object WorkerGil::call(nanobind::handle function, const nanobind::tupl
 
 bool WorkerGil::is_held_here() { return this_worker.has_gil(); }
 
+AnyThreadGil::AnyThreadGil() {
+  if (!enter_gate()) throw Error("Python is exiting");
+  try {
+    state_ = PyGILState_Ensure();
+  } catch (...) {
+    sleep_until_exit();
+  }
+  release_dropped_objects();
+}
+
+AnyThreadGil::~AnyThreadGil() {
+  PyGILState_Release(state_);
+  leave_gate();
+}
+
 void shut_out_workers() {
   const WithoutGil unlocked;
   std::unique_lock lock(gate().mutex);

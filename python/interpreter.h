@@ -34,6 +34,19 @@ class WorkerGil {
   static bool is_held_here();
 };
 
+// Gives any thread the GIL while it lives: one of Python's, one that has the GIL already, or one of
+// ours that needs it only now and then. Throws Error if Python is exiting.
+class AnyThreadGil {
+ public:
+  AnyThreadGil();
+  AnyThreadGil(const AnyThreadGil&) = delete;
+  AnyThreadGil& operator=(const AnyThreadGil&) = delete;
+  ~AnyThreadGil();
+
+ private:
+  PyGILState_STATE state_;
+};
+
 // For Python's atexit. It admits no more workers, and waits briefly for those that are in Python.
 void shut_out_workers();
 bool workers_are_shut_out();

@@ -58,6 +58,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   nanobind::set_leak_warnings(false);  // A loader may well be alive at exit.
   module.attr("version") = HEADRACE_VERSION;
   python::bind_errors(module);
+  python::bind_arrow(module);
   python::bind_array(module);
   python::bind_op(module);
   python::bind_callables(module);

@@ -37,8 +37,10 @@ std::optional<ImageExtent> extent_of_jpeg(ByteSpan start) {
       ++at;
     } else if (marker == kScanMarker) {
       if (frame == 0) break;
-      return checked_extent(big_endian_at(start, frame + 5, 2), big_endian_at(start, frame + 7, 2),
-                            start);
+      ImageExtent extent = checked_extent(big_endian_at(start, frame + 5, 2),
+                                          big_endian_at(start, frame + 7, 2), start);
+      extent.is_grey_jpeg = start[frame + 9] == 1;  // The number of components.
+      return extent;
     } else {
       if (starts_jpeg_frame(marker)) frame = at;
       at += 2 + big_endian_at(start, at + 2, 2);

@@ -11,6 +11,7 @@ struct ImageExtent {
   int height = 0;  // Of the stored pixels.
   int width = 0;
   int orientation = 1;  // As exif_orientation() gives it.
+  bool is_grey_jpeg = false;
 };
 
 // From the first bytes of a JPEG. Nothing for another format, or if the header goes on after them.

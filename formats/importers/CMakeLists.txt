@@ -1,5 +1,5 @@
 headrace_library(importers
-  SOURCES annotation_fields.cc
+  SOURCES annotation_fields.cc box_evidence.cc
     annotated_images.cc canvas.cc coco.cc coco_images.cc coco_json.cc coco_masks.cc voc.cc
     voc_xml.cc yolo.cc yolo_layout.cc yolo_settings.cc
 
@@ -15,16 +15,26 @@ headrace_library(importers
     listing.cc ../in_place/index_folder.cc
     ../in_place/held_source.cc ../in_place/image_index.cc ../in_place/joined_source.cc
     ../in_place/listed_source.cc ../in_place/measure.cc ../in_place/open.cc
+
+    ../arrow/arrow_source.cc ../arrow/cells.cc ../arrow/dataset_card.cc ../arrow/declarations.cc
+    ../arrow/field_reader.cc ../arrow/file_bytes.cc ../arrow/ipc_messages.cc ../arrow/leaves.cc
+    ../arrow/library.cc ../arrow/pictures.cc ../arrow/survey.cc ../arrow/table.cc
+    ../arrow/table_file.cc ../arrow/table_folder.cc
   PUBLIC headrace::formats
   PRIVATE headrace::codecs headrace::remote fmt::fmt LibArchive::LibArchive
-    nlohmann_json::nlohmann_json OpenSSL::Crypto ZLIB::ZLIB)
+    nlohmann_json::nlohmann_json OpenSSL::Crypto ZLIB::ZLIB ${CMAKE_DL_LIBS})
+
+include(GNUInstallDirs)
+set_source_files_properties(../arrow/library.cc PROPERTIES
+  COMPILE_DEFINITIONS HEADRACE_LIBRARY_FOLDER="${CMAKE_INSTALL_LIBDIR}")
 
 if(yaml-cpp_FOUND)
   target_link_libraries(headrace_importers PRIVATE
     $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
-  set_source_files_properties(yolo_settings.cc PROPERTIES COMPILE_DEFINITIONS HEADRACE_HAS_YAML)
+  set_source_files_properties(yolo_settings.cc ../arrow/dataset_card.cc PROPERTIES
+    COMPILE_DEFINITIONS HEADRACE_HAS_YAML)
 else()
-  message(WARNING "This build cannot read YOLO's data.yaml. "
+  message(WARNING "This build cannot read YOLO's data.yaml, or a dataset card's YAML. "
     "Install libyaml-cpp-dev (Debian or Ubuntu) or yaml-cpp (conda).")
 endif()
 

@@ -36,6 +36,9 @@ class SampleListing {
 
   // The rest is only for loading in place.
 
+  // The name that a converted file has for the sample, where name() cannot know it without reading.
+  [[nodiscard]] virtual std::string stored_name(std::int64_t sample) const { return name(sample); }
+
   // Saved states depend on this hash and on the groups, so neither may change between releases. It
   // must survive a copy of the data, so it holds no absolute path, inode or time. By default it
   // covers the number of samples and their names. The source adds the schema.

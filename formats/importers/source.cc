@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/paths.h"
+#include "formats/arrow/arrow_source.h"
 #include "formats/file/layout.h"
 #include "formats/importers/annotated_images.h"
 #include "formats/importers/kinds.h"
@@ -51,8 +52,11 @@ ImportSource open_url(const fs::path& url, remote::Client& client, const SourceO
       std::vector<std::string> files;
       for (const fs::path& object : client.list(url, deep))
         files.push_back(object.native().substr((url / "").native().size()));
-      shards = shards_among(std::move(files), url);
+      shards = shards_among(files, url);
       if (!shards.empty()) break;
+      if (!deep) continue;
+      if (auto tables = open_arrow_prefix(url, std::move(files), client, options))
+        return std::move(*tables);
     }
   } else if (peek_into_tar(url).has_uniform_samples) {
     shards = {url};
@@ -60,14 +64,26 @@ ImportSource open_url(const fs::path& url, remote::Client& client, const SourceO
   if (auto source = open_shards(shards, shown_name(url), /*listed_by_name=*/false, options))
     return std::move(*source);
   throw UnknownSource(shown_name(url) +
-                      ": there are no WebDataset shards here. Download any other source first.");
+                      ": there are no WebDataset shards here, and no Parquet or Arrow files. "
+                      "Download any other source first.");
 }
 
 std::optional<ImportSource> open_folder(const fs::path& path, const SourceOptions& options) {
   const auto tree = folder_tree(path);
-  std::optional<ImportSource> source = open_tree(tree, options);
+  if (is_hugging_face_folder(*tree)) {
+    if (auto tables = open_arrow_tree(*tree, /*has_other_samples=*/false, options)) return tables;
+  }
+  std::optional<ImportSource> source;
+  try {
+    source = open_tree(tree, options);
+  } catch (const ArgumentError&) {
+    // The split that is asked for may be one of tables, beside the pictures of a README.
+    if (auto tables = open_arrow_tree(*tree, /*has_other_samples=*/true, options)) return tables;
+    throw;
+  }
   constexpr std::int64_t kMaxPictures = 16;
   if (source && source->units > kMaxPictures) return source;
+  if (auto tables = open_arrow_tree(*tree, source.has_value(), options)) return tables;
   const std::vector<fs::path> shards =
       shards_among(files_below(*tree, "", /*max_depth=*/source ? 0 : 2), path);
   if (source) {
@@ -216,7 +232,8 @@ ImportSource open_source(const fs::path& path, const SourceOptions& options) try
   remote::Client client;
   const std::vector<fs::path> paths = client.expand(path);
   const std::string shown = shown_name(path);
-  std::optional<ImportSource> source;
+  std::optional<ImportSource> source = open_arrow_files(path, paths, client, options);
+  if (source) return std::move(*source);
   if (paths.size() > 1) {
     const bool has_wildcard = shown.find_first_of("*?[") != std::string::npos;
     source = open_shards(paths, shown, /*listed_by_name=*/!has_wildcard, options);
@@ -234,7 +251,8 @@ ImportSource open_source(const fs::path& path, const SourceOptions& options) try
       shown +
       ": this is no source that Headrace knows. It takes a folder or archive of images, a CSV, TSV "
       "or JSON Lines manifest with a column of paths (--root says where they lie), WebDataset "
-      "shards, COCO, Pascal VOC and YOLO annotations, NumPy and FFCV files, MNIST and CIFAR. For a "
+      "shards, Parquet and Arrow files, COCO, Pascal VOC and YOLO annotations, NumPy and FFCV "
+      "files, MNIST and CIFAR. For a "
       "stream of tokens with no header, give "
       "their type, as in --type tokens=uint16.");
 } catch (const fs::filesystem_error& failure) {

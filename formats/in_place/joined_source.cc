@@ -76,6 +76,7 @@ class JoinedSource final : public InPlaceSource {
       all.buffered_bytes += own.buffered_bytes;
       all.remote_bytes += own.remote_bytes;
       all.cache_bytes = std::max(all.cache_bytes, own.cache_bytes);
+      all.max_indivisible_bytes = std::max(all.max_indivisible_bytes, own.max_indivisible_bytes);
     }
     return all;
   }

@@ -193,7 +193,9 @@ class ListedSource final : public InPlaceSource {
     return array;
   }
 
-  [[nodiscard]] std::string name(const Row& row) const override { return listing_.name(row.index); }
+  [[nodiscard]] std::string name(const Row& row) const override {
+    return listing_.stored_name(row.index);
+  }
 
   // Faults and advice.
 

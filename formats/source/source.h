@@ -114,6 +114,9 @@ class Source {
     std::uint64_t buffered_bytes = 0;
     std::uint64_t remote_bytes = 0;
     std::uint64_t cache_bytes = 0;  // How much of the remote groups a local cache may hold.
+
+    // The largest group that gives no single sample, as a row group of Parquet does not. 0: none.
+    std::uint64_t max_indivisible_bytes = 0;
   };
   [[nodiscard]] virtual Footprint footprint() const = 0;
 

@@ -57,11 +57,30 @@ std::unique_ptr<SampleReader> ReadAhead::make_reader() {
   return make_run_reader(*source_, fields_, fetcher_, is_cold_);
 }
 
+std::string ReadAhead::row_group_warning() const {
+  constexpr std::uint64_t kMegabyte = 1'000'000;
+  const std::uint64_t budget = policy_.budget_bytes / kMegabyte;
+  if (order_->groups_in_use() == 0) {
+    return fmt::format(
+        "this order reads a whole row group for nearly each sample, since they do not all fit in "
+        "the memory_budget of {} MB. Use block_shuffle, raise memory_budget, or convert the data "
+        "with `headrace write`.",
+        budget);
+  }
+  return fmt::format(
+      "this order needs {} row groups at a time, and the memory_budget of {} MB holds {}, so each "
+      "is read many times over. Raise memory_budget, give fewer streams, or convert the data with "
+      "`headrace write`.",
+      order_->groups_in_use(), budget, policy_.affordable_streams);
+}
+
 // Following the workers.
 
 void ReadAhead::restart(const Cursor& cursor, int prefetch) {
   order_->clear_failures();
   const Lock lock(mutex_);
+  if (policy_.decodes_groups_again && !std::exchange(has_warned_, true))
+    fmt::print(stderr, "headrace: {}: {}\n", source_->path().string(), row_group_warning());
   if (policy_.refetches && !std::exchange(has_warned_, true)) {
     fmt::print(stderr,
                "headrace: {}: this order needs more of it at a time than the cache or "

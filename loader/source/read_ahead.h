@@ -82,6 +82,7 @@ class ReadAhead {
   struct BatchNeeds;
 
   // These are called without the mutex.
+  [[nodiscard]] std::string row_group_warning() const;
   void run_look_ahead();
   [[nodiscard]] BatchNeeds examine(const Cursor& cursor) const;
   [[nodiscard]] bool is_cold(const Slice& slice) const;

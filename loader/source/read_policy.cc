@@ -60,14 +60,27 @@ std::shared_ptr<const Source> choose_io(std::shared_ptr<const Source> source, co
   return source;
 }
 
+int default_streams(const Source& source) {
+  const int usual = LoaderOptions().streams;
+  const Source::Footprint footprint = source.footprint();
+  const std::uint64_t bytes = footprint.buffered_bytes + footprint.remote_bytes;
+  if (footprint.max_indivisible_bytes == 0 || bytes <= kMinDefaultBudget) return usual;
+  const std::uint64_t groups = bytes / footprint.max_indivisible_bytes;
+  for (const int streams : {usual, 96, 48, 24, 16}) {  // Each suits a machine of eight ranks.
+    if (std::cmp_less_equal(8 * streams, groups)) return streams;
+  }
+  return 8;
+}
+
 ReadPolicy::ReadPolicy(const Source& source, const Order& order, LoaderOptions& options)
     : footprint(source.footprint()), reads_local_groups(order.reads_groups_through()) {
   if (has_remote_groups()) {
     choose_for_remote(source, order, options);
   } else {
     choose_for_local(source, order, options);
-    options.memory_budget = static_cast<std::int64_t>(budget_bytes);
   }
+  if (footprint.max_indivisible_bytes > 0) choose_for_indivisible(order, options);
+  if (!has_remote_groups()) options.memory_budget = static_cast<std::int64_t>(budget_bytes);
   const std::uint64_t all_bytes = with_spare_room(total_bytes());
   keeps_everything = all_bytes <= max_kept_bytes;
   // Groups are dropped in bursts, and clearing new pages would cost more than reading into them.
@@ -78,10 +91,35 @@ std::uint64_t ReadPolicy::total_bytes() const {
   return footprint.in_place_bytes + footprint.buffered_bytes + footprint.remote_bytes;
 }
 
+std::uint64_t ReadPolicy::group_bytes() const {
+  return std::max(kUsualGroupBytes, footprint.max_indivisible_bytes);
+}
+
+// Such a group costs as much for one sample as for all, so it is kept whenever it can be.
+void ReadPolicy::choose_for_indivisible(const Order& order, const LoaderOptions& options) {
+  const std::uint64_t all_bytes =
+      with_spare_room(footprint.buffered_bytes + footprint.remote_bytes);
+  const bool is_scattered = order.groups_in_use() == 0;
+  const std::uint64_t bytes_per_stream = with_spare_room(footprint.max_indivisible_bytes);
+  const std::uint64_t needed_at_once =
+      is_scattered ? all_bytes : std::min(all_bytes, bytes_per_stream * order.groups_in_use());
+  if (options.memory_budget == 0 && std::cmp_less(needed_at_once, available_memory() / 8)) {
+    max_kept_bytes = std::max(max_kept_bytes, needed_at_once);
+    budget_bytes = std::max(budget_bytes, max_kept_bytes);
+  }
+  decodes_groups_again = needed_at_once > budget_bytes;
+  affordable_streams = budget_bytes / bytes_per_stream;
+  if (is_scattered && decodes_groups_again) return;
+  reads_local_groups = true;
+  keeps_remote_groups = has_remote_groups();
+  refetches &= decodes_groups_again;
+}
+
 void ReadPolicy::choose_for_local(const Source& source, const Order& order,
                                   const LoaderOptions& options) {
-  const std::uint64_t groups = reads_local_groups ? order.groups_in_use() : 0;
-  budget_bytes = std::max(kMinDefaultBudget, 2 * kUsualGroupBytes * groups);
+  const bool keeps_groups = reads_local_groups || footprint.max_indivisible_bytes > 0;
+  const std::uint64_t groups = keeps_groups ? order.groups_in_use() : 0;
+  budget_bytes = std::max(kMinDefaultBudget, 2 * group_bytes() * groups);
   if (options.memory_budget > 0) budget_bytes = options.memory_budget;
   // The rest is for buffers that are larger than their groups, and for single samples.
   max_kept_bytes = budget_bytes - std::min(budget_bytes / 2, 3 * kUsualGroupBytes);
@@ -98,7 +136,7 @@ void ReadPolicy::choose_for_remote(const Source& source, const Order& order,
                                    const LoaderOptions& options) {
   const std::uint64_t remote_bytes = footprint.remote_bytes;
   const std::uint64_t cache_bytes = footprint.cache_bytes;
-  const std::uint64_t bytes_in_use = kUsualGroupBytes * order.groups_in_use();
+  const std::uint64_t bytes_in_use = group_bytes() * order.groups_in_use();
   const bool is_scattered = bytes_in_use == 0;
   const std::uint64_t all_bytes = with_spare_room(remote_bytes);
 
@@ -127,7 +165,7 @@ void ReadPolicy::choose_for_remote(const Source& source, const Order& order,
 
   // Where groups are not kept, each sample may need a group of its own. Where ranks share groups,
   // a rank's sample comes with those of all the others.
-  std::uint64_t bytes_per_sample = kUsualGroupBytes;
+  std::uint64_t bytes_per_sample = group_bytes();
   if (keeps_remote_groups) bytes_per_sample = mean_sample_bytes(total_bytes(), source);
   if (!is_scattered && !order.owns_streams()) bytes_per_sample *= options.world_size;
   max_lead = std::max<std::int64_t>(batches_in(bytes_ahead / bytes_per_sample, order), 1);

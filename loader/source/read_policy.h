@@ -14,6 +14,11 @@ namespace headrace {
 [[nodiscard]] std::shared_ptr<const Source> choose_io(std::shared_ptr<const Source> source,
                                                       const Order& order, LoaderOptions& options);
 
+// The streams of `block_shuffle`, where the user has left them at their default. Each keeps a group
+// in memory, if groups give no single sample. So a large source of that kind gets as many as hold
+// an eighth of it. This depends on the data alone, and saved states depend on it.
+[[nodiscard]] int default_streams(const Source& source);
+
 // How one order reads one source: what is read whole, what stays in memory, and how far ahead.
 // No choice here can change a batch.
 struct ReadPolicy {
@@ -46,6 +51,11 @@ struct ReadPolicy {
   // Whether neither memory nor the cache can hold what the order needs at a time.
   bool refetches = false;
 
+  // Whether groups that give no single sample will be decoded many times over, since the budget
+  // cannot hold those that the order needs at a time. If so, how many streams it could hold.
+  bool decodes_groups_again = false;
+  std::uint64_t affordable_streams = 0;
+
   // The budget, and how much of it may go to groups that are kept.
   std::uint64_t budget_bytes = 0;
   std::uint64_t max_kept_bytes = 0;
@@ -57,7 +67,9 @@ struct ReadPolicy {
  private:
   void choose_for_local(const Source& source, const Order& order, const LoaderOptions& options);
   void choose_for_remote(const Source& source, const Order& order, const LoaderOptions& options);
+  void choose_for_indivisible(const Order& order, const LoaderOptions& options);
   [[nodiscard]] std::uint64_t total_bytes() const;
+  [[nodiscard]] std::uint64_t group_bytes() const;
 };
 
 }  // namespace headrace

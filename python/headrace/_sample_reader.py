@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from . import _core
-from ._box_formats import BoxEvidence, inverted_boxes
+from ._core import BoxEvidence, count_inverted_boxes
 from ._slots import ABSENT, ROLES, Slot
 from ._targets import Key, Unpacker, turn_if_drawn_upright
 from ._values import (
@@ -276,7 +276,7 @@ class SampleReader:
         """For boxes that are corners by their name alone. The loader may yet be told otherwise."""
         if slot.key in self._noted_inverted or slot.name in self._types:
             return
-        if isinstance(boxes, np.ndarray) and inverted_boxes(boxes):
+        if count_inverted_boxes(_as_floats(boxes)):
             self._noted_inverted.add(slot.key)
             self._notes.append(
                 f"{place}: a box is not x1, y1, x2, y2, but the field is moved as such. "
@@ -293,10 +293,11 @@ class SampleReader:
             evidence = self._evidence.setdefault(slot.key, BoxEvidence())
             image = next(s for s in slots if s.type == "image" and slot.image in ("", s.name))
             areas = next((values.get(s.key) for s in slots if s.name.endswith("area")), None)
-            evidence.observe(boxes, _size_of(items[image.key], values[image.key]), areas)
+            longer_side = max(_size_of(items[image.key], values[image.key]) or (0,))
+            evidence.observe(_as_floats(boxes), longer_side, _as_floats(areas))
             box_format = evidence.format or slot.box_format
             return slot if box_format == slot.box_format else replace(slot, box_format=box_format)
-        if not inverted_boxes(boxes):
+        if not count_inverted_boxes(_as_floats(boxes)):
             return slot
         fault = (
             "a box is not x1, y1, x2, y2, so the field does not follow the image. Give it the "
@@ -310,6 +311,13 @@ class SampleReader:
 
 def _has_objects(slot: Slot) -> bool:
     return slot.role in ("boxes", "keypoints") and slot.dtype is not None
+
+
+def _as_floats(value: Value | None) -> _core.Array:
+    """One with no elements, unless the value is an array of NumPy's own numbers."""
+    if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
+        return _core.Array("float64", (0,), b"")
+    return _core.Array("float64", value.shape, value.astype(np.float64).tobytes())
 
 
 def _rows_of(value: Value) -> int:

@@ -1,0 +1,268 @@
+#include "formats/arrow/cells.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <optional>
+#include <utility>
+
+#include "base/assert.h"
+#include "base/numbers.h"
+#include "formats/importers/tree.h"
+
+namespace headrace {
+namespace {
+
+constexpr std::pair<std::string_view, DType> kNumberFormats[] = {
+    {"b", DType::kBool},   {"c", DType::kInt8},    {"C", DType::kUInt8},   {"s", DType::kInt16},
+    {"S", DType::kUInt16}, {"i", DType::kInt32},   {"I", DType::kUInt32},  {"l", DType::kInt64},
+    {"L", DType::kUInt64}, {"e", DType::kFloat16}, {"f", DType::kFloat32}, {"g", DType::kFloat64}};
+
+// Dates, times and durations are counts of their unit.
+std::optional<DType> dtype_of_format(std::string_view format) {
+  for (const auto& [letter, dtype] : kNumberFormats) {
+    if (format == letter) return dtype;
+  }
+  if (format == "tdD" || format == "tts" || format == "ttm") return DType::kInt32;
+  if (format.starts_with('t') && !format.starts_with("ti")) return DType::kInt64;
+  return std::nullopt;
+}
+
+CellType::Kind kind_of_format(std::string_view format) {
+  using enum CellType::Kind;
+  if (dtype_of_format(format)) return kNumber;
+  if (format == "n") return kNull;
+  if (format == "u" || format == "U" || format == "vu") return kText;
+  if (format == "z" || format == "Z" || format == "vz" || format.starts_with("w:")) return kBytes;
+  if (format == "+l" || format == "+L" || format == "+m" || format.starts_with("+w:")) return kList;
+  return format == "+s" ? kStruct : kUnsupported;
+}
+
+// Arrow's buffers need not be aligned.
+template <typename T>
+T element_at(const void* buffer, std::int64_t position) {
+  T value;
+  std::memcpy(&value, static_cast<const std::uint8_t*>(buffer) + position * sizeof(T), sizeof(T));
+  return value;
+}
+
+bool bit_at(const std::uint8_t* bits, std::int64_t position) {
+  return ((bits[position / 8] >> (position % 8)) & 1) != 0;
+}
+
+[[noreturn]] void throw_damaged_offsets() {
+  throw BadSample("an offset points outside its column, so the file is damaged");
+}
+
+}  // namespace
+
+CellType::CellType(const ArrowSchema& schema) : name(schema.name != nullptr ? schema.name : "") {
+  const ArrowSchema& values = schema.dictionary != nullptr ? *schema.dictionary : schema;
+  format = values.format;
+  kind = kind_of_format(format);
+  dtype = dtype_of_format(format).value_or(DType::kInt64);
+  for (std::int64_t i = 0; i < values.n_children; ++i) children.emplace_back(*values.children[i]);
+}
+
+std::string CellType::text() const {
+  switch (kind) {
+    case Kind::kNull:
+      return "null";
+    case Kind::kNumber:
+      if (format.starts_with('t')) return fmt::format("time '{}'", format);
+      return std::string(name_of(dtype));
+    case Kind::kText:
+      return "string";
+    case Kind::kBytes:
+      return "binary";
+    case Kind::kList:
+      return fmt::format("list<{}>", children[0].text());
+    case Kind::kStruct:
+      break;
+    case Kind::kUnsupported:
+      return format.starts_with("d:") ? "decimal" : fmt::format("'{}'", format);
+  }
+  std::vector<std::string> members;
+  members.reserve(children.size());
+  for (const CellType& child : children) members.push_back(child.name + ": " + child.text());
+  return fmt::format("struct<{}>", fmt::join(members, ", "));
+}
+
+// The metadata is a count of pairs, and then each key and each value after its length.
+std::string metadata_value(const ArrowSchema& schema, std::string_view key) {
+  if (schema.metadata == nullptr) return {};
+  const char* at = schema.metadata + sizeof(std::int32_t);
+  const auto next_text = [&at] {
+    const std::string_view text(at + sizeof(std::int32_t), element_at<std::int32_t>(at, 0));
+    at = text.data() + text.size();
+    return text;
+  };
+  for (int pairs = element_at<std::int32_t>(schema.metadata, 0); pairs > 0; --pairs) {
+    const std::string_view own_key = next_text();
+    const std::string_view value = next_text();
+    if (own_key == key) return std::string(value);
+  }
+  return {};
+}
+
+CellArray::CellArray(const ArrowSchema& schema, const ArrowArray& array)
+    : array_(&array),
+      name_(schema.name != nullptr ? schema.name : ""),
+      kind_(kind_of_format(schema.format)),
+      dtype_(dtype_of_format(schema.format).value_or(DType::kInt64)) {
+  if (schema.dictionary != nullptr) {
+    layout_ = Layout::kDictionary;
+    children_.emplace_back(*schema.dictionary, *array.dictionary);
+    children_[0].name_ = name_;
+    return;
+  }
+  for (std::int64_t i = 0; i < schema.n_children; ++i)
+    children_.emplace_back(*schema.children[i], *array.children[i]);
+
+  using enum CellType::Kind;
+  if (kind_ != kText && kind_ != kBytes && kind_ != kList) return;
+  const std::string_view format = schema.format;
+  if (const std::size_t colon = format.find(':'); colon != std::string_view::npos) {
+    width_ = std::strtoll(schema.format + colon + 1, nullptr, 10);
+    return;
+  }
+  if (format.starts_with('v')) {
+    layout_ = Layout::kViews;
+    return;
+  }
+  const bool is_large = format == "U" || format == "Z" || format == "+L";
+  layout_ = is_large ? Layout::kOffsets64 : Layout::kOffsets32;
+  if (kind_ == kList) {
+    max_offset_ = children_[0].size();
+  } else if (array.length > 0) {
+    max_offset_ = offset_at(array.offset + array.length);  // The library has just checked this one.
+  }
+}
+
+const std::uint8_t* CellArray::buffer(std::int64_t number) const {
+  return static_cast<const std::uint8_t*>(array_->buffers[number]);
+}
+
+std::int64_t CellArray::offset_at(std::int64_t position) const {
+  if (layout_ == Layout::kOffsets64) return element_at<std::int64_t>(buffer(1), position);
+  return element_at<std::int32_t>(buffer(1), position);
+}
+
+ArrowCell::ArrowCell(const CellArray& array, std::int64_t index)
+    : array_(&array), position_(array.array_->offset) {
+  if (index < 0 || index >= array.size()) throw_damaged_offsets();
+  position_ += index;
+  if (kind() == CellType::Kind::kNull || kind() == CellType::Kind::kUnsupported) {
+    is_null_ = true;
+    return;
+  }
+  const bool may_be_null = array.array_->null_count != 0 && array.buffer(0) != nullptr;
+  is_null_ = may_be_null && !bit_at(array.buffer(0), position_);
+  if (!is_null_ && array.layout_ == CellArray::Layout::kDictionary)
+    *this = ArrowCell(array.children_[0], as_integer());
+}
+
+void ArrowCell::convert_number(DType to_type, void* to) const {
+  HEADRACE_ASSERT(kind() == CellType::Kind::kNumber);
+  try {
+    if (dtype() == DType::kBool) {
+      const bool value = bit_at(array_->buffer(1), position_);
+      convert_numbers(DType::kBool, &value, to_type, to, 1);
+    } else {
+      convert_numbers(dtype(), array_->buffer(1) + position_ * size_of(dtype()), to_type, to, 1);
+    }
+  } catch (const ArgumentError& error) {
+    throw BadSample(error.what());
+  }
+}
+
+void ArrowCell::append_number(Bytes& numbers) const {
+  const std::size_t end = numbers.size();
+  numbers.resize(end + size_of(dtype()));
+  convert_number(dtype(), &numbers[end]);
+}
+
+std::int64_t ArrowCell::as_integer() const {
+  std::int64_t value = 0;
+  convert_number(DType::kInt64, &value);
+  return value;
+}
+
+double ArrowCell::as_double() const {
+  double value = 0;
+  convert_number(DType::kFloat64, &value);
+  return value;
+}
+
+ArrowCell::Range ArrowCell::range() const {
+  if (array_->layout_ == CellArray::Layout::kFixed)
+    return {position_ * array_->width_, array_->width_};
+  const std::int64_t begin = array_->offset_at(position_);
+  const std::int64_t end = array_->offset_at(position_ + 1);
+  if (begin < 0 || end < begin || end > array_->max_offset_) throw_damaged_offsets();
+  return {begin, end - begin};
+}
+
+// A view is four int32: the size, and then either the bytes or a prefix, a buffer and an offset.
+// The array's last buffer has the sizes of those that the views point into.
+ByteSpan ArrowCell::viewed_bytes() const {
+  constexpr int kViewBytes = 16;
+  constexpr int kMaxInlineBytes = 12;
+  const std::uint8_t* view = array_->buffer(1) + position_ * kViewBytes;
+  const std::int64_t size = element_at<std::int32_t>(view, 0);
+  if (size < 0) throw_damaged_offsets();
+  if (size <= kMaxInlineBytes) return ByteSpan(view + sizeof(std::int32_t), size);
+  const std::int64_t number = element_at<std::int32_t>(view, 2);
+  const std::int64_t offset = element_at<std::int32_t>(view, 3);
+  const std::int64_t last_buffer = array_->array_->n_buffers - 1;
+  if (number < 0 || 2 + number >= last_buffer || offset < 0) throw_damaged_offsets();
+  if (offset + size > element_at<std::int64_t>(array_->buffer(last_buffer), number))
+    throw_damaged_offsets();
+  return ByteSpan(array_->buffer(2 + number) + offset, size);
+}
+
+ByteSpan ArrowCell::bytes() const {
+  HEADRACE_ASSERT(kind() == CellType::Kind::kText || kind() == CellType::Kind::kBytes);
+  if (array_->layout_ == CellArray::Layout::kViews) return viewed_bytes();
+  const Range own = range();
+  const int data = array_->layout_ == CellArray::Layout::kFixed ? 1 : 2;
+  return own.size == 0 ? ByteSpan() : ByteSpan(array_->buffer(data) + own.begin, own.size);
+}
+
+std::int64_t ArrowCell::size() const {
+  if (kind() == CellType::Kind::kStruct) return std::ssize(array_->children_);
+  return range().size;
+}
+
+ArrowCell ArrowCell::operator[](std::int64_t index) const {
+  if (kind() == CellType::Kind::kStruct) return {array_->children_[index], position_};
+  HEADRACE_ASSERT(kind() == CellType::Kind::kList);
+  return {array_->children_[0], range().begin + index};
+}
+
+ArrowCell ArrowCell::member(std::string_view name) const {
+  HEADRACE_ASSERT(kind() == CellType::Kind::kStruct);
+  for (const CellArray& child : array_->children_) {
+    if (child.name_ == name) return {child, position_};
+  }
+  throw BadSample(fmt::format("it lacks '{}', so the file is damaged", name));
+}
+
+bool ArrowCell::try_append_numbers(Bytes& numbers) const {
+  const CellArray& elements = array_->children_[0];
+  const bool is_dense = elements.kind_ == CellType::Kind::kNumber &&
+                        elements.layout_ == CellArray::Layout::kFixed &&
+                        elements.dtype_ != DType::kBool && elements.array_->null_count == 0;
+  if (!is_dense) return false;
+  const Range own = range();
+  if (own.size == 0) return true;
+  if (own.begin + own.size > elements.size()) throw_damaged_offsets();
+  const std::size_t width = size_of(elements.dtype_);
+  const std::uint8_t* first = elements.buffer(1) + (elements.array_->offset + own.begin) * width;
+  numbers.insert(numbers.end(), first, first + own.size * width);
+  return true;
+}
+
+}  // namespace headrace

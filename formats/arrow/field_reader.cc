@@ -1,0 +1,161 @@
+#include "formats/arrow/field_reader.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+#include <utility>
+
+#include "base/numbers.h"
+#include "formats/arrow/pictures.h"
+#include "formats/codecs/image.h"
+#include "formats/importers/box_evidence.h"
+#include "formats/importers/tree.h"
+
+namespace headrace {
+namespace {
+
+constexpr std::string_view kSurveyAdvice =
+    "Convert the source with `headrace write`, which looks at every row.";
+
+[[noreturn]] void refuse_null_cell(const Leaf& leaf) {
+  throw BadSample(fmt::format(
+      "the cell is null. --on-error skip leaves such rows out, and --type {}=skip the field.",
+      leaf.name));
+}
+
+template <typename T>
+Array one_number(DType dtype, T value) {
+  return Array::copy_of(dtype, {}, &value);
+}
+
+Array with_shape(const Array& array, Shape shape) {
+  return Array::copy_of(array.dtype(), std::move(shape), array.data());
+}
+
+Array stand_in_for_null(const Leaf& leaf) {
+  if (leaf.depth > 0) return {leaf.dtype, {0}};
+  if (leaf.declared.kind == Declaration::Kind::kClassLabel)
+    return one_number<std::int64_t>(DType::kInt64, -1);
+  if (!is_floating(leaf.dtype)) refuse_null_cell(leaf);
+  return converted(one_number(DType::kFloat32, std::numeric_limits<float>::quiet_NaN()),
+                   leaf.dtype);
+}
+
+// From x, y, width, height. Whole numbers become int64, since a narrow type might not hold the
+// sums.
+Array as_corners(const Array& boxes) {
+  const std::int64_t columns = boxes.shape().back();
+  Array sums = with_shape(converted(boxes, DType::kFloat64), boxes.shape());
+  const std::span<double> numbers = sums.as<double>();
+  for (std::size_t at = 0; at < numbers.size(); at += columns) {
+    numbers[at + 2] += numbers[at];
+    numbers[at + 3] += numbers[at + 1];
+  }
+  return converted(sums, is_floating(boxes.dtype()) ? boxes.dtype() : DType::kInt64);
+}
+
+// As height × width × channels. Where both ends could be the channels, the last is.
+Array as_pixels(const Array& array) {
+  const Shape& shape = array.shape();
+  const auto is_channels = [](std::int64_t extent) { return extent == 1 || extent == 3; };
+  if (array.dtype() == DType::kUInt8 && array.size_bytes() > 0) {
+    if (shape.size() == 2) return with_shape(array, {shape[0], shape[1], 1});
+    if (shape.size() == 3 && is_channels(shape[2])) return array;
+    if (shape.size() == 3 && is_channels(shape[0])) return with_bands_last(array);
+  }
+  throw BadSample(
+      "an image is uint8 with 1 or 3 channels, and this is not. The type 'array' stores such "
+      "values as they are.");
+}
+
+Value value_of_numbers(const FieldReader& reader, const Array& numbers) {
+  const Field& field = reader.field;
+  if (field.type == FieldType::kInteger) return numbers.as<const std::int64_t>()[0];
+  if (field.type == FieldType::kFloat)
+    return converted(numbers, DType::kFloat64).as<const double>()[0];
+  if (field.type == FieldType::kArray && has_no_rows(numbers)) {
+    Shape shape = field.shape;
+    std::ranges::replace(shape, kVariable, 0);
+    shape[0] = 0;
+    return Array(field.dtype, std::move(shape));
+  }
+  if (reader.assumes_corners && count_inverted_boxes(numbers) > 0)
+    throw BadSample("a box is not x1, y1, x2, y2, as those of other rows are. Give it a type.");
+  return numbers;
+}
+
+Value value_of_picture(const FieldReader& reader, Bytes file) {
+  const bool is_mask = reader.inferred.role == Role::kMask;
+  if (reader.picture_dtype) return converted(upright_values(file, is_mask), *reader.picture_dtype);
+  if (reader.assumes_grey && facts_of_picture(file).channels > 1) {
+    throw BadSample(
+        fmt::format("it has colours, and the images looked at first have not. {}", kSurveyAdvice));
+  }
+  if (reader.writer_turns_images || exif_orientation(file) == 1) return file;
+  return upright_pixels(file, static_cast<int>(reader.field.shape[2]), is_mask);
+}
+
+Value unnamed_value(const FieldReader& reader, const ArrowCell& row) {
+  using enum Leaf::Form;
+  if (reader.leaf.form == kNumbers) return value_of_numbers(reader, reader.numbers(row));
+  if (reader.leaf.form == kText || reader.leaf.form == kJson) {
+    std::optional<std::string> text = read_text(reader.leaf, row);
+    if (!text) *reader.has_met_null = true;
+    return std::move(text).value_or("");
+  }
+  if (reader.is_declared_image() && reader.field.type != FieldType::kBytes)
+    return value_of_picture(reader, reader.file(row));
+  return reader.file(row);
+}
+
+}  // namespace
+
+Value FieldReader::value(const ArrowCell& row) const try {
+  return unnamed_value(*this, row);
+} catch (const FormatError& error) {
+  throw BadSample(fmt::format("field '{}': {}", leaf.name, error.what()));
+} catch (const ArgumentError& error) {
+  throw BadSample(fmt::format("field '{}': {}", leaf.name, error.what()));
+}
+
+Array FieldReader::numbers(const ArrowCell& row) const {
+  std::optional<Array> cell = read_numbers(leaf, row);
+  Array array = cell ? std::move(*cell) : stand_in_for_null(leaf);
+  if (!cell) *has_met_null = true;
+  const Shape shape = array.shape();
+  if (inferred.kind == Kind::kImage) return as_pixels(array);
+  if (shape.empty()) {
+    const bool is_whole = !is_floating(array.dtype()) && array.dtype() != DType::kBool;
+    const bool may_not_fit = array.dtype() == DType::kUInt64 && inferred.role != Role::kLabel;
+    return is_whole && !may_not_fit ? converted(array, DType::kInt64) : array;
+  }
+  if (is_read_as_boxes) {
+    if (shape == Shape{4}) array = with_shape(array, {1, 4});
+    if (inferred.is_xywh && shape.back() >= 4) array = as_corners(array);
+  }
+  if (has_triples && shape.size() == 2 && shape[1] % 3 == 0 && array.size_bytes() > 0)
+    return with_shape(array, {shape[0], shape[1] / 3, 3});
+  return array;
+}
+
+Bytes FieldReader::file(const ArrowCell& row) const {
+  std::optional<Bytes> bytes = read_bytes(leaf, row, may_follow_paths);
+  if (!bytes) refuse_null_cell(leaf);
+  return std::move(*bytes);
+}
+
+std::string FieldReader::note_on_nulls() const {
+  const char* stand_in = "NaN";
+  if (leaf.form != Leaf::Form::kNumbers) {
+    stand_in = "empty text";
+  } else if (leaf.depth > 0) {
+    stand_in = "empty lists";
+  } else if (leaf.declared.kind == Declaration::Kind::kClassLabel) {
+    stand_in = "the label -1";
+  }
+  return fmt::format("field '{}' has null cells, stored as {}", leaf.name, stand_in);
+}
+
+}  // namespace headrace

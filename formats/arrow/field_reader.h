@@ -1,0 +1,56 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "formats/arrow/leaves.h"
+#include "formats/importers/sample_fields.h"
+#include "headrace/schema.h"
+
+namespace headrace {
+
+// Makes one field's value of each row. survey.cc settles its members, and threads then share it.
+// Its methods throw BadSample.
+struct FieldReader {
+  Leaf leaf;
+  InferredField inferred;
+  Field field;
+
+  bool may_follow_paths = false;       // To the files of cells that have no bytes.
+  bool names_outside_files = false;    // Its first cell is such a one.
+  bool writer_turns_images = false;    // And leaves their annotations as they are.
+  std::optional<DType> picture_dtype;  // If the leaf's images are stored as arrays.
+  bool is_read_as_boxes = false;       // With two axes. It stays so if the values refute the role.
+  bool has_triples = false;            // Each object's keypoints are x, y, visibility, x, y, ...
+
+  // What the rows that were surveyed had in common, and another row may lack.
+  bool assumes_grey = false;
+  bool assumes_corners = false;
+
+  // Whether a null cell has been given a value. Copies share it.
+  std::shared_ptr<std::atomic<bool>> has_met_null = std::make_shared<std::atomic<bool>>(false);
+
+  [[nodiscard]] bool is_declared_image() const {
+    return leaf.declared.kind == Declaration::Kind::kImage;
+  }
+
+  // The value for the writer. Its errors name the field.
+  [[nodiscard]] Value value(const ArrowCell& row) const;
+
+  // The steps before that, which do not need `field`. The first is for Leaf::Form::kNumbers, and
+  // the second for kBytes and kFile.
+  [[nodiscard]] Array numbers(const ArrowCell& row) const;
+  [[nodiscard]] Bytes file(const ArrowCell& row) const;
+
+  // Such as "field 'text' has null cells, stored as empty text".
+  [[nodiscard]] std::string note_on_nulls() const;
+};
+
+// Whether an array stands for no objects, and so fits any further axes.
+[[nodiscard]] inline bool has_no_rows(const Array& array) {
+  return !array.shape().empty() && array.shape()[0] == 0;
+}
+
+}  // namespace headrace

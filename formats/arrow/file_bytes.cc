@@ -1,0 +1,157 @@
+#include "formats/arrow/file_bytes.h"
+
+#include <atomic>
+#include <cerrno>
+#include <cstring>
+#include <mutex>
+#include <new>
+#include <optional>
+
+#include "base/assert.h"
+#include "base/file.h"
+#include "base/interrupt.h"
+#include "base/mapping.h"
+#include "formats/file/layout.h"
+#include "formats/importers/tree.h"
+#include "formats/remote/client.h"
+#include "headrace/error.h"
+
+namespace headrace {
+namespace {
+
+// Aligned, as the cache needs it, and not cleared.
+std::shared_ptr<std::uint8_t> allocate_for_file(std::uint64_t size) {
+  constexpr std::align_val_t kAlignment{File::kBlock};
+  return {static_cast<std::uint8_t*>(operator new(File::whole_blocks(size), kAlignment)),
+          [](void* memory) { operator delete(memory, kAlignment); }};
+}
+
+class LocalBytes : public FileBytes {
+ public:
+  explicit LocalBytes(const std::filesystem::path& path)
+      : FileBytes(path), path_(std::filesystem::absolute(path)) {
+    stamp_ = stamp_of_file(path_);
+    size_ = File::open(path).size();
+  }
+
+  [[nodiscard]] bool is_remote() const override { return false; }
+
+  [[nodiscard]] HeldBytes read(std::uint64_t offset, std::uint64_t size,
+                               Caching /*caching*/) const override {
+    HEADRACE_ASSERT(offset <= size_ && size <= size_ - offset);
+    const std::shared_ptr<std::uint8_t> memory = allocate_for_file(size);
+    check_unchanged();
+    File::open(path_).read(offset, {memory.get(), size});
+    check_unchanged();
+    return {{memory.get(), size}, memory};
+  }
+
+  [[nodiscard]] HeldBytes map(std::uint64_t offset, std::uint64_t size) const override {
+    const std::scoped_lock lock(mutex_);
+    if (!mapping_) {
+      auto mapping = std::make_shared<const Mapping>(File::open(path_));
+      check_unchanged();
+      mapping_ = std::move(mapping);
+      mapped_ = mapping_.get();
+    }
+    check_unchanged();
+    return {mapping_->bytes().subspan(offset, size), mapping_};
+  }
+
+  void check_unchanged() const override {
+    const Mapping* mapping = mapped_;
+    if (mapping != nullptr) Mapping::reinstall_handler();
+    if (stamp_of_file(path_) != stamp_ || (mapping != nullptr && mapping->has_failed())) {
+      throw FileError(
+          shown_ + ": the file has changed since it was opened. Open the dataset again.", ESTALE);
+    }
+  }
+
+ private:
+  std::filesystem::path path_;
+  mutable InterruptibleMutex mutex_;  // Guards `mapping_`.
+  mutable std::shared_ptr<const Mapping> mapping_;
+  mutable std::atomic<const Mapping*> mapped_ = nullptr;
+};
+
+// These formats keep no checksum that names a range. So a block in the cache is named by the
+// object's version and the range, and ends with a checksum of its own.
+class RemoteBytes : public FileBytes {
+ public:
+  RemoteBytes(remote::Request request, std::shared_ptr<RemoteStore> store)
+      : FileBytes(request.name.empty() ? remote::shown(request.url) : request.name),
+        request_(std::move(request)),
+        store_(std::move(store)) {
+    // A server that ignores ranges sends the whole file for each row group.
+    constexpr std::uint64_t kMaxBytesWithoutRanges = 16 << 20;
+    remote::Request probe = request_;
+    probe.length = 1;
+    remote::Download reply(probe);
+    const std::optional<std::uint64_t> size = reply.object_size();
+    if (!size || (!reply.serves_ranges() && *size > kMaxBytesWithoutRanges)) {
+      throw FileError(shown_ +
+                          ": the server does not send ranges of a file. Use one that does, or "
+                          "download the file.",
+                      ENOTSUP);
+    }
+    size_ = *size;
+    request_.version = reply.version();
+    if (request_.version.empty()) return;
+    const std::uint64_t of_place = checksum(bytes_of_text(shown_), size_);
+    stamp_ = checksum(bytes_of_text(request_.version), of_place) | 1;
+  }
+
+  [[nodiscard]] bool is_remote() const override { return true; }
+
+  [[nodiscard]] HeldBytes read(std::uint64_t offset, std::uint64_t size,
+                               Caching caching) const override {
+    HEADRACE_ASSERT(offset <= size_ && size <= size_ - offset);
+    const remote::Cache::Block block{checksum(bytes_of(offset), stamp_),
+                                     size + sizeof(std::uint64_t)};
+    const std::shared_ptr<std::uint8_t> memory = allocate_for_file(block.size);
+    const std::span bytes(memory.get(), size);
+    if (caching == Caching::kNone || stamp_ == 0) {
+      download(offset, bytes);
+      return {bytes, memory};
+    }
+    const auto is_sound = [&] {
+      const std::uint64_t expected = checksum(bytes, block.hash);
+      return std::memcmp(memory.get() + size, &expected, sizeof expected) == 0;
+    };
+    const auto fetch = [&] {
+      download(offset, bytes);
+      const std::uint64_t own = checksum(bytes, block.hash);
+      std::memcpy(memory.get() + size, &own, sizeof own);
+    };
+    store_->cache.load(block, memory.get(), caching == Caching::kKeep, is_sound, fetch);
+    return {bytes, memory};
+  }
+
+ private:
+  void download(std::uint64_t offset, std::span<std::uint8_t> to) const {
+    if (to.empty()) return;
+    remote::Request request = request_;
+    request.offset = static_cast<std::int64_t>(offset);
+    request.length = std::ssize(to);
+    remote::Download reply(request);
+    if (reply.object_size().value_or(size_) != size_ || reply.read(to) != to.size())
+      remote::throw_changed(shown_);
+    store_->fetched_bytes += to.size();
+  }
+
+  remote::Request request_;
+  std::shared_ptr<RemoteStore> store_;
+};
+
+}  // namespace
+
+std::unique_ptr<FileBytes> FileBytes::open(const std::filesystem::path& path) {
+  return std::make_unique<LocalBytes>(path);
+}
+
+std::unique_ptr<FileBytes> FileBytes::open(remote::Request request,
+                                           std::shared_ptr<RemoteStore> store) {
+  return std::make_unique<RemoteBytes>(std::move(request), std::move(store));
+}
+
+}  // namespace headrace

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "formats/arrow/cells.h"
+#include "formats/arrow/file_bytes.h"
+#include "formats/arrow/library.h"
+
+namespace headrace {
+
+using ColumnNames = std::set<std::string>;
+
+// The rows of a row group, in memory. Threads share them.
+class DecodedRows {
+ public:
+  // `memory` is what the batches may point into.
+  DecodedRows(std::vector<RecordBatch> batches, std::vector<HeldBytes> memory);
+
+  [[nodiscard]] std::int64_t size() const { return ends_.empty() ? 0 : ends_.back(); }
+
+  // A struct, with a member for each column that was read.
+  [[nodiscard]] ArrowCell operator[](std::int64_t row) const;
+
+ private:
+  std::vector<HeldBytes> memory_;
+  std::vector<RecordBatch> batches_;
+  std::vector<CellArray> arrays_;
+  std::vector<std::int64_t> ends_;  // The number of rows up to the end of each batch.
+};
+
+// A Parquet file, or an Arrow file or stream, whose record batches count as row groups. Threads
+// share it. Its errors name it: FormatError if it is damaged, and FileError if it has changed.
+class TableFile {
+ public:
+  struct RowGroup {
+    std::int64_t rows = 0;
+    std::uint64_t memory_bytes = 0;  // An estimate, for all columns once they are decoded.
+    bool is_mapped = false;          // Its cells are used where they lie, and take no memory.
+  };
+
+  // It tells the format by the file's content.
+  static std::unique_ptr<TableFile> open(std::unique_ptr<FileBytes> bytes,
+                                         std::shared_ptr<const ArrowLibrary> library);
+  virtual ~TableFile() = default;
+
+  [[nodiscard]] const FileBytes& bytes() const { return *bytes_; }
+  [[nodiscard]] virtual const char* format_name() const = 0;
+  [[nodiscard]] const std::vector<CellType>& columns() const { return columns_; }
+  [[nodiscard]] const std::vector<RowGroup>& row_groups() const { return row_groups_; }
+
+  // What the `datasets` package has put into the schema's metadata: JSON, or nothing.
+  [[nodiscard]] const std::string& hugging_face_info() const { return hugging_face_info_; }
+
+  // Of the file's own description of its rows. A copy of the file has the same.
+  [[nodiscard]] std::uint64_t content_hash() const { return content_hash_; }
+
+  // How much of the file read() would need.
+  [[nodiscard]] virtual std::uint64_t stored_bytes(std::size_t row_group,
+                                                   const ColumnNames& columns) const = 0;
+
+  // The result may have further columns.
+  [[nodiscard]] std::shared_ptr<const DecodedRows> read(std::size_t row_group,
+                                                        const ColumnNames& columns,
+                                                        Caching caching) const;
+
+ protected:
+  explicit TableFile(std::unique_ptr<FileBytes> bytes) : bytes_(std::move(bytes)) {}
+
+  // These two throw std::invalid_argument for a damaged file.
+  virtual void read_description() = 0;
+  [[nodiscard]] virtual std::shared_ptr<const DecodedRows> decode(std::size_t row_group,
+                                                                  const ColumnNames& columns,
+                                                                  Caching caching) const = 0;
+
+  void set_schema(const ArrowSchema& schema);
+
+  std::vector<RowGroup> row_groups_;
+  std::uint64_t content_hash_ = 0;
+
+ private:
+  std::unique_ptr<FileBytes> bytes_;
+  std::vector<CellType> columns_;
+  std::string hugging_face_info_;
+};
+
+// Whether a file that starts with these 8 bytes is Parquet, or Arrow's file format. A stream has
+// no such mark, so it is known by its name.
+[[nodiscard]] bool starts_as_arrow_table(ByteSpan start);
+
+}  // namespace headrace

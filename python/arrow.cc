@@ -1,0 +1,170 @@
+// ArrowLibrary over the user's pyarrow, through _arrow.py. Any thread may call it, and holds the
+// GIL only around pyarrow's own work, which frees it.
+
+#include <fmt/format.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <new>
+#include <stdexcept>
+#include <tuple>
+
+#include "bindings.h"
+#include "formats/arrow/library.h"
+#include "gil.h"
+#include "headrace/error.h"
+#include "interpreter.h"
+#include "tools/cli/program.h"
+
+namespace headrace::python {
+namespace {
+
+// Runs `work` with the GIL, and throws what pyarrow raises as the contract has it.
+auto with_pyarrow(const auto& work) {
+  const AnyThreadGil gil;
+  try {
+    return work();
+  } catch (const nb::python_error& error) {
+    if (error.matches(PyExc_MemoryError)) throw std::bad_alloc();
+    if (!error.matches(PyExc_Exception)) throw;  // Such as KeyboardInterrupt.
+    throw std::invalid_argument(nb::str(error.value()).c_str());
+  }
+}
+
+template <typename... Arguments>
+nb::object call_method(nb::handle object, const char* name, const Arguments&... arguments) {
+  return WorkerGil::call(object.attr(name), nb::make_tuple(arguments...));
+}
+
+// Releasing pyarrow's structs needs the GIL. So they stay in their capsules, which any thread may
+// drop.
+template <typename Struct>
+std::shared_ptr<const Struct> content_of(nb::handle capsule, const char* name) {
+  if (capsule.is_none()) return nullptr;
+  const void* content = PyCapsule_GetPointer(capsule.ptr(), name);
+  if (content == nullptr) throw nb::python_error();
+  return {share(capsule), static_cast<const Struct*>(content)};
+}
+
+RecordBatch to_record_batch(nb::handle capsules) {
+  return {content_of<ArrowSchema>(capsules[0], "arrow_schema"),
+          content_of<ArrowArray>(capsules[1], "arrow_array")};
+}
+
+std::uintptr_t address_of(std::span<const std::uint8_t> bytes) {
+  return reinterpret_cast<std::uintptr_t>(bytes.data());
+}
+
+nb::list to_pieces(const std::vector<FilePiece>& pieces) {
+  nb::list list;
+  for (const FilePiece& piece : pieces)
+    list.append(nb::make_tuple(piece.offset, address_of(piece.bytes), piece.bytes.size()));
+  return list;
+}
+
+class PyarrowDecoder : public ParquetDecoder {
+ public:
+  explicit PyarrowDecoder(SharedObject decoder) : decoder_(std::move(decoder)) {}
+
+  [[nodiscard]] std::shared_ptr<const ArrowSchema> schema() const override {
+    return with_pyarrow([&] {
+      return content_of<ArrowSchema>(call_method(decoder_.get(), "schema"), "arrow_schema");
+    });
+  }
+
+  [[nodiscard]] std::vector<ParquetRowGroup> row_groups() const override {
+    using Chunk = std::tuple<std::string, std::int64_t, std::int64_t, std::int64_t>;
+    return with_pyarrow([&] {
+      std::vector<ParquetRowGroup> groups;
+      for (const nb::handle group : call_method(decoder_.get(), "row_groups")) {
+        groups.push_back({.rows = nb::cast<std::int64_t>(group[0])});
+        for (const Chunk& chunk : nb::cast<std::vector<Chunk>>(group[1])) {
+          const auto& [column, offset, size, decoded_size] = chunk;
+          groups.back().chunks.push_back({column, offset, size, decoded_size});
+        }
+      }
+      return groups;
+    });
+  }
+
+  [[nodiscard]] std::vector<RecordBatch> decode(int row_group, const std::vector<int>& chunks,
+                                                const std::vector<FilePiece>& pieces,
+                                                std::uint64_t file_size,
+                                                std::int64_t max_batch_rows) const override {
+    return with_pyarrow([&] {
+      const nb::object decoded = call_method(decoder_.get(), "decode", row_group, chunks,
+                                             to_pieces(pieces), file_size, max_batch_rows);
+      std::vector<RecordBatch> batches;
+      for (const nb::handle capsules : decoded) batches.push_back(to_record_batch(capsules));
+      return batches;
+    });
+  }
+
+ private:
+  SharedObject decoder_;
+};
+
+class Pyarrow : public ArrowLibrary {
+ public:
+  explicit Pyarrow(SharedObject module) : module_(std::move(module)) {}
+
+  [[nodiscard]] std::unique_ptr<ParquetDecoder> open_parquet(
+      std::span<const std::uint8_t> tail) const override {
+    return with_pyarrow([&] {
+      return std::make_unique<PyarrowDecoder>(
+          share(call_method(module_.get(), "ParquetDecoder", address_of(tail), tail.size())));
+    });
+  }
+
+  [[nodiscard]] RecordBatch decode_ipc(const std::vector<FilePiece>& messages) const override {
+    return with_pyarrow([&] {
+      return to_record_batch(call_method(module_.get(), "decode_ipc", to_pieces(messages)));
+    });
+  }
+
+ private:
+  SharedObject module_;
+};
+
+// pyarrow comes first, so that a process that has it loads no second Arrow.
+std::shared_ptr<const ArrowLibrary> find_arrow_library() {
+  std::string fault;
+  std::filesystem::path package;
+  {
+    const AnyThreadGil gil;
+    try {
+      return std::make_shared<Pyarrow>(share(nb::module_::import_("headrace._arrow")));
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_ImportError)) throw;
+      fault = nb::str(error.value()).c_str();
+    }
+    package =
+        nb::cast<std::filesystem::path>(nb::module_::import_("headrace._core").attr("__file__"));
+  }
+  try {
+    return load_arrow_module(package.parent_path() / "bin");
+  } catch (const Error&) {
+    throw Error(fmt::format("Install it with: pip install pyarrow ({})", fault));
+  }
+}
+
+}  // namespace
+
+void bind_arrow([[maybe_unused]] nb::module_& module) {
+  set_arrow_library_finder(find_arrow_library);
+#ifdef HEADRACE_HAS_COMMANDS
+  module.def("run_command", [](const nb::list& words) {
+    std::vector<std::string> arguments;
+    for (const nb::handle word : words) arguments.emplace_back(nb::cast<nb::bytes>(word).c_str());
+    std::vector<char*> argv;
+    argv.reserve(arguments.size() + 1);
+    for (std::string& argument : arguments) argv.push_back(argument.data());
+    argv.push_back(nullptr);
+    const WithoutGil unlocked;
+    return run_headrace(static_cast<int>(arguments.size()), argv.data());
+  });
+#endif
+}
+
+}  // namespace headrace::python

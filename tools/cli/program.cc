@@ -1,0 +1,81 @@
+#include "tools/cli/program.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <cerrno>
+#include <csignal>
+#include <nlohmann/json.hpp>
+
+#include "base/file.h"
+#include "headrace/error.h"
+#include "headrace/in_place.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/completion.h"
+#include "tools/cli/source_options.h"
+
+namespace headrace {
+namespace {
+
+// These commands live in a second program, so that the others start without loading LibTorch.
+constexpr std::pair<const char*, const char*> kTorchCommands[] = {
+    {"train", "Train a model from a config, or resume its run"},
+    {"eval", "Measure a trained model on the validation data"},
+    {"export", "Write a trained model's weights as safetensors"},
+    {"compare", "Train a config with each loader, side by side"},
+    {"report", "Plot runs in one HTML page"},
+    {"demo", "Train with LibTorch's loader and with Headrace, side by side"},
+};
+
+void hand_over(const char* name, char** argv) {
+  const auto program = program_folder() / "headrace-torch";
+  execv(program.c_str(), argv);
+  if (errno != ENOENT) throw_file_error(program, "run", errno);
+  throw Error(
+      fmt::format("'{0}' needs LibTorch, which this build leaves out. In a checkout of Headrace, "
+                  "run: ./run headrace {0}",
+                  name));
+}
+
+}  // namespace
+
+std::function<Dataset()> add_dataset(CLI::App& command) {
+  const auto files = std::make_shared<std::vector<std::string>>();
+  command
+      .add_option(
+          "FILE", *files,
+          "The dataset: files, their folder, a pattern, or a source that is loaded in place")
+      ->required();
+  return [files, with_source_options = add_source_options(command)] {
+    Dataset::Sources sources;
+    for (const std::string& file : *files) sources.push_back({file});
+    return open_dataset(sources, with_source_options({}));
+  };
+}
+
+void print_json(const nlohmann::ordered_json& value) {
+  fmt::print("{}\n", value.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+}
+
+int run_headrace(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // So that a limit on file sizes is an error like a full disk.
+  return run_program(argc, argv, [&](CLI::App& app) {
+    add_write(app);
+    add_download(app);
+    add_index(app);
+    add_info(app);
+    add_verify(app);
+    add_extract(app);
+    add_preview(app);
+    add_bench(app);
+    add_launch(app);
+    for (const auto& [name, purpose] : kTorchCommands) {
+      if (command_named(argc, argv) == name) hand_over(name, argv);
+      app.add_subcommand(name, purpose);
+    }
+    add_completion(app);
+  });
+}
+
+}  // namespace headrace
