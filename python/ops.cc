@@ -48,13 +48,23 @@ std::optional<std::size_t> first_image_among(const Dataset& dataset,
   return first_image(dataset.schema(), names);
 }
 
+std::optional<std::size_t> first_array_image_of(const Dataset& dataset) {
+  const Schema& schema = dataset.schema();
+  std::vector<LoadedField> sizes;
+  for (std::size_t index = 0; index < schema.size(); ++index) {
+    if (schema[index].shape.size() < 2) continue;
+    const FieldStats& stats = dataset.stats(schema[index].name);
+    sizes.push_back({index, stats.min_shape, stats.max_shape});
+  }
+  return first_array_image(schema, sizes);
+}
+
 }  // namespace
 
 void bind_op(nb::module_& module) {
   module.def("op_table", list_ops);
   module.def("first_image", first_image_among);
-  module.def("first_array_image",
-             [](const Dataset& dataset) { return first_array_image(dataset.schema()); });
+  module.def("first_array_image", first_array_image_of);
   module.def("is_picture", [](const Dataset& dataset, std::size_t index) {
     return is_picture(dataset.schema().at(index));
   });

@@ -7,7 +7,8 @@ headrace_library(transforms
 
     plan/buckets.cc plan/collation.cc run/conditioning.cc run/pad_passes.cc
 
-    plan/check.cc plan/draw.cc plan/draw_colour.cc plan/draw_geometry.cc plan/draw_policies.cc
+    plan/check.cc plan/check_annotations.cc plan/check_branches.cc plan/check_labels.cc
+    plan/draw.cc plan/draw_colour.cc plan/draw_geometry.cc plan/draw_policies.cc
     plan/draw_detection.cc
     plan/draw_warps.cc plan/fields.cc plan/fuse.cc plan/nodes.cc plan/plan.cc
 

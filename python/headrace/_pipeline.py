@@ -148,8 +148,10 @@ def _for_first_image(
         return {}
     # If no image is among `fields`, the core refuses the ops for the one that is left out.
     image = dataset._first_image(fields) or dataset._image
-    if image is None and (array := _core.first_array_image(dataset._core)) is not None:
-        image = list(dataset.fields)[array]
+    if (index := _core.first_array_image(dataset._core)) is not None:
+        array = list(dataset.fields)[index]
+        if image is None or not fields or array in fields:  # Else a mask stands in for it.
+            image = array
     if image is None:
         raise ValueError(
             f"transform: {dataset.path} has no image field. "

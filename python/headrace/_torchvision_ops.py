@@ -95,6 +95,8 @@ def _arguments(
     if name == "RandomCrop" and is_v2 and step.padding:
         left, right, top, bottom = step.padding  # v2 reorders what it was given.
         arguments["padding"] = [left, top, right, bottom]
+    if name == "Resize" and step.size is None:
+        arguments.update(size=step.max_size, max_size=None, sets_longer_side=True)
     if name in _RESIZES:
         arguments["interpolation"] = _interpolation_of_resize(step, is_pil)
     return arguments

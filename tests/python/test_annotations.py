@@ -261,9 +261,10 @@ def test_annotations_follow_an_array_or_a_mask_that_has_the_ops(tmp_path):
     fields = [Field.array("bands", "float32", [5, *SIZE]), mask("mask"), array("box", "boxes", [4])]
     dataset = write(tmp_path, fields, [(bands, bands[0].astype("u1"), np.float32([1, 2, 5, 9]))])
     with pytest.raises(ValueError, match="would move this mask, and not 'bands'"):
-        load(dataset, [FLIP])
-    batch = load(dataset, {"bands": FLIP})
-    assert torch.equal(batch["mask"], batch["bands"][:, 0].byte()) and batch["box"][0, 0] == 51
+        load(dataset, {"mask": FLIP})
+    for transform in [FLIP], {"bands": FLIP}:
+        batch = load(dataset, transform)
+        assert torch.equal(batch["mask"], batch["bands"][:, 0].byte()) and batch["box"][0, 0] == 51
     assert load(dataset, [FLIP], fields=["mask", "box"])["box"][0, 0] == 51
 
 

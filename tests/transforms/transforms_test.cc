@@ -213,7 +213,7 @@ TEST(Transforms, APipelineThatCannotWorkIsRefusedWhenTheLoaderIsBuilt) {
       {{RandomCrop(9)}, "RandomCrop(size=9): images may be as small as 8x8"},
       {{CenterCrop(8), Normalize(0.5, 0.5)}, "put ToTensor before it"},
       {{CenterCrop(8), ToTensor(), Normalize({0, 0, 0}, 1)}, "3 channels"},
-      {{ToTensor(), Resize({8, 8})}, "put it before ToTensor"},
+      {{ToTensor(), Resize({8, 8}, "bicubic")}, "put it before ToTensor"},
       {{ToTensor(), Normalize(0.5, 0.5), RandomCrop(8, 1)}, "put it before ToTensor"},
       {{CenterCrop(8), ToDtype(DType::kInt32)}, "float16, bfloat16 or float32"},
       {{{"image", {CenterCrop(8)}}, {"label", {ToTensor()}}}, "field 'label': ToTensor()"},

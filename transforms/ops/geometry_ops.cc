@@ -50,7 +50,8 @@ Node::Kind parse_resize(const ArgumentReader& arguments) {
                             .keeps_aspect = arguments.numbers("size", {1, 2}, kSides).size() == 1,
                             .max_side = arguments.integer("max_size", {0, kMaxSide}),
                             .filter = arguments.filter(),
-                            .rounds_as_detr = rounds_as_detr};
+                            .rounds_as_detr = rounds_as_detr,
+                            .sets_longer_side = arguments.flag("sets_longer_side")};
   if (resize.max_side > 0 && (!resize.keeps_aspect || resize.max_side <= resize.size.height)) {
     throw ArgumentError("'max_size' goes with a single 'size', and must be greater than it");
   }
@@ -121,7 +122,8 @@ constexpr OpEntry kGeometryOps[] = {
      {{{"size", "ints"},
        {"interpolation", "filter", "bilinear"},
        {"max_size", "limit", "0"},
-       {"rounding", "name", "torchvision"}}},
+       {"rounding", "name", "torchvision"},
+       {"sets_longer_side", "flag", "0", /*is_internal=*/true}}},
      "Resizes to (height, width), or so that the shorter side is `size`. `interpolation` is "
      "bilinear, bicubic, lanczos or nearest. `max_size` limits the longer side. There, a "
      "`rounding` of detr gives the sizes of Hugging Face's DETR processor."},

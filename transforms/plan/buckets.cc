@@ -51,6 +51,11 @@ bool asks_for_conditioning(const Nodes& nodes) {
       nodes, [](const node::ResizeToBucket& resize) { return resize.gives_conditioning; });
 }
 
+bool has_wrapped_motion(const Nodes& nodes) {
+  return contains<node::UserCall>(
+      nodes, [](const node::UserCall& call) { return call.on_annotated != nullptr; });
+}
+
 [[noreturn]] void refuse_conditioning(const std::string& reason) {
   throw ArgumentError("ResizeToBucket: 'conditioning' " + reason);
 }
@@ -110,6 +115,13 @@ void plan_conditioning(Plan& plan) {
     }
     if (column.follow || !asks_for_conditioning(column.pipeline.on_image)) continue;
     if (column.view) refuse_conditioning("cannot go with Views; turn it off");
+    if (has_wrapped_motion(column.pipeline.on_image) ||
+        has_wrapped_motion(column.pipeline.on_values)) {
+      refuse_conditioning(
+          "cannot see what an op of another library moves in a Lambda, so crop_top_left would be "
+          "wrong; use a native op, with no Lambda. If the op moves no pixel, call it from a "
+          "function of your own");
+    }
     if (std::ranges::any_of(plan.columns, &ColumnPlan::gives_conditioning)) {
       refuse_conditioning("can describe only one image; turn it off for the others");
     }

@@ -1,22 +1,21 @@
 #include "transforms/plan/check.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
 #include <iterator>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
-#include "base/annotations.h"
 #include "base/assert.h"
 #include "base/context.h"
-#include "base/names.h"
 #include "base/numbers.h"
 #include "headrace/error.h"
+#include "transforms/plan/check_annotations.h"
+#include "transforms/plan/check_branches.h"
+#include "transforms/plan/check_labels.h"
 
 namespace headrace {
 namespace {
@@ -60,9 +59,11 @@ class Checker {
   void operator()(const node::RandomFlip& /*flip*/) { require_image(Stage::kImage); }
 
   void operator()(const node::Resize& resize) {
-    ImageState& image = require_resizable();
+    ImageState& image = require_resizable(resize.filter);
     if (!resize.keeps_aspect || image.has_one_size()) {
       set_size(image, resize.result_for({image.height.min, image.width.min}));
+    } else if (resize.sets_longer_side) {
+      image.height = image.width = {1, resize.size.height};
     } else if (resize.max_side > 0) {
       // DETR's rounding leaves an image as it is if its shorter side would stay the same.
       image.height = image.width = {1, resize.rounds_as_detr ? kUnbounded : resize.max_side};
@@ -72,11 +73,13 @@ class Checker {
   }
 
   void operator()(const node::RandomResize& resize) {
-    ImageState& image = require_resizable();
+    ImageState& image = require_resizable(resize.filter);
     image.height = image.width = {resize.min_side, kUnbounded};
   }
 
-  void operator()(const node::RandomResizedCrop& crop) { set_size(require_resizable(), crop.size); }
+  void operator()(const node::RandomResizedCrop& crop) {
+    set_size(require_resizable(crop.filter), crop.size);
+  }
 
   void operator()(const node::ResizeToBucket& resize) {
     if (resize.sizes.size() > 1) {
@@ -84,7 +87,7 @@ class Checker {
           "it chooses each batch's samples, so it cannot be inside another op; move it to the "
           "field's list");
     }
-    set_size(require_resizable(), resize.sizes.front());
+    set_size(require_resizable(resize.filter), resize.sizes.front());
   }
 
   // The geometry of detection and segmentation.
@@ -108,13 +111,13 @@ class Checker {
   }
 
   void operator()(const node::ScaleJitter& jitter) {
-    ImageState& image = require_resizable();
+    ImageState& image = require_resizable(jitter.filter);
     image.height = {1, scaled_side(jitter.target.height, jitter.scale.max)};
     image.width = {1, scaled_side(jitter.target.width, jitter.scale.max)};
   }
 
   void operator()(const node::RandomShortestSize& resize) {
-    ImageState& image = require_resizable();
+    ImageState& image = require_resizable(resize.filter);
     // Rounding down can leave the shorter side a pixel short.
     const int least = std::max(std::ranges::min(resize.short_sides) - 1, 1);
     image.height =
@@ -257,12 +260,12 @@ class Checker {
     refuse_array();
     require_image(Stage::kBatch);
     if (mix.kind == node::Mix::kMixUp && !state_.ends_with_user) require_floats();
-    complete(mix.labels);
+    complete_labels(mix.labels, state_);
     state_.stage = Stage::kBatch;
   }
 
   void operator()(node::OneHot& one_hot) {
-    complete(one_hot.labels);
+    complete_labels(one_hot.labels, state_);
     state_.stage = Stage::kBatch;
   }
 
@@ -277,8 +280,6 @@ class Checker {
     }
     const Field& field = *state_.field;
     check_can_follow(field, follow);
-    std::int64_t fill = 0;  // A fill that the type cannot hold fails now, and not in the loop.
-    convert_numbers(DType::kFloat64, &follow.fill, field.dtype, &fill, 1);
     follows_ = true;
     state_.image.reset();
     if (follow.role == Role::kBoxes || follow.role == Role::kKeypoints) {
@@ -326,7 +327,7 @@ class Checker {
       Checker checker = before;
       checker.check_all(branch);
       if (&branch == &choice.branches.front()) state_ = checker.state_;
-      merge(checker.state_);
+      merge_branch(state_, checker.state_);
     }
     state_.ends_with_user &= before.state_.ends_with_user;  // One inside a choice does not count.
   }
@@ -348,6 +349,8 @@ class Checker {
     }
     if (replacement_) node.kind = *std::exchange(replacement_, std::nullopt);
     state_.has_ops = true;
+    if (state_.image && state_.image->converted_by.empty() && state_.dtype != DType::kUInt8)
+      state_.image->converted_by = node.op.substr(0, node.op.find('('));
     if (const auto* call = node.as<node::UserCall>()) {
       state_.ends_with_user = call->takes_pixels;
     } else if (state_.stage != Stage::kBatch) {
@@ -397,17 +400,23 @@ class Checker {
     state_.dtype = conversion.dtype;
   }
 
-  ImageState& require_resizable() {
-    return is_array() ? require_image(Stage::kImage) : require_pixels();
+  // A resize is done on pixels. The conversions before it are linear, so they can come after it,
+  // and the result differs only by the pixels' rounding. That fails for a filter that overshoots,
+  // since pixels end at 0 and 255 and floating-point values do not.
+  ImageState& require_resizable(Filter filter) {
+    ImageState& image = require_image(Stage::kImage);
+    const bool overshoots = filter != Filter::kBilinear && filter != Filter::kNearest;
+    if (image.is_array || state_.dtype == DType::kUInt8 || !overshoots) return image;
+    throw ArgumentError(fmt::format(
+        "with this interpolation it works on 8-bit pixels; put it before {}, or use bilinear",
+        image.converted_by));
   }
 
   ImageState& require_pixels() {
     refuse_array();
     ImageState& image = require_image(Stage::kImage);
-    if (state_.dtype != DType::kUInt8) {
-      throw ArgumentError("it works on 8-bit pixels; put it before ToTensor and Normalize");
-    }
-    return image;
+    if (state_.dtype == DType::kUInt8) return image;
+    throw ArgumentError("it works on 8-bit pixels; put it before " + image.converted_by);
   }
 
   ImageState& require_warpable(const Interpolation& interpolation) {
@@ -470,116 +479,6 @@ class Checker {
     };
     grow(image.height, padding.top + padding.bottom);
     grow(image.width, padding.left + padding.right);
-  }
-
-  static void check_can_follow(const Field& field, const node::Follow& follow) {
-    const Role role = follow.role;
-    const Shape& shape = field.shape;
-    const bool is_image = field.type == FieldType::kImage;
-    const bool has_axes = !is_image && !is_string(field) && !shape.empty();
-    bool fits = false;
-    std::string wanted;
-    if (role == Role::kMask || role == Role::kInstanceMasks) {
-      fits = is_image || (has_axes && shape.size() >= 2);
-      wanted = "an image, or [..., height, width]";
-    } else if (role == Role::kBoxes) {
-      const int columns = columns_of(follow.format);
-      fits = has_axes && (shape.back() >= columns || shape.back() == kVariable);
-      wanted = fmt::format("[..., {}]", columns);
-    } else {
-      fits = has_axes && (shape.back() >= 2 || shape.back() == kVariable);
-      wanted = "[..., 2] or [..., 3]";
-      if (fits) check_flip_pairs(follow.flip_pairs, shape.size() < 2 ? 1 : shape[shape.size() - 2]);
-    }
-    if (fits) return;
-    throw ArgumentError(
-        fmt::format("the field is {} [{}]; put this op in the list of one that is {}",
-                    name_of(field.type), fmt::join(shape, ", "), wanted));
-  }
-
-  // The field named `name`. Without a name, an image's first label, or else this field itself.
-  [[nodiscard]] const Field& label_field(const std::string& name) const {
-    if (!name.empty()) {
-      std::vector<std::string_view> names;
-      names.reserve(state_.loaded.size());
-      for (const Field* field : state_.loaded) names.emplace_back(field->name);
-      return *state_.loaded[index_named("field", name, names)];
-    }
-    if (!state_.image) return *state_.field;
-    const auto label = std::ranges::find(state_.loaded, Role::kLabel, &Field::role);
-    if (label == state_.loaded.end()) {
-      throw ArgumentError("no label field is loaded; load one, or name a field as 'labels'");
-    }
-    return **label;
-  }
-
-  // Fills in the field and the number of classes.
-  void complete(SoftLabels& labels) {
-    const Field& field = label_field(labels.field);
-    const bool has_numbers = field.shape.empty() && !is_floating(field.dtype);
-    const bool has_shares = field.shape.size() == 1 && field.shape[0] > 0;
-    if (!has_numbers && !has_shares) {
-      throw ArgumentError(
-          fmt::format("field '{}' holds neither class numbers nor a share for each class; name "
-                      "another as 'labels'",
-                      field.name));
-    }
-    const std::int64_t stored_classes = has_shares ? field.shape[0] : std::ssize(field.classes);
-    labels.field = field.name;
-    if (labels.classes == 0 && state_.soft_labels) labels.classes = state_.soft_labels->classes;
-    if (labels.classes == 0) labels.classes = stored_classes;
-    if (labels.classes == 0) {
-      throw ArgumentError(
-          fmt::format("field '{}' names no classes; give 'num_classes'", field.name));
-    }
-    if (labels.classes < stored_classes || (has_shares && labels.classes != stored_classes)) {
-      throw ArgumentError(fmt::format("field '{}' has {} classes; give that as 'num_classes'",
-                                      field.name, stored_classes));
-    }
-    state_.soft_labels = labels;
-  }
-
-  // Widens the state so that it also covers the end of one branch of a choice.
-  void merge(const FieldState& branch) {
-    bool has_same_form = state_.dtype == branch.dtype && state_.box_filter == branch.box_filter;
-    if (state_.image) {
-      ImageState& image = *state_.image;
-      has_same_form &= image.channels == branch.image->channels;
-      has_same_form &= image.write == branch.image->write;
-      image.height = covering(image.height, branch.image->height);
-      image.width = covering(image.width, branch.image->width);
-      image.size_is_open |= branch.image->size_is_open;
-    }
-    if (!has_same_form) {
-      throw ArgumentError(
-          "the samples would differ in type, channels or scale; put the op that changes those "
-          "outside it");
-    }
-    if (state_.box_format != branch.box_format ||
-        state_.annotation_dtypes != branch.annotation_dtypes) {
-      throw ArgumentError(
-          "the samples' annotations would differ in format or type; put the op that changes those "
-          "outside it");
-    }
-    add_missing(state_.box_filters, branch.box_filters);
-    add_missing(state_.keypoint_filters, branch.keypoint_filters);
-    if (state_.soft_labels && branch.soft_labels && state_.soft_labels != branch.soft_labels) {
-      throw ArgumentError("its ops differ in 'labels' or 'num_classes'; give them the same");
-    }
-    if (branch.soft_labels) state_.soft_labels = branch.soft_labels;
-    state_.stage = std::max(state_.stage, branch.stage);
-    state_.ends_with_user &= branch.ends_with_user;
-  }
-
-  template <typename Item>
-  static void add_missing(std::vector<Item>& items, const std::vector<Item>& others) {
-    for (const Item& other : others) {
-      if (std::ranges::count(items, other) == 0) items.push_back(other);
-    }
-  }
-
-  static SideRange covering(SideRange a, SideRange b) {
-    return {std::min(a.min, b.min), std::max(a.max, b.max)};
   }
 
   FieldState state_;

@@ -7,6 +7,7 @@
 #include <map>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "headrace/schema.h"
@@ -41,7 +42,8 @@ struct ImageState {
   // Write: its crops, flips, resizes and conversions run one by one, in any order.
   bool is_array = false;
 
-  node::Write write;  // The conversions so far.
+  node::Write write;         // The conversions so far.
+  std::string converted_by;  // For messages: the name of the op that made them floating point.
 
   [[nodiscard]] bool has_one_size() const {
     return !size_is_open && height.min == height.max && width.min == width.max;

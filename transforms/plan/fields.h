@@ -8,6 +8,7 @@
 #include <string>
 
 #include "headrace/schema.h"
+#include "transforms/plan/plan.h"
 
 namespace headrace {
 
@@ -25,8 +26,15 @@ namespace headrace {
 // and Normalize can apply.
 [[nodiscard]] bool may_be_array_image(const Field& field);
 
-// The first such field. A plain list of ops applies to it in a schema that has no image.
-[[nodiscard]] std::optional<std::size_t> first_array_image(const Schema& schema);
+// Whether the array has the heights and widths of the mask, with its bands first or last.
+[[nodiscard]] bool has_sizes_of_mask(const Schema& schema, const LoadedField& array,
+                                     const LoadedField& mask);
+
+// The array that a plain list of ops applies to, in a schema that has no picture. It is the first
+// that an annotation names, or else the first that has a mask's sizes, or else the first of all,
+// unless a mask is stored as an image. `sizes` describes the fields, in any order.
+[[nodiscard]] std::optional<std::size_t> first_array_image(const Schema& schema,
+                                                           std::span<const LoadedField> sizes);
 
 // The name of the column for one of a field's views, such as "image.0".
 [[nodiscard]] std::string view_name(const std::string& field, std::size_t view);

@@ -126,6 +126,7 @@ class Linker {
     find_array_images();
     for_each_field(&Linker::check_pairing);
     for_each_field(&Linker::link_annotation);
+    for_each_field(&Linker::check_grey_image);
 
     Links links{std::move(fields_)};
     find_call_that_sees_all(links);
@@ -182,7 +183,11 @@ class Linker {
       image_with_plain_list_ = listed_first - fields_.begin();
       target = listed_first->loaded->index;
     }
-    if (!target) target = first_array_image(schema_);
+    // A mask gets the ops only where the array that it lies on is not loaded.
+    std::vector<LoadedField> sizes(left_out_.begin(), left_out_.end());
+    for (const LinkedField& each : fields_) sizes.push_back(*each.loaded);
+    const std::optional<std::size_t> array = first_array_image(schema_, sizes);
+    if (array && (!target || find_loaded(schema_[*array].name))) target = array;
     if (!target) {
       throw ArgumentError(
           dataset_name_ +
@@ -345,6 +350,17 @@ class Linker {
     return first;
   }
 
+  // An array that the ops move, and that is stored before a picture of its size that stays.
+  [[nodiscard]] std::optional<std::size_t> moving_array_before(std::size_t picture) const {
+    const LinkedField& still = fields_[picture];
+    if (still.pairing || may_move_pixels(still.nodes)) return std::nullopt;
+    return first_stored([&](std::size_t i) {
+      const LinkedField& each = fields_[i];
+      return may_be_image(i) && !is_picture(*each.field) && may_move_pixels(each.nodes) &&
+             each.loaded->index < still.loaded->index && have_same_sizes(*each.field, *still.field);
+    });
+  }
+
   // The loaded image that an annotation would follow if nothing said otherwise: a picture, else an
   // array that has an image's ops, else a mask that has them.
   [[nodiscard]] std::optional<std::size_t> first_loaded_image() const {
@@ -353,7 +369,7 @@ class Linker {
     }
     const auto picture = first_stored(
         [&](std::size_t i) { return may_be_image(i) && is_picture(*fields_[i].field); });
-    if (picture) return picture;
+    if (picture) return moving_array_before(*picture).value_or(*picture);
     const auto array = first_stored([&](std::size_t i) { return fields_[i].is_array_image; });
     if (array) return array;
     return first_stored([&](std::size_t i) {
@@ -443,15 +459,40 @@ class Linker {
 
   // A mask that moves as an image must not leave its own image behind, which is then an array.
   void check_leading_mask(std::size_t i) const {
+    const LinkedField& mask = fields_[i];
     for (const LinkedField& other : fields_) {
       if (!may_be_array_image(*other.field) || other.follow() != nullptr) continue;
-      if (other.loaded->min_shape.empty() || !have_same_sizes(*other.field, *fields_[i].field))
-        continue;
+      const bool is_its_image = mask.field->belongs_to == other.field->name ||
+                                has_sizes_of_mask(schema_, *other.loaded, *mask.loaded);
+      if (!is_its_image) continue;
       throw ArgumentError(fmt::format(
-          "the ops would move this mask, and not '{0}', which has its size; give them to that "
+          "the ops would move this mask, and not '{0}', which it lies on; give them to that "
           "field, as {{'{0}': [...]}}, and the mask follows",
           other.field->name));
     }
+  }
+
+  // A file may hold an array's mask as a grey image with no role. That comes after the array.
+  void check_grey_image(std::size_t i) {
+    const LinkedField& grey = fields_[i];
+    if (!may_be_image(i) || !is_picture(*grey.field) || grey.field->shape[2] != 1) return;
+    if (grey.pairing || !may_move_pixels(grey.nodes)) return;
+    const auto first_picture = std::ranges::find_if(schema_, is_picture);
+    if (&*first_picture != grey.field) return;
+    const auto left_behind = first_stored([&](std::size_t other) {
+      const LinkedField& array = fields_[other];
+      return may_be_array_image(*array.field) && array.loaded->index < grey.loaded->index &&
+             !array.leader && !may_move_pixels(array.nodes) &&
+             std::ranges::count(has_pairing_op_, other) == 0 &&
+             has_sizes_of_mask(schema_, *array.loaded, *grey.loaded);
+    });
+    if (!left_behind) return;
+    throw ArgumentError(fmt::format(
+        "the ops would move this grey image, and not '{0}', which has its size. If it is the mask "
+        "of '{0}', give the ops as {{'{0}': [...], '{1}': [Mask()]}}. If it is the image, start "
+        "the "
+        "list of '{0}' with PairedWith('{1}'), and give that share='nothing' if '{0}' is to stay",
+        names_[*left_behind], names_[i]));
   }
 
   // For an annotation whose image is not loaded. `image` is null if it has none.

@@ -60,7 +60,12 @@ Size node::Resize::result_for(Size image) const {
       shorter * std::max(image.height, image.width) / std::min(image.height, image.width);
   const double image_shorter = std::min(image.height, image.width);
   const double image_longer = std::max(image.height, image.width);
-  if (rounds_as_detr && max_side > 0 && image_longer / image_shorter * size.height > max_side) {
+  if (sets_longer_side) {
+    longer = size.height;
+    shorter = std::max<std::int64_t>(
+        1, longer * std::min(image.height, image.width) / std::max(image.height, image.width));
+  } else if (rounds_as_detr && max_side > 0 &&
+             image_longer / image_shorter * size.height > max_side) {
     const double exact_shorter = max_side * image_shorter / image_longer;
     shorter = std::max<std::int64_t>(1, std::llrint(exact_shorter));
     if (static_cast<double>(shorter) == image_shorter) return image;

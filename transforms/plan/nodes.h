@@ -87,7 +87,8 @@ struct Resize {
   bool keeps_aspect = false;  // Then `size.height` is the shorter side.
   int max_side = 0;           // 0 for no limit.
   Filter filter = Filter::kBilinear;
-  bool rounds_as_detr = false;  // It matters only where `max_side` is the limit.
+  bool rounds_as_detr = false;    // It matters only where `max_side` is the limit.
+  bool sets_longer_side = false;  // With `keeps_aspect`: `size.height` is the longer side instead.
 
   [[nodiscard]] Size result_for(Size image) const;
 };

@@ -14,6 +14,7 @@
 #include "base/numbers.h"
 #include "headrace/error.h"
 #include "transforms/plan/check.h"
+#include "transforms/plan/check_annotations.h"
 #include "transforms/plan/collation.h"
 #include "transforms/plan/fields.h"
 #include "transforms/plan/fuse.h"
@@ -276,6 +277,7 @@ class Planner {
                                             : split_into_stages(fuse(nodes, earlier_conversions));
     column.has_chosen_dtype = contains<node::ToDtype>(given);
     if (linked.follow() != nullptr) column.follow = *linked.follow();
+    if (column.follow && column.follow->has_fill) check_mask_fill(column);
 
     // Coordinates are moved as float64, and are cast once.
     Nodes& on_values = column.pipeline.on_values;

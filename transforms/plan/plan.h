@@ -92,6 +92,13 @@ struct ColumnPlan {
   bool gives_conditioning = false;  // See buckets.h.
 };
 
+// The type that the column's first op casts to, or else the stored type.
+[[nodiscard]] inline DType first_dtype(const ColumnPlan& column) {
+  const Nodes& nodes = column.pipeline.on_values;
+  if (nodes.empty() || !nodes.front().is<node::Cast>()) return column.field->dtype;
+  return nodes.front().as<node::Cast>()->to;
+}
+
 // Columns that are made together, one sample at a time. Each column is in one group.
 struct ColumnGroup {
   enum Kind : std::uint8_t {

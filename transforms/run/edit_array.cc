@@ -82,6 +82,58 @@ Array gather_values(const Array& image, const Places& rows, const Places& column
   return result;
 }
 
+// Each kind of edit must be named here.
+struct ArrayEditor {
+  const Array& image;
+  Size size;
+
+  Array operator()(const edit::Crop& crop) const {
+    const Rect& rect = crop.rect;
+    if (rect.top + rect.height > size.height || rect.left + rect.width > size.width)
+      throw ArgumentError("the array is smaller than the crop; add padding, or resize first");
+    return gather_values(image, window_places(rect.top, rect.height, size.height),
+                         window_places(rect.left, rect.width, size.width));
+  }
+
+  Array operator()(const edit::Flip& flip) const {
+    if (!flip.vertical && !flip.horizontal) return image;
+    return gather_values(image, flipped_places(size.height, flip.vertical),
+                         flipped_places(size.width, flip.horizontal));
+  }
+
+  Array operator()(const edit::Pad& pad) const {
+    const auto [height, width] = size;
+    const Places rows = window_places(-pad.top, pad.top + height + pad.bottom, height, pad.mode);
+    const Places columns = window_places(-pad.left, pad.left + width + pad.right, width, pad.mode);
+    return gather_values(image, rows, columns, pad.fill[0]);
+  }
+
+  Array operator()(const edit::Resample& resample) const {
+    const auto [height, width] = resample.size;
+    check_area(height, width);
+    if (resample.filter != Filter::kNearest)
+      return resample_array(image, height, width, resample.filter);
+    return gather_values(image, nearest_places(size.height, height),
+                         nearest_places(size.width, width));
+  }
+
+  Array operator()(const AnnotationEdit auto& /*edit*/) const { return image; }
+
+  Array operator()(const edit::Warp& /*warp*/) const { return never_drawn(); }
+  Array operator()(const edit::Adjust& /*adjust*/) const { return never_drawn(); }
+  Array operator()(const edit::PermuteChannels& /*order*/) const { return never_drawn(); }
+  Array operator()(const edit::Blend& /*blend*/) const { return never_drawn(); }
+  Array operator()(const edit::Blur& /*blur*/) const { return never_drawn(); }
+  Array operator()(const edit::Fill& /*fill*/) const { return never_drawn(); }
+  Array operator()(const edit::Patch& /*patch*/) const { return never_drawn(); }
+
+  // The plan refuses the ops that would draw these edits for an array.
+  [[nodiscard]] Array never_drawn() const {
+    HEADRACE_ASSERT(false);
+    return image;
+  }
+};
+
 }  // namespace
 
 Size size_of_image(const Array& image) {
@@ -93,32 +145,7 @@ Size size_of_image(const Array& image) {
 
 Array edit_array(const Array& image, const Edit& edit) {
   if (changes_only_annotations(edit)) return image;
-  const auto [height, width] = size_of_image(image);
-  if (const auto* crop = std::get_if<edit::Crop>(&edit)) {
-    const Rect& rect = crop->rect;
-    if (rect.top + rect.height > height || rect.left + rect.width > width)
-      throw ArgumentError("the array is smaller than the crop; add padding, or resize first");
-    return gather_values(image, window_places(rect.top, rect.height, height),
-                         window_places(rect.left, rect.width, width));
-  }
-  if (const auto* flip = std::get_if<edit::Flip>(&edit)) {
-    if (!flip->vertical && !flip->horizontal) return image;
-    return gather_values(image, flipped_places(height, flip->vertical),
-                         flipped_places(width, flip->horizontal));
-  }
-  if (const auto* pad = std::get_if<edit::Pad>(&edit)) {
-    const Places rows =
-        window_places(-pad->top, pad->top + height + pad->bottom, height, pad->mode);
-    const Places columns =
-        window_places(-pad->left, pad->left + width + pad->right, width, pad->mode);
-    return gather_values(image, rows, columns, pad->fill[0]);
-  }
-  HEADRACE_ASSERT(std::holds_alternative<edit::Resample>(edit));
-  const auto [size, filter] = std::get<edit::Resample>(edit);
-  check_area(size.height, size.width);
-  if (filter != Filter::kNearest) return resample_array(image, size.height, size.width, filter);
-  return gather_values(image, nearest_places(height, size.height),
-                       nearest_places(width, size.width));
+  return std::visit(ArrayEditor{image, size_of_image(image)}, edit);
 }
 
 Array rescale_array(const Array& image, const node::Cast& cast) {

@@ -35,11 +35,19 @@ Rect bounding_rect(const Rect& a, const Rect& b) {
   return {top, left, bottom - top, right - left};
 }
 
-// The type that the column's first op casts to, or else the stored type.
-DType first_dtype(const ColumnPlan& column) {
-  const Nodes& nodes = column.pipeline.on_values;
-  if (nodes.empty() || !nodes.front().is<node::Cast>()) return column.field->dtype;
-  return nodes.front().as<node::Cast>()->to;
+// For a Lambda on an image that has been written, or that is an array.
+void check_followed_image(const ColumnPlan& column, const Node& call, const Shape& before,
+                          const Shape& after) {
+  if (column.followers.empty()) return;
+  const Shape& stored = column.field->shape;
+  int bands = 1;
+  if (stored.size() == 3) bands = static_cast<int>(column.is_array_image ? stored[0] : stored[2]);
+  const std::optional<Size> size = apparent_size(before, bands);
+  try {
+    if (size) check_keeps_size(*size, after, bands);
+  } catch (const Error&) {
+    rethrow_at(call.op);
+  }
 }
 
 bool has_at_most_a_cast(const Nodes& nodes) {
@@ -219,18 +227,17 @@ std::optional<Array> Executor::edit_image(const ColumnPlan& column, const Nodes&
   const int channels = image_.channels();
   Array value = image_.to_array();
   call_user_on_value(column, node, value);
-  if (call.is_last && image_channels(value) == 0) {
-    if (!call.on_value) linked_.stop_following(column);
-    return value;
-  }
+  const bool must_keep_size = call.on_value && !column.followers.empty();
   try {
+    if (call.is_last && image_channels(value) == 0) {
+      if (must_keep_size) check_keeps_size(draws_.size(), value.shape(), channels);
+      if (!call.on_value) linked_.stop_following(column);
+      return value;
+    }
     if (!call.is_last) check_is_image(value, channels);
     image_.assign(value);
     if (image_.size() == draws_.size()) return std::nullopt;
-    if (call.on_value && !column.followers.empty()) {
-      throw ArgumentError(
-          "it changed the size of an image that other fields follow; use a SampleLambda");
-    }
+    if (must_keep_size) throw_changed_size();
   } catch (const Error&) {
     rethrow_at(node.op);
   }
@@ -346,8 +353,13 @@ void Executor::finish_value(const ColumnPlan& column, std::size_t sample, Array 
   while (const Node* node = walker_.next(draws_.random())) {
     const auto* cast = node->as<node::Cast>();
     if (node->is<node::UserCall>()) {
+      const Shape before = column.followers.empty() ? Shape() : value.shape();
       call_user_on_value(column, *node, value);
-      if (!node->as<node::UserCall>()->on_value) linked_.stop_following(column);
+      if (node->as<node::UserCall>()->on_value) {
+        check_followed_image(column, *node, before, value.shape());
+      } else {
+        linked_.stop_following(column);
+      }
     } else if (cast == nullptr) {
       const std::size_t already_applied = draws_.edits().size();
       draw_node(*node, draws_);

@@ -198,6 +198,30 @@ Array copy_coordinates(const Array& value, const Shape& declared, int min_column
   return converted(Array::copy_of(value.dtype(), shape, value.data()), DType::kFloat64);
 }
 
+void check_one_box_per_row(const Shape& shape, BoxFormat format) {
+  const int columns = columns_of(format);
+  if (shape.size() != 1 || shape[0] <= columns || shape[0] % columns != 0) return;
+  throw ArgumentError(fmt::format(
+      "it is a flat row of {} numbers, and only its first box would move; give each box a row, as "
+      "reshape(-1, {}) does, when you write it or in a SampleLambda before the ops",
+      shape[0], columns));
+}
+
+void check_one_point_per_row(const Shape& shape, const Field& field) {
+  constexpr std::int64_t kMostColumns = 5;  // Such as x, y, z, a visibility and a score.
+  if (shape.empty()) return;
+  const bool is_flat = shape.size() == 1 && shape[0] > 3;
+  // A file that calls its rows keypoints may give them any number of columns.
+  const bool has_flat_rows =
+      shape.size() == 2 && shape[1] > kMostColumns && field.role != Role::kKeypoints;
+  if (!is_flat && !has_flat_rows) return;
+  throw ArgumentError(fmt::format(
+      "it has {0} numbers in a row, and only the first point of those would move; give each point "
+      "a row, as reshape({1}-1, 2) does for x, y and reshape({1}-1, 3) for x, y, visibility, when "
+      "you write it or in a SampleLambda before the ops",
+      shape.back(), is_flat ? "" : "len(rows), "));
+}
+
 void follow_boxes(Boxes& boxes, const Edit& edit, Size before) {
   if (const auto* conversion = std::get_if<edit::ConvertBoxes>(&edit)) {
     convert_boxes(boxes, conversion->format);

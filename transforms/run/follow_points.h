@@ -18,6 +18,11 @@ namespace headrace {
 // ArgumentError if the last axis is shorter than `min_columns`.
 [[nodiscard]] Array copy_coordinates(const Array& value, const Shape& declared, int min_columns);
 
+// These throw ArgumentError if the last axis of `shape` seems to hold several boxes, or several
+// points. All but the first would count as further columns, and stay behind.
+void check_one_box_per_row(const Shape& shape, BoxFormat format);
+void check_one_point_per_row(const Shape& shape, const Field& field);
+
 struct Boxes {
   Array values;  // Each row starts with a box. The rest of it never changes.
   BoxFormat format = BoxFormat::kXyxy;

@@ -35,9 +35,11 @@ Annotation annotation_of(const ColumnPlan& column, const LinkedCaller& caller) {
   return annotation;
 }
 
-Array take_named(const ColumnPlan& column, LinkedValues& linked) {
+Array take_named(const ColumnPlan& column, const node::UserCall& call, LinkedValues& linked) {
   try {
-    return linked.take(column);
+    Array value = linked.take(column);
+    if (call.on_annotated) linked.check_rows(column, value.shape());
+    return value;
   } catch (const Error&) {
     rethrow_at(fmt::format("field '{}'", column.name));
   }
@@ -56,7 +58,7 @@ void call_user_with_linked_values(const node::UserCall& call, const LinkedCaller
     const bool follows = comes_after(column, caller.column, caller.plan);
     if (column.index == caller.column.index || !(follows || sees_all)) continue;
     others.push_back(&column);
-    sample.values[column.field->name] = take_named(column, caller.linked);
+    sample.values[column.field->name] = take_named(column, call, caller.linked);
     if (!follows) continue;
     annotated.push_back(&column);
     sample.annotations.push_back(annotation_of(column, caller));

@@ -12,6 +12,7 @@
 #include "base/context.h"
 #include "base/numbers.h"
 #include "headrace/error.h"
+#include "transforms/plan/check_annotations.h"
 #include "transforms/run/apply_edits.h"
 #include "transforms/run/edit_array.h"
 #include "transforms/run/follow_masks.h"
@@ -37,6 +38,21 @@ Role role_of_follower(const ColumnPlan& column) {
 bool follows_as_mask(const ColumnPlan& column) {
   const Role role = role_of_follower(column);
   return role == Role::kMask || role == Role::kInstanceMasks;
+}
+
+// The stored type, unless a fill needs the one that the mask is converted to anyway.
+DType dtype_while_moving(const ColumnPlan& mask, std::span<const Edit> edits) {
+  const node::Follow& follow = *mask.follow;
+  DType dtype = mask.field->dtype;
+  if (follow.role == Role::kInstanceMasks) return dtype;  // Its fills are 0 and 1.
+  if (follow.has_fill) return dtype_for_fill(mask, follow.fill);
+  const auto widen = [&](const auto& kind) {
+    if constexpr (requires { kind.mask_fill; }) {
+      if (dtype == mask.field->dtype) dtype = dtype_for_fill(mask, kind.mask_fill.value_or(0));
+    }
+  };
+  for (const Edit& edit : edits) std::visit(widen, edit);
+  return dtype;
 }
 
 Array deep_copy(const Array& array) {
@@ -80,6 +96,7 @@ void LinkedValues::follow(const ColumnPlan& image, Size before, std::span<const 
       const int columns = has_boxes ? columns_of(box_format(column)) : 2;
       in_linked_column(column, [&] {
         held.value = copy_coordinates(array_of(column), column.field->shape, columns);
+        if (std::ranges::any_of(edits, is_motion)) check_rows(column, held.value->shape());
       });
     }
   }
@@ -87,6 +104,12 @@ void LinkedValues::follow(const ColumnPlan& image, Size before, std::span<const 
     if (is_motion(edit) || changes_only_annotations(edit)) follow_points(image, edit, before);
     before = size_after(edit, before);
   }
+}
+
+void LinkedValues::check_rows(const ColumnPlan& column, const Shape& shape) {
+  const Role role = role_of_follower(column);
+  if (role == Role::kBoxes) check_one_box_per_row(shape, box_format(column));
+  if (role == Role::kKeypoints) check_one_point_per_row(shape, *column.field);
 }
 
 void LinkedValues::follow_points(const ColumnPlan& image, const Edit& edit, Size before) {
@@ -237,6 +260,9 @@ Array LinkedValues::take_mask(const ColumnPlan& column) {
   Held& held = held_[column.index];
   if (!held.size_before_edits) return std::move(array_of(column));  // A user's function gave it.
   const MaskEdits edits{*column.follow, *held.size_before_edits, held.edits};
+  const DType dtype = dtype_while_moving(column, held.edits);
+  if (dtype != column.field->dtype)
+    return follow_mask(converted(array_of(column), dtype), edits, scratch_image());
   if (!held.value && column.field->type == FieldType::kImage) {
     const auto channels = static_cast<int>(column.field->shape[2]);
     return follow_stored_mask(read_image(column), channels, edits, scratch_image());

@@ -78,6 +78,9 @@ class LinkedValues {
   // The format that a column of boxes has at present.
   [[nodiscard]] BoxFormat& box_format(const ColumnPlan& boxes);
 
+  // Throws ArgumentError if boxes or keypoints of this shape could move only in part.
+  void check_rows(const ColumnPlan& column, const Shape& shape);
+
  private:
   struct Held {
     std::optional<Array> value;  // None while it is as it is stored.

@@ -69,6 +69,14 @@ struct Rescaler {
   }
 
   void operator()(edit::Pad& padding) const {
+    const bool pads_scaled_axis = (padding.left + padding.right > 0 && x.paired != x.leader) ||
+                                  (padding.top + padding.bottom > 0 && y.paired != y.leader);
+    if (padding.mode == PadMode::kReflect && pads_scaled_axis) {
+      throw ArgumentError(
+          "it has another scale than the image that it is paired with, and 'reflect' mirrors each "
+          "about the middle of its own outermost pixels, so their borders would not line up; use "
+          "padding_mode='symmetric', which mirrors about the edge");
+    }
     padding.left = x.exact(padding.left);
     padding.top = y.exact(padding.top);
     padding.right = x.exact(padding.right);

@@ -3,6 +3,9 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <array>
+#include <cstdint>
 #include <exception>
 #include <vector>
 
@@ -92,6 +95,33 @@ void check_is_image(const Array& value, int channels) {
       fmt::format("it gave {} [{}], and the ops after it need uint8 [height, width, {}]; give "
                   "that, or put it last",
                   name_of(value.dtype()), fmt::join(value.shape(), ", "), channels));
+}
+
+std::optional<Size> apparent_size(const Shape& shape, int bands) {
+  constexpr int kFewBands = 16;
+  const auto size_at = [&](std::size_t height) {
+    return Size{static_cast<int>(shape[height]), static_cast<int>(shape[height + 1])};
+  };
+  if (shape.size() == 2 && bands == 1) return size_at(0);
+  if (shape.size() < 3) return std::nullopt;
+  const std::size_t first = shape.size() - 3;
+  if (shape[first] == bands) return size_at(first + 1);
+  if (shape.back() == bands) return size_at(first);
+  if (std::min(shape[first], shape.back()) > kFewBands) return std::nullopt;
+  return size_at(shape[first] <= shape.back() ? first + 1 : first);
+}
+
+void check_keeps_size(Size before, const Shape& shape, int bands) {
+  const std::array<std::int64_t, 2> sides = {before.height, before.width};
+  const bool has_sides = !std::ranges::search(shape, sides).empty();
+  if (has_sides || !apparent_size(shape, bands)) return;
+  throw_changed_size();
+}
+
+void throw_changed_size() {
+  throw ArgumentError(
+      "it changed the size of an image that other fields follow; use a SampleLambda, and change "
+      "those fields in it too");
 }
 
 }  // namespace headrace

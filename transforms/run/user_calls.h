@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "headrace/array.h"
@@ -35,5 +36,14 @@ void call_user(const node::BatchUserCall& call, Batch& batch, Random& random,
 
 // Throws ArgumentError unless `value` is an image with these channels.
 void check_is_image(const Array& value, int channels);
+
+// The height and width of a value that seems to be an image, with its bands first or last. `bands`
+// is how many the image had before a user's function gave this.
+[[nodiscard]] std::optional<Size> apparent_size(const Shape& shape, int bands);
+
+// For a Lambda on an image that other fields follow. Throws ArgumentError if `shape` seems to be an
+// image of another size than `before`.
+void check_keeps_size(Size before, const Shape& shape, int bands);
+[[noreturn]] void throw_changed_size();
 
 }  // namespace headrace

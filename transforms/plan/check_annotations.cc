@@ -1,0 +1,63 @@
+#include "transforms/plan/check_annotations.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <cmath>
+#include <cstdint>
+#include <string>
+
+#include "base/annotations.h"
+#include "base/numbers.h"
+#include "headrace/error.h"
+#include "transforms/plan/check.h"
+
+namespace headrace {
+
+void check_can_follow(const Field& field, const node::Follow& follow) {
+  const Role role = follow.role;
+  const Shape& shape = field.shape;
+  const bool is_image = field.type == FieldType::kImage;
+  const bool has_axes = !is_image && !is_string(field) && !shape.empty();
+  bool fits = false;
+  std::string wanted;
+  if (role == Role::kMask || role == Role::kInstanceMasks) {
+    fits = is_image || (has_axes && shape.size() >= 2);
+    wanted = "an image, or [..., height, width]";
+  } else if (role == Role::kBoxes) {
+    const int columns = columns_of(follow.format);
+    fits = has_axes && (shape.back() >= columns || shape.back() == kVariable);
+    wanted = fmt::format("[..., {}]", columns);
+  } else {
+    fits = has_axes && (shape.back() >= 2 || shape.back() == kVariable);
+    wanted = "[..., 2] or [..., 3]";
+    if (fits) check_flip_pairs(follow.flip_pairs, shape.size() < 2 ? 1 : shape[shape.size() - 2]);
+  }
+  if (fits) return;
+  throw ArgumentError(fmt::format("the field is {} [{}]; put this op in the list of one that is {}",
+                                  name_of(field.type), fmt::join(shape, ", "), wanted));
+}
+
+DType dtype_for_fill(const ColumnPlan& mask, double fill) {
+  const DType stored = mask.field->dtype;
+  if (is_floating(stored)) return stored;
+  const Interval range = range_of_integers(stored);
+  const bool holds_fill = fill >= range.min && fill <= range.max && fill == std::floor(fill);
+  return holds_fill ? stored : first_dtype(mask);
+}
+
+void check_mask_fill(const ColumnPlan& mask) {
+  const double fill = mask.follow->fill;
+  const DType dtype = dtype_for_fill(mask, fill);
+  try {
+    std::int64_t unused = 0;
+    convert_numbers(DType::kFloat64, &fill, dtype, &unused, 1);
+  } catch (const ArgumentError&) {
+    throw ArgumentError(
+        fmt::format("Mask(fill={0}): {0} does not fit in {1}; put a ToDtype that holds it, such as "
+                    "ToDtype('int64'), right after this op",
+                    fill, name_of(dtype)));
+  }
+}
+
+}  // namespace headrace
