@@ -81,7 +81,8 @@ bool has_continuous_tones(const Array& planes) {
 // "label", "target" and "annotation" are also what people call an image to be predicted.
 bool can_only_name_a_mask(std::string_view name) {
   const auto is_word_for_mask = [](const std::string& word) {
-    return word.ends_with("mask") || word.ends_with("masks") || word.starts_with("seg");
+    return word.ends_with("mask") || word.ends_with("masks") || word.starts_with("seg") ||
+           word == "trimap";
   };
   return std::ranges::any_of(words_in(name), is_word_for_mask);
 }
@@ -128,6 +129,37 @@ void note_photograph(const std::string& name, Notes& notes) {
       "does not follow the first image. To make it follow, give it the type 'paired', or start "
       "its transforms with Mask. The type 'image' silences this.",
       name));
+}
+
+void note_possible_mask(const std::string& name, Notes& notes) {
+  notes.push_back(fmt::format(
+      "field '{}' looks like a mask, but nothing says that it is one, so it does not follow the "
+      "image. To make it follow, give it the type 'mask', or 'paired' if it is a picture. The type "
+      "'image' or 'array' silences this.",
+      name));
+}
+
+void note_possible_keypoints(const std::string& name, Notes& notes) {
+  notes.push_back(fmt::format(
+      "field '{}' does not follow the image. If it holds points in the image's pixels, give it the "
+      "type 'keypoints'. The type 'array' silences this.",
+      name));
+}
+
+bool may_name_keypoints(std::string_view name) {
+  constexpr std::string_view kWords[] = {"joints", "keypoints", "landmarks", "kps", "kpts"};
+  constexpr std::string_view kOtherThings[] = {"3",   "vis",    "visible", "visibility",
+                                               "num", "weight", "weights", "scores"};
+  const std::vector<std::string> words = words_in(name.substr(name.rfind('.') + 1));
+  return std::ranges::find_first_of(words, kWords) != words.end() &&
+         std::ranges::find_first_of(words, kOtherThings) == words.end();
+}
+
+bool names_an_image(std::string_view name) {
+  constexpr std::string_view kWords[] = {"image", "images", "img",     "im",
+                                         "pixel", "pixels", "picture", "photo"};
+  const std::vector<std::string> words = words_in(name);
+  return std::ranges::find_first_of(words, kWords) != words.end();
 }
 
 std::string image_of(std::span<const FieldSketch> fields, std::size_t annotation,

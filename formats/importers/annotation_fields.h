@@ -28,6 +28,16 @@ namespace headrace {
 // Says that the field is stored as an image, and how to make it follow the first one.
 void note_photograph(const std::string& name, Notes& notes);
 
+// For a field that has no role, and looks like a mask or like keypoints: how to make it follow.
+void note_possible_mask(const std::string& name, Notes& notes);
+void note_possible_keypoints(const std::string& name, Notes& notes);
+
+// Whether the name is one such as "joints", which keypoints share with angles and points in space.
+[[nodiscard]] bool may_name_keypoints(std::string_view name);
+
+// Whether the name has a word such as "image" or "pixels".
+[[nodiscard]] bool names_an_image(std::string_view name);
+
 // What matters of a field in choosing its image.
 struct FieldSketch {
   std::string name;

@@ -26,10 +26,14 @@ ImageExtent extent_of_value(const Value& value) {
   return extent_of_image(read_file(file->path, kMaxValueBytes));
 }
 
-// Whether one size is the other at some scale, with each side rounded to whole pixels.
-bool has_proportions(DeclaredSize declared, int height, int width) {
-  const double difference = std::abs(declared.height * width - declared.width * height);
-  return difference <= std::max({declared.height, declared.width, 1.0 * height, 1.0 * width});
+void multiply_points(std::span<double> rows, std::size_t columns, std::size_t points, double x,
+                     double y) {
+  for (std::size_t row = 0; row < rows.size(); row += columns) {
+    for (std::size_t point = 0; point < points; ++point) {
+      rows[row + 2 * point] *= x;
+      rows[row + 2 * point + 1] *= y;
+    }
+  }
 }
 
 // The orientation that undoes this one. Only the two quarter turns are not their own reverse.
@@ -44,13 +48,22 @@ int reverse_of(int orientation) {
 ImageFile open_image_file(Tree& tree, const std::string& path) {
   if (!tree.has(path))
     throw BadSample(tree.shown(path) + ": there is no such image. Check the path, or --root.");
-  ImageFile image{path, tree.value(path)};
+  return image_file_of(tree, path, tree.value(path));
+}
+
+ImageFile image_file_of(const Tree& tree, const std::string& path, Value value) {
+  ImageFile image{path, std::move(value)};
   try {
     image.extent = extent_of_value(image.value);
   } catch (const FormatError& error) {
     throw BadSample(fmt::format("{}: {}", tree.shown(path), error.what()));
   }
   return image;
+}
+
+bool has_proportions(DeclaredSize declared, int height, int width) {
+  const double difference = std::abs(declared.height * width - declared.width * height);
+  return difference <= std::max({declared.height, declared.width, 1.0 * height, 1.0 * width});
 }
 
 Canvas::Canvas(const ImageFile& image, DeclaredSize declared, const std::string& declarer,
@@ -87,12 +100,11 @@ Canvas::Canvas(const ImageFile& image, DeclaredSize declared, const std::string&
 }
 
 void Canvas::scale(std::span<double> rows, std::size_t columns, std::size_t points) const {
-  for (std::size_t row = 0; row < rows.size(); row += columns) {
-    for (std::size_t point = 0; point < points; ++point) {
-      rows[row + 2 * point] *= scale_x_;
-      rows[row + 2 * point + 1] *= scale_y_;
-    }
-  }
+  multiply_points(rows, columns, points, scale_x_, scale_y_);
+}
+
+void Canvas::scale_shares(std::span<double> rows, std::size_t columns, std::size_t points) const {
+  multiply_points(rows, columns, points, width(), height());
 }
 
 bool Canvas::keeps(int height, int width) const {

@@ -25,11 +25,21 @@ struct ImageFile {
 // Of a JPEG in a folder it reads only the header. Throws BadSample.
 [[nodiscard]] ImageFile open_image_file(Tree& tree, const std::string& path);
 
+// The same for a value that has been taken from the tree.
+[[nodiscard]] ImageFile image_file_of(const Tree& tree, const std::string& path, Value value);
+
+// Whether coordinates, of which this is the largest, are shares of the image's sides and no pixels.
+// People do draw a little beyond the edge.
+[[nodiscard]] inline bool are_shares(double largest) { return largest > 0 && largest < 1.5; }
+
 // The size that annotations declare for their image. Both are 0 if they declare none.
 struct DeclaredSize {
   double height = 0;
   double width = 0;
 };
+
+// Whether one size is the other at some scale, with each side rounded to whole pixels.
+[[nodiscard]] bool has_proportions(DeclaredSize declared, int height, int width);
 
 class Canvas {
  public:
@@ -48,6 +58,9 @@ class Canvas {
 
   // Scales rows of `columns` numbers, of which the first `points` pairs are x and y.
   void scale(std::span<double> rows, std::size_t columns, std::size_t points) const;
+
+  // The same for coordinates from 0 to 1.
+  void scale_shares(std::span<double> rows, std::size_t columns, std::size_t points) const;
 
   // Whether place() would leave a mask of this size as it is.
   [[nodiscard]] bool keeps(int height, int width) const;

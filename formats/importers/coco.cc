@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <filesystem>
 #include <numeric>
 #include <set>
@@ -96,6 +97,7 @@ class CocoImages : public AnnotatedImages {
     notes = coco_.notes;
     choose_fields();
     skip_fields(schema, options);
+    find_shares();
     note_what_is_left_out();
   }
 
@@ -216,6 +218,32 @@ class CocoImages : public AnnotatedImages {
     return field;
   }
 
+  // Some tools write coordinates from 0 to 1, against the format.
+  void find_shares() {
+    double largest_of_boxes = 0;
+    for (const CocoObject& object : coco_.objects) {
+      if (!object.box) continue;
+      const auto [x, y, width, height] = *object.box;
+      largest_of_boxes = std::max({largest_of_boxes, x, y, width, height});
+      has_boxes_in_shares_ |= width != std::floor(width) || height != std::floor(height);
+    }
+    has_boxes_in_shares_ &= are_shares(largest_of_boxes);
+    double largest_of_keypoints = 0;
+    for (std::size_t i = 0; i < coco_.keypoints.size(); ++i) {
+      if (i % 3 != 2) largest_of_keypoints = std::max(largest_of_keypoints, coco_.keypoints[i]);
+    }
+    has_keypoints_in_shares_ = are_shares(largest_of_keypoints) && largest_of_keypoints != 1;
+    if (!has_boxes_in_shares_ && !has_keypoints_in_shares_) return;
+    notes.push_back(fmt::format(
+        "the {} lie between 0 and 1, so they were multiplied by each image's width and height",
+        has_boxes_in_shares_ ? "boxes" : "keypoints"));
+    if (has_boxes_in_shares_ && has_field("masks")) {
+      notes.emplace_back(
+          "polygons were read as pixels; if they lie between 0 and 1 too, multiply them in the "
+          "JSON, or give --type masks=skip");
+    }
+  }
+
   void note_what_is_left_out() {
     Examples unlisted_images;
     Examples without_masks;
@@ -312,14 +340,20 @@ class CocoImages : public AnnotatedImages {
         const auto [x, y, width, height] = *object.box;
         box = {std::min(x, x + width), std::min(y, y + height), std::max(x, x + width),
                std::max(y, y + height)};
-        canvas.scale(box, /*columns=*/4, /*points=*/2);
+        if (has_boxes_in_shares_) {
+          canvas.scale_shares(box, /*columns=*/4, /*points=*/2);
+        } else {
+          canvas.scale(box, /*columns=*/4, /*points=*/2);
+        }
       } else {
         box = box_around(runs, canvas.width());
       }
       objects.boxes.insert(objects.boxes.end(), box.begin(), box.end());
 
       double area = 0;
-      if (object.area) {
+      if (object.area && has_boxes_in_shares_ && *object.area <= 1) {
+        area = *object.area * canvas.width() * canvas.height();
+      } else if (object.area) {
         area = *object.area * canvas.scale_x() * canvas.scale_y();
       } else if (runs.empty()) {
         area = (box[2] - box[0]) * (box[3] - box[1]);
@@ -333,7 +367,11 @@ class CocoImages : public AnnotatedImages {
                                pool + object.keypoints.end);
       objects.keypoints.resize(objects.areas.size() * keypoint_count_ * 3);
     }
-    canvas.scale(objects.keypoints, /*columns=*/3, /*points=*/1);
+    if (has_keypoints_in_shares_) {
+      canvas.scale_shares(objects.keypoints, /*columns=*/3, /*points=*/1);
+    } else {
+      canvas.scale(objects.keypoints, /*columns=*/3, /*points=*/1);
+    }
     return objects;
   }
 
@@ -375,6 +413,8 @@ class CocoImages : public AnnotatedImages {
   std::string json_name_;
   Exif exif_;
   CocoImageFiles files_;
+  bool has_boxes_in_shares_ = false;
+  bool has_keypoints_in_shares_ = false;
   std::vector<std::int64_t> labels_;        // For each of the file's categories.
   std::vector<std::int64_t> category_ids_;  // The same. Empty unless they differ from the labels.
   std::size_t keypoint_count_ = 0;

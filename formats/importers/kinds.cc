@@ -59,11 +59,17 @@ std::optional<Kind> kind_suggested(std::string_view name) {
                 {"", "s", "id", "name", "index", "idx"})) {
     return Kind::kLabel;
   }
-  if (is_one_of(word, {"box", "bbox", "boundingbox"}, {"", "es", "s"})) return Kind::kBoxes;
-  if (is_one_of(word, {"keypoint", "landmark"}, {"", "s"})) return Kind::kKeypoints;
+  // "gt" in front stands for ground truth, as in gt_boxes.
+  const std::string thing = word.starts_with("gt") ? word.substr(2) : word;
+  if (is_one_of(thing, {"box", "bbox", "boundingbox"}, {"", "es", "s"})) return Kind::kBoxes;
+  if (is_one_of(thing, {"keypoint", "landmark"}, {"", "s"})) return Kind::kKeypoints;
   if (says_mask(name)) return Kind::kMask;
-  if (is_one_of(word, {"seg", "segmentation", "annotation", "label"},
-                {"", "s", "map", "path", "file"})) {
+  const std::initializer_list<std::string_view> endings = {"", "s", "map", "path", "file"};
+  if (is_one_of(word, {"annotation", "label"}, endings)) return Kind::kMask;
+  if (is_one_of(thing,
+                {"seg", "segmentation", "semseg", "semanticseg", "semanticsegmentation",
+                 "panopticseg", "panseg", "trimap"},
+                endings)) {
     return Kind::kMask;
   }
   return std::nullopt;

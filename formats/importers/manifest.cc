@@ -7,6 +7,8 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <cmath>
 #include <map>
 #include <set>
 #include <unordered_set>
@@ -14,11 +16,14 @@
 
 #include "base/context.h"
 #include "base/names.h"
+#include "base/numbers.h"
 #include "base/text.h"
 #include "formats/file/layout.h"
 #include "formats/importers/annotation_fields.h"
+#include "formats/importers/canvas.h"
 #include "formats/importers/listing.h"
 #include "formats/importers/manifest_column.h"
+#include "formats/importers/numerals.h"
 #include "formats/importers/option_values.h"
 #include "formats/importers/packed_strings.h"
 #include "formats/importers/splits.h"
@@ -96,6 +101,8 @@ class Manifest final : public TreeListing {
     for (const ManifestColumn& column : columns_) names.push_back(column.name());
     check_types(options, names);
     find_object_values(options);
+    note_names_of_objects(options, notes);
+    find_units(options, notes);
     return true;
   }
 
@@ -262,6 +269,7 @@ class Manifest final : public TreeListing {
       if (field >= order_.size()) continue;
       values[field] = columns_[order_[field]].convert(std::string(cell(sample, field)), *root_);
     }
+    fit_points_to_image(sample, fields, values);
     if (!folder_labels_.empty()) {
       const auto label = folder_labels_.find(std::filesystem::path(name(sample)).parent_path());
       if (label == folder_labels_.end()) throw BadSample("its file has moved since it was listed");
@@ -282,7 +290,135 @@ class Manifest final : public TreeListing {
     return main_column().names_files() && root_->is_folder();
   }
 
+  [[nodiscard]] Notes notes_so_far() const {
+    Notes notes;
+    if (has_scaled_boxes_) {
+      notes.emplace_back(
+          "boxes were scaled to images that have another size than the columns width and height "
+          "say, in the same proportions; --type width=skip keeps them as they are");
+    }
+    if (has_other_sizes_) {
+      notes.emplace_back(
+          "some images have another size than the columns width and height say, and their boxes "
+          "or keypoints were taken as they are. If those are for that size, scale them in the "
+          "table. --type width=skip silences this.");
+    }
+    return notes;
+  }
+
  private:
+  // The units of boxes and keypoints.
+
+  // Four columns of corners are Open Images' if they lie between 0 and 1, and with a width and a
+  // height they are Pascal VOC's. Nothing says as much of lists, so those only get a note.
+  void find_units(const ImportOptions& options, Notes& notes) {
+    if (main_column().kind() != Kind::kImage) return;
+    exif_ = options.writer.images.exif;
+    bool has_pixels = false;
+    for (const std::size_t i : order_) {
+      const ManifestColumn& column = columns_[i];
+      const Role role = column.field().role;
+      if (role != Role::kBoxes && role != Role::kKeypoints) continue;
+      const bool is_of_corners = !corners_.empty() && i == corners_[0];
+      if (!column.holds_shares()) {
+        has_pixels = true;
+      } else if (is_of_corners) {
+        has_corners_in_shares_ = true;
+        notes.emplace_back(
+            "the boxes lie between 0 and 1, so they were multiplied by each image's width and "
+            "height; --type boxes=array keeps them as they are");
+      } else {
+        notes.push_back(fmt::format(
+            "column '{0}' lies between 0 and 1, but is moved as pixels. Multiply it by each "
+            "image's width and height, or give --type {0}=array to keep it as it is.",
+            column.name()));
+      }
+      point_columns_.push_back(i);
+    }
+    const std::optional<std::size_t> width = column_of_side("width");
+    const std::optional<std::size_t> height = column_of_side("height");
+    if (has_pixels && width && height && !is_width_of_boxes(*width))
+      size_columns_ = {*height, *width};
+  }
+
+  [[nodiscard]] std::optional<std::size_t> column_of_side(const std::string& side) const {
+    for (const std::string& name : {"image_" + side, "img_" + side, side}) {
+      const std::optional<std::size_t> column = column_named(name);
+      if (column && columns_[*column].kind() == Kind::kInteger) return column;
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] bool is_width_of_boxes(std::size_t width) {
+    if (corners_.empty()) return false;
+    bool agrees = true;
+    for_each_row([&](const Table::Row& row) {
+      if (!agrees || !row.fault.empty()) return;
+      const std::optional<NumberList> box = parse_list(row.entries[corners_[0]].text);
+      const std::optional<Numeral> side = parse_numeral(trimmed(row.entries[width].text), '.');
+      if (box && box->values.size() == 4 && side)
+        agrees = std::abs(box->values[2] - box->values[0] - side->value) <= 1;
+    });
+    return agrees;
+  }
+
+  [[nodiscard]] std::size_t field_of_column(std::size_t column) const {
+    return std::ranges::find(order_, column) - order_.begin();
+  }
+
+  // Both sides are 0 if the row declares none.
+  [[nodiscard]] DeclaredSize declared_size(std::int64_t sample) const {
+    if (!size_columns_) return {};
+    const auto side = [&](std::size_t column) {
+      const auto number = parse_numeral(trimmed(cell(sample, field_of_column(column))), '.');
+      return number ? number->value : 0;
+    };
+    const DeclaredSize size{side((*size_columns_)[0]), side((*size_columns_)[1])};
+    return size.height > 0 && size.width > 0 ? size : DeclaredSize();
+  }
+
+  void fit_points_to_image(std::int64_t sample, FieldList fields, Sample& values) const {
+    const auto is_wanted = [&](std::size_t column) {
+      return std::ranges::count(fields, field_of_column(column)) > 0;
+    };
+    const DeclaredSize declared = declared_size(sample);
+    if (!has_corners_in_shares_ && declared.width == 0) return;
+    if (std::ranges::none_of(point_columns_, is_wanted)) return;
+    const ImageFile image = is_wanted(order_[0]) ? image_file_of(*root_, name(sample), values[0])
+                                                 : open_image_file(*root_, name(sample));
+    if (has_corners_in_shares_ && is_wanted(corners_[0])) scale_corners(image, {}, values);
+    const auto [height, width] = std::pair(image.extent.height, image.extent.width);
+    const bool has_declared_size = (declared.height == height && declared.width == width) ||
+                                   (declared.height == width && declared.width == height);
+    if (declared.width == 0 || has_declared_size) return;
+    const bool may_be_turned = image.extent.orientation >= 5;
+    const bool is_resized = has_proportions(declared, height, width) ||
+                            (may_be_turned && has_proportions(declared, width, height));
+    const bool has_only_corners = !corners_.empty() && point_columns_ == std::vector{corners_[0]};
+    if (is_resized && has_only_corners) {
+      scale_corners(image, declared, values);
+      has_scaled_boxes_ = true;
+    } else {
+      has_other_sizes_ = true;
+    }
+  }
+
+  // From the declared size, or else from shares.
+  void scale_corners(const ImageFile& image, DeclaredSize declared, Sample& values) const {
+    Assumptions unused;
+    const Canvas canvas(image, declared, "the row", exif_, unused);
+    auto& boxes = std::get<Array>(values[field_of_column(corners_[0])]);
+    Array numbers = converted(boxes, DType::kFloat64);
+    if (has_corners_in_shares_) {
+      canvas.scale_shares(numbers.as<double>(), /*columns=*/4, /*points=*/2);
+    } else {
+      canvas.scale(numbers.as<double>(), /*columns=*/4, /*points=*/2);
+    }
+    boxes = canvas.place(converted(numbers, boxes.dtype()), columns_[corners_[0]].field());
+  }
+
+  // Columns and rows.
+
   [[nodiscard]] std::string_view cell(std::int64_t sample, std::size_t field) const {
     return cells_[sample * order_.size() + field];
   }
@@ -328,6 +464,24 @@ class Manifest final : public TreeListing {
       });
       const bool varies = column.field().shape[0] == kVariable;
       if (agrees && (varies || names_object_values(column.name()))) column.set_boxes(boxes.name());
+    }
+  }
+
+  void note_names_of_objects(const ImportOptions& options, Notes& notes) const {
+    const auto holds_boxes = [&](std::size_t i) {
+      return columns_[i].field().role == Role::kBoxes;
+    };
+    if (std::ranges::none_of(order_, holds_boxes)) return;
+    for (const std::size_t i : order_) {
+      const ManifestColumn& column = columns_[i];
+      const bool has_lists = !column.examples().empty() && column.examples()[0].starts_with('[');
+      if (column.kind() != Kind::kText || !has_lists || kind_given(options, column.name()))
+        continue;
+      if (!names_object_values(column.name())) continue;
+      notes.push_back(fmt::format(
+          "column '{0}' is stored as text, so it keeps all its entries when boxes are dropped. "
+          "Write the classes as numbers. --type {0}=text silences this.",
+          column.name()));
     }
   }
 
@@ -479,6 +633,13 @@ class Manifest final : public TreeListing {
   mutable std::string latest_folder_;    // Neighbouring rows mostly share their folder.
   mutable std::string latest_split_;
 
+  std::vector<std::size_t> point_columns_;                  // Those of boxes and keypoints.
+  std::optional<std::array<std::size_t, 2>> size_columns_;  // The image's height and width.
+  bool has_corners_in_shares_ = false;
+  Exif exif_ = Exif::kIgnore;
+  mutable std::atomic<bool> has_scaled_boxes_ = false;
+  mutable std::atomic<bool> has_other_sizes_ = false;
+
   // The samples.
   PackedStrings cells_;  // For each, those of `order_`.
   std::vector<std::int64_t> lines_;
@@ -532,6 +693,7 @@ std::optional<ImportSource> open_manifest(const Place& place, const std::shared_
     source.options_used.emplace_back("split");
   note_missing_label(*manifest, source.schema, source.notes);
   manifest->list_samples();
+  source.notes_after_reading = [manifest] { return manifest->notes_so_far(); };
   read_from(std::move(manifest), source);
   return source;
 }

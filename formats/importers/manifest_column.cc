@@ -13,6 +13,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "formats/importers/annotation_fields.h"
+#include "formats/importers/canvas.h"
 #include "formats/importers/npy.h"
 #include "formats/importers/numerals.h"
 
@@ -108,10 +109,21 @@ void ManifestColumn::observe_list(std::string_view text, std::int64_t line) {
   has_empty_list_ |= is_empty;
   lists_have_fractions_ |= list->has_fraction;
   if (is_empty) return;
+  const auto columns = static_cast<std::size_t>(list->shape.back());
+  const std::size_t coordinates = role_of(given_ ? given_ : suggested_) == Role::kBoxes ? 4 : 2;
+  for (std::size_t at = 0; at < list->values.size(); ++at) {
+    if (at % columns < coordinates)
+      largest_coordinate_ = std::max(largest_coordinate_, list->values[at]);
+  }
   if (!list_shape_) list_shape_ = list->shape;
   for (std::size_t axis = 0; axis < list_shape_->size(); ++axis) {
     if ((*list_shape_)[axis] != list->shape[axis]) (*list_shape_)[axis] = kVariable;
   }
+}
+
+bool ManifestColumn::holds_shares() const {
+  const bool has_points = field_.role == Role::kBoxes || field_.role == Role::kKeypoints;
+  return has_points && lists_have_fractions_ && are_shares(largest_coordinate_);
 }
 
 char ManifestColumn::proven_decimal() const {
@@ -317,9 +329,19 @@ void ManifestColumn::settle(Context& context) {
     kind_ = Kind::kImage;
     note_photograph(name_, context.notes);
   }
+  if (context.has_image && !given_) note_what_may_stay_behind(context);
   field_ = make_field(context);
   context.has_image |= kind_ == Kind::kImage;
   note_doubts(context);
+}
+
+void ManifestColumn::note_what_may_stay_behind(const Context& context) const {
+  if (kind_ == Kind::kArray && may_name_keypoints(name_))
+    note_possible_keypoints(name_, context.notes);
+  if (kind_ != Kind::kImage || may_name_a_mask(name_) || names_an_image(name_)) return;
+  const bool has_files =
+      !examples_.empty() && context.root.has(path_of(examples_[0], context.root));
+  if (has_files && !has_photographs(context)) note_possible_mask(name_, context.notes);
 }
 
 void ManifestColumn::note_doubts(const Context& context) const {

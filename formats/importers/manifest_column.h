@@ -55,6 +55,9 @@ class ManifestColumn {
   [[nodiscard]] bool names_files() const { return names_files_; }
   [[nodiscard]] const std::vector<std::string>& examples() const { return examples_; }
 
+  // Whether it holds boxes or keypoints whose coordinates all lie between 0 and 1.
+  [[nodiscard]] bool holds_shares() const;
+
   // How many objects a cell of a column of lists holds. Nothing if it is no list.
   [[nodiscard]] std::optional<std::int64_t> rows_in(std::string_view cell) const;
 
@@ -94,6 +97,7 @@ class ManifestColumn {
   [[nodiscard]] Field make_field(Context& context);
   [[nodiscard]] Field field_of_npy_files(Context& context) const;
   [[nodiscard]] Field field_of_lists(const Context& context) const;
+  void note_what_may_stay_behind(const Context& context) const;
   void note_doubts(const Context& context) const;
   [[nodiscard]] Value convert_number(std::string_view text) const;
   [[nodiscard]] Array convert_list(std::string_view text) const;
@@ -119,6 +123,7 @@ class ManifestColumn {
   std::optional<Shape> list_shape_;
   bool has_empty_list_ = false;
   bool lists_have_fractions_ = false;
+  double largest_coordinate_ = 0;
   std::map<std::string, std::int64_t, std::less<>> labels_;  // By each spelling of a class.
 
   // What settle() has decided.

@@ -110,6 +110,43 @@ bool is_named_as_annotation(const ValueFacts& value) {
   return role_of(kind_suggested(value.name)) != Role::kNone;
 }
 
+// Whether a value that is held as an array is an image all the same: of floats, of 16 bits, or with
+// more bands than colours.
+bool is_array_image(const ValueFacts& value) {
+  constexpr std::int64_t kMinSide = 8;
+  constexpr std::int64_t kMaxBands = 16;
+  if (plain_kind(value, /*is_beside_image=*/false) != Kind::kArray) return false;
+  const Shape& shape = value.shape;
+  if (shape.size() < 2 || shape.size() > 3 || plane_of(value).empty()) return false;
+  if (value.form == Form::kPicture || value.declared == Kind::kImage) return true;
+  if (is_named_as_annotation(value) || may_name_a_mask(value.name)) return false;
+  if (std::ranges::min(plane_of(value)) < kMinSide) return false;
+  return names_an_image(value.name) ||
+         (shape.size() == 3 && std::min(shape[0], shape[2]) <= kMaxBands);
+}
+
+// Whether a value of no known name has one number for each pixel of the image, and is no
+// photograph. Where a file hides either plane, any size will do but that of a small matrix.
+bool looks_like_mask(const ValueFacts& value, const Shape& image_plane) {
+  constexpr std::int64_t kMinSide = 8;
+  if (value.form == Form::kText || value.declared || has_colours(value)) return false;
+  if (value.form == Form::kFile)
+    return file_starts_as_image(value.content) && !is_photograph("", value.content);
+  const Shape& shape = value.shape;
+  const bool has_one_band =
+      shape.size() == 2 || (shape.size() == 3 && std::min(shape[0], shape[2]) == 1);
+  const Shape plane = plane_of(value);
+  if (!has_one_band || plane.empty() || std::ranges::min(plane) < kMinSide) return false;
+  if (!image_plane.empty() && plane != image_plane) return false;
+  return !names_token_mask(value.name) && !is_photograph("", value.content);
+}
+
+// Whether the value is a tuple's, or named just as the ground truth.
+bool is_unnamed_target(const ValueFacts& value) {
+  const std::string name = lower_case(value.name);
+  return name.empty() || name == "gt" || name == "ground_truth";
+}
+
 class FieldInference {
  public:
   FieldInference(const std::vector<ValueFacts>& values, const ImportOptions& options, Notes& notes)
@@ -131,6 +168,8 @@ class FieldInference {
       apply_given(*given, field);
     } else if (is_beside_image) {
       infer_role(value, field);
+    } else if (position == main_image_ && has_picture_as_target_) {
+      note_possible_mask(field.name, notes_);
     }
     if (field.role == Role::kMask) field.kind = kind_of_mask(value);
     const bool is_label = position == label_ || value.declared == Kind::kLabel;
@@ -159,18 +198,22 @@ class FieldInference {
         field.image = fields[*main_image_].name;
       } else if (!given && is_declared_like_main_image(i)) {
         field.image = fields[*main_image_].name;
+      } else if (lies_on_image(field.role) && has_array_as_image_) {
+        field.image = fields[*main_image_].name;
       } else if (lies_on_image(field.role) && main_image_) {
         field.image = image_of(sketches, i, *main_image_);
       }
       field.has_coco_keys = field.has_guessed_box_format && has_coco_keys;
       const bool may_have_rows = field.kind == Kind::kArray && !values_[i].shape.empty() &&
-                                 field.role != Role::kBoxes && given != Kind::kArray;
+                                 field.role != Role::kBoxes && given != Kind::kArray &&
+                                 i != main_image_ && values_[i].declared != Kind::kImage;
       const std::optional<std::size_t> boxes = boxes_beside(sketches, i);
       if (!may_have_rows || !boxes) continue;
       field.boxes = fields[*boxes].name;
       field.is_named_for_objects = given == Kind::kPerObject || names_object_values(field.name) ||
                                    values_[i].declared == Kind::kMask;
     }
+    if (has_array_as_image_) note_bands_that_come_last(fields);
   }
 
  private:
@@ -180,21 +223,51 @@ class FieldInference {
     const ValueFacts& main = values_[*main_image_];
     const ValueFacts& value = values_[position];
     return main.declared == Kind::kImage && value.declared == Kind::kImage &&
-           plain_kind(value, /*is_beside_image=*/true) == Kind::kImage &&
+           (has_array_as_image_ ? is_array_image(value)
+                                : plain_kind(value, /*is_beside_image=*/true) == Kind::kImage) &&
            plane_of(value) == plane_of(main);
   }
 
-  // The first image that is not named as an annotation, or else the first of any.
+  // The loader takes an array's last two axes for its height and width.
+  void note_bands_that_come_last(const std::vector<InferredField>& fields) const {
+    const Shape& shape = values_[*main_image_].shape;
+    const bool has_bands_last = values_[*main_image_].form == Form::kArray && shape.size() == 3 &&
+                                shape[2] < std::min(shape[0], shape[1]);
+    if (!has_bands_last || std::ranges::none_of(fields, lies_on_image, &InferredField::role))
+      return;
+    notes_.push_back(fmt::format(
+        "field '{}' seems to have its bands last, and ops take an array for [bands, height, "
+        "width], so they would refuse it. Give it the type 'image', with depth='keep'.",
+        fields[*main_image_].name));
+  }
+
+  // The first image that is not named as an annotation, or else the first array that is an image,
+  // or else the first image of any name. A tuple's mask is no image beside such an array.
   void find_main_image() {
-    for (const bool may_be_named_otherwise : {false, true}) {
-      for (std::size_t i = 0; i < values_.size(); ++i) {
-        if (!may_be_named_otherwise && is_named_as_annotation(values_[i])) continue;
-        const std::optional<Kind> given = kind_given(options_, values_[i].name);
-        if ((given ? *given : plain_kind(values_[i], false)) != Kind::kImage) continue;
-        main_image_ = i;
-        return;
-      }
-    }
+    const auto is_image = [&](const ValueFacts& value) {
+      const std::optional<Kind> given = kind_given(options_, value.name);
+      return (given ? *given : plain_kind(value, /*is_beside_image=*/false)) == Kind::kImage;
+    };
+    const auto array = std::ranges::find_if(values_, [&](const ValueFacts& value) {
+      const Kind given = kind_given(options_, value.name).value_or(Kind::kArray);
+      return given == Kind::kArray && !is_named_as_annotation(value) && is_array_image(value);
+    });
+    const auto is_target_of_array = [&](const ValueFacts& value) {
+      return array != values_.end() && &value > &*array && is_unnamed_target(value) &&
+             (value.has_palette || value.form == Form::kArray) &&
+             looks_like_mask(value, plane_of(*array));
+    };
+    auto main = std::ranges::find_if(values_, [&](const ValueFacts& value) {
+      return is_image(value) && !is_named_as_annotation(value) && !is_target_of_array(value);
+    });
+    has_array_as_image_ = main == values_.end() && array != values_.end();
+    if (has_array_as_image_) main = array;
+    if (main == values_.end()) main = std::ranges::find_if(values_, is_image);
+    if (main != values_.end()) main_image_ = main - values_.begin();
+    // A picture after such an array may be its mask, and would take the ops in its place.
+    has_picture_as_target_ = !has_array_as_image_ && array < main && main != values_.end() &&
+                             looks_like_mask(*main, plane_of(*array)) &&
+                             !names_an_image(main->name);
   }
 
   // The first whole number after a tuple's first value or with a label's own name, or else the
@@ -247,6 +320,8 @@ class FieldInference {
         note_photograph(field.name, notes_);
       } else if (is_mask_of(value, plane_of(values_[*main_image_]))) {
         field.role = Role::kMask;
+      } else {
+        infer_role_from_values(value, field);
       }
       return;
     }
@@ -257,6 +332,29 @@ class FieldInference {
     const bool has_extra_columns = !value.shape.empty() && value.shape.back() > 4;
     field.has_guessed_box_format = named == Role::kBoxes && !value.declared &&
                                    (leaves_box_format_open(value.name) || has_extra_columns);
+  }
+
+  // For a value whose name and type leave open what it is. A picture keeps its form in the batch,
+  // since it may as well be a drawing that is to be predicted.
+  void infer_role_from_values(const ValueFacts& value, InferredField& field) {
+    const Shape image_plane = plane_of(values_[*main_image_]);
+    if (value.form == Form::kArray && !value.shape.empty() && may_name_keypoints(value.name)) {
+      if (value.shape.size() > 1 && value.shape.back() == 2) {
+        field.role = Role::kKeypoints;
+      } else {
+        note_possible_keypoints(field.name, notes_);
+      }
+      return;
+    }
+    if (!looks_like_mask(value, image_plane) || names_an_image(value.name)) return;
+    const bool has_classes = field.kind == Kind::kArray && value.form == Form::kArray &&
+                             value.dtype && !is_floating(*value.dtype) &&
+                             shape_suits_role(value.shape, Role::kMask);
+    if (has_classes && is_unnamed_target(value) && !image_plane.empty()) {
+      field.role = Role::kMask;
+    } else {
+      note_possible_mask(field.name, notes_);
+    }
   }
 
   void check_boxes_follow(const InferredField& field) const {
@@ -275,6 +373,8 @@ class FieldInference {
   Notes& notes_;
   std::set<std::string> taken_names_;
   std::optional<std::size_t> main_image_;
+  bool has_array_as_image_ = false;
+  bool has_picture_as_target_ = false;
   std::optional<std::size_t> label_;
 };
 

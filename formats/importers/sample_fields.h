@@ -32,7 +32,7 @@ struct ValueFacts {
   Shape canvas;  // The height and width that boxes or keypoints declare, if they do.
 
   // For kFile and kEncodedImage: Bytes or FileContents. For the other forms: the values, if they
-  // are bytes and the name may be that of a mask.
+  // are bytes and may be those of a mask.
   Value content;
 
   // What the value's type or its dataset's features say: kImage, kLabel, kMask, kBoxes or
@@ -47,7 +47,7 @@ struct InferredField {
   bool is_xywh = false;
   bool has_guessed_box_format = false;  // The role holds only while the values agree.
   bool has_coco_keys = false;           // Such a guess has keys of COCO's beside it.
-  std::string image;                    // The one that it belongs to, if there are several.
+  std::string image;                    // Its own, if there are several or that is an array.
 
   // The boxes that it may have a row for. That holds only while the numbers of rows agree. Unless
   // `is_named_for_objects`, those must also differ from sample to sample.

@@ -258,11 +258,12 @@ class YoloImages : public AnnotatedImages {
     return box;
   }
 
-  // Where the rows have no visibility, a negative coordinate marks a point that is missing.
+  // Where the rows have no visibility, 0 0 or a negative coordinate marks a missing point.
   [[nodiscard]] std::vector<double> keypoints_of(const YoloRow& row, const Canvas& canvas) const {
     std::vector<double> keypoints;
     for (std::size_t i = kYoloBoxColumns; i < row.size(); i += settings_.keypoint_columns) {
-      double visibility = row[i] < 0 || row[i + 1] < 0 ? 0 : 1;
+      const bool is_missing = row[i] < 0 || row[i + 1] < 0 || (row[i] == 0 && row[i + 1] == 0);
+      double visibility = is_missing ? 0 : 1;
       if (settings_.keypoint_columns == 3) visibility = row[i + 2];
       keypoints.insert(keypoints.end(),
                        {row[i] * canvas.width(), row[i + 1] * canvas.height(), visibility});

@@ -6,6 +6,7 @@ column. Those numbers then say which rows of every other field are left.
 """
 
 import copy
+import functools
 import importlib
 import random
 import warnings
@@ -38,6 +39,8 @@ from ._sample import (
 
 _COVERAGE = "headrace.coverage"
 
+_CONSTANT_BORDER = 0  # cv2.BORDER_CONSTANT
+
 # The keys that Albumentations moves without being told.
 _OWN_KEYS = ("image", "images", "mask", "masks", "bboxes", "keypoints")
 
@@ -59,6 +62,19 @@ def _leaves(transform: Any) -> Iterator[Any]:
             yield from _leaves(inner)
     else:
         yield transform
+
+
+def _apply_without_reflections(
+    transform: Any, keys: tuple[str, ...], params: Any, *args: Any, **values: Any
+) -> Any:
+    """Stands in for apply_with_params(). The values of `keys` get a constant border."""
+    apply = functools.partial(type(transform).apply_with_params, transform, params, *args)
+    moved = apply(**{key: value for key, value in values.items() if key not in keys})
+    border, transform.border_mode = transform.border_mode, _CONSTANT_BORDER
+    try:
+        return moved | apply(**{key: value for key, value in values.items() if key in keys})
+    finally:
+        transform.border_mode = border
 
 
 @dataclass
@@ -123,7 +139,11 @@ class AlbumentationsStep:
         if points:
             point_rows, given["keypoints"] = self._points_in(sample, points, size, drops_points)
 
-        moved = self._run(given, targets, drops_points, sample.stream())
+        unreflected: tuple[str, ...] = ()
+        if not self._may_repeat_objects(sample, boxes, points):
+            masks = [keys[e.name] for e in sample.with_role("instance_masks") if e.name in keys]
+            unreflected = ("bboxes", "keypoints", *masks)
+        moved = self._run(given, targets, drops_points, unreflected, sample.stream())
 
         sample.image = restore_form(moved["image"])
         new_size = (
@@ -139,15 +159,34 @@ class AlbumentationsStep:
         if boxes:
             self._boxes_out(sample, box_rows, moved["bboxes"], new_size)
 
+    def _may_repeat_objects(
+        self, sample: Sample, boxes: list[Annotation], points: list[Annotation]
+    ) -> bool:
+        """Whether the reflections in a border can be rows of their own, as in Albumentations.
+
+        Nothing says which reflection of a keypoint or of a mask goes with which of a box.
+        """
+        are_lists = all(np.ndim(sample.values[each.name]) == 2 for each in boxes)
+        if boxes and not (self._box_params and are_lists):
+            return False
+        if points and (not self._drops_points(points) or any(each.boxes for each in points)):
+            return False
+        return not sample.with_role("instance_masks")
+
     def _run(
-        self, given: dict[str, Any], targets: dict[str, str], drops_points: bool, stream: Any
+        self,
+        given: dict[str, Any],
+        targets: dict[str, str],
+        drops_points: bool,
+        unreflected: tuple[str, ...],
+        stream: Any,
     ) -> Any:
         settings = (tuple(targets.items()), "bboxes" in given, "keypoints" in given, drops_points)
-        idle = self._idle.setdefault(settings, [])
+        idle = self._idle.setdefault((*settings, unreflected), [])
         try:
             own = idle.pop()
         except IndexError:
-            own = self._outer_pipeline(given, targets, drops_points)
+            own = self._outer_pipeline(given, targets, drops_points, unreflected)
         # set_random_seed() would give each transform the same draws, so all would apply or none.
         own.set_random_state(stream, random.Random(int(stream.integers(2**63))))
         moved = own(**given)
@@ -155,7 +194,11 @@ class AlbumentationsStep:
         return moved
 
     def _outer_pipeline(
-        self, given: dict[str, Any], targets: dict[str, str], drops_points: bool
+        self,
+        given: dict[str, Any],
+        targets: dict[str, str],
+        drops_points: bool,
+        unreflected: tuple[str, ...],
     ) -> Any:
         library = self._library
         box_params = point_params = None
@@ -170,6 +213,11 @@ class AlbumentationsStep:
             point_params.remove_invisible = drops_points
         inner = copy.deepcopy(self._pipeline)
         inner.is_check_shapes = False  # It would take the flips of a larger paired image amiss.
+        for leaf in _leaves(inner):
+            if unreflected and getattr(leaf, "border_mode", _CONSTANT_BORDER) != _CONSTANT_BORDER:
+                leaf.apply_with_params = functools.partial(
+                    _apply_without_reflections, leaf, unreflected
+                )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Got processor for")
             return library.Compose(

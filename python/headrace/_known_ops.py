@@ -5,6 +5,8 @@ import functools
 import inspect
 from typing import Any
 
+from . import _core
+
 
 class Treatment(enum.Enum):
     OWN = enum.auto()  # Nothing is known of it.
@@ -22,6 +24,8 @@ _V2 = "torchvision.transforms.v2."
 _CONTAINERS = ("Compose", "RandomApply", "RandomChoice", "RandomOrder")
 _POLICIES = ("AutoAugment", "RandAugment", "TrivialAugmentWide", "AugMix")
 _SEVERAL_CROPS = ("FiveCrop", "TenCrop", "five_crop", "ten_crop")
+
+_TARGETS = ("target", "targets", "annotations")
 
 _CONVERSIONS = ("ToTensor", "ToImage", "ToPILImage", "Identity", "ToPureTensor")
 
@@ -63,8 +67,24 @@ def children_of(function: Any) -> list[Any] | None:
     )
 
 
+def inside_lambda(function: Any) -> Any:
+    """What torchvision's Lambda holds, if that is known and gets every input. Else `function`."""
+    if not _is_torchvision_lambda(function) or getattr(function, "types", (object,)) != (object,):
+        return function
+    inner = inside_lambda(function.lambd)
+    is_known = treatment_of(inner) is not Treatment.OWN or is_albumentations(inner)
+    return inner if is_known or children_of(inner) is not None else function
+
+
+def takes_target(transform: Any) -> bool:
+    """Whether a v2.Transform is called with an image and a dict of its annotations."""
+    return _overrides_call(transform) and _second_parameter(transform) in _TARGETS
+
+
 def treatment_of(function: Any) -> Treatment:
     module, name = _origin(function)
+    if _is_torchvision_lambda(function):
+        return _treatment_of_lambda(function)
     if module.startswith(_V2 + "functional"):
         return _treatment_of_functional(module, name)
     if module.startswith(_V2):
@@ -94,6 +114,11 @@ def cure_of(function: Any) -> str:
         return f"Use headrace.transforms.{name}(...), with no Lambda."
     if module.startswith(_V2 + "functional"):
         return _use_in_lambda(f"functional.{name.split('_image')[0]}")
+    if _is_torchvision_lambda(function):
+        inner = function.lambd
+        if treatment_of(inner) is Treatment.REFUSED:
+            return cure_of(inner)
+        return f"Use headrace.transforms.Lambda({name_of(inner)}), with no types."
     if module.startswith(_V2):
         return "Let it override transform() in the place of forward()."
     if module == _V1:
@@ -108,6 +133,7 @@ def cure_of(function: Any) -> str:
 
 def advice_for(function: Any) -> str:
     """How to run an op that is not native, so that no annotation stays behind."""
+    function = inside_lambda(function)
     call = name_of(function) if hasattr(function, "__name__") else f"{name_of(function)}(...)"
     wrapped = f"headrace.transforms.Lambda({call})"
     if treatment_of(function) is Treatment.REFUSED:
@@ -163,14 +189,35 @@ def _overrides_call(function: Any) -> bool:
     return any("forward" in vars(kind) or "__call__" in vars(kind) for kind in own_kinds)
 
 
-def _takes_any_inputs(transform: Any) -> bool:
+def _is_torchvision_lambda(function: Any) -> bool:
+    module, name = _origin(function)
+    is_lambda = module.startswith("torchvision.transforms.") and name == "Lambda"
+    return is_lambda and hasattr(function, "lambd") and not _overrides_call(function)
+
+
+def _parameters_of(transform: Any) -> list[inspect.Parameter]:
     overrides_call = any(
         "__call__" in vars(kind) and not kind.__module__.startswith("torch.")
         for kind in type(transform).__mro__
     )
     method = transform.__call__ if overrides_call else transform.forward
-    parameters = inspect.signature(method).parameters.values()
-    return any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters)
+    return list(inspect.signature(method).parameters.values())
+
+
+def _takes_any_inputs(transform: Any) -> bool:
+    return any(each.kind is each.VAR_POSITIONAL for each in _parameters_of(transform))
+
+
+def _second_parameter(transform: Any) -> str:
+    """Its name, if it can be given by position. Else empty."""
+    parameters = _parameters_of(transform)[1:2]
+    return next((p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD), "")
+
+
+def _treatment_of_lambda(function: Any) -> Treatment:
+    """For one that inside_lambda() does not open: its types would leave some annotation out."""
+    moving = (Treatment.FUNCTIONAL, Treatment.TRANSFORM, Treatment.REFUSED)
+    return Treatment.REFUSED if treatment_of(function.lambd) in moving else Treatment.OWN
 
 
 def _treatment_of_functional(module: str, name: str) -> Treatment:
@@ -184,8 +231,12 @@ def _treatment_of_transform(transform: Any, module: str, name: str) -> Treatment
     is_geometric = module.endswith("._geometry")
     if name in _SEVERAL_CROPS or module.endswith("._auto_augment"):
         return Treatment.REFUSED
+    if takes_target(transform):
+        return Treatment.TRANSFORM
     if _overrides_call(transform) and not _takes_any_inputs(transform):
-        return Treatment.REFUSED if is_geometric else Treatment.OWN
+        second = _second_parameter(transform)
+        wants_annotation = _core.role_suggested(second) in ("mask", "boxes", "keypoints")
+        return Treatment.REFUSED if is_geometric or wants_annotation else Treatment.OWN
     if name == "SanitizeBoundingBoxes":
         return Treatment.DROPS_BOXES
     if name == "SanitizeKeyPoints":

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from . import _core
+from ._canvas import Canvases, image_of, size_of_image
 from ._core import BoxEvidence, count_inverted_boxes
 from ._slots import ABSENT, ROLES, Slot
-from ._targets import Key, Unpacker, turn_if_drawn_upright
+from ._targets import Key, Unpacker, is_list_of_text, turn_if_drawn_upright
 from ._values import (
     EncodedImage,
     Facts,
@@ -22,7 +23,6 @@ from ._values import (
     is_deep_picture,
     is_json,
     is_nothing,
-    is_pil,
 )
 
 Values = dict[Key, Value]
@@ -61,6 +61,9 @@ class SampleReader:
         self._labels = labels
         self._has_image_files = has_image_files
         self._unpacker = Unpacker(classes)
+        self._canvases = Canvases(set(types))
+        self._left_as_text = {name for name, kind in types.items() if kind in ("text", "skip")}
+        self._has_a_name_per_box: dict[str, bool] = {}  # For each list of text, in all samples.
         self._evidence: dict[Key, BoxEvidence] = {}
         self._noted_inverted: set[Key] = set()
         self._has_seen_objects = False
@@ -77,16 +80,23 @@ class SampleReader:
                 raise ValueError(str(sample))
             items = self._unpacker.items_of(sample)
             turn_if_drawn_upright(items, self._options["exif"] == "upright")
-            for slot in self._slots_for(items, before):
+            self._unpacker.number_classes(items, self._left_as_text)
+            unwidened = self._slots_for(items, before)
+            self._canvases.fit(unwidened, items, place)
+            for slot in unwidened:
                 place = f"sample {index}, field '{slot.name}'"
                 if slot.type != "skip":
                     values[slot.key] = self._read_value(slot, items.get(slot.key))
+                    self._canvases.observe(slot, values[slot.key])
+                    self._note_flat_keypoints(slot, items.get(slot.key), values[slot.key])
                     slot = self._widened(slot, values[slot.key], place)
                 slots.append(slot)
             for number, slot in enumerate(slots):
                 place = f"sample {index}, field '{slot.name}'"
                 if slot.boxes:
                     slots[number] = self._beside_boxes(slot, slots, values, place)
+                elif slot.holds_json:
+                    self._count_names(slot, items.get(slot.key), slots, values)
                 elif slot.has_guessed_box_format and slot.role:
                     slots[number] = self._with_box_format(slot, slots, items, values, place)
                 elif slot.role == "boxes" and slot.facts and not slot.facts.declared:
@@ -111,8 +121,16 @@ class SampleReader:
 
     def final_notes(self, slots: list[Slot]) -> list[str]:
         """Raises ValueError for boxes that could be read either way."""
-        notes = list(self._notes)
+        notes = [*self._notes, *self._canvases.notes(slots)]
         for slot in slots:
+            if self._has_a_name_per_box.get(slot.name) and slot.name not in self._types:
+                notes.append(
+                    f"field '{slot.name}' has a text for each box, and is stored as JSON, so it "
+                    "keeps them all when boxes are dropped. If they are classes, list those with "
+                    "classes=, and it becomes their labels. The type 'text' silences this."
+                )
+            if slot.role == "keypoints" and slot.name not in self._types:
+                notes += _notes_on_keypoints(slot)
             if not slot.has_guessed_box_format or not slot.follows_image:
                 continue
             if slot.has_coco_keys and not self._evidence.get(slot.key, BoxEvidence()).format:
@@ -211,6 +229,9 @@ class SampleReader:
             return replace(slot, classes=classes, may_be_unlabelled=is_declared)
         if role == "per_object" and not slot.boxes and slot.is_settled:
             raise ValueError(f"types: '{slot.name}' is 'per_object', and the sample has no boxes")
+        if slot.boxes and self._unpacker.has_numbered(slot.key):
+            classes = self._unpacker.object_classes
+            return replace(slot, object_classes=classes, is_named_for_objects=True)
         if slot.boxes and not slot.role:
             is_labels = slot.name.rpartition(".")[2] == "labels"
             known = self._unpacker.object_classes if is_labels else ()
@@ -255,7 +276,24 @@ class SampleReader:
             raise ValueError(f"its shape {widened.shape} does not suit the type '{slot.role}'")
         return widened
 
+    def _note_flat_keypoints(self, slot: Slot, item: Any, value: Value) -> None:
+        """For the field's first value. Other orders of the numbers are in use too."""
+        if slot.role != "keypoints" or slot.dtype is not None or slot.name in self._types:
+            return
+        if np.shape(value)[1:] == (2,) and len(np.asarray(value)) > 1 and np.ndim(item) == 1:
+            self._notes.append(
+                f"field '{slot.name}' is flat, and was read as x, y, x, y and so on. If it has "
+                "another order, give it as [[x, y], ...]. The type 'keypoints' silences this, and "
+                "'array' keeps it as it is."
+            )
+
     # A value beside the sample's others.
+
+    def _count_names(self, slot: Slot, item: Any, slots: list[Slot], values: Values) -> None:
+        if not is_list_of_text(item) or not self._has_a_name_per_box.get(slot.name, True):
+            return
+        counts = [_rows_of(values[other.key]) for other in slots if other.role == "boxes"]
+        self._has_a_name_per_box[slot.name] = len(item) in counts
 
     def _beside_boxes(self, slot: Slot, slots: list[Slot], values: Values, place: str) -> Slot:
         """The slot stops having a row for each box if this sample's numbers differ."""
@@ -291,9 +329,10 @@ class SampleReader:
         assert isinstance(boxes, np.ndarray)
         if slot.has_coco_keys:
             evidence = self._evidence.setdefault(slot.key, BoxEvidence())
-            image = next(s for s in slots if s.type == "image" and slot.image in ("", s.name))
+            image = image_of(slot, slots)
             areas = next((values.get(s.key) for s in slots if s.name.endswith("area")), None)
-            longer_side = max(_size_of(items[image.key], values[image.key]) or (0,))
+            size = size_of_image(image, items[image.key]) if image else None
+            longer_side = int(max(size or (0,)))
             evidence.observe(_as_floats(boxes), longer_side, _as_floats(areas))
             box_format = evidence.format or slot.box_format
             return slot if box_format == slot.box_format else replace(slot, box_format=box_format)
@@ -324,8 +363,15 @@ def _rows_of(value: Value) -> int:
     return len(value) if isinstance(value, np.ndarray) and value.size and value.ndim else 0
 
 
-def _size_of(item: Any, value: Value) -> tuple[int, int] | None:
-    """Of an image, where that needs no reading."""
-    if is_pil(item) or (isinstance(item, EncodedImage) and item.height):
-        return item.height, item.width
-    return (value.shape[0], value.shape[1]) if isinstance(value, np.ndarray) else None
+def _notes_on_keypoints(slot: Slot) -> list[str]:
+    """For a shape that is not a row for each point."""
+    if not slot.follows_image:
+        fault = "it does not follow the image"
+    elif slot.shape and slot.shape[-1] >= 6:  # Such a row may hold three points or more.
+        fault = "only the first two numbers of each row follow the image"
+    else:
+        return []
+    return [
+        f"field '{slot.name}' has the shape {slot.shape}, so {fault}. Give it with a row for each "
+        "point, as [[x, y], ...], or give it the type 'array' to keep it as it is."
+    ]

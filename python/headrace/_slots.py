@@ -20,6 +20,7 @@ from ._values import (
     declared_kind,
     file_of,
     from_pil,
+    grey_plane_of,
     is_deep_picture,
     is_json,
     is_pil,
@@ -103,6 +104,8 @@ class Slot:
         """The caller's object as a plain value, which later changes to the object do not reach."""
         if item is None and (self.may_be_absent or not self.is_settled):
             return ABSENT
+        if self.role == "mask" and self.facts and self.facts.repeats_its_plane:
+            item = self._without_colours(item)
         if self.holds_deep_images:
             try:
                 return self._read_deep_image(item)
@@ -130,13 +133,44 @@ class Slot:
             raise wrong_type("it", "bytes or a path", item)
         return from_pil(item) if is_pil(item) and not self.role else to_pixels(item)
 
+    def _without_colours(self, mask: Any) -> Any:
+        if file_of(mask) is not None:
+            return mask  # The core checks a file.
+        plane = grey_plane_of(mask)
+        if plane is None:
+            raise ValueError(
+                "it has colours, and the first mask has none; save the masks with a palette, or "
+                "give the field the type 'paired'"
+            )
+        return plane if self.type == "image" else plane[..., 0]
+
     def _read_array(self, item: Any) -> NDArray[Any]:
         if self.role == "boxes":
             return self._read_boxes(item)
         array = to_array(item)
+        if self.role == "keypoints" and array.ndim == 1 and array.size > 0:
+            return self._as_rows_of_points(array)
         if self.role == "keypoints" and self._has_cocos_triples(array):
             return array.reshape(len(array), -1, 3)
         return array
+
+    def _as_rows_of_points(self, flat: NDArray[Any]) -> NDArray[Any]:
+        """x, y, visibility, x, y, visibility, ... or x, y, x, y, ... It stays flat if neither."""
+        if flat.dtype == BFLOAT16:
+            return flat
+        has_triples = len(flat) % 3 == 0 and _are_visibilities(flat.reshape(-1, 3))
+        if self.dtype is None:
+            columns = 3 if has_triples else 2
+            return flat if len(flat) % columns else flat.reshape(-1, columns)
+        if self.shape is None or len(self.shape) != 2 or self.shape[1] == VARIABLE:
+            return flat
+        columns = self.shape[1]
+        if len(flat) % columns or (columns == 3 and (flat[2::3] > 2).any()):
+            raise ValueError(
+                f"its {len(flat)} numbers are not points of {columns}, as the earlier samples' "
+                "are; give each sample's keypoints as [[x, y], ...]"
+            )
+        return flat.reshape(-1, columns)
 
     def _has_cocos_triples(self, keypoints: NDArray[Any]) -> bool:
         """COCO has one flat list for each object: x, y, visibility, x, y, visibility, ..."""
@@ -256,6 +290,11 @@ class Slot:
         return self.type == "image" or _core.shape_suits_role(self._stored_shape, self.role)
 
     @property
+    def _is_picture(self) -> bool:
+        is_declared = self.facts is not None and self.facts.declared == "image"
+        return self.type == "image" or (not self.role and (self.holds_deep_images or is_declared))
+
+    @property
     def _stored_shape(self) -> tuple[int, ...]:
         """Where no sample has had an object, nothing has shown the further axes."""
         shape = self.shape or ()
@@ -280,7 +319,7 @@ class Slot:
         """`boxes` names the fields that have that role."""
         if not self.follows_image:
             plain = self._plain_field(fixed_images)
-            if self.type == "image" and self.image:
+            if self.image and self._is_picture:
                 return plain.belonging_to(self.image)
             if self.boxes not in boxes or self.role or not self._has_a_row_per_box:
                 return plain
@@ -362,6 +401,13 @@ class Slot:
         if dtype is None and self._has_a_row_per_box:
             return "int64"
         return "bfloat16" if dtype == BFLOAT16 else np.dtype(dtype).name
+
+
+def _are_visibilities(points: NDArray[Any]) -> bool:
+    """Whether the third column is COCO's 0, 1 and 2, or a confidence beside pixels."""
+    third = points[:, 2]
+    is_confidence = ((third >= 0) & (third <= 1)).all() and points.max() > 2
+    return bool(np.isin(third, (0, 1, 2)).all() or is_confidence)
 
 
 def _are_labels(values: NDArray[Any], classes: int) -> bool:

@@ -17,7 +17,15 @@ import numpy as np
 from . import _torchvision_steps
 from ._albumentations import AlbumentationsStep
 from ._checks import wrong_type
-from ._known_ops import Treatment, children_of, is_albumentations, name_of, refusal_of, treatment_of
+from ._known_ops import (
+    Treatment,
+    children_of,
+    inside_lambda,
+    is_albumentations,
+    name_of,
+    refusal_of,
+    treatment_of,
+)
 from ._sample import Sample, Stream, as_pixels, is_pil, is_tensor, size_of
 
 
@@ -38,6 +46,7 @@ class Step:
 
 def step_for(function: Any, takes_dict: bool) -> Step:
     """`takes_dict` says that the user's own callables get all of the sample's values."""
+    function = inside_lambda(function)
     if is_albumentations(function):
         step = AlbumentationsStep(function)
         return Step(

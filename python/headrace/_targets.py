@@ -1,11 +1,12 @@
 """Takes a Python sample apart into named values, with the detection targets that people write."""
 
 import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from . import _core
 from ._values import (
     ORIENTATION_TAG,
     EncodedImage,
@@ -38,6 +39,8 @@ class Unpacker:
         """The keys that have held a dict or a list of dicts."""
         self.object_classes = tuple(classes or ())
         """The names of the objects' labels, where the caller or the targets give them."""
+        self._classes = {name: label for label, name in enumerate(classes or ())}
+        self._names_classes: dict[Key, bool] = {}  # For each list of text, as its first one shows.
 
     def items_of(self, sample: Any) -> dict[Key, Any]:
         if hasattr(sample, "_asdict"):
@@ -55,6 +58,25 @@ class Unpacker:
                     raise ValueError(f"it has two fields named '{name}'")
                 items[name] = value
         return items
+
+    def has_numbered(self, key: Key) -> bool:
+        """Whether its values were names of classes."""
+        return self._names_classes.get(key, False)
+
+    def number_classes(self, items: dict[Key, Any], kept_as_text: Collection[str]) -> None:
+        """Replaces a list of the caller's classes beside boxes with their labels."""
+        if not self._classes or not any(map(_are_boxes, items.items())):
+            return
+        for key, names in items.items():
+            if not is_list_of_text(names) or key in kept_as_text:
+                continue
+            if not self._names_classes.setdefault(key, any(n in self._classes for n in names)):
+                continue
+            if unknown := [name for name in names if name not in self._classes]:
+                raise ValueError(
+                    f"the class {unknown[0]!r} is unknown; list the names of all with classes="
+                )
+            items[key] = np.array([self._classes[name] for name in names], np.int64)
 
     def _unpacked(self, key: Key, item: Any) -> list[tuple[Key, Any]]:
         if isinstance(item, list) and item and all(isinstance(each, Mapping) for each in item):
@@ -85,6 +107,15 @@ class Unpacker:
             "height": int(float(size.get("height", 0))),
             "width": int(float(size.get("width", 0))),
         }
+
+
+def is_list_of_text(item: Any) -> bool:
+    return isinstance(item, list | tuple) and bool(item) and all(isinstance(i, str) for i in item)
+
+
+def _are_boxes(named: tuple[Key, Any]) -> bool:
+    key, item = named
+    return declared_kind(item) == "boxes" or _core.role_suggested(str(key)) == "boxes"
 
 
 def _is_numbers(items: list[Any]) -> bool:

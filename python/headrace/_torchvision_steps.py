@@ -3,12 +3,13 @@
 import copy
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from . import _arrays
+from ._known_ops import name_of, takes_target
 from ._sample import (
     Annotation,
     Sample,
@@ -77,7 +78,20 @@ def transform_mover(transform: Any) -> Mover:
         image, annotations = transform((image, annotations))
         return image, annotations
 
-    return move
+    def move_with_target(image: Any, annotations: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        result = transform(image, annotations)
+        if not isinstance(result, tuple | list) and size_of(result) == size_of(image):
+            return result, annotations  # It may have changed them in place.
+        is_pair = isinstance(result, tuple | list) and len(result) == 2
+        target = result[1] if is_pair and isinstance(result[1], Mapping) else {}
+        if missing := annotations.keys() - target.keys() - {_COVERAGE, _PROBE}:
+            raise ValueError(
+                f"{name_of(transform)} must return the image and the target, with its "
+                f"{sorted(missing)}"
+            )
+        return result[0], dict(target)
+
+    return move_with_target if takes_target(transform) else move
 
 
 def functional_mover(function: Any) -> Mover:

@@ -27,6 +27,9 @@ BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 # Up to this many pixels, an image loads much faster from pixels than from its file's bytes.
 _SMALL_IMAGE = 128 * 128
 
+# A picture with more is no map of classes.
+_FEW_LEVELS = 32
+
 _KINDS_OF_TV_TENSORS = {
     "Image": "image",
     "Mask": "mask",
@@ -71,9 +74,43 @@ class Facts:
     canvas: tuple[int, ...] = ()
     content: bytes | Path | _core.Array = b""
     declared: str = ""
+    repeats_its_plane: bool = False  # It has three equal colours, and the rest is of one of them.
 
 
 def facts_of(item: Any, name: str, is_positional: bool) -> Facts:
+    facts = _facts_as_given(item, name, is_positional)
+    has_colours = facts.dtype == "uint8" and facts.shape[2:] in ((3,), (4,))
+    if not has_colours or facts.has_palette or facts.declared or not _core.may_name_a_mask(name):
+        return facts
+    # Paint programs save a black and white mask as RGB.
+    plane = _plane_of_classes(item)
+    if plane is None:
+        return facts
+    content = facts.content if isinstance(item, EncodedImage) else _content_of(plane, name)
+    return replace(facts, shape=plane.shape, content=content, repeats_its_plane=True)
+
+
+def _plane_of_classes(picture: Any) -> NDArray[Any] | None:
+    """H×W×1, if the picture's colours are all grey, and few."""
+    if isinstance(picture, EncodedImage):
+        try:
+            with picture.open() as opened:
+                return _plane_of_classes(opened)
+        except OSError:
+            return None  # The writer will say what is wrong with it.
+    if not is_pil(picture) and np.shape(picture)[2] != 3:
+        return None  # These may be four masks.
+    plane = grey_plane_of(picture)
+    return plane if plane is not None and len(np.unique(plane)) <= _FEW_LEVELS else None
+
+
+def grey_plane_of(picture: Any) -> NDArray[Any] | None:
+    """H×W×1, unless it has colours. Requires its channels last."""
+    values = np.atleast_3d(to_array(picture))
+    return values[..., :1] if (values[..., :3] == values[..., :1]).all() else None
+
+
+def _facts_as_given(item: Any, name: str, is_positional: bool) -> Facts:
     facts = Facts(name, is_positional)
     if isinstance(item, str):
         return replace(facts, form="text")
@@ -104,7 +141,8 @@ def facts_of(item: Any, name: str, is_positional: bool) -> Facts:
 
 def _content_of(picture: Any, name: str) -> bytes | _core.Array:
     """Its values, if the core needs them to tell a mask from a photograph."""
-    if not _core.may_name_a_mask(name):
+    is_grey = picture.mode == "L" if is_pil(picture) else picture.ndim == 2 or 1 in picture.shape
+    if not is_grey and not _core.may_name_a_mask(name):
         return b""
     values = np.asarray(picture)
     return _core.Array("uint8", values.shape, values.tobytes()) if values.dtype == np.uint8 else b""

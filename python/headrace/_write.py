@@ -102,7 +102,8 @@ def write(
         types: A type by field name, where the inferred one is not what you mean. For samples:
             "image", "paired", "array", "text", "bytes", "mask", "boxes", "xywh", "keypoints",
             "per_object" or "skip".
-        classes: The name of each label. By default the source's `classes`, if they fit.
+        classes: The name of each label. By default the source's `classes`, if they fit. A list of
+            these names beside boxes becomes their labels.
         progress: Called with the samples done and their total, which is 0 if unknown.
 
     Raises:

@@ -7,6 +7,7 @@ import re
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Or importing it asks the network for its version.
 
 import albumentations as A
+import cv2
 import headrace
 import numpy as np
 import pytest
@@ -345,3 +346,69 @@ def test_its_draws_come_from_the_seed_and_differ_between_its_transforms(tmp_path
 
     assert corners(seed=1, threads=1) == corners(seed=1, threads=3) != corners(seed=2)
     assert len(set(corners(seed=1))) == 4
+
+
+class FlipWithTarget(v2.Transform):
+    def forward(self, image, target=None):
+        if target is None:
+            return F.hflip(image)
+        moves = tv_tensors.TVTensor
+        return F.hflip(image), {
+            name: F.hflip(value) if isinstance(value, moves) else value
+            for name, value in target.items()
+        }
+
+
+class FlipWithMask(v2.Transform):
+    def forward(self, image, mask=None):
+        return F.hflip(image) if mask is None else (F.hflip(image), F.hflip(mask))
+
+
+@pytest.mark.parametrize("op", [v2.Lambda(F.hflip), v1.Lambda(F.hflip), FlipWithTarget()])
+def test_a_flip_inside_torchvisions_own_wrappers_moves_the_annotations(op, written):
+    check_as_torchvision(load(written(), T.Lambda(op)), v2.RandomHorizontalFlip(1))
+
+
+@pytest.mark.parametrize(
+    ("op", "cure"),
+    [
+        (v2.Lambda(F.hflip, Image.Image), r"Lambda\(horizontal_flip\), with no types"),
+        (v2.Lambda(ImageOps.mirror), "mirror moves pixels"),
+        (FlipWithMask(), "override transform"),
+    ],
+)
+def test_such_a_wrapper_is_refused_if_it_would_leave_some_behind(op, cure, written):
+    with pytest.raises(ValueError, match=cure):
+        load(written(), T.Lambda(op))
+
+
+@pytest.mark.parametrize("has_params", [False, True])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda border: A.Affine(translate_px=(3, 3), border_mode=border, p=1),
+        lambda border: A.Rotate((10, 10), border_mode=border, p=1),
+        lambda border: A.PadIfNeeded(70, 100, border_mode=border),
+        lambda border: A.CenterCrop(50, 60, pad_if_needed=True, border_mode=border),
+    ],
+)
+def test_a_reflecting_border_leaves_each_object_where_a_constant_one_does(
+    make, has_params, written
+):
+    def run(border):
+        params = [A.BboxParams("pascal_voc"), A.KeypointParams("xy")] if has_params else []
+        return load(written(), T.Lambda(A.Compose([make(border)], *params)))
+
+    for got, expected in zip(run(cv2.BORDER_REFLECT_101), run(cv2.BORDER_CONSTANT), strict=True):
+        for name in ("boxes", "labels", "masks", "keypoints"):
+            assert torch.equal(got[name], expected[name]), name
+        assert not torch.equal(got["image"], expected["image"])
+        assert not torch.equal(got["seg"], expected["seg"])
+
+
+def test_boxes_alone_get_their_reflections_as_in_albumentations(written):
+    pad = A.PadIfNeeded(70, 100, border_mode=cv2.BORDER_REFLECT_101)
+    pipeline = A.Compose([pad], A.BboxParams("pascal_voc"))
+    got = load(written(), T.Lambda(pipeline), fields=["image", "boxes", "labels"])[0]
+    expected = pipeline(image=noise(*SIZE, 3), bboxes=BOXES)["bboxes"]
+    assert len(expected) > len(BOXES) and np.allclose(got["boxes"], expected, atol=1e-3)
