@@ -20,6 +20,9 @@ headrace_library(importers
     ../arrow/field_reader.cc ../arrow/file_bytes.cc ../arrow/ipc_messages.cc ../arrow/leaves.cc
     ../arrow/library.cc ../arrow/pictures.cc ../arrow/survey.cc ../arrow/table.cc
     ../arrow/table_file.cc ../arrow/table_folder.cc
+
+    archive_members.cc ../in_place/archive_listing.cc ../in_place/local_archive_bytes.cc
+    ../in_place/plain_archive.cc ../in_place/remote_archive_bytes.cc
   PUBLIC headrace::formats
   PRIVATE headrace::codecs headrace::remote fmt::fmt LibArchive::LibArchive
     nlohmann_json::nlohmann_json OpenSSL::Crypto ZLIB::ZLIB ${CMAKE_DL_LIBS})

@@ -49,17 +49,17 @@ std::string normal_name(const fs::path& name) {
 
 }  // namespace
 
-ArchiveReader::ArchiveReader(std::unique_ptr<ByteStream> stream, std::string name)
+ArchiveReader::ArchiveReader(std::unique_ptr<ByteStream> stream, std::string name, Use use)
     : name_(std::move(name)),
       packed_size_(stream->size()),
       stream_(gunzipped(std::move(stream), name_)),
       seekable_(stream_->seek(0)),
-      buffer_(1 << 16),
+      buffer_(use == Use::kHeaders ? kHeaderBytes : 1 << 16),
       archive_(archive_read_new(), archive_read_free) {}
 
 std::unique_ptr<ArchiveReader> ArchiveReader::open(std::unique_ptr<ByteStream> stream,
-                                                   std::string name) {
-  std::unique_ptr<ArchiveReader> reader(new ArchiveReader(std::move(stream), std::move(name)));
+                                                   std::string name, Use use) {
+  std::unique_ptr<ArchiveReader> reader(new ArchiveReader(std::move(stream), std::move(name), use));
   return reader->start() ? std::move(reader) : nullptr;
 }
 
@@ -95,6 +95,14 @@ bool ArchiveReader::start() {
     return static_cast<la_int64_t>(self.position_);
   };
   if (seekable_) archive_read_set_seek_callback(handle, seek);
+  const auto skip = [](archive*, void* data, la_int64_t count) -> la_int64_t {
+    auto& self = *static_cast<ArchiveReader*>(data);
+    const auto skipped = std::min<std::uint64_t>(count, self.stream_->size() - self.position_);
+    self.position_ += skipped;
+    self.stream_->seek(self.position_);
+    return static_cast<la_int64_t>(skipped);
+  };
+  if (seekable_) archive_read_set_skip_callback(handle, skip);
   if (archive_read_open1(handle) == ARCHIVE_OK) return true;
   if (thrown_) std::rethrow_exception(thrown_);
   if (seekable_ && stream_->seek(0) && stream_->read_up_to(4) == Bytes{'P', 'K', 3, 4})
@@ -104,6 +112,10 @@ bool ArchiveReader::start() {
 
 bool ArchiveReader::is_zip() const {
   return (archive_format(archive_.get()) & ARCHIVE_FORMAT_BASE_MASK) == ARCHIVE_FORMAT_ZIP;
+}
+
+bool ArchiveReader::is_compressed() const {
+  return !seekable_ || archive_filter_count(archive_.get()) > 1;
 }
 
 std::optional<ArchiveReader::Member> ArchiveReader::next() {
@@ -130,8 +142,11 @@ std::optional<ArchiveReader::Member> ArchiveReader::next() {
     member.target = normal_name(fs::path(member.name).parent_path() / link);
   member.size = std::clamp<la_int64_t>(archive_entry_size(entry), 0, 1LL << 56);
   member_size_ = member.size;
-  const bool is_plain_tar = seekable_ && !is_zip() && archive_filter_count(archive_.get()) == 1;
-  if (is_plain_tar && archive_entry_sparse_count(entry) == 0)
+  // libarchive tells a zip member's method only in this name.
+  const bool is_packed_in_zip =
+      is_zip() &&
+      !std::string_view(archive_format_name(archive_.get())).ends_with("(uncompressed)");
+  if (!is_compressed() && !is_packed_in_zip && archive_entry_sparse_count(entry) == 0)
     member.offset = archive_filter_bytes(archive_.get(), 0);
 
   expanded_ += member.size + 512;

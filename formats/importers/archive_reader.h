@@ -23,13 +23,21 @@ class ArchiveReader : public ByteStream {
     std::uint64_t offset = 0;  // Of its bytes, if they lie plainly in the stream; else 0.
   };
 
+  // For kHeaders it reads `kHeaderBytes` at a time, and seeks past the members' bytes.
+  enum class Use : std::uint8_t { kContents, kHeaders };
+  static constexpr std::size_t kHeaderBytes = 4096;
+
   // Null if the stream is no archive.
-  static std::unique_ptr<ArchiveReader> open(std::unique_ptr<ByteStream> stream, std::string name);
+  static std::unique_ptr<ArchiveReader> open(std::unique_ptr<ByteStream> stream, std::string name,
+                                             Use use = Use::kContents);
 
   // Nothing at the end, once the archive has proved to be whole.
   std::optional<Member> next();
 
   [[nodiscard]] bool is_zip() const;
+
+  // Whether it is a compressed tar, or comes from a stream that cannot seek.
+  [[nodiscard]] bool is_compressed() const;
 
   // These three refer to the present member.
   std::size_t read(std::span<std::uint8_t> to) override;
@@ -37,7 +45,7 @@ class ArchiveReader : public ByteStream {
   Bytes contents();
 
  private:
-  ArchiveReader(std::unique_ptr<ByteStream> stream, std::string name);
+  ArchiveReader(std::unique_ptr<ByteStream> stream, std::string name, Use use);
   bool start();
   void finish();
   [[noreturn]] void fail(const char* reason = nullptr);

@@ -14,15 +14,15 @@ namespace {
 
 constexpr std::size_t kPiece = 1 << 16;
 
-class FileRange : public ByteStream {
+class BufferedRange : public ByteStream {
  public:
-  FileRange(std::shared_ptr<const File> file, std::uint64_t start, std::uint64_t size)
-      : file_(std::move(file)), start_(start), size_(size) {}
+  BufferedRange(RangeReader read, std::uint64_t start, std::uint64_t size, std::size_t buffer_bytes)
+      : read_(std::move(read)), start_(start), size_(size), buffer_bytes_(buffer_bytes) {}
 
   std::size_t read(std::span<std::uint8_t> to) override {
     to = to.first(std::min<std::uint64_t>(to.size(), size_ - at_));
-    if (to.size() >= kPiece / 4) {
-      file_->read(start_ + at_, to);
+    if (to.size() >= buffer_bytes_ / 4) {
+      read_(start_ + at_, to);
     } else if (!to.empty()) {
       if (at_ < buffer_start_ || at_ + to.size() > buffer_start_ + buffer_.size()) refill();
       std::copy_n(&buffer_[at_ - buffer_start_], to.size(), to.data());
@@ -39,13 +39,14 @@ class FileRange : public ByteStream {
  private:
   void refill() {
     buffer_start_ = at_;
-    buffer_.resize(std::min<std::uint64_t>(kPiece, size_ - at_));
-    file_->read(start_ + at_, buffer_);
+    buffer_.resize(std::min<std::uint64_t>(buffer_bytes_, size_ - at_));
+    read_(start_ + at_, buffer_);
   }
 
-  std::shared_ptr<const File> file_;
+  RangeReader read_;
   std::uint64_t start_;
   std::uint64_t size_;
+  std::size_t buffer_bytes_;
   std::uint64_t at_ = 0;
   Bytes buffer_;  // So that small reads do not each cost a system call.
   std::uint64_t buffer_start_ = 0;
@@ -155,7 +156,15 @@ std::string shown_name(const std::filesystem::path& path) { return remote::shown
 
 std::unique_ptr<ByteStream> open_range(std::shared_ptr<const File> file, std::uint64_t offset,
                                        std::uint64_t size) {
-  return std::make_unique<FileRange>(std::move(file), offset, size);
+  const auto read = [file = std::move(file)](std::uint64_t at, std::span<std::uint8_t> to) {
+    file->read(at, to);
+  };
+  return open_range(read, offset, size);
+}
+
+std::unique_ptr<ByteStream> open_range(RangeReader read, std::uint64_t offset, std::uint64_t size,
+                                       std::size_t buffer_bytes) {
+  return std::make_unique<BufferedRange>(std::move(read), offset, size, buffer_bytes);
 }
 
 std::unique_ptr<ByteStream> open_bytes(Bytes bytes) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -37,6 +38,14 @@ std::string shown_name(const std::filesystem::path& path);
 
 std::unique_ptr<ByteStream> open_range(std::shared_ptr<const File> file, std::uint64_t offset,
                                        std::uint64_t size);
+
+// Fills `to` with the bytes at `offset`, or throws.
+using RangeReader = std::function<void(std::uint64_t offset, std::span<std::uint8_t> to)>;
+
+// Small reads are served from a buffer of `buffer_bytes`.
+std::unique_ptr<ByteStream> open_range(RangeReader read, std::uint64_t offset, std::uint64_t size,
+                                       std::size_t buffer_bytes = 64 << 10);
+
 std::unique_ptr<ByteStream> open_bytes(Bytes bytes);
 
 // What `stream` holds, decompressed if it is gzip. Damage is a FormatError that starts with `name`.

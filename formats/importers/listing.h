@@ -73,6 +73,9 @@ class SampleListing {
   virtual void prefetch_group(const SampleGroup& group) const;
   virtual void check_unchanged(std::span<const std::int64_t> /*samples*/) const {}
 
+  // For messages: the shard that holds the sample. Empty if the sample's name tells where it is.
+  [[nodiscard]] virtual std::string shard_of(std::int64_t /*sample*/) const { return {}; }
+
   // Whether each sample is a file of its own, which is slow on a network file system.
   [[nodiscard]] virtual bool opens_a_file_per_sample() const { return false; }
 };

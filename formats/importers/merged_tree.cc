@@ -8,6 +8,7 @@
 
 #include "formats/importers/kinds.h"
 #include "formats/importers/tree.h"
+#include "formats/in_place/plain_archive.h"
 
 namespace headrace {
 namespace {
@@ -27,6 +28,18 @@ class Subtree : public Tree {
   }
   void want(const std::string& file) override { whole_->want(outer(file)); }
   [[nodiscard]] bool needs_announcements() const override { return whole_->needs_announcements(); }
+  [[nodiscard]] std::uint64_t stamp(const std::string& file) const override {
+    return whole_->stamp(outer(file));
+  }
+  [[nodiscard]] bool is_cached(const std::string& file) const override {
+    return whole_->is_cached(outer(file));
+  }
+  void prefetch(const std::string& file) const override { whole_->prefetch(outer(file)); }
+  [[nodiscard]] bool is_folder() const override { return whole_->is_folder(); }
+  [[nodiscard]] bool is_in_archives() const override { return whole_->is_in_archives(); }
+  [[nodiscard]] std::optional<ArchiveRange> range_of(const std::string& file) const override {
+    return whole_->range_of(outer(file));
+  }
   Value value(const std::string& file) override { return whole_->value(outer(file)); }
   Bytes read(const std::string& file) override { return whole_->read(outer(file)); }
   [[nodiscard]] std::unique_ptr<ByteStream> open(const std::string& file) const override {
@@ -42,14 +55,35 @@ class Subtree : public Tree {
   std::string folder_;
 };
 
-// An archive is indexed when it is first needed, and only a few keep their files open.
+// For a conversion, an archive is listed when it is first needed, and only a few keep their files
+// open. In place all are listed at the start, and reading changes nothing here.
 class MergedTree : public Tree {
  public:
   MergedTree(const std::vector<fs::path>& archives, const std::string& place, bool as_folders,
-             fs::path spool_folder)
-      : Tree(place), spool_folder_(std::move(spool_folder)) {
-    for (const fs::path& path : archives)
-      mounts_[as_folders ? shard_stem(path) + '/' : ""].push_back({path});
+             fs::path spool_folder, PlainArchives* in_place)
+      : Tree(place), spool_folder_(std::move(spool_folder)), is_in_place_(in_place != nullptr) {
+    if (is_in_place_) in_place->open_all(archives);
+    for (const fs::path& path : archives) {
+      const fs::path shown = shown_name(path);
+      Mount& mount = mounts_[as_folders ? shard_stem(shown) + '/' : ""];
+      Archive& archive = mount.archives.emplace_back(Archive{shown});
+      if (!is_in_place_) continue;
+      std::shared_ptr<const PlainArchive> plain = in_place->open(path);
+      if (!plain) throw FormatError(shown.string() + ": it is not a tar archive");
+      archive.tree = plain_archive_tree(std::move(plain), /*enter_wrappers=*/false);
+    }
+    for (auto& [folder, mount] : mounts_) {
+      if (is_in_place_ && mount.archives.size() > 1) index_owners(mount);
+    }
+  }
+
+  [[nodiscard]] bool needs_announcements() const override { return !is_in_place_; }
+  [[nodiscard]] bool is_in_archives() const override { return is_in_place_; }
+
+  [[nodiscard]] std::optional<ArchiveRange> range_of(const std::string& file) const override {
+    const Member member = find(file);
+    if (member.archive == nullptr) return std::nullopt;
+    return member.archive->tree->range_of(member.name);
   }
 
   [[nodiscard]] Listing list(const std::string& folder) const override {
@@ -60,7 +94,7 @@ class MergedTree : public Tree {
         folders.insert(mount.substr(0, mount.size() - 1));
     } else if (const auto mount = mount_of(folder); mount != mounts_.end()) {
       const std::string inner = folder.substr(mount->first.size());
-      for (Archive& archive : mount->second) {
+      for (Archive& archive : mount->second.archives) {
         const Listing listing = tree_of(archive).list(inner);
         folders.insert(listing.folders.begin(), listing.folders.end());
         for (const std::string& file : listing.files) {
@@ -108,7 +142,21 @@ class MergedTree : public Tree {
     Archive* archive = nullptr;
     std::string name;
   };
-  using Mounts = std::map<std::string, std::vector<Archive>>;
+  struct Mount {
+    std::vector<Archive> archives;
+
+    // If not empty: the hash of each file's name and the number of its archive, sorted.
+    std::vector<std::pair<std::size_t, std::size_t>> owners;
+  };
+  using Mounts = std::map<std::string, Mount>;
+
+  static void index_owners(Mount& mount) {
+    for (std::size_t number = 0; number < mount.archives.size(); ++number) {
+      for (const std::string& name : mount.archives[number].tree->all_files())
+        mount.owners.emplace_back(std::hash<std::string>()(name), number);
+    }
+    std::ranges::sort(mount.owners);
+  }
 
   [[nodiscard]] Mounts::iterator mount_of(const std::string& path) const {
     if (mounts_.contains("")) return mounts_.begin();
@@ -128,8 +176,16 @@ class MergedTree : public Tree {
     const auto mount = mount_of(file);
     if (mount == mounts_.end()) return {};
     const std::string name = file.substr(mount->first.size());
-    for (Archive& archive : mount->second) {
-      if (tree_of(archive).has(name)) return {&archive, name};
+    auto& [archives, owners] = mount->second;
+    if (owners.empty()) {
+      for (Archive& archive : archives) {
+        if (tree_of(archive).has(name)) return {&archive, name};
+      }
+    }
+    const std::size_t hash = std::hash<std::string>()(name);
+    auto owner = std::ranges::lower_bound(owners, std::pair(hash, std::size_t{0}));
+    for (; owner != owners.end() && owner->first == hash; ++owner) {
+      if (archives[owner->second].tree->has(name)) return {&archives[owner->second], name};
     }
     return {};
   }
@@ -137,6 +193,7 @@ class MergedTree : public Tree {
   [[nodiscard]] Member prepare_to_read(const std::string& file) const {
     Member member = find(file);
     if (member.archive == nullptr) throw BadSample(shown(file) + ": no archive has this file");
+    if (is_in_place_) return member;
     if (!std::exchange(member.archive->is_open, true)) open_archives_.push_back(member.archive);
     if (open_archives_.size() > kMaxOpenArchives) {
       open_archives_.front()->tree->close_files();
@@ -147,6 +204,7 @@ class MergedTree : public Tree {
   }
 
   fs::path spool_folder_;
+  bool is_in_place_;
   mutable Mounts mounts_;  // By the folder that they fill: each its own, or all the top.
   mutable std::map<std::string, Member> aliases_;
   mutable std::deque<Archive*> open_archives_;
@@ -160,8 +218,10 @@ std::shared_ptr<Tree> subtree(std::shared_ptr<Tree> tree, std::string folder) {
 }
 
 std::shared_ptr<Tree> merged_tree(const std::vector<fs::path>& archives, const std::string& place,
-                                  bool as_folders, const fs::path& spool_folder) {
-  const auto tree = std::make_shared<MergedTree>(archives, place, as_folders, spool_folder);
+                                  bool as_folders, const fs::path& spool_folder,
+                                  PlainArchives* in_place) {
+  const auto tree =
+      std::make_shared<MergedTree>(archives, place, as_folders, spool_folder, in_place);
   return as_folders ? tree : subtree(tree, wrapper_folder(*tree));
 }
 

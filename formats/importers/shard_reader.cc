@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "formats/file/layout.h"
 #include "formats/importers/kinds.h"
+#include "formats/in_place/plain_archive.h"
 
 namespace headrace {
 namespace {
@@ -57,6 +58,13 @@ void name_fields(std::vector<ShardFile>& files) {
 
 }  // namespace
 
+ShardFile read_listed_file(const PlainArchive& shard, ListedFile file, bool with_contents) {
+  return {.name = std::string(shard.members[file.named_by].name),
+          .bytes = with_contents ? shard.read(file.member) : Bytes(),
+          .is_link = !shard.members[file.member].target.empty(),
+          .listed = file};
+}
+
 bool ShardFile::is_gzipped() const { return extension_of(name) == ".gz"; }
 
 ShardReader::ShardReader(const std::filesystem::path& path)
@@ -73,8 +81,44 @@ ShardReader::ShardReader(const std::filesystem::path& path,
   for (const std::string& name : sorted_names_) tree_->want(name);
 }
 
+ShardReader::ShardReader(std::shared_ptr<const PlainArchive> archive, bool sorts_by_name)
+    : is_tar_(archive && !archive->members.is_zip()), archive_(std::move(archive)) {
+  if (!is_tar_) return;
+  const ArchiveMembers& members = archive_->members;
+  if (sorts_by_name) {
+    const auto tree = plain_archive_tree(archive_, /*enter_wrappers=*/false);
+    for (const std::size_t number : tree->files_by_name())
+      listed_.push_back({number, tree->find(std::string(members[number].name)).value_or(number)});
+  } else {
+    for (std::size_t number = 0; number < members.size(); ++number) {
+      if (members[number].nesting != ArchiveMembers::Nesting::kInInnerTar)
+        listed_.push_back({number, number});
+    }
+  }
+  std::erase_if(listed_, [&](const ListedFile& file) {
+    return !belongs_to_a_sample(members[file.named_by].name);
+  });
+}
+
+// So that small files of a remote shard do not each take a request.
+void ShardReader::hold_next_files() {
+  constexpr std::uint64_t kHeldBytes = 4 << 20;
+  std::vector<ArchiveRange> ranges;
+  std::uint64_t bytes = 0;
+  for (held_end_ = position_; held_end_ < listed_.size() && bytes < kHeldBytes; ++held_end_)
+    bytes += ranges.emplace_back(archive_->range_of(listed_[held_end_].member)).size + 512;
+  held_ = hold_ranges(std::move(ranges), /*read_soon=*/true);
+}
+
+std::optional<ShardFile> ShardReader::next_in_place(bool with_contents) {
+  if (position_ == listed_.size()) return std::nullopt;
+  if (with_contents && position_ >= held_end_) hold_next_files();
+  return read_listed_file(*archive_, listed_[position_++], with_contents);
+}
+
 std::optional<ShardFile> ShardReader::next(bool with_contents) {
   if (!is_tar_) return std::nullopt;
+  if (archive_) return next_in_place(with_contents);
   if (tree_) {
     if (position_ == sorted_names_.size()) return std::nullopt;
     const std::string& name = sorted_names_[position_++];

@@ -19,10 +19,23 @@
 
 namespace headrace {
 
+struct PlainArchive;
+struct ShardFile;
+
+// A file of a shard in place, by the numbers of members. A link may have another member's bytes.
+struct ListedFile {
+  std::size_t named_by = 0;
+  std::size_t member = 0;
+};
+
+// Unless it is read `with_contents`, it has no bytes.
+ShardFile read_listed_file(const PlainArchive& shard, ListedFile file, bool with_contents);
+
 struct ShardFile {
   std::string name;
   Bytes bytes;
   bool is_link = false;
+  ListedFile listed;  // Only in place.
 
   // These two are set once the file is in a sample.
   std::string suffix;  // In lower case, without its first dot and without ".gz".
@@ -44,17 +57,28 @@ class ShardReader {
   // Reads a local tar in the order of its names.
   ShardReader(const std::filesystem::path& path, const std::filesystem::path& spool_folder);
 
+  // Reads a shard in place, in either order. `archive` is null if the file is no archive.
+  ShardReader(std::shared_ptr<const PlainArchive> archive, bool sorts_by_name);
+
   [[nodiscard]] bool is_tar() const { return is_tar_; }
 
   // It passes over what the webdataset package does, and over the litter of file managers.
   std::optional<ShardFile> next(bool with_contents = true);
 
  private:
+  std::optional<ShardFile> next_in_place(bool with_contents);
+  void hold_next_files();
+
   std::unique_ptr<ArchiveReader> stream_;
   bool is_tar_ = false;
   std::shared_ptr<ArchiveTree> tree_;
   std::vector<std::string> sorted_names_;
   std::size_t position_ = 0;
+
+  std::shared_ptr<const PlainArchive> archive_;
+  std::vector<ListedFile> listed_;
+  std::vector<std::shared_ptr<const void>> held_;
+  std::size_t held_end_ = 0;
 };
 
 // Where the key ends. The last dot serves shards whose keys have dots of their own.

@@ -11,6 +11,7 @@
 #include "formats/importers/source.h"
 #include "formats/importers/splits.h"
 #include "formats/importers/webdataset.h"
+#include "formats/in_place/plain_archive.h"
 #include "formats/remote/client.h"
 
 namespace headrace {
@@ -34,19 +35,20 @@ std::vector<std::string> relative_names(const std::vector<fs::path>& shards) {
 // shard-000.tar and shard-001.tar only count. ImageNet's n01440764.tar names a class.
 bool are_only_numbered(const std::vector<fs::path>& shards) {
   std::set<std::string> patterns;
-  for (const fs::path& shard : shards) patterns.insert(without_digits(shard_stem(shard)));
+  for (const fs::path& shard : shards)
+    patterns.insert(without_digits(shard_stem(shown_name(shard))));
   return patterns.size() == 1 && *patterns.begin() != "n";
 }
 
 enum class LabelSource : std::uint8_t { kNone, kArchiveNames, kFolderNames };
 
-// For local tars that hold nothing but images.
-LabelSource guess_label_source(const std::vector<fs::path>& shards) {
+// For tars that hold nothing but images.
+LabelSource guess_label_source(const std::vector<fs::path>& shards, const SourceOptions& options) {
   const bool are_numbered = are_only_numbered(shards);
   std::set<std::string> folders;
   for (const fs::path& shard : {shards.front(), shards[shards.size() / 2], shards.back()}) {
-    for (const std::string& folder : peek_into_tar(shard).folders) {
-      if (fs::path(folder).filename() != shard_stem(shard)) folders.insert(folder);
+    for (const std::string& folder : peek_into_tar(shard, options).folders) {
+      if (fs::path(folder).filename() != shard_stem(shown_name(shard))) folders.insert(folder);
     }
   }
   if (folders.size() > 1) return LabelSource::kFolderNames;
@@ -58,7 +60,7 @@ std::optional<ImportSource> open_tars_of_images(const std::vector<fs::path>& sha
   const bool is_guess = options.labels.empty();
   LabelSource labels = LabelSource::kArchiveNames;
   if (options.labels == kFolderLabels) labels = LabelSource::kFolderNames;
-  if (is_guess) labels = guess_label_source(shards);
+  if (is_guess) labels = guess_label_source(shards, options);
   if (labels == LabelSource::kNone) {
     ImportSource source = open_webdataset(shards, options);
     if (source.schema.size() == 1) {
@@ -73,8 +75,9 @@ std::optional<ImportSource> open_tars_of_images(const std::vector<fs::path>& sha
   const bool as_folders = labels == LabelSource::kArchiveNames;
   if (as_folders) options.split = kNoSplits;
   if (options.labels == kArchiveLabels) options.labels = kFolderLabels;
-  std::optional<ImportSource> source =
-      open_tree(merged_tree(shards, place, as_folders, options.spool_folder), options);
+  std::optional<ImportSource> source = open_tree(
+      merged_tree(shards, place, as_folders, options.spool_folder, options.archives.get()),
+      options);
   if (source && is_guess && as_folders)
     source->notes.emplace_back(
         "each tar was taken for a class; --labels none leaves the labels out");
@@ -82,23 +85,26 @@ std::optional<ImportSource> open_tars_of_images(const std::vector<fs::path>& sha
 }
 
 // The first shard that is not empty.
-TarContents peek_into_shards(const std::vector<fs::path>& shards) {
+TarContents peek_into_shards(const std::vector<fs::path>& shards, const SourceOptions& options) {
   TarContents contents;
   for (const fs::path& shard : shards) {
-    contents = peek_into_tar(shard);
+    contents = peek_into_tar(shard, options);
     if (!contents.is_empty) break;
   }
   return contents;
 }
 
 std::optional<ImportSource> open_one_split(const std::vector<fs::path>& shards,
-                                           const std::string& place, const TarContents& contents,
-                                           const SourceOptions& options) {
-  const bool is_local = std::ranges::none_of(shards, remote::is_url);
-  if (is_local && shards.size() == 1 && options.labels != kArchiveLabels)
-    return open_file(shards[0], options);
-  if (is_local && contents.is_mostly_images && !contents.is_webdataset &&
-      !has_scattered_samples(shards[0])) {
+                                           const std::string& place, const SourceOptions& options) {
+  const bool has_random_access = options.archives || std::ranges::none_of(shards, remote::is_url);
+  if (has_random_access && shards.size() == 1 && options.labels != kArchiveLabels) {
+    return remote::is_url(shards[0]) ? open_archive_file(shards[0], options)
+                                     : open_file(shards[0], options);
+  }
+  if (options.archives) options.archives->open_all(shards);
+  const TarContents contents = peek_into_shards(shards, options);
+  if (has_random_access && contents.is_mostly_images && !contents.is_webdataset &&
+      !has_scattered_samples(shards[0], options)) {
     return open_tars_of_images(shards, place, options);
   }
   ImportSource source = open_webdataset(shards, options);
@@ -112,21 +118,28 @@ std::optional<ImportSource> open_one_split(const std::vector<fs::path>& shards,
 
 }  // namespace
 
+bool are_shards_of_one_source(const std::vector<fs::path>& tars, const SourceOptions& options) {
+  options.archives->open_all(tars);
+  const TarContents contents = peek_into_shards(tars, options);
+  return contents.has_uniform_samples || contents.is_mostly_images;
+}
+
 std::optional<ImportSource> open_shards(std::vector<fs::path> shards, const std::string& place,
                                         bool listed_by_name, const SourceOptions& options) {
   if (shards.empty()) return std::nullopt;
   const std::vector<std::string> names = relative_names(shards);
-  TarContents contents = peek_into_shards(shards);
   const auto has_split = [](const std::string& name) { return !parse_split(name).split.empty(); };
-  // Among tars of classes, train.tar may be a class.
-  const bool may_be_classes = contents.is_mostly_images && !contents.is_webdataset;
-  const bool has_splits = are_splits(names) || std::ranges::all_of(names, has_split) ||
-                          (!may_be_classes && std::ranges::any_of(names, has_split));
+  bool has_splits = are_splits(names) || std::ranges::all_of(names, has_split);
+  if (!has_splits && std::ranges::any_of(names, has_split)) {
+    // Among tars of classes, train.tar may be a class.
+    const TarContents contents = peek_into_shards(shards, options);
+    has_splits = !contents.is_mostly_images || contents.is_webdataset;
+  }
   if (!has_splits) {
     // The split may be in the name of the folder that they share, or within the tars.
     const std::string folder = fs::path(shown_name(shards[0])).parent_path().filename();
     if (options.split.empty() || names_in_split({folder}, options.split).empty())
-      return open_one_split(shards, place, contents, options);
+      return open_one_split(shards, place, options);
   }
 
   Notes notes;
@@ -140,11 +153,10 @@ std::optional<ImportSource> open_shards(std::vector<fs::path> shards, const std:
     for (std::size_t i = 0; i < all.size(); ++i) {
       if (kept.contains(names[i])) shards.push_back(std::move(all[i]));
     }
-    contents = peek_into_shards(shards);
   }
   SourceOptions within_split = options;
   if (options.split != kNoSplits) within_split.split.clear();
-  std::optional<ImportSource> source = open_one_split(shards, place, contents, within_split);
+  std::optional<ImportSource> source = open_one_split(shards, place, within_split);
   if (!source) return std::nullopt;
   source->options_used.emplace_back("split");
   source->notes.insert(source->notes.begin(), notes.begin(), notes.end());

@@ -14,6 +14,8 @@
 #include "formats/importers/splits.h"
 #include "formats/importers/text_file.h"
 #include "formats/importers/webdataset.h"
+#include "formats/in_place/archive_listing.h"
+#include "formats/in_place/plain_archive.h"
 #include "formats/remote/client.h"
 
 namespace headrace {
@@ -44,7 +46,8 @@ std::vector<fs::path> shards_among(std::vector<std::string> files, const fs::pat
   return shards;
 }
 
-// Only shards can be read from a URL, since the other kinds are not read from front to back.
+// A conversion reads a URL from front to back, and so takes only shards. In place, any plain
+// archive will do.
 ImportSource open_url(const fs::path& url, remote::Client& client, const SourceOptions& options) {
   std::vector<fs::path> shards;
   if (client.is_folder(url)) {
@@ -58,7 +61,9 @@ ImportSource open_url(const fs::path& url, remote::Client& client, const SourceO
       if (auto tables = open_arrow_prefix(url, std::move(files), client, options))
         return std::move(*tables);
     }
-  } else if (peek_into_tar(url).has_uniform_samples) {
+  } else if (options.archives) {
+    if (auto source = open_archive_file(url, options)) return std::move(*source);
+  } else if (peek_into_tar(url, options).has_uniform_samples) {
     shards = {url};
   }
   if (auto source = open_shards(shards, shown_name(url), /*listed_by_name=*/false, options))
@@ -90,7 +95,7 @@ std::optional<ImportSource> open_folder(const fs::path& path, const SourceOption
     // A few unlabelled images beside shards are only the pictures of a README.
     const bool has_only_images = source->schema == Schema{Field::image("image")};
     if (shards.empty() || !has_only_images) return source;
-    if (!peek_into_tar(shards[0]).is_webdataset) return source;
+    if (!peek_into_tar(shards[0], {}).is_webdataset) return source;
   }
   return open_shards(shards, path, /*listed_by_name=*/false, options);
 }
@@ -111,10 +116,28 @@ bool has_files_beside_its_images(const Tree& tree) {
   return is_flat && others > 1 && 2 * others >= images;
 }
 
-std::optional<ImportSource> open_archive(const std::shared_ptr<Tree>& tree, const TarContents& tar,
-                                         const SourceOptions& options) {
-  const fs::path& path = tree->path();
-  if (tar.is_tar && has_files_beside_its_images(*tree) && has_scattered_samples(path))
+// Null if the file is no archive.
+std::shared_ptr<Tree> tree_of_archive(const fs::path& path, const SourceOptions& options) {
+  if (!options.archives)
+    return archive_tree(path, options.spool_folder, /*enter_wrappers=*/true, options.read_limit);
+  std::shared_ptr<const PlainArchive> archive = options.archives->open(path);
+  return archive ? plain_archive_tree(std::move(archive), /*enter_wrappers=*/true) : nullptr;
+}
+
+// A compressed archive can be loaded with no conversion only if it is held in memory, as CIFAR's
+// is.
+std::optional<ImportSource> open_to_hold(const fs::path& path, SourceOptions options) {
+  options.archives = nullptr;
+  const TarContents tar = peek_into_tar(path, options);
+  if (tar.is_webdataset || tar.is_mostly_images) return std::nullopt;
+  std::optional<ImportSource> source = open_file(path, options);
+  if (!source || !source->may_be_held) return std::nullopt;
+  return source;
+}
+
+std::optional<ImportSource> open_archive(const fs::path& path, const std::shared_ptr<Tree>& tree,
+                                         const TarContents& tar, const SourceOptions& options) {
+  if (tar.is_tar && has_files_beside_its_images(*tree) && has_scattered_samples(path, options))
     return open_webdataset({path}, options);
   if (auto source = open_tree(tree, options)) return source;
   if (tar.has_uniform_samples) return open_webdataset({path}, options);
@@ -150,9 +173,7 @@ void append(Notes& notes, const Notes& more) {
 
 std::shared_ptr<Tree> open_root(const SourceOptions& options) {
   if (fs::is_directory(options.root)) return folder_tree(options.root);
-  if (auto tree = archive_tree(options.root, options.spool_folder, /*enter_wrappers=*/true,
-                               options.read_limit))
-    return tree;
+  if (auto tree = tree_of_archive(options.root, options)) return tree;
   throw ArgumentError(options.root + ": the root must be a folder, or a tar or zip archive");
 }
 
@@ -200,7 +221,13 @@ std::optional<ImportSource> open_file(const fs::path& path, const SourceOptions&
       return manifest;
   }
   if (!fs::is_regular_file(path)) return open_webdataset({path}, options);
-  const TarContents tar = peek_into_tar(path);
+  TarContents tar;
+  try {
+    tar = peek_into_tar(path, options);
+  } catch (const CompressedArchive&) {
+    if (auto source = open_to_hold(path, options)) return source;
+    throw;
+  }
   if (tar.is_webdataset) return open_webdataset({path}, options);
 
   const Bytes start = open_stream(path)->read_up_to(kMagic.size());
@@ -211,15 +238,21 @@ std::optional<ImportSource> open_file(const fs::path& path, const SourceOptions&
         path.string() +
         ": it is a Headrace dataset already. `headrace extract` gives its files back.");
   }
-  if (const auto tree =
-          archive_tree(path, options.spool_folder, /*enter_wrappers=*/true, options.read_limit))
-    return open_archive(tree, tar, options);
+  if (const auto tree = tree_of_archive(path, options))
+    return open_archive(path, tree, tar, options);
   for (const auto open : {open_idx, open_numpy, open_beton, open_pixel_table}) {
     if (auto source = open(place, options)) return source;
   }
   if (auto manifest = open_manifest(place, place.tree, options)) return manifest;
   if (is_table_name(path.native())) refuse_table(path);
   return std::nullopt;
+}
+
+std::optional<ImportSource> open_archive_file(const fs::path& path, const SourceOptions& options) {
+  const TarContents tar = peek_into_tar(path, options);
+  if (tar.is_webdataset) return open_webdataset({path}, options);
+  const std::shared_ptr<Tree> tree = tree_of_archive(path, options);
+  return tree ? open_archive(path, tree, tar, options) : std::nullopt;
 }
 
 ImportSource open_source(const fs::path& path, const SourceOptions& options) try {
@@ -230,7 +263,8 @@ ImportSource open_source(const fs::path& path, const SourceOptions& options) try
   if (auto tokens = asks_for_tokens_last ? std::nullopt : open_tokens(path, options))
     return std::move(*tokens);
   remote::Client client;
-  const std::vector<fs::path> paths = client.expand(path);
+  const std::vector<fs::path> paths =
+      options.listed_shards.empty() ? client.expand(path) : options.listed_shards;
   const std::string shown = shown_name(path);
   std::optional<ImportSource> source = open_arrow_files(path, paths, client, options);
   if (source) return std::move(*source);
@@ -246,7 +280,10 @@ ImportSource open_source(const fs::path& path, const SourceOptions& options) try
   }
   if (!source && asks_for_tokens_last) source = open_tokens(path, options);
   if (source && !remote::is_url(path)) note_cub_splits_beside(path, source->notes);
-  if (source) return std::move(*source);
+  if (source) {
+    source->listing = grouped_if_in_archives(std::move(source->listing));
+    return std::move(*source);
+  }
   throw UnknownSource(
       shown +
       ": this is no source that Headrace knows. It takes a folder or archive of images, a CSV, TSV "

@@ -29,6 +29,12 @@ struct SourceOptions : ImportOptions {
   bool is_dry_run = false;             // No sample will be read, so a long listing may stop early.
   ReadLimit* read_limit = nullptr;     // If null, tables and archives are read whole.
   bool is_in_place = false;            // It is opened for loading, so nothing may be spooled.
+
+  // Opens archives in place. If null, they are read as for a conversion.
+  std::shared_ptr<PlainArchives> archives;
+
+  // If not empty, the source is these tars, and its path is the first of them.
+  std::vector<std::filesystem::path> listed_shards;
 };
 
 // Takes one sample. It calls `make` at once, which may throw BadSample.
@@ -51,6 +57,7 @@ struct ImportSource {
   // converted, unless it is of a kind that is small enough to be held in memory.
   std::shared_ptr<const SampleListing> listing;
   bool may_be_held = false;
+  std::vector<std::int64_t> shard_starts;  // In place, the first sample of each WebDataset shard.
 
   // What was assumed about single samples. May be null.
   std::function<Notes()> notes_after_reading;
@@ -121,11 +128,19 @@ std::optional<ImportSource> open_file(const std::filesystem::path& path,
 std::optional<ImportSource> open_tree(const std::shared_ptr<Tree>& tree,
                                       const SourceOptions& options);
 
+// One tar or zip. In place it may be a URL. Nothing if it is no archive, or holds no source.
+std::optional<ImportSource> open_archive_file(const std::filesystem::path& path,
+                                              const SourceOptions& options);
+
 // Tars: WebDataset's shards, a tar for each class, or pieces of class folders. `place` names them
 // all. Unless they are `listed_by_name`, only those of one split are taken.
 std::optional<ImportSource> open_shards(std::vector<std::filesystem::path> shards,
                                         const std::string& place, bool listed_by_name,
                                         const SourceOptions& options);
+
+// In place: whether the tars hold WebDataset's samples or images, and not a dataset each.
+bool are_shards_of_one_source(const std::vector<std::filesystem::path>& tars,
+                              const SourceOptions& options);
 
 // The folder or archive that the option `root` names.
 std::shared_ptr<Tree> open_root(const SourceOptions& options);

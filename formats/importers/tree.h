@@ -1,8 +1,10 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -14,7 +16,18 @@
 
 namespace headrace {
 
+class ArchiveBytes;
+class PlainArchives;
 struct ReadLimit;
+
+// Where a file's bytes lie in an archive that is loaded in place.
+struct ArchiveRange {
+  const ArchiveBytes* archive = nullptr;
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+
+  auto operator<=>(const ArchiveRange&) const = default;
+};
 
 // A fault of one sample, after which the source can go on with the next.
 class BadSample : public FormatError {
@@ -55,6 +68,12 @@ class Tree {
   virtual void prefetch(const std::string& /*file*/) const {}
   [[nodiscard]] virtual bool is_folder() const { return false; }
 
+  // Whether it is made of archives that are loaded in place, whose files then have ranges.
+  [[nodiscard]] virtual bool is_in_archives() const { return false; }
+  [[nodiscard]] virtual std::optional<ArchiveRange> range_of(const std::string& /*file*/) const {
+    return std::nullopt;
+  }
+
   // For the writer. Both throw BadSample if there is no such file, or leave that to the writer.
   virtual Value value(const std::string& file) = 0;
   virtual Bytes read(const std::string& file) = 0;
@@ -91,10 +110,11 @@ std::shared_ptr<ArchiveTree> archive_tree(const std::filesystem::path& file,
                                           bool enter_wrappers = true, ReadLimit* limit = nullptr);
 
 // What unpacking the archives gives: all into one folder or, `as_folders`, each into a folder of
-// its own name. Messages call it `place`.
+// its own name. Messages call it `place`. `in_place` is null for a conversion.
 std::shared_ptr<Tree> merged_tree(const std::vector<std::filesystem::path>& archives,
                                   const std::string& place, bool as_folders,
-                                  const std::filesystem::path& spool_folder);
+                                  const std::filesystem::path& spool_folder,
+                                  PlainArchives* in_place);
 
 std::shared_ptr<Tree> subtree(std::shared_ptr<Tree> tree, std::string folder);
 

@@ -6,11 +6,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <span>
 #include <unordered_set>
 #include <utility>
 
+#include "base/assert.h"
 #include "base/text.h"
 #include "formats/file/layout.h"
 #include "formats/importers/annotation_fields.h"
@@ -18,7 +20,10 @@
 #include "formats/importers/npy.h"
 #include "formats/importers/numerals.h"
 #include "formats/importers/shard_reader.h"
+#include "formats/in_place/archive_listing.h"
+#include "formats/in_place/plain_archive.h"
 #include "formats/remote/client.h"
+#include "formats/remote/concurrently.h"
 
 namespace headrace {
 namespace {
@@ -29,6 +34,11 @@ namespace fs = std::filesystem;
 constexpr std::size_t kHeadSamples = 64;
 constexpr std::size_t kHeadFiles = 1024;
 constexpr std::size_t kHeadBytes = 32 << 20;
+
+ShardReader reader_in_stored_order(const fs::path& path, const SourceOptions& options) {
+  if (options.archives) return {options.archives->open(path), /*sorts_by_name=*/false};
+  return ShardReader(path);
+}
 
 std::vector<ShardFile> read_head(ShardReader& shard, bool with_contents) {
   std::vector<ShardFile> files;
@@ -223,6 +233,7 @@ class WebDataset {
  public:
   WebDataset(std::vector<fs::path> shards, SourceOptions options, Notes& notes)
       : shards_(std::move(shards)), options_(std::move(options)) {
+    if (options_.archives) options_.archives->open_all(shards_);
     std::vector<ShardFile> head;
     const fs::path* first = shards_.data();
     for (const fs::path& path : shards_) {
@@ -234,7 +245,7 @@ class WebDataset {
 
     const Uniformity as_stored(head, choose_key_end(head));
     const bool may_be_unsorted = as_stored.usual_share < 1 || as_stored.usual_fields.size() == 1;
-    if (may_be_unsorted && !remote::is_url(*first) && has_scattered_samples(*first)) {
+    if (may_be_unsorted && can_sort(*first) && has_scattered_samples(*first, options_)) {
       sorts_by_name_ = true;
       head = head_of(*first);
       notes.emplace_back(
@@ -254,12 +265,53 @@ class WebDataset {
 
   [[nodiscard]] const Schema& schema() const { return schema_; }
 
-  void read(std::int64_t number, const SampleSink& sink) const {
-    SampleGrouper grouper(key_end_, [&](ShardSample& sample) { deliver(sample, sink); });
+  using SampleVisitor = std::function<void(ShardSample& sample, KeyEnd end)>;
+
+  // Calls `visit` with each sample of a shard, and with the rule that has grouped its files.
+  void for_each_sample(std::size_t number, bool with_contents, const SampleVisitor& visit) const {
+    SampleGrouper grouper(key_end_, [&](ShardSample& sample) { deliver(sample, visit); });
     ShardReader shard = reader_of(shards_[number]);
-    while (std::optional<ShardFile> file = shard.next()) grouper.add(std::move(*file));
+    while (std::optional<ShardFile> file = shard.next(with_contents)) grouper.add(std::move(*file));
     require_tar(shard, shards_[number]);
     grouper.finish();
+  }
+
+  // Gives the value of a file for a field of the schema.
+  using ValueMaker = std::function<Value(ShardFile& file, std::size_t column)>;
+
+  Sample values_of(ShardSample& sample, const ValueMaker& make_value) const {
+    constexpr const char* kOrder =
+        "A sample's files must be neighbours in the tar's order, as tar --sort=name makes them, "
+        "and their names the same up to the first dot.";
+    Sample values(schema_.size());
+    std::vector<bool> is_present(schema_.size());
+    const ShardFile* extra = nullptr;
+    for (ShardFile& file : sample.files) {
+      if (is_skipped(file)) continue;
+      const std::size_t column = column_of(file);
+      if (column == schema_.size()) {
+        extra = &file;
+        continue;
+      }
+      if (is_present[column])
+        throw BadSample(
+            fmt::format("it has two files for '{}'. Remove {}.", file.field, file.name));
+      values[column] = make_value(file, column);
+      is_present[column] = true;
+    }
+    for (std::size_t column = 0; column < schema_.size(); ++column) {
+      if (is_present[column]) continue;
+      const Field& field = schema_[column];
+      values[column] = Array();
+      if (!may_be_missing(field.role) || field.shape.empty() || field.shape[0] != kVariable)
+        throw BadSample(fmt::format("it has no file for '{}'. {}", schema_[column].name, kOrder));
+    }
+    if (extra != nullptr) {
+      throw BadSample(
+          fmt::format("it has a .{} that the first samples lack. --type {}=skip leaves those out.",
+                      extra->suffix, extra->field));
+    }
+    return values;
   }
 
  private:
@@ -269,9 +321,14 @@ class WebDataset {
                         ": it is not a tar archive, as a WebDataset shard must be");
   }
 
+  [[nodiscard]] bool can_sort(const fs::path& path) const {
+    return options_.archives || !remote::is_url(path);
+  }
+
   [[nodiscard]] ShardReader reader_of(const fs::path& path) const {
-    if (sorts_by_name_ && !remote::is_url(path)) return {path, options_.spool_folder};
-    return ShardReader(path);
+    if (!sorts_by_name_ || !can_sort(path)) return reader_in_stored_order(path, options_);
+    if (options_.archives) return {options_.archives->open(path), /*sorts_by_name=*/true};
+    return {path, options_.spool_folder};
   }
 
   [[nodiscard]] std::vector<ShardFile> head_of(const fs::path& path) const {
@@ -291,50 +348,14 @@ class WebDataset {
 
   // A key with a dot of its own, among keys with none, gives files that are in no field. They are
   // then grouped again by their last dots.
-  void deliver(ShardSample& sample, const SampleSink& sink) const {
+  void deliver(ShardSample& sample, const SampleVisitor& visit) const {
     const bool has_dotted_key = std::ranges::all_of(sample.files, [&](const ShardFile& file) {
       return file.suffix.find('.') != std::string::npos && column_of(file) == schema_.size() &&
              !is_skipped(file);
     });
-    if (!has_dotted_key) return sink(sample.key, [&] { return values_of(sample); });
+    if (!has_dotted_key) return visit(sample, key_end_);
     for (ShardSample& each : group_samples(std::move(sample.files), KeyEnd::kLastDot))
-      sink(each.key, [&] { return values_of(each); });
-  }
-
-  Sample values_of(ShardSample& sample) const {
-    constexpr const char* kOrder =
-        "A sample's files must be neighbours in the tar's order, as tar --sort=name makes them, "
-        "and "
-        "their names the same up to the first dot.";
-    Sample values(schema_.size());
-    std::vector<bool> is_present(schema_.size());
-    const ShardFile* extra = nullptr;
-    for (ShardFile& file : sample.files) {
-      if (is_skipped(file)) continue;
-      const std::size_t column = column_of(file);
-      if (column == schema_.size()) {
-        extra = &file;
-        continue;
-      }
-      if (is_present[column])
-        throw BadSample(
-            fmt::format("it has two files for '{}'. Remove {}.", file.field, file.name));
-      values[column] = value_of_file(file, schema_[column]);
-      is_present[column] = true;
-    }
-    for (std::size_t column = 0; column < schema_.size(); ++column) {
-      if (is_present[column]) continue;
-      const Field& field = schema_[column];
-      values[column] = Array();
-      if (!may_be_missing(field.role) || field.shape.empty() || field.shape[0] != kVariable)
-        throw BadSample(fmt::format("it has no file for '{}'. {}", schema_[column].name, kOrder));
-    }
-    if (extra != nullptr) {
-      throw BadSample(
-          fmt::format("it has a .{} that the first samples lack. --type {}=skip leaves those out.",
-                      extra->suffix, extra->field));
-    }
-    return values;
+      visit(each, KeyEnd::kLastDot);
   }
 
   std::vector<fs::path> shards_;
@@ -344,10 +365,102 @@ class WebDataset {
   Schema schema_;
 };
 
+// The samples of shards in place. It keeps only the numbers of each sample's members, and groups
+// their names again at each read.
+class ShardListing final : public SampleListing {
+ public:
+  ShardListing(std::shared_ptr<const WebDataset> dataset, const std::vector<fs::path>& paths,
+               PlainArchives& archives)
+      : dataset_(std::move(dataset)), shards_(paths.size()) {
+    for (std::size_t i = 0; i < paths.size(); ++i) shards_[i].archive = archives.open(paths[i]);
+    remote::concurrently(shards_.size(), [&](std::size_t number) {
+      Shard& shard = shards_[number];
+      const auto add = [&](const ShardSample& sample, KeyEnd end) {
+        shard.samples.push_back(
+            {shard.files.size(), static_cast<std::uint32_t>(sample.files.size()), end});
+        for (const ShardFile& file : sample.files) shard.files.push_back(file.listed);
+      };
+      dataset_->for_each_sample(number, /*with_contents=*/false, add);
+    });
+    for (Shard& shard : shards_) {
+      shard.first_sample = size_;
+      size_ += std::ssize(shard.samples);
+    }
+  }
+
+  [[nodiscard]] std::int64_t size() const override { return size_; }
+
+  [[nodiscard]] std::string name(std::int64_t sample) const override {
+    const Found found = find(sample);
+    return std::string(key_of(found.archive.members[found.files[0].named_by].name, found.key_end));
+  }
+
+  [[nodiscard]] std::optional<Sample> sample(std::int64_t sample, FieldList fields) const override {
+    const Found found = find(sample);
+    std::vector<ShardFile> files;
+    for (const ListedFile& file : found.files)
+      files.push_back(read_listed_file(found.archive, file, /*with_contents=*/false));
+    std::vector<ShardSample> grouped = group_samples(std::move(files), found.key_end);
+    HEADRACE_ASSERT(grouped.size() == 1);
+    const auto make_value = [&](ShardFile& file, std::size_t column) -> Value {
+      if (std::ranges::count(fields, column) == 0) return {};
+      file.bytes = found.archive.read(file.listed.member);
+      return value_of_file(file, dataset_->schema()[column]);
+    };
+    return dataset_->values_of(grouped[0], make_value);
+  }
+
+  [[nodiscard]] std::vector<std::int64_t> shard_starts() const {
+    std::vector<std::int64_t> starts(shards_.size());
+    std::ranges::transform(shards_, starts.begin(), &Shard::first_sample);
+    return starts;
+  }
+
+  [[nodiscard]] std::vector<ArchiveRange> ranges_of(std::int64_t sample) const {
+    const Found found = find(sample);
+    std::vector<ArchiveRange> ranges;
+    for (const ListedFile& file : found.files)
+      ranges.push_back(found.archive.range_of(file.member));
+    return ranges;
+  }
+
+ private:
+  struct ListedSample {
+    std::size_t first_file = 0;
+    std::uint32_t file_count = 0;
+    KeyEnd key_end = KeyEnd::kFirstDot;
+  };
+
+  struct Shard {
+    std::shared_ptr<const PlainArchive> archive;
+    std::int64_t first_sample = 0;
+    std::vector<ListedSample> samples;
+    std::vector<ListedFile> files;
+  };
+
+  struct Found {
+    const PlainArchive& archive;
+    std::span<const ListedFile> files;
+    KeyEnd key_end;
+  };
+
+  [[nodiscard]] Found find(std::int64_t sample) const {
+    const Shard& shard =
+        *std::prev(std::ranges::upper_bound(shards_, sample, {}, &Shard::first_sample));
+    const ListedSample& listed = shard.samples[sample - shard.first_sample];
+    return {*shard.archive, std::span(shard.files).subspan(listed.first_file, listed.file_count),
+            listed.key_end};
+  }
+
+  std::shared_ptr<const WebDataset> dataset_;
+  std::vector<Shard> shards_;
+  std::int64_t size_ = 0;
+};
+
 }  // namespace
 
-TarContents peek_into_tar(const fs::path& file) {
-  ShardReader shard(file);
+TarContents peek_into_tar(const fs::path& file, const SourceOptions& options) {
+  ShardReader shard = reader_in_stored_order(file, options);
   const std::vector<ShardFile> head = read_head(shard, /*with_contents=*/false);
   if (!shard.is_tar()) return {};
   TarContents contents{.is_tar = true, .is_empty = head.empty()};
@@ -377,8 +490,8 @@ TarContents peek_into_tar(const fs::path& file) {
   return contents;
 }
 
-bool has_scattered_samples(const fs::path& tar) {
-  ShardReader shard(tar);
+bool has_scattered_samples(const fs::path& tar, const SourceOptions& options) {
+  ShardReader shard = reader_in_stored_order(tar, options);
   std::unordered_set<std::string> names;
   std::unordered_set<std::string> keys;
   std::string previous;
@@ -409,8 +522,21 @@ ImportSource open_webdataset(const std::vector<fs::path>& shards, const SourceOp
   const auto dataset = std::make_shared<const WebDataset>(shards, options, source.notes);
   source.schema = dataset->schema();
   source.read = [dataset](std::int64_t begin, std::int64_t end, const SampleSink& sink) {
-    for (std::int64_t number = begin; number < end; ++number) dataset->read(number, sink);
+    const auto make_value = [&](ShardFile& file, std::size_t column) {
+      return value_of_file(file, dataset->schema()[column]);
+    };
+    const auto deliver = [&](ShardSample& sample, KeyEnd /*end*/) {
+      sink(sample.key, [&] { return dataset->values_of(sample, make_value); });
+    };
+    for (std::int64_t number = begin; number < end; ++number)
+      dataset->for_each_sample(number, /*with_contents=*/true, deliver);
   };
+  if (options.archives) {
+    const auto samples = std::make_shared<const ShardListing>(dataset, shards, *options.archives);
+    source.shard_starts = samples->shard_starts();
+    source.listing = listing_in_archives(
+        samples, [samples](std::int64_t sample) { return samples->ranges_of(sample); });
+  }
   return source;
 }
 

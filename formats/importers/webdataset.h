@@ -19,10 +19,10 @@ struct TarContents {
   std::set<std::string> folders;  // Those that hold its images.
 };
 
-TarContents peek_into_tar(const std::filesystem::path& file);
+TarContents peek_into_tar(const std::filesystem::path& file, const SourceOptions& options);
 
 // Whether the files of some sample are not neighbours. It reads all names of a tar.
-bool has_scattered_samples(const std::filesystem::path& tar);
+bool has_scattered_samples(const std::filesystem::path& tar, const SourceOptions& options);
 
 // The shards may be URLs.
 ImportSource open_webdataset(const std::vector<std::filesystem::path>& shards,

@@ -26,6 +26,7 @@ struct InPlaceOrigin {
   std::filesystem::path absolute_path;  // Or a URL with its secrets.
   std::string index_key;  // The path without secrets, and the options that choose the samples.
   ImageStorage storage;
+  std::vector<Source::Input> inputs;  // Empty unless it was opened from a list of shards.
 };
 
 // Reads each sample from the importer's listing when it is needed, and takes it through the

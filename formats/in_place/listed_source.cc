@@ -84,6 +84,7 @@ class ListedSource final : public InPlaceSource {
   [[nodiscard]] const Schema& schema() const override { return prepared_.source.schema; }
   [[nodiscard]] std::uint64_t content_hash() const override { return content_hash_; }
   [[nodiscard]] std::vector<Input> inputs() const override {
+    if (!origin_.inputs.empty()) return origin_.inputs;
     return {{0, {origin_.absolute_path}}};
   }
   [[nodiscard]] Footprint footprint() const override { return listing_.footprint(); }
@@ -200,7 +201,12 @@ class ListedSource final : public InPlaceSource {
   // Faults and advice.
 
   [[nodiscard]] std::string place_of(std::int64_t sample) const override {
-    return fmt::format("{}: {}", path().string(), describe_sample(sample, listing_.name(sample)));
+    std::string place =
+        fmt::format("{}: {}", path().string(), describe_sample(sample, listing_.name(sample)));
+    const std::string shard = listing_.shard_of(sample);
+    if (!shard.empty() && shard != origin_.absolute_path && shard != path())
+      place += " in " + shard;
+    return place;
   }
 
   // Some assumptions show only as samples are read. Asking for them costs time, so it gets rarer.

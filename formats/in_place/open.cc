@@ -24,6 +24,7 @@
 #include "formats/importers/kinds.h"
 #include "formats/importers/listing.h"
 #include "formats/in_place/in_place_source.h"
+#include "formats/in_place/plain_archive.h"
 #include "formats/remote/client.h"
 #include "formats/source/blocking_reader.h"
 #include "headrace/error.h"
@@ -145,10 +146,29 @@ void settle_deep_images(ImportSource& source, Depth depth) {
   }
 }
 
-// Null if the path is nothing that an importer knows.
+// Each item of a list of WebDataset shards stays an input, for mixtures. Tars of images are sorted
+// by their classes, and so are one input.
+std::vector<Source::Input> inputs_of_shards(const Dataset::Sources& list,
+                                            const std::vector<fs::path>& shards,
+                                            const ImportSource& source) {
+  if (source.shard_starts.size() != shards.size()) return {{0, shards}};
+  std::vector<Source::Input> inputs;
+  auto first = shards.begin();
+  for (const std::vector<fs::path>& item : list) {
+    inputs.push_back(
+        {source.shard_starts[first - shards.begin()], {first, first + std::ssize(item)}});
+    first += std::ssize(item);
+  }
+  return inputs;
+}
+
+// Null if the path is nothing that an importer knows. With a `shard_list`, the path is its first,
+// and the result is null unless the tars belong together.
 std::shared_ptr<const Source> open_in_place(const fs::path& path, const ImportOptions& given,
-                                            Notes& notes) try {
+                                            Notes& notes,
+                                            const Dataset::Sources& shard_list = {}) try {
   SourceOptions options{given};
+  options.archives = std::make_shared<PlainArchives>();
   options.is_in_place = true;
   std::error_code ignored;
   options.spool_folder = fs::temp_directory_path(ignored);
@@ -159,9 +179,19 @@ std::shared_ptr<const Source> open_in_place(const fs::path& path, const ImportOp
   const fs::path place = remote::shown(origin.absolute_path);
   origin.index_key = fmt::format("{}\n{}\n{}\n{}", (place / "").lexically_normal().string(),
                                  options.split, options.labels, options.root);
+  for (const std::vector<fs::path>& item : shard_list) {
+    for (const fs::path& shard : item) {
+      options.listed_shards.push_back(anchored(shard));
+      origin.index_key += '\n' + remote::shown(options.listed_shards.back());
+    }
+  }
+  if (!shard_list.empty() && !are_shards_of_one_source(options.listed_shards, options))
+    return nullptr;
 
   PreparedSource prepared = prepare_source(origin.absolute_path, options);
   ImportSource& source = prepared.source;
+  if (!shard_list.empty())
+    origin.inputs = inputs_of_shards(shard_list, options.listed_shards, source);
   if (!source.listing && !source.may_be_held) refuse_sequential(path, source);
   if (source.listing) settle_deep_images(source, origin.storage.depth);
   check_schema(source.schema);
@@ -187,6 +217,24 @@ std::shared_ptr<const Source> open_one(const fs::path& path, const ImportOptions
     if (auto source = open_in_place(path, options, notes)) return source;
     throw;
   }
+}
+
+// Whether it names several tars, one by one.
+bool is_list_of_tars(const Dataset::Sources& sources) {
+  std::size_t count = 0;
+  for (const std::vector<fs::path>& item : sources) {
+    if (item.empty()) return false;
+    for (const fs::path& path : item) {
+      const std::string shown = remote::shown(path);
+      std::error_code ignored;
+      const bool is_one_file = remote::is_url(path)
+                                   ? shown.find_first_of("*?[{") == std::string::npos
+                                   : fs::is_regular_file(path, ignored);
+      if (!is_one_file || extension_of(shown) != ".tar") return false;
+      ++count;
+    }
+  }
+  return count > 1;
 }
 
 // Null if some path may lie in place.
@@ -230,6 +278,10 @@ Dataset open_dataset(const Dataset::Sources& sources, const ImportOptions& optio
     throw ArgumentError(files->path().string() +
                         ": it is a converted dataset, so options such as split and labels mean "
                         "nothing for it; leave them out");
+  }
+  if (is_list_of_tars(sources)) {
+    if (auto shards = open_in_place(sources[0][0], options, notes, sources))
+      return DatasetAccess::make(std::move(shards));
   }
   std::vector<std::vector<std::shared_ptr<const Source>>> inputs;
   for (const std::vector<fs::path>& paths : sources) {
