@@ -17,6 +17,7 @@
 #include "formats/arrow/pictures.h"
 #include "formats/importers/box_evidence.h"
 #include "formats/importers/kinds.h"
+#include "formats/remote/concurrently.h"
 
 namespace headrace {
 namespace {
@@ -125,7 +126,7 @@ class TableSurvey {
   void visit_rows(const auto& is_wanted, const auto& visit) {
     const std::vector<ArrowTable::Group>& groups = table_.groups();
     std::size_t step = 1;
-    for (std::size_t number = 0; number < groups.size(); number += step) {
+    for (std::size_t next = 0; next < groups.size();) {
       Interruptible::check();
       ColumnNames columns;
       was_read_.assign(readers_.size(), false);
@@ -134,16 +135,37 @@ class TableSurvey {
         if (was_read_[leaf]) columns.insert(readers_[leaf].leaf.keys[0]);
       }
       if (columns.empty()) return;
-      if (number == 1 && must_be_quick()) {
+      if (next == 1 && must_be_quick()) {
         step = step_for(columns);
-        number = (step + 1) / 2;  // The middle of the first stretch.
+        next = (step + 1) / 2;  // The middle of the first stretch.
         has_skipped_groups_ |= step > 1;
       }
-      const auto rows = number == 0 ? first_group_ : read_if_sound(groups[number], columns);
-      for (std::int64_t row = 0; rows && row < rows->size(); ++row)
-        visit((*rows)[row], groups[number].first + row);
-      groups[number].file->bytes().check_unchanged();
+      const auto decoded = next == 0 ? std::vector{first_group_} : read_some(next, step, columns);
+      for (const std::shared_ptr<const DecodedRows>& rows : decoded) {
+        for (std::int64_t row = 0; rows && row < rows->size(); ++row)
+          visit((*rows)[row], groups[next].first + row);
+        groups[next].file->bytes().check_unchanged();
+        next += step;
+      }
     }
+  }
+
+  // The group `first` or, where each costs a request, also some of those that follow by `step`.
+  [[nodiscard]] std::vector<std::shared_ptr<const DecodedRows>> read_some(
+      std::size_t first, std::size_t step, const ColumnNames& columns) const {
+    const std::vector<ArrowTable::Group>& groups = table_.groups();
+    if (table_.store() == nullptr) return {read_if_sound(groups[first], columns)};
+    std::vector<const ArrowTable::Group*> wanted;
+    std::uint64_t bytes = 0;
+    for (std::size_t number = first; number < groups.size(); number += step) {
+      wanted.push_back(&groups[number]);
+      bytes += groups[number].file->stored_bytes(groups[number].number, columns);
+      if (std::ssize(wanted) == remote::kConnections || bytes >= kQuickSurveyBytes) break;
+    }
+    std::vector<std::shared_ptr<const DecodedRows>> decoded(wanted.size());
+    remote::concurrently(wanted.size(),
+                         [&](std::size_t i) { decoded[i] = read_if_sound(*wanted[i], columns); });
+    return decoded;
   }
 
   // The groups that a quick survey reads are spread evenly, since a table may be sorted.
