@@ -280,7 +280,8 @@ class SampleReader:
         """For the field's first value. Other orders of the numbers are in use too."""
         if slot.role != "keypoints" or slot.dtype is not None or slot.name in self._types:
             return
-        if np.shape(value)[1:] == (2,) and len(np.asarray(value)) > 1 and np.ndim(item) == 1:
+        has_pairs = isinstance(value, np.ndarray) and value.shape[1:] == (2,) and len(value) > 1
+        if has_pairs and np.ndim(item) == 1:
             self._notes.append(
                 f"field '{slot.name}' is flat, and was read as x, y, x, y and so on. If it has "
                 "another order, give it as [[x, y], ...]. The type 'keypoints' silences this, and "

@@ -95,7 +95,6 @@ def test_a_map_of_classes_follows(name, dtype, flipped):
         (PHOTO, Image.fromarray(MASK), "image1"),
         (PHOTO, MASK.astype(np.float32), "data"),
         (encoded(PHOTO), encoded(MASK), "image1"),
-        (FLOATS, Image.fromarray(MASK), "image"),
     ],
 )
 def test_what_may_be_a_mask_gets_advice_that_works(image, mask, name, flipped):
@@ -103,6 +102,15 @@ def test_what_may_be_a_mask_gets_advice_that_works(image, mask, name, flipped):
     assert f"'{name}' looks like a mask" in flipped.said
     got = flipped([(image, mask)], types={name: "mask"})
     assert is_flipped(got[name], MASK) and not flipped.said
+
+
+def test_a_grey_picture_after_floats_does_not_take_their_ops(flipped):
+    samples = [(FLOATS, Image.fromarray(MASK))]
+    with pytest.raises(ValueError, match="would move this grey image"):
+        flipped(samples)
+    assert "'image' looks like a mask" in flipped.said
+    got = flipped(samples, types={"image": "mask"})
+    assert is_flipped(got["data"], FLOATS) and is_flipped(got["image"], MASK)
 
 
 def test_a_second_photograph_is_left_alone(flipped):
