@@ -52,7 +52,7 @@ class Dataset {
 
   [[nodiscard]] const FieldStats& stats(std::string_view field) const;
 
-  // The class names of the first label field, if any.
+  // The class names of the first label field, or else of the objects' labels, if any.
   [[nodiscard]] const std::vector<std::string>& classes() const;
 
   // Identifies the contents: files with the same samples, stored the same way, share it.

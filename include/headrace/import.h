@@ -16,7 +16,7 @@ struct ImportOptions {
   std::string split;
 
   // For CIFAR-100: "fine" (the default), "coarse" or "both". For images: "folder" or "archive", to
-  // label each by the name of that, or "none".
+  // label each by the name of that, or "none". docs/detection.md has those of COCO, VOC and YOLO.
   std::string labels;
 
   // A dataset, or a text file with a name on each line, whose classes the labels are to follow.

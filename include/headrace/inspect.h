@@ -35,7 +35,7 @@ struct PreviewOptions {
   bool overwrite = false;
 };
 
-// Writes a PNG of labelled samples, each as it is stored and as `transforms` leave it.
+// Writes a PNG of labelled samples, each as stored and as `transforms` leave it. Text is shown too.
 void preview(const Dataset& dataset, const std::filesystem::path& path,
              const Transforms& transforms = {}, const PreviewOptions& options = {});
 

@@ -66,7 +66,7 @@ struct LoaderOptions {
   // in the next where it left off. The mixture is shuffled, by blocks under `block_shuffle`.
   std::vector<double> proportions;
 
-  // An epoch's length over all ranks, where samples are drawn or mixed. 0: as many as there are.
+  // An epoch's length over all ranks, where samples are shuffled, drawn or mixed. 0: all of them.
   std::int64_t samples_per_epoch = 0;
 
   // Repeated augmentation: each sample comes this often in a row, and the epoch keeps its length.
