@@ -88,7 +88,6 @@ class SampleReader:
                 if slot.type != "skip":
                     values[slot.key] = self._read_value(slot, items.get(slot.key))
                     self._canvases.observe(slot, values[slot.key])
-                    self._note_flat_keypoints(slot, items.get(slot.key), values[slot.key])
                     slot = self._widened(slot, values[slot.key], place)
                 slots.append(slot)
             for number, slot in enumerate(slots):
@@ -221,6 +220,8 @@ class SampleReader:
     def _new_slot(self, slot: Slot, first: Any, earlier: list[Slot]) -> Slot:
         role = slot.role
         slot = replace(slot, role=role if role in ROLES else "", is_settled=not is_nothing(first))
+        if self._types.get(slot.name) == "keypoints":
+            slot = replace(slot, reshapes_flat_keypoints=True)
         if role == "label":
             is_first = all(other.classes is None for other in earlier)
             is_declared = slot.key in self._labels
@@ -275,18 +276,6 @@ class SampleReader:
         if is_given and getattr(value, "size", 1) > 0 and not widened.follows_image:
             raise ValueError(f"its shape {widened.shape} does not suit the type '{slot.role}'")
         return widened
-
-    def _note_flat_keypoints(self, slot: Slot, item: Any, value: Value) -> None:
-        """For the field's first value. Other orders of the numbers are in use too."""
-        if slot.role != "keypoints" or slot.dtype is not None or slot.name in self._types:
-            return
-        has_pairs = isinstance(value, np.ndarray) and value.shape[1:] == (2,) and len(value) > 1
-        if has_pairs and np.ndim(item) == 1:
-            self._notes.append(
-                f"field '{slot.name}' is flat, and was read as x, y, x, y and so on. If it has "
-                "another order, give it as [[x, y], ...]. The type 'keypoints' silences this, and "
-                "'array' keeps it as it is."
-            )
 
     # A value beside the sample's others.
 
@@ -366,6 +355,12 @@ def _rows_of(value: Value) -> int:
 
 def _notes_on_keypoints(slot: Slot) -> list[str]:
     """For a shape that is not a row for each point."""
+    if slot.shape and len(slot.shape) == 1:
+        return [
+            f"field '{slot.name}' is flat, so it does not follow the image. Give it the type "
+            "'keypoints' if it is x, y, x, y or x, y, visibility and so on, or 'array' to keep it "
+            "as it is."
+        ]
     if not slot.follows_image:
         fault = "it does not follow the image"
     elif slot.shape and slot.shape[-1] >= 6:  # Such a row may hold three points or more.

@@ -67,6 +67,7 @@ class Slot:
     may_be_unlabelled: bool = False
     holds_deep_images: bool = False  # It is an array that stands in for an image field.
     holds_json: bool = False
+    reshapes_flat_keypoints: bool = False  # Only on request, since a model may predict them flat.
     box_format: str = "XYXY"
     box_clamping: str = "soft"
     is_binary: bool = True  # For masks: all values are 0 or 1.
@@ -148,7 +149,7 @@ class Slot:
         if self.role == "boxes":
             return self._read_boxes(item)
         array = to_array(item)
-        if self.role == "keypoints" and array.ndim == 1 and array.size > 0:
+        if self.reshapes_flat_keypoints and array.ndim == 1 and array.size > 0:
             return self._as_rows_of_points(array)
         if self.role == "keypoints" and self._has_cocos_triples(array):
             return array.reshape(len(array), -1, 3)

@@ -151,17 +151,21 @@ def test_a_black_and_white_mask_saved_as_rgb_follows(flipped):
         flipped([{"image": PHOTO, "mask": mask} for mask in (rgb, PHOTO)])
 
 
-def test_flat_keypoints_get_a_row_each(flipped):
-    got = flipped([{"image": PHOTO, "keypoints": [5, 7, 2, 9, 3, 1] * 2}])["keypoints"]
-    assert got.tolist() == [[26, 7, 2], [22, 3, 1]] * 2 and not flipped.said
-    got = flipped([{"image": PHOTO, "landmarks": [5, 7, 9, 3, 8, 8]}])["landmarks"]
-    assert got.tolist() == [[26, 7], [22, 3], [23, 8]] and "x, y, x, y" in flipped.said
-    flipped([{"image": PHOTO, "landmarks": [5, 7, 9, 3, 8]}])
-    assert "does not follow" in flipped.said
+def test_flat_keypoints_keep_their_shape_or_get_a_row_each_on_request(flipped):
+    types = {"landmarks": "keypoints"}
+    for flat, rows in (
+        ([5, 7, 2, 9, 3, 1] * 2, [[26, 7, 2], [22, 3, 1]] * 2),
+        ([5, 7, 9, 3, 8, 8], [[26, 7], [22, 3], [23, 8]]),
+    ):
+        samples = [{"image": PHOTO, "landmarks": flat}]
+        assert flipped(samples)["landmarks"].tolist() == flat
+        assert "does not follow the image. Give it the type 'keypoints'" in flipped.said
+        assert flipped(samples, types=types)["landmarks"].tolist() == rows and not flipped.said
     flipped([{"image": PHOTO, "landmarks": [[5, 7, 9, 3, 8, 8]]}])
     assert "only the first two" in flipped.said
     with pytest.raises(ValueError, match=r"sample 1.*not points of 3"):
-        flipped([{"image": PHOTO, "landmarks": flat} for flat in ([0] * 6, [5, 7, 9, 3, 8, 8])])
+        lists = ([0] * 6, [5, 7, 9, 3, 8, 8])
+        flipped([{"image": PHOTO, "landmarks": flat} for flat in lists], types=types)
 
 
 def test_a_canvas_of_another_scale_is_scaled_to_the_image(flipped):
