@@ -8,6 +8,7 @@ headrace_library(importers
     download.cc file_finder.cc file_list.cc folder_tree.cc idx.cc image_lists.cc import.cc json_table.cc
     kinds.cc manifest.cc manifest_column.cc merged_tree.cc npy.cc numerals.cc numpy.cc pickle.cc
     sample_fields.cc shard_reader.cc shards.cc source.cc split_folders.cc splits.cc
+    split_columns.cc training_classes.cc
     table_beside_images.cc text_file.cc cub.cc mask_folders.cc pixel_table.cc read_limit.cc
     token_files.cc token_import.cc token_windows.cc
     tree.cc webdataset.cc

@@ -7,6 +7,8 @@
 #include <chrono>
 #include <map>
 #include <memory>
+#include <set>
+#include <span>
 #include <utility>
 
 #include "base/text.h"
@@ -18,6 +20,7 @@
 #include "formats/importers/packed_strings.h"
 #include "formats/importers/source.h"
 #include "formats/importers/splits.h"
+#include "formats/importers/training_classes.h"
 
 namespace headrace {
 namespace {
@@ -34,6 +37,7 @@ class ClassListing final : public TreeListing {
       : TreeListing(tree), tree_(std::move(tree)), root_(std::move(root)), kind_(kind) {
     if (options.is_dry_run) deadline_ = Clock::now() + kDryRunListingTime;
     const Tree::Listing top = tree_->list(root_);
+    has_many_folders_ = top.folders.size() > 1;
     // A look into a file of an archive may cost a pass over all of it.
     if (!tree_->needs_announcements()) image_lists_ = image_lists_among(*tree_, root_, top.files);
     if (!root_.empty() && options.labels.empty()) find_tables_at_top();
@@ -86,6 +90,17 @@ class ClassListing final : public TreeListing {
     return names;
   }
 
+  // The names of a class's first files, without their folders and extensions.
+  [[nodiscard]] std::set<std::string> first_stems(const std::string& class_name) const {
+    constexpr std::size_t kStemCount = 64;
+    std::set<std::string> stems;
+    const Files& files = files_[std::ranges::find(classes_, class_name) - classes_.begin()];
+    const PackedStrings& names = files.begin()->second;
+    for (std::size_t i = 0; i < std::min(names.size(), kStemCount); ++i)
+      stems.emplace(names[i].substr(0, names[i].rfind('.')));
+    return stems;
+  }
+
   // How many folders, at any depth, have samples right in them.
   [[nodiscard]] std::size_t folders_with_samples() const { return folders_.size(); }
 
@@ -100,6 +115,10 @@ class ClassListing final : public TreeListing {
                                               : "left out, since they are not .npy files",
                         notes);
     tables_.report("not read; to take the labels from a table, give it as the source", notes);
+    inner_tables_.report(
+        "not read; to use the tables in the class folders, join them into one metadata.csv beside "
+        "those folders, with the folders in its paths",
+        notes);
   }
 
  private:
@@ -179,9 +198,11 @@ class ClassListing final : public TreeListing {
     for (const std::string& inner : listing.folders) walk(folder + inner + '/', depth + 1, files);
   }
 
-  void leave_out(const std::string& file) {
+  void leave_out(const std::string& file, bool is_beside_samples = false) {
     if (kind_of_file(file) == kind_) {
       outside_classes_.add(file);
+    } else if (has_many_folders_ && is_table_name(file) && is_beside_samples) {
+      inner_tables_.add(tree_->shown(root_ + file));
     } else if (is_table_name(file) || std::ranges::count(image_lists_, file) > 0) {
       tables_.add(tree_->shown(root_ + file));
     } else {
@@ -191,10 +212,12 @@ class ClassListing final : public TreeListing {
 
   void add_files(const std::string& folder, const std::vector<std::string>& names, Files& files) {
     constexpr std::string_view kUnusual[] = {".gif", ".jfif", ".jpe", ".pbm", ".pnm"};
+    const bool is_class_with_samples =
+        !folder.empty() && std::ranges::find(names, kind_, kind_of_file) != names.end();
     PackedStrings samples;
     for (const std::string& name : names) {
       if (kind_of_file(name) != kind_) {
-        leave_out(folder + name);
+        leave_out(folder + name, is_class_with_samples);
         continue;
       }
       if (std::ranges::count(kUnusual, extension_of(name)) > 0) unusual_files_.add(folder + name);
@@ -218,6 +241,7 @@ class ClassListing final : public TreeListing {
   std::int64_t size_ = 0;
   bool is_complete_ = true;
   bool has_classes_ = false;
+  bool has_many_folders_ = false;
 
   Notes notes_;
   Examples outside_classes_;
@@ -225,6 +249,7 @@ class ClassListing final : public TreeListing {
   Examples unusual_files_;
   Examples other_files_;
   Examples tables_;
+  Examples inner_tables_;
 };
 
 // The field for a .npy of each sample. Its examples are spread over the whole listing.
@@ -247,8 +272,33 @@ Field field_of_arrays(const ClassListing& listing, const ImportOptions& options)
   return array_field(kArrayFieldName, examples, Role::kNone, given.has_value());
 }
 
-bool is_named_as_annotations(const std::string& folder) {
-  return names_folder_of_masks(folder) || lower_case(folder).starts_with("depth");
+bool has_any_word(const std::string& name, std::span<const std::string_view> words) {
+  const std::vector<std::string> own = words_of(name);
+  return std::ranges::find_first_of(own, words) != own.end();
+}
+
+bool is_named_as_inputs(const std::string& folder) {
+  constexpr std::string_view kWords[] = {"input", "inputs", "lr", "lq"};
+  return names_folder_of_images(folder) || has_any_word(folder, kWords);
+}
+
+bool is_named_as_targets(const std::string& folder) {
+  constexpr std::string_view kWords[] = {"target", "targets", "output", "outputs", "hr", "hq"};
+  if (is_named_as_inputs(folder)) return false;
+  return names_folder_of_masks(folder) || lower_case(folder).starts_with("depth") ||
+         has_any_word(folder, kWords);
+}
+
+// Whether two classes have files of the same names, and that is unlikely to be chance. Many
+// classes only number their files, so then a folder's name must hint at pairs too.
+bool may_hold_pairs(const ClassListing& listing, const std::string& one, const std::string& other) {
+  constexpr std::string_view kHints[] = {"noisy", "blur",   "blurred", "blurry", "hazy",  "rainy",
+                                         "low",   "before", "source",  "gt",     "truth", "target"};
+  const std::set<std::string> stems = listing.first_stems(one);
+  if (stems != listing.first_stems(other)) return false;
+  std::set<std::string> patterns;
+  for (const std::string& stem : stems) patterns.insert(without_digits(stem));
+  return patterns.size() > 2 || has_any_word(one, kHints) || has_any_word(other, kHints);
 }
 
 // Refuses or notes folders that only arrange a dataset, and that ImageFolder takes for classes.
@@ -257,14 +307,24 @@ void check_doubtful_classes(const ClassListing& listing, Notes& notes) {
     return listing.tree().shown(listing.root() + name);
   };
   const std::vector<std::string> classes = listing.classes_with_samples();
-  const auto images = std::ranges::find_if(classes, names_folder_of_images);
-  const auto annotations = std::ranges::find_if(classes, is_named_as_annotations);
-  if (images != classes.end() && annotations != classes.end()) {
+  const auto images = std::ranges::find_if(classes, is_named_as_inputs);
+  const auto annotations = std::ranges::find_if(classes, is_named_as_targets);
+  // Among many classes, one may well be "input device" and another "ski mask".
+  constexpr std::size_t kFewClasses = 8;
+  if (images != classes.end() && annotations != classes.end() &&
+      (classes.size() <= kFewClasses ||
+       (names_folder_of_images(*images) && names_folder_of_masks(*annotations)))) {
     throw ArgumentError(fmt::format(
         "{0} and {1} may be parts of the same samples, and no classes. To pair them, give a table "
         "with a column of paths for each, such as image,mask. For the images alone, give {0} as "
         "the source. --labels folder makes them classes.",
         shown(*images), shown(*annotations)));
+  }
+  if (classes.size() == 2 && may_hold_pairs(listing, classes[0], classes[1])) {
+    notes.push_back(fmt::format(
+        "{} and {} were taken for classes, though their files have the same names; to pair those, "
+        "give a table with a column of paths for each",
+        classes[0], classes[1]));
   }
   if (classes.size() == 1 && listing.folders_with_samples() > 1 && listing.is_complete()) {
     notes.push_back(fmt::format(
@@ -321,10 +381,8 @@ std::optional<ImportSource> open_class_folders(const std::shared_ptr<Tree>& tree
         fmt::format("{} class folder{} in {}", count, count == 1 ? "" : "s", place);
     source.schema.push_back(Field::label("label", listing->classes()));
     if (options.labels.empty()) check_doubtful_classes(*listing, source.notes);
-    if (!folder.training_path.empty()) {
-      for (const std::string& name : tree->list(folder.training_path).folders)
-        source.training_classes.push_back(as_utf8(name));
-    }
+    if (!folder.training_path.empty())
+      source.training_classes = class_folders_or_tars(*tree, folder.training_path);
   } else {
     source.description =
         fmt::format("{} with no labels in {}", has_images ? "images" : "arrays", place);

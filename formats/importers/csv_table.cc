@@ -224,6 +224,7 @@ class CsvTable : public Table {
     first_line_ = top.row->line + (top.is_header ? 1 : 0);
     for (const Entry& entry : top.row->entries) header.emplace_back(trimmed(entry.text));
     if (!top.is_header) make_up_header(top, notes);
+    if (top.is_header) remove_comment_mark(head);
     if (top.is_header && lacks_name_of_paths(head)) header.insert(header.begin(), "image");
   }
 
@@ -269,6 +270,15 @@ class CsvTable : public Table {
     text_ = std::move(*tabbed);
     is_file_list_ = true;
     return {text_, '\t'};
+  }
+
+  // np.savetxt writes "# " before the header. A column may also be named "#".
+  void remove_comment_mark(const CsvHead& head) {
+    if (header[0].starts_with("# ")) {
+      header[0].erase(0, 2);
+    } else if (header[0] == "#" && header.size() == head.width + 1) {
+      header.erase(header.begin());
+    }
   }
 
   // CelebA's lists have a path and numbers in each row, and their header names only the numbers.

@@ -54,8 +54,14 @@ bool is_folder_of_masks(const std::string& folder) {
 
 }  // namespace
 
+std::string padded_with_zeros(std::string name, std::size_t digits) {
+  if (!name.empty() && name.size() < digits && without_digits(name).empty())
+    name.insert(0, digits - name.size(), '0');
+  return name;
+}
+
 std::string path_in(std::string_view cell, const Tree& root, const FileLocation& location) {
-  std::string name = spelled_as_in(root, cell);
+  std::string name = padded_with_zeros(spelled_as_in(root, cell), location.digits);
   if (location.folders.empty() || name.empty()) return name;
   for (const std::string& folder : location.folders) {
     std::string path = spelled_as_in(root, folder + name + location.suffix);

@@ -15,7 +15,11 @@ namespace headrace {
 struct FileLocation {
   std::vector<std::string> folders;  // To try in order. Empty: the names are whole paths.
   std::string suffix;                // The one to try first.
+  std::size_t digits = 0;            // A number with fewer gets zeros in front.
 };
+
+// `name` with zeros in front, if it is a number of fewer than `digits` digits.
+std::string padded_with_zeros(std::string name, std::size_t digits);
 
 // The file that a table's cell names, as `root` spells it. It need not exist.
 std::string path_in(std::string_view cell, const Tree& root, const FileLocation& location = {});

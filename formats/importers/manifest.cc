@@ -4,6 +4,7 @@
 #include "formats/importers/manifest.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -26,6 +27,7 @@
 #include "formats/importers/numerals.h"
 #include "formats/importers/option_values.h"
 #include "formats/importers/packed_strings.h"
+#include "formats/importers/split_columns.h"
 #include "formats/importers/splits.h"
 #include "formats/importers/text_file.h"
 
@@ -37,23 +39,16 @@ using RowVisitor = std::function<void(const Table::Row&)>;
 // With its slash, or empty.
 std::string_view folder_part(std::string_view path) { return path.substr(0, path.rfind('/') + 1); }
 
-// The first of a path's folders that is named as a split, or empty.
-std::string split_folder_in(std::string_view folders) {
-  for (const std::filesystem::path& part : std::filesystem::path(folders)) {
-    if (parse_split(part.native()).is_plain()) return part;
-  }
-  return {};
-}
-
 class Manifest final : public TreeListing {
  public:
   Manifest(const Place& place, std::shared_ptr<Tree> root, const ImportOptions& options,
            const std::string& own_split, Notes& notes)
       : TreeListing(root),
+        place_(place),
         shown_(place.shown()),
         root_(std::move(root)),
         finder_(*root_, own_split.empty() ? std::string(kTrainSplit) : own_split) {
-    std::string text = decode_text(place.tree->read(place.file), notes);
+    std::string text = read_text(notes);
     table_ = json_table(text);
     const auto names_a_file = [&](std::string_view cell) { return finder_.finds(cell); };
     if (!table_) table_ = csv_table(std::move(text), names_a_file, notes);
@@ -69,7 +64,7 @@ class Manifest final : public TreeListing {
   }
 
   [[nodiscard]] bool has_rows_of_splits() const { return !chosen_splits_.empty(); }
-  [[nodiscard]] bool has_split_column() const { return split_column_.has_value(); }
+  [[nodiscard]] bool has_split_column() const { return !split_columns_.empty(); }
 
   // Decides what each column is. False if the table is no manifest.
   bool settle_columns(const ImportOptions& options, Notes& notes) {
@@ -110,23 +105,33 @@ class Manifest final : public TreeListing {
   // given by name is a choice of files already, so there the folders count only if `split` asks.
   void choose_rows(const std::string& split, bool uses_folders, bool was_found, Notes& notes) {
     if (split == kNoSplits) return;
-    find_split_column();
-    if (!split_column_ && (!uses_folders || !main_column().names_files())) return;
+    split_columns_ =
+        SplitColumns(columns_, order_[0], [&](const RowVisitor& visit) { for_each_row(visit); });
+    const bool has_column = has_split_column();
+    if (!has_column && (!uses_folders || !main_column().names_files())) return;
     std::set<std::string> names;
     for_each_row([&](const Table::Row& row) {
       if (row.fault.empty()) names.insert(split_of(row));
     });
     const std::vector<std::string> splits(names.begin(), names.end());
-    if (split.empty() && !split_column_ && !are_splits(splits)) return;
-    if (split.empty() && !split_column_ && !was_found) {
+    if (split.empty() && !has_column && !are_splits(splits)) return;
+    if (split.empty() && !has_column && !was_found) {
       notes.emplace_back("its paths lie in the folders of several splits; --split NAME takes one");
       return;
     }
-    if (!split_column_ && splits == std::vector<std::string>{""}) return;
+    if (!has_column && splits == std::vector<std::string>{""}) return;
+    if (split.empty() && has_column) refuse_unknown_splits(splits);
     const std::vector<std::string> chosen = choose_split(splits, split, "the table", notes);
-    if (split.empty() && chosen.size() == splits.size()) return;
+    if (split.empty() && chosen.size() == splits.size()) {
+      if (!has_column || !was_cut_short()) return;
+      notes.push_back(
+          fmt::format("column '{}' becomes a field too if no later row has another split",
+                      split_column_name()));
+    } else if (has_column && lower_case(split_column_name()) != "split") {
+      notes.push_back(fmt::format("column '{}' was taken for the split", split_column_name()));
+    }
     chosen_splits_ = {chosen.begin(), chosen.end()};
-    if (split_column_) std::erase(order_, *split_column_);
+    for (const std::size_t column : split_columns_.numbers()) std::erase(order_, column);
   }
 
   [[nodiscard]] Schema schema() const {
@@ -559,22 +564,37 @@ class Manifest final : public TreeListing {
     return std::nullopt;
   }
 
-  void find_split_column() {
-    split_column_ = column_named("split");
-    for (const char* name :
-         {"subset", "set", "partition", "data set", "dataset", "phase", "usage"}) {
-      const std::optional<std::size_t> column = column_named(name);
-      if (split_column_ || !column) continue;
-      const auto is_split = [](const std::string& cell) { return parse_split(cell).is_plain(); };
-      if (!columns_[*column].is_empty() &&
-          std::ranges::all_of(columns_[*column].examples(), is_split))
-        split_column_ = column;
-    }
-    if (split_column_ == order_[0]) split_column_.reset();
+  std::string read_text(Notes& notes) {
+    const Bytes bytes = place_.tree->read(place_.file);
+    bytes_read_ = bytes.size();
+    return decode_text(bytes, notes);
+  }
+
+  // As for a dry run.
+  [[nodiscard]] bool was_cut_short() const {
+    if (bytes_read_ > ReadLimit::kTableBytes) return false;
+    return place_.tree->open(place_.file)->read_up_to(bytes_read_ + 1).size() > bytes_read_;
+  }
+
+  [[nodiscard]] const std::string& split_column_name() const {
+    return columns_[split_columns_.numbers()[0]].name();
+  }
+
+  // Some datasets mark their training rows with 0, and others with 1.
+  void refuse_unknown_splits(std::vector<std::string> splits) const {
+    constexpr std::size_t kShownSplits = 8;
+    std::erase(splits, "");
+    const auto is_known = [](const std::string& name) { return !parse_split(name).split.empty(); };
+    if (splits.size() < 2 || std::ranges::any_of(splits, is_known)) return;
+    splits.resize(std::min(splits.size(), kShownSplits));
+    throw ArgumentError(fmt::format(
+        "column '{}' has splits such as {}, and nothing says which is for training. Choose one, as "
+        "with --split {}, or take all rows with --split none.",
+        split_column_name(), fmt::join(splits, ", "), splits[0]));
   }
 
   [[nodiscard]] std::string split_of(const Table::Row& row) const {
-    if (split_column_) return lower_case(trimmed(row.entries[*split_column_].text));
+    if (has_split_column()) return split_columns_.split_of(row);
     const std::string path = main_path(row);
     if (folder_part(path) != latest_folder_) {
       latest_folder_ = folder_part(path);
@@ -618,6 +638,8 @@ class Manifest final : public TreeListing {
     return is_proven('.') ? '.' : ',';
   }
 
+  Place place_;
+  std::size_t bytes_read_ = 0;
   std::string shown_;
   std::shared_ptr<Tree> root_;
   FileFinder finder_;
@@ -628,7 +650,7 @@ class Manifest final : public TreeListing {
   std::int64_t all_rows_ = 0;
   std::map<std::string, std::int64_t> folder_labels_;  // Empty unless folders give the labels.
 
-  std::optional<std::size_t> split_column_;
+  SplitColumns split_columns_;
   std::set<std::string> chosen_splits_;  // Empty if all rows are taken.
   mutable std::string latest_folder_;    // Neighbouring rows mostly share their folder.
   mutable std::string latest_split_;

@@ -53,6 +53,19 @@ std::optional<FileLocation> locate_arrays(const FileFinder& finder, std::vector<
   return location;
 }
 
+// A spreadsheet saves the id 007 as 7.
+std::optional<FileLocation> locate_padded(const FileFinder& finder, std::vector<std::string> ids) {
+  constexpr std::size_t kMaxDigits = 12;  // As in COCO's names.
+  for (std::size_t digits = ids[0].size() + 1; digits <= kMaxDigits; ++digits) {
+    for (std::string& id : ids) id = padded_with_zeros(std::move(id), digits);
+    std::optional<FileLocation> location = finder.locate(ids, /*are_masks=*/false);
+    if (!location) continue;
+    location->digits = digits;
+    return location;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 ManifestColumn::ManifestColumn(std::string name, std::optional<Kind> given)
@@ -190,6 +203,7 @@ bool ManifestColumn::try_as_ids(const FileFinder& finder, const Tree& root) {
     location = finder.locate(examples_, /*are_masks=*/false);
   }
   if (!location) location = locate_arrays(finder, examples_);
+  if (!location && is_numbers() && is_named_as_ids) location = locate_padded(finder, examples_);
   if (!location) return false;
   for (const std::string& example : examples_) {
     const std::string path = path_in(example, root, *location);

@@ -1,8 +1,10 @@
-// A folder of images beside a folder of their masks. Files are paired by name.
+// Images and their masks, in two folders or in the same ones. Files are paired by name.
 
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <set>
@@ -162,52 +164,153 @@ class MaskPairs final : public TreeListing {
   std::vector<ImageAndMask> pairs_;
 };
 
+// Where the images and the masks lie. The two may be one folder.
+struct MaskLayout {
+  std::string image_root;
+  std::string mask_root;
+  Notes notes;
+  bool has_splits = false;
+};
+
+// Such as images/ beside masks/.
+std::optional<MaskLayout> find_named_folders(const Tree& tree, const SplitFolder& folder,
+                                             const std::string& wanted) {
+  const std::vector<std::string> folders = tree.list(folder.path).folders;
+  if (std::ranges::count_if(folders, names_folder_of_images) != 1) return std::nullopt;
+  std::vector<std::string> mask_folders = folders;
+  std::erase_if(mask_folders, [&](const std::string& name) {
+    return !names_folder_of_masks(name) || images_below(tree, folder.path + name + '/').empty();
+  });
+  if (mask_folders.size() != 1) return std::nullopt;
+
+  const std::string& image_folder = *std::ranges::find_if(folders, names_folder_of_images);
+  MaskLayout layout{folder.path + image_folder + '/', folder.path + mask_folders[0] + '/',
+                    folder.notes};
+  layout.has_splits =
+      !folder.path.empty() ||
+      enter_paired_splits(tree, layout.image_root, layout.mask_root, wanted, layout.notes);
+  Examples others;
+  for (const std::string& name : folders) {
+    if (name != image_folder && name != mask_folders[0]) others.add(folder.path + name);
+  }
+  others.report("left out, as neither images nor masks", layout.notes);
+  return layout;
+}
+
+// Such as train/ or train_images/ beside train_masks/.
+std::optional<MaskLayout> find_folders_of_split(const Tree& tree, const SplitFolder& folder,
+                                                const std::string& wanted) {
+  if (wanted == kNoSplits) return std::nullopt;
+  const std::filesystem::path own = std::filesystem::path(folder.path).parent_path();
+  const std::string parent = own.has_parent_path() ? own.parent_path().string() + '/' : "";
+  const std::vector<std::string> folders = tree.list(parent).folders;
+  std::string split = folder.split;
+  if (folder.path.empty()) split = wanted.empty() ? "train" : parse_split(wanted).split;
+  std::vector<std::string> images;
+  std::vector<std::string> masks;
+  Examples others;
+  for (const std::string& name : folders) {
+    const SplitName parsed = parse_split(name);
+    const bool is_in_split = !split.empty() && parsed.split == split;
+    if (is_in_split && parsed.is_plain() && (own.empty() || own.filename() == name)) {
+      images.push_back(name);
+    } else if (is_in_split && names_folder_of_masks(parsed.rest)) {
+      masks.push_back(name);
+    } else {
+      others.add(name);
+    }
+  }
+  if (images.size() != 1 || masks.size() != 1) return std::nullopt;
+  MaskLayout layout{parent + images[0] + '/', parent + masks[0] + '/', folder.notes, true};
+  std::erase_if(layout.notes, [&](const std::string& note) {
+    return note.starts_with("left out: " + masks[0] + ';');
+  });
+  if (folder.path.empty()) others.report("left out, as neither images nor masks", layout.notes);
+  return layout;
+}
+
+// Such as x_mask.png or mask_x.png.
+bool is_named_as_mask(const std::string& path) {
+  constexpr std::string_view kWords[] = {"mask", "masks", "seg", "segmentation", "gt", "label"};
+  const std::vector<std::string> words =
+      words_of(without_extension(path.substr(path.rfind('/') + 1)));
+  return !words.empty() && (std::ranges::count(kWords, words.front()) > 0 ||
+                            std::ranges::count(kWords, words.back()) > 0);
+}
+
+// Takes the masks out of `files`.
+std::vector<std::string> take_masks(std::vector<std::string>& files) {
+  const auto masks = std::ranges::stable_partition(files, std::not_fn(is_named_as_mask));
+  std::vector<std::string> taken(masks.begin(), masks.end());
+  files.erase(masks.begin(), masks.end());
+  return taken;
+}
+
+// Such as x.png beside x_mask.png. Only the first folder that has images is looked into.
+std::optional<MaskLayout> find_masks_among_images(const Tree& tree, const SplitFolder& folder) {
+  std::string path = folder.path;
+  Tree::Listing listing = tree.list(path);
+  for (int depth = 0; depth < kMaxPairedDepth && !listing.folders.empty(); ++depth) {
+    if (folder.path.empty() && depth > 0 && are_splits(listing.folders)) return std::nullopt;
+    path += listing.folders[0] + '/';
+    listing = tree.list(path);
+  }
+  std::vector<std::string> images = std::move(listing.files);
+  std::erase_if(images, [](const std::string& file) { return kind_of_file(file) != Kind::kImage; });
+  const std::vector<std::string> masks = take_masks(images);
+  if (masks.empty() || 2 * pair_by_name(images, masks).size() <= images.size()) return std::nullopt;
+  MaskLayout layout{folder.path, folder.path, folder.notes, !folder.path.empty()};
+  if (tree.list(folder.path).folders.size() > 1) {
+    layout.notes.emplace_back(
+        "the folders were not taken for classes; for labels too, give a table with the columns "
+        "image,mask,label");
+  }
+  return layout;
+}
+
 }  // namespace
 
 std::optional<ImportSource> open_mask_folders(const std::shared_ptr<Tree>& tree,
                                               const SplitFolder& folder,
                                               const ImportOptions& options) {
   if (!options.labels.empty()) return std::nullopt;
-  const std::vector<std::string> folders = tree->list(folder.path).folders;
-  if (std::ranges::count_if(folders, names_folder_of_images) != 1) return std::nullopt;
-  std::vector<std::string> mask_folders = folders;
-  std::erase_if(mask_folders, [&](const std::string& name) {
-    return !names_folder_of_masks(name) || images_below(*tree, folder.path + name + '/').empty();
-  });
-  if (mask_folders.size() != 1) return std::nullopt;
+  std::optional<MaskLayout> layout = find_named_folders(*tree, folder, options.split);
+  if (!layout) layout = find_folders_of_split(*tree, folder, options.split);
+  if (!layout) layout = find_masks_among_images(*tree, folder);
+  if (!layout) return std::nullopt;
 
-  const std::string& image_folder = *std::ranges::find_if(folders, names_folder_of_images);
-  ImportSource source{.notes = folder.notes, .options_used = {"types"}};
-  std::string image_root = folder.path + image_folder + '/';
-  std::string mask_root = folder.path + mask_folders[0] + '/';
-  if (!folder.path.empty() ||
-      enter_paired_splits(*tree, image_root, mask_root, options.split, source.notes)) {
-    source.options_used.emplace_back("split");
+  const std::string& image_root = layout->image_root;
+  const std::string& mask_root = layout->mask_root;
+  const bool share_folders = image_root == mask_root;
+  std::vector<std::string> images = images_below(*tree, image_root);
+  const std::vector<std::string> masks =
+      share_folders ? take_masks(images) : images_below(*tree, mask_root);
+  std::vector<ImageAndMask> pairs = pair_by_name(images, masks);
+  if (2 * pairs.size() <= std::min(images.size(), masks.size())) {
+    if (!share_folders) return std::nullopt;
+    throw ArgumentError(fmt::format(
+        "{}: files such as {} may be masks, but cannot be paired by name. To pair them, give a "
+        "table with a column of paths for each, such as image,mask. --labels folder makes each "
+        "file a sample.",
+        tree->shown(folder.path), masks[0]));
   }
-  const std::vector<std::string> images = images_below(*tree, image_root);
-  const std::vector<std::string> masks = images_below(*tree, mask_root);
-  const auto pairs = std::make_shared<const std::vector<ImageAndMask>>(pair_by_name(images, masks));
-  if (2 * pairs->size() <= std::min(images.size(), masks.size())) return std::nullopt;
 
-  source.description = "images and their masks in " + tree->shown(folder.path);
-  source.schema = {Field::image("image"), field_of_masks(options)};
-  source.units = std::ssize(*pairs);
+  ImportSource source{.description = "images and their masks in " + tree->shown(folder.path),
+                      .schema = {Field::image("image"), field_of_masks(options)},
+                      .notes = layout->notes,
+                      .options_used = {"types"}};
+  if (layout->has_splits) source.options_used.emplace_back("split");
   source.notes.push_back(
-      fmt::format("files were paired by name, as {} with {}; --labels folder makes the folders "
-                  "classes",
-                  image_root + pairs->front().image, mask_root + pairs->front().mask));
-  note_unpaired(images, *pairs, &ImageAndMask::image, image_root,
+      fmt::format("files were paired by name, as {} with {}; --labels folder makes {}",
+                  image_root + pairs.front().image, mask_root + pairs.front().mask,
+                  share_folders ? "each file a sample" : "the folders classes"));
+  note_unpaired(images, pairs, &ImageAndMask::image, image_root,
                 "left out, since they have no mask", source.notes);
-  note_unpaired(masks, *pairs, &ImageAndMask::mask, mask_root, "left out, since they have no image",
+  note_unpaired(masks, pairs, &ImageAndMask::mask, mask_root, "left out, since they have no image",
                 source.notes);
-  Examples other_folders;
-  for (const std::string& name : folders) {
-    if (name != image_folder && name != mask_folders[0]) other_folders.add(folder.path + name);
-  }
-  other_folders.report("left out, as neither images nor masks", source.notes);
   // Such lists may set images aside for testing.
   Examples lists;
-  for (const std::string& parent : {folder.path, mask_root}) {
+  for (const std::string& parent : std::set{folder.path, mask_root}) {
     for (const std::string& file : tree->list(parent).files) {
       if (!is_table_name(file) && extension_of(file) != ".txt") continue;
       if (is_table_name(file) || !parse_split(file).split.empty()) lists.add(parent + file);
@@ -215,7 +318,7 @@ std::optional<ImportSource> open_mask_folders(const std::shared_ptr<Tree>& tree,
   }
   lists.report("not read, so any splits that they list were merged", source.notes);
 
-  read_from(std::make_shared<MaskPairs>(tree, image_root, mask_root, std::move(*pairs)), source);
+  read_from(std::make_shared<MaskPairs>(tree, image_root, mask_root, std::move(pairs)), source);
   return source;
 }
 
@@ -226,7 +329,8 @@ bool names_folder_of_images(const std::string& folder) {
 
 bool names_folder_of_masks(const std::string& folder) {
   const std::string name = lower_case(folder);
-  return may_name_a_mask(name) || name.starts_with("segmentation") || name == "gt";
+  return may_name_a_mask(name) || name.starts_with("segmentation") || name == "gt" ||
+         (name.starts_with("ground") && name.find("truth") != std::string::npos);
 }
 
 }  // namespace headrace

@@ -14,6 +14,7 @@
 #include "formats/importers/annotation_fields.h"
 #include "formats/importers/kinds.h"
 #include "formats/importers/listing.h"
+#include "formats/importers/manifest.h"
 #include "formats/importers/npy.h"
 #include "formats/importers/source.h"
 #include "formats/importers/splits.h"
@@ -46,8 +47,59 @@ Input input_for(const Place& place) {
   return {place, name, name, is_split(name) ? name : ""};
 }
 
+// The same for names with nothing between their words, such as Xtrain and testLabels. xval and yval
+// may be only values, so some array must be of the training split.
+void find_joined_splits(std::vector<Input>& inputs) {
+  constexpr std::string_view kStems[] = {"x",     "y",      "data",     "image",  "images",
+                                         "label", "labels", "features", "target", "targets"};
+  const auto is_split = [](const std::string& word) {
+    return parse_split(word).is_plain() && words_of(word) == std::vector{lower_case(word)};
+  };
+  std::vector<Input> parsed = inputs;
+  for (Input& input : parsed) {
+    const std::string& name = input.name;
+    for (const std::string_view stem : kStems) {
+      if (name.size() <= stem.size()) continue;
+      const std::size_t rest = name.size() - stem.size();
+      if (lower_case(name).starts_with(stem) && is_split(name.substr(stem.size()))) {
+        input.stem = name.substr(0, stem.size());
+        input.split = name.substr(stem.size());
+      } else if (lower_case(name).ends_with(stem) && is_split(name.substr(0, rest))) {
+        input.stem = name.substr(rest);
+        input.split = name.substr(0, rest);
+      }
+    }
+  }
+  const auto is_training = [](const Input& input) {
+    return parse_split(input.split).split == kTrainSplit;
+  };
+  if (std::ranges::any_of(parsed, is_training)) inputs = std::move(parsed);
+}
+
+bool is_named_by_a_hash(const Input& input) {
+  constexpr std::size_t kMinDigits = 8;
+  return input.name.size() >= kMinDigits &&
+         lower_case(input.name).find_first_not_of("0123456789abcdef-") == std::string::npos;
+}
+
+bool has_table_of_arrays(const std::shared_ptr<Tree>& tree) {
+  constexpr std::size_t kMaxTried = 8;
+  std::vector<std::string> tables = tree->list("").files;
+  std::erase_if(tables, [](const std::string& file) { return !is_table_name(file); });
+  return tables.size() <= kMaxTried && std::ranges::any_of(tables, [&](const std::string& file) {
+           FoundTable found;
+           try {
+             open_manifest({tree, file}, tree, {}, &found);
+           } catch (const Error&) {
+             return false;  // A note will say that it was not read.
+           }
+           return kind_of_file(found.first_path) == Kind::kArray && tree->has(found.first_path);
+         });
+}
+
 // Whether each of the arrays is a sample, and not a field with a row for each sample. It is if they
-// are only numbered, or if there are many and they have no number of rows in common.
+// are only numbered or named by hashes, if a table lists them, or if there are many and they have
+// no number of rows in common.
 bool is_one_array_per_sample(const std::vector<Input>& inputs, const ImportOptions& options) {
   constexpr std::size_t kManyFields = 16;
   const auto is_named_by_types = [&](const Input& input) {
@@ -57,6 +109,8 @@ bool is_one_array_per_sample(const std::vector<Input>& inputs, const ImportOptio
   if (options.types.contains("data") || inputs.size() > kMaxFields) return true;
   const Tree& tree = *inputs[0].place.tree;
   const bool is_npz = extension_of(tree.path().native()) == ".npz";
+  if (inputs.size() > 1 && std::ranges::all_of(inputs, is_named_by_a_hash)) return true;
+  if (has_table_of_arrays(inputs[0].place.tree)) return true;
   const bool are_numbered = std::ranges::all_of(inputs, [&](const Input& input) {
     return without_digits(input.name) == without_digits(inputs[0].name);
   });
@@ -96,6 +150,7 @@ std::vector<Input> find_inputs(const Place& place, const ImportOptions& options)
     if (kind_of_file(file) == Kind::kArray) inputs.push_back(input_for({place.tree, file}));
   }
   if (inputs.empty() || is_one_array_per_sample(inputs, options)) return {};
+  find_joined_splits(inputs);
   return inputs;
 }
 
@@ -363,7 +418,20 @@ std::optional<ImportSource> open_numpy(const Place& place, const ImportOptions& 
   if (!inputs.empty()) source.units = inputs[0].reader->shape()[0];
   const bool are_numbered_pair = inputs.size() == 2 && inputs[0].name != "arr_0" &&
                                  without_digits(inputs[0].name) == without_digits(inputs[1].name);
-  if (are_numbered_pair && options.types.empty())
+  const bool are_many_alike =
+      inputs.size() > 2 && std::ranges::all_of(inputs, [&](const Input& input) {
+        return input.reader->shape() == inputs[0].reader->shape() &&
+               input.reader->type().dtype == inputs[0].reader->type().dtype &&
+               input.field.role == Role::kNone && extension_of(place.shown()) != ".npz";
+      });
+  if (place.file.empty()) {
+    Examples tables;
+    for (const std::string& file : place.tree->list("").files) {
+      if (is_table_name(file)) tables.add(file);
+    }
+    tables.report("tables beside the arrays that were not read", source.notes);
+  }
+  if ((are_numbered_pair || are_many_alike) && options.types.empty())
     source.notes.emplace_back(
         "each array was taken for a field; --type data=array makes each a sample");
   if (inputs.size() == 1 && inputs[0].field.type == FieldType::kInteger && options.types.empty()) {

@@ -6,10 +6,12 @@
 #include <set>
 #include <utility>
 
+#include "base/text.h"
 #include "formats/importers/kinds.h"
 #include "formats/importers/option_values.h"
 #include "formats/importers/source.h"
 #include "formats/importers/splits.h"
+#include "formats/importers/training_classes.h"
 #include "formats/importers/webdataset.h"
 #include "formats/in_place/plain_archive.h"
 #include "formats/remote/client.h"
@@ -116,6 +118,55 @@ std::optional<ImportSource> open_one_split(const std::vector<fs::path>& shards,
   return source;
 }
 
+std::vector<fs::path> shards_named(const std::vector<std::string>& wanted,
+                                   const std::vector<fs::path>& shards,
+                                   const std::vector<std::string>& names) {
+  const std::set<std::string> kept(wanted.begin(), wanted.end());
+  std::vector<fs::path> found;
+  for (std::size_t i = 0; i < shards.size(); ++i) {
+    if (kept.contains(names[i])) found.push_back(shards[i]);
+  }
+  return found;
+}
+
+std::vector<std::string> sorted_stems(const std::vector<fs::path>& shards) {
+  std::set<std::string> stems;
+  for (const fs::path& shard : shards) stems.insert(as_utf8(shard_stem(shown_name(shard))));
+  return {stems.begin(), stems.end()};
+}
+
+// For `source`, which is made of `shards` of another split than those of `training`.
+void find_training_classes(const std::vector<fs::path>& shards,
+                           const std::vector<fs::path>& training, const SourceOptions& options,
+                           ImportSource& source) {
+  const std::vector<std::string> classes = classes_of_label(source);
+  if (classes.empty() || !options.classes_from.empty()) return;
+  if (training.empty()) {
+    if (!remote::is_url(shards[0]))
+      find_training_classes_beside(shards[0].parent_path(), options, source);
+  } else if (classes == sorted_stems(shards)) {
+    source.training_classes = sorted_stems(training);
+  } else if (const auto opened = open_one_split(training, shown_name(training[0]), options)) {
+    source.training_classes = classes_of_label(*opened);
+  }
+}
+
+// A file of no bytes is a shard with no samples, unless a download has failed.
+void leave_out_empty_files(std::vector<fs::path>& shards, Notes& notes) {
+  const auto is_empty = [](const fs::path& shard) {
+    std::error_code ignored;
+    return !remote::is_url(shard) && fs::file_size(shard, ignored) == 0;
+  };
+  if (std::ranges::all_of(shards, is_empty)) return;
+  Examples empty;
+  std::erase_if(shards, [&](const fs::path& shard) {
+    if (!is_empty(shard)) return false;
+    empty.add(shard.native());
+    return true;
+  });
+  empty.report("shards of no bytes, which should be copied again if they once had samples", notes);
+}
+
 }  // namespace
 
 bool are_shards_of_one_source(const std::vector<fs::path>& tars, const SourceOptions& options) {
@@ -127,6 +178,9 @@ bool are_shards_of_one_source(const std::vector<fs::path>& tars, const SourceOpt
 std::optional<ImportSource> open_shards(std::vector<fs::path> shards, const std::string& place,
                                         bool listed_by_name, const SourceOptions& options) {
   if (shards.empty()) return std::nullopt;
+  Notes notes;
+  // A mixture counts on each shard that is listed for it.
+  if (options.listed_shards.empty()) leave_out_empty_files(shards, notes);
   const std::vector<std::string> names = relative_names(shards);
   const auto has_split = [](const std::string& name) { return !parse_split(name).split.empty(); };
   bool has_splits = are_splits(names) || std::ranges::all_of(names, has_split);
@@ -135,30 +189,28 @@ std::optional<ImportSource> open_shards(std::vector<fs::path> shards, const std:
     const TarContents contents = peek_into_shards(shards, options);
     has_splits = !contents.is_mostly_images || contents.is_webdataset;
   }
-  if (!has_splits) {
-    // The split may be in the name of the folder that they share, or within the tars.
-    const std::string folder = fs::path(shown_name(shards[0])).parent_path().filename();
-    if (options.split.empty() || names_in_split({folder}, options.split).empty())
-      return open_one_split(shards, place, options);
-  }
+  // The split may also be in the name of the folder that they share, or within the tars.
+  const std::string folder = fs::path(shown_name(shards[0])).parent_path().filename();
+  const bool is_split_settled =
+      has_splits || (!options.split.empty() && !names_in_split({folder}, options.split).empty());
 
-  Notes notes;
+  std::vector<fs::path> training;
   if (has_splits && listed_by_name && options.split.empty()) {
     if (are_splits(names))
       notes.emplace_back("shards of several splits were merged, as listed; --split NAME takes one");
   } else if (has_splits) {
-    const std::vector<std::string> chosen = choose_split(names, options.split, place, notes);
-    const std::set<std::string> kept(chosen.begin(), chosen.end());
-    std::vector<fs::path> all = std::exchange(shards, {});
-    for (std::size_t i = 0; i < all.size(); ++i) {
-      if (kept.contains(names[i])) shards.push_back(std::move(all[i]));
-    }
+    training = shards_named(names_in_split(names, kTrainSplit), shards, names);
+    shards = shards_named(choose_split(names, options.split, place, notes), shards, names);
   }
   SourceOptions within_split = options;
-  if (options.split != kNoSplits) within_split.split.clear();
+  if (is_split_settled && options.split != kNoSplits) within_split.split.clear();
   std::optional<ImportSource> source = open_one_split(shards, place, within_split);
   if (!source) return std::nullopt;
-  source->options_used.emplace_back("split");
+  if (is_split_settled) source->options_used.emplace_back("split");
+  const bool is_another_split = is_split_settled && !options.split.empty() &&
+                                options.split != kNoSplits &&
+                                parse_split(options.split).split != kTrainSplit;
+  if (is_another_split) find_training_classes(shards, training, within_split, *source);
   source->notes.insert(source->notes.begin(), notes.begin(), notes.end());
   return source;
 }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "base/paths.h"
@@ -13,6 +14,7 @@
 #include "formats/importers/manifest.h"
 #include "formats/importers/splits.h"
 #include "formats/importers/text_file.h"
+#include "formats/importers/training_classes.h"
 #include "formats/importers/webdataset.h"
 #include "formats/in_place/archive_listing.h"
 #include "formats/in_place/plain_archive.h"
@@ -73,6 +75,20 @@ ImportSource open_url(const fs::path& url, remote::Client& client, const SourceO
                       "Download any other source first.");
 }
 
+// Notes the archives among `files` that are not taken for shards.
+void note_other_archives(const std::vector<std::string>& files, const fs::path& folder,
+                         const std::vector<fs::path>& shards, Notes& notes) {
+  constexpr std::string_view kOtherArchives[] = {".zip", ".7z", ".rar"};
+  const std::set<fs::path> taken(shards.begin(), shards.end());
+  Examples others;
+  for (const std::string& file : files) {
+    const bool is_archive =
+        is_shard_name(file) || std::ranges::count(kOtherArchives, extension_of(file)) > 0;
+    if (is_archive && !taken.contains(folder / file)) others.add(file);
+  }
+  others.report("left out; to take these archives too, put them beside the others as tars", notes);
+}
+
 std::optional<ImportSource> open_folder(const fs::path& path, const SourceOptions& options) {
   const auto tree = folder_tree(path);
   if (is_hugging_face_folder(*tree)) {
@@ -89,15 +105,17 @@ std::optional<ImportSource> open_folder(const fs::path& path, const SourceOption
   constexpr std::int64_t kMaxPictures = 16;
   if (source && source->units > kMaxPictures) return source;
   if (auto tables = open_arrow_tree(*tree, source.has_value(), options)) return tables;
-  const std::vector<fs::path> shards =
-      shards_among(files_below(*tree, "", /*max_depth=*/source ? 0 : 2), path);
+  const std::vector<std::string> files = files_below(*tree, "", /*max_depth=*/source ? 0 : 2);
+  const std::vector<fs::path> shards = shards_among(files, path);
   if (source) {
     // A few unlabelled images beside shards are only the pictures of a README.
     const bool has_only_images = source->schema == Schema{Field::image("image")};
     if (shards.empty() || !has_only_images) return source;
     if (!peek_into_tar(shards[0], {}).is_webdataset) return source;
   }
-  return open_shards(shards, path, /*listed_by_name=*/false, options);
+  source = open_shards(shards, path, /*listed_by_name=*/false, options);
+  if (source) note_other_archives(files, path, shards, source->notes);
+  return source;
 }
 
 // A tar that was made with no regard to order has no samples to recognise at its start. The names
@@ -139,9 +157,32 @@ std::optional<ImportSource> open_archive(const fs::path& path, const std::shared
                                          const TarContents& tar, const SourceOptions& options) {
   if (tar.is_tar && has_files_beside_its_images(*tree) && has_scattered_samples(path, options))
     return open_webdataset({path}, options);
-  if (auto source = open_tree(tree, options)) return source;
-  if (tar.has_uniform_samples) return open_webdataset({path}, options);
-  return std::nullopt;
+  std::optional<ImportSource> source = open_tree(tree, options);
+  if (!source && tar.has_uniform_samples) return open_webdataset({path}, options);
+  if (source && !tar.numbered_view.empty() && options.labels.empty()) {
+    source->notes.push_back(
+        fmt::format("each image was taken for a sample; if those whose names agree up to the first "
+                    "dot are views of one, give --type {}=image",
+                    tar.numbered_view));
+  }
+  return source;
+}
+
+// A tar whose samples have several files each. Class folders with a caption beside each image look
+// the same at the start, and give what they would if unpacked.
+ImportSource open_lone_shard(const fs::path& path, const TarContents& tar,
+                             const SourceOptions& options) {
+  const bool may_have_classes = tar.has_image_and_no_label && !tar.folders.contains("") &&
+                                options.types.empty() && !is_numbered_as_shard(path);
+  const std::shared_ptr<Tree> tree = may_have_classes ? tree_of_archive(path, options) : nullptr;
+  std::optional<ImportSource> source = tree ? open_tree(tree, options) : std::nullopt;
+  const bool has_classes =
+      source && (classes_of_label(*source).size() > 1 || !source->training_classes.empty());
+  if (!has_classes && (!source || options.labels.empty())) return open_webdataset({path}, options);
+  source->notes.emplace_back(
+      "it was read as the folder that it was made from; --type image=image reads it as a "
+      "WebDataset shard, with a field for each suffix");
+  return std::move(*source);
 }
 
 [[noreturn]] void refuse_table(const fs::path& path) {
@@ -228,7 +269,7 @@ std::optional<ImportSource> open_file(const fs::path& path, const SourceOptions&
     if (auto source = open_to_hold(path, options)) return source;
     throw;
   }
-  if (tar.is_webdataset) return open_webdataset({path}, options);
+  if (tar.is_webdataset) return open_lone_shard(path, tar, options);
 
   const Bytes start = open_stream(path)->read_up_to(kMagic.size());
   if (start.empty())
@@ -250,7 +291,7 @@ std::optional<ImportSource> open_file(const fs::path& path, const SourceOptions&
 
 std::optional<ImportSource> open_archive_file(const fs::path& path, const SourceOptions& options) {
   const TarContents tar = peek_into_tar(path, options);
-  if (tar.is_webdataset) return open_webdataset({path}, options);
+  if (tar.is_webdataset) return open_lone_shard(path, tar, options);
   const std::shared_ptr<Tree> tree = tree_of_archive(path, options);
   return tree ? open_archive(path, tree, tar, options) : std::nullopt;
 }
@@ -279,7 +320,11 @@ ImportSource open_source(const fs::path& path, const SourceOptions& options) try
     source = open_file(paths[0], options);
   }
   if (!source && asks_for_tokens_last) source = open_tokens(path, options);
-  if (source && !remote::is_url(path)) note_cub_splits_beside(path, source->notes);
+  if (source && !remote::is_url(path)) {
+    note_cub_splits_beside(path, source->notes);
+    find_training_classes_beside(paths.size() > 1 ? paths[0].parent_path() : paths[0], options,
+                                 *source);
+  }
   if (source) {
     source->listing = grouped_if_in_archives(std::move(source->listing));
     return std::move(*source);

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <iterator>
 #include <map>
 #include <set>
@@ -29,27 +30,11 @@ constexpr std::pair<std::string_view, std::string_view> kSplitWords[] = {
     {"testing", "test"},
     {"testset", "test"},
     {"eval", "eval"},
-    {"evaluation", "eval"}};
+    {"evaluation", "eval"},
+    {"holdout", "holdout"},
+    {"heldout", "holdout"}};
 constexpr std::string_view kFillerWords[] = {"set", "split", "data",  "dataset",
                                              "img", "imgs",  "image", "images"};
-
-// The runs of letters, in lower case. A capital after a small letter starts a new one.
-std::vector<std::string> words_of(std::string_view name) {
-  std::vector<std::string> words;
-  bool is_in_word = false;
-  bool is_after_small = false;
-  for (const char c : name) {
-    const bool is_small = c >= 'a' && c <= 'z';
-    const bool is_capital = c >= 'A' && c <= 'Z';
-    const bool is_letter = is_small || is_capital || static_cast<unsigned char>(c) >= 0x80;
-    if (is_letter && (!is_in_word || (is_capital && is_after_small))) words.emplace_back();
-    if (is_letter) words.back() += c;
-    is_in_word = is_letter;
-    is_after_small = is_small;
-  }
-  for (std::string& word : words) word = lower_case(word);
-  return words;
-}
 
 template <typename Predicate>
 std::vector<std::string> names_where(const std::vector<std::string>& names,
@@ -74,6 +59,23 @@ std::set<std::string> splits_among(const std::vector<std::string>& names) {
 
 }  // namespace
 
+std::vector<std::string> words_of(std::string_view name) {
+  std::vector<std::string> words;
+  bool is_in_word = false;
+  bool is_after_small = false;
+  for (const char c : name) {
+    const bool is_small = c >= 'a' && c <= 'z';
+    const bool is_capital = c >= 'A' && c <= 'Z';
+    const bool is_letter = is_small || is_capital || static_cast<unsigned char>(c) >= 0x80;
+    if (is_letter && (!is_in_word || (is_capital && is_after_small))) words.emplace_back();
+    if (is_letter) words.back() += c;
+    is_in_word = is_letter;
+    is_after_small = is_small;
+  }
+  for (std::string& word : words) word = lower_case(word);
+  return words;
+}
+
 SplitName parse_split(std::string_view name) {
   SplitName parsed;
   for (const std::string& word : words_of(name)) {
@@ -86,6 +88,13 @@ SplitName parse_split(std::string_view name) {
     }
   }
   return parsed;
+}
+
+std::string split_folder_in(std::string_view folders) {
+  for (const std::filesystem::path& part : std::filesystem::path(folders)) {
+    if (parse_split(part.native()).is_plain()) return part;
+  }
+  return {};
 }
 
 bool are_splits(const std::vector<std::string>& names) {
@@ -146,7 +155,8 @@ std::vector<std::string> choose_split(const std::vector<std::string>& names,
   const std::string taken = parse_split(chosen[0]).split;
   Examples left_out;
   for (const std::string& name : names) {
-    if (parse_split(name).split != taken) left_out.add(name);
+    if (parse_split(name).split != taken)
+      left_out.add(name.empty() ? "all that names no split" : name);
   }
   if (!left_out.empty()) {
     notes.push_back(

@@ -16,7 +16,7 @@ inline constexpr std::string_view kTrainSplit = "train";
 inline constexpr std::string_view kNoSplits = "none";
 
 struct SplitName {
-  std::string split;  // "train", "validation", "test", "eval", or empty.
+  std::string split;  // "train", "validation", "test", "eval", "holdout", or empty.
   std::string rest;   // The other words, without numbers and fillers such as "set" or "images".
 
   // True for train2017 and test_set, but not for bullet_train.
@@ -24,6 +24,12 @@ struct SplitName {
 };
 
 SplitName parse_split(std::string_view name);
+
+// The first of a path's folders that is named as a split, or empty.
+std::string split_folder_in(std::string_view folders);
+
+// The runs of letters, in lower case. A capital after a small letter starts a new one.
+std::vector<std::string> words_of(std::string_view name);
 
 // Whether two of `names` differ in their split alone, as seg_train and seg_test do. So a class
 // named train is no split among bus and car, and nor is bullet_train beside test_tube.

@@ -19,6 +19,7 @@
 #include "formats/importers/option_values.h"
 #include "formats/importers/source.h"
 #include "formats/importers/splits.h"
+#include "formats/importers/training_classes.h"
 
 namespace headrace {
 namespace {
@@ -141,9 +142,7 @@ class TableSearch {
     options.split = kNoSplits;
     if (!root->has(file)) return {};
     const std::optional<ImportSource> training = open_manifest({root, file}, root, options);
-    if (!training) return {};
-    const auto label = std::ranges::find(training->schema, Role::kLabel, &Field::role);
-    return label == training->schema.end() ? std::vector<std::string>() : label->classes;
+    return training ? classes_of_label(*training) : std::vector<std::string>();
   } catch (const Error&) {
     return {};
   }

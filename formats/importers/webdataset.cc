@@ -20,6 +20,7 @@
 #include "formats/importers/npy.h"
 #include "formats/importers/numerals.h"
 #include "formats/importers/shard_reader.h"
+#include "formats/importers/splits.h"
 #include "formats/in_place/archive_listing.h"
 #include "formats/in_place/plain_archive.h"
 #include "formats/remote/client.h"
@@ -40,11 +41,28 @@ ShardReader reader_in_stored_order(const fs::path& path, const SourceOptions& op
   return ShardReader(path);
 }
 
-std::vector<ShardFile> read_head(ShardReader& shard, bool with_contents) {
+std::string split_of_member(std::string_view name) {
+  const std::size_t slash = name.rfind('/');
+  return slash == std::string_view::npos ? "" : split_folder_in(name.substr(0, slash));
+}
+
+// Of the folders within the shards, those of the chosen split. Empty if all files are taken.
+using ChosenSplits = std::set<std::string>;
+
+std::optional<ShardFile> next_chosen(ShardReader& shard, bool with_contents,
+                                     const ChosenSplits& splits) {
+  std::optional<ShardFile> file = shard.next(with_contents);
+  while (file && !splits.empty() && !splits.contains(split_of_member(file->name)))
+    file = shard.next(with_contents);
+  return file;
+}
+
+std::vector<ShardFile> read_head(ShardReader& shard, bool with_contents,
+                                 const ChosenSplits& splits = {}) {
   std::vector<ShardFile> files;
   std::size_t samples = 0;
   std::size_t bytes = 0;
-  while (std::optional<ShardFile> file = shard.next(with_contents)) {
+  while (std::optional<ShardFile> file = next_chosen(shard, with_contents, splits)) {
     const auto starts_new = [&](KeyEnd end) {
       return files.empty() || key_of(file->name, end) != key_of(files.back().name, end);
     };
@@ -234,14 +252,10 @@ class WebDataset {
   WebDataset(std::vector<fs::path> shards, SourceOptions options, Notes& notes)
       : shards_(std::move(shards)), options_(std::move(options)) {
     if (options_.archives) options_.archives->open_all(shards_);
-    std::vector<ShardFile> head;
-    const fs::path* first = shards_.data();
-    for (const fs::path& path : shards_) {
-      head = head_of(path);
-      first = &path;
-      if (!head.empty()) break;
-    }
-    if (head.empty()) throw FormatError(shown_name(shards_[0]) + ": the shards have no samples");
+    const fs::path* first = nullptr;
+    std::vector<ShardFile> head = first_head(first);
+    if (!split_of_member(head[0].name).empty() && choose_inner_split(notes))
+      head = first_head(first);
 
     const Uniformity as_stored(head, choose_key_end(head));
     const bool may_be_unsorted = as_stored.usual_share < 1 || as_stored.usual_fields.size() == 1;
@@ -264,6 +278,7 @@ class WebDataset {
   }
 
   [[nodiscard]] const Schema& schema() const { return schema_; }
+  [[nodiscard]] bool has_inner_splits() const { return !splits_.empty(); }
 
   using SampleVisitor = std::function<void(ShardSample& sample, KeyEnd end)>;
 
@@ -271,7 +286,8 @@ class WebDataset {
   void for_each_sample(std::size_t number, bool with_contents, const SampleVisitor& visit) const {
     SampleGrouper grouper(key_end_, [&](ShardSample& sample) { deliver(sample, visit); });
     ShardReader shard = reader_of(shards_[number]);
-    while (std::optional<ShardFile> file = shard.next(with_contents)) grouper.add(std::move(*file));
+    while (std::optional<ShardFile> file = next_chosen(shard, with_contents, splits_))
+      grouper.add(std::move(*file));
     require_tar(shard, shards_[number]);
     grouper.finish();
   }
@@ -333,9 +349,54 @@ class WebDataset {
 
   [[nodiscard]] std::vector<ShardFile> head_of(const fs::path& path) const {
     ShardReader shard = reader_of(path);
-    std::vector<ShardFile> head = read_head(shard, /*with_contents=*/true);
+    std::vector<ShardFile> head = read_head(shard, /*with_contents=*/true, splits_);
     require_tar(shard, path);
     return head;
+  }
+
+  // The head of the first shard that has samples. `first` is set to that shard.
+  std::vector<ShardFile> first_head(const fs::path*& first) const {
+    for (const fs::path& path : shards_) {
+      std::vector<ShardFile> head = head_of(path);
+      first = &path;
+      if (!head.empty()) return head;
+    }
+    throw FormatError(shown_name(shards_[0]) + ": the shards have no samples");
+  }
+
+  // The folders of splits that the shards' files lie in. A dry run sees only the first names.
+  [[nodiscard]] std::vector<std::string> list_inner_splits() const {
+    std::set<std::string> splits;
+    std::size_t count = 0;
+    for (const fs::path& path : shards_) {
+      ShardReader shard = reader_of(path);
+      while (const std::optional<ShardFile> file = shard.next(/*with_contents=*/false)) {
+        splits.insert(split_of_member(file->name));
+        if (options_.read_limit == nullptr || ++count < ReadLimit::kArchiveMembers) continue;
+        options_.read_limit->was_reached = true;
+        return {splits.begin(), splits.end()};
+      }
+    }
+    return {splits.begin(), splits.end()};
+  }
+
+  // For files that lie in folders such as train/. Returns whether some may be left out. Shards that
+  // are named after a split may well take images from the folders of several.
+  bool choose_inner_split(Notes& notes) {
+    const fs::path first = shown_name(shards_[0]);
+    const bool is_named_as_split = !parse_split(first.filename().native()).split.empty() ||
+                                   parse_split(first.parent_path().filename().native()).is_plain();
+    if (options_.split == kNoSplits || (is_named_as_split && options_.split.empty())) return false;
+    if (options_.split.empty() && !can_sort(shards_[0])) {
+      notes.emplace_back(
+          "its files lie in the folders of splits, and all were taken; --split NAME takes one");
+      return false;
+    }
+    const std::vector<std::string> splits = list_inner_splits();
+    if (options_.split.empty() && splits.size() == 1) return false;
+    const std::vector<std::string> chosen = choose_split(splits, options_.split, first, notes);
+    splits_ = {chosen.begin(), chosen.end()};
+    return true;
   }
 
   [[nodiscard]] std::size_t column_of(const ShardFile& file) const {
@@ -360,6 +421,7 @@ class WebDataset {
 
   std::vector<fs::path> shards_;
   SourceOptions options_;
+  ChosenSplits splits_;
   bool sorts_by_name_ = false;
   KeyEnd key_end_ = KeyEnd::kFirstDot;
   Schema schema_;
@@ -459,6 +521,13 @@ class ShardListing final : public SampleListing {
 
 }  // namespace
 
+bool is_numbered_as_shard(const fs::path& tar) {
+  const std::string stem = shard_stem(shown_name(tar));
+  const std::size_t last = stem.find_last_not_of("0123456789");
+  if (last == std::string::npos) return true;
+  return last + 1 < stem.size() && (stem[last] == '-' || stem[last] == '_');
+}
+
 TarContents peek_into_tar(const fs::path& file, const SourceOptions& options) {
   ShardReader shard = reader_in_stored_order(file, options);
   const std::vector<ShardFile> head = read_head(shard, /*with_contents=*/false);
@@ -473,18 +542,31 @@ TarContents peek_into_tar(const fs::path& file, const SourceOptions& options) {
   contents.is_mostly_images = 4 * images > 3 * head.size();
 
   // In class folders, cat.0.jpg and cat.1.jpg share a key too. Numbered suffixes are a sample's
-  // views only if several keys in one folder have them.
+  // views only if several keys in one folder have them, and the tar or its keys are numbered.
   const Uniformity found(head, choose_key_end(head));
-  const bool may_have_views = found.samples >= 3 && contents.folders.size() <= 1;
+  const bool is_shard = is_numbered_as_shard(file);
+  const bool has_numbered_keys = std::ranges::any_of(head, [](const ShardFile& member) {
+    const std::string key = fs::path(key_of(member.name, KeyEnd::kFirstDot)).filename();
+    return without_digits(key) != key;
+  });
+  const bool could_have_views = found.samples >= 2 && contents.folders.size() <= 1;
+  const bool may_have_views =
+      could_have_views && options.labels.empty() &&
+      (is_shard || !options.types.empty() || (found.samples >= 3 && has_numbered_keys));
+  std::vector<std::string> views;
   std::size_t common_fields = 0;
   bool has_labels = false;
   for (const auto& [field, samples] : found.samples_with_field) {
     const bool is_numbered = field.find_first_of("0123456789") == 0;
     if (4 * samples >= 3 * found.samples && (may_have_views || !is_numbered)) ++common_fields;
+    if (4 * samples >= 3 * found.samples && is_numbered) views.push_back(field);
     has_labels |= field == "label" && 2 * samples > found.samples;
   }
   contents.is_webdataset = (has_labels && found.samples_with_field.size() > 1) ||
-                           (common_fields > 1 && found.samples > 1);
+                           (common_fields > 1 && (found.samples > 1 || is_shard));
+  if (could_have_views && views.size() > 1) contents.numbered_view = views[0];
+  contents.has_image_and_no_label =
+      !has_labels && found.usual_fields.contains("image") && images <= found.samples;
   contents.has_uniform_samples =
       contents.is_webdataset || (found.samples > 1 && found.usual_share >= 0.9);
   return contents;
@@ -521,6 +603,15 @@ ImportSource open_webdataset(const std::vector<fs::path>& shards, const SourceOp
                       .options_used = {"types"}};
   const auto dataset = std::make_shared<const WebDataset>(shards, options, source.notes);
   source.schema = dataset->schema();
+  if (dataset->has_inner_splits()) source.options_used.emplace_back("split");
+  const auto is_numbered_view = [](const Field& field) {
+    return field.type == FieldType::kImage && without_digits(field.name).empty();
+  };
+  if (options.types.empty() && std::ranges::all_of(source.schema, is_numbered_view)) {
+    source.notes.emplace_back(
+        "images whose names agree up to the first dot were taken for views of one sample; "
+        "--labels none makes each a sample");
+  }
   source.read = [dataset](std::int64_t begin, std::int64_t end, const SampleSink& sink) {
     const auto make_value = [&](ShardFile& file, std::size_t column) {
       return value_of_file(file, dataset->schema()[column]);

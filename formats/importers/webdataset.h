@@ -16,8 +16,13 @@ struct TarContents {
   bool is_webdataset = false;        // Its samples have several files each.
   bool has_uniform_samples = false;  // It could be read as a shard, if only with one field.
   bool is_mostly_images = false;
+  bool has_image_and_no_label = false;  // In each sample, beside files that are no images.
+  std::string numbered_view;  // Such as "0", if a.0.png and a.1.png could be one sample's views.
   std::set<std::string> folders;  // Those that hold its images.
 };
+
+// Such as 7.tar or train-000.tar, but not caltech101.tar.
+bool is_numbered_as_shard(const std::filesystem::path& tar);
 
 TarContents peek_into_tar(const std::filesystem::path& file, const SourceOptions& options);
 

@@ -5,7 +5,7 @@ An image keeps its file's bytes wherever those give the pixels that the row show
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from ._slots import UNLABELLED
 from ._values import GREY_MODES, ORIENTATION_TAG, EncodedImage, to_json
 
 _NUMBER_TYPES = ("bool", "int", "uint", "float", "double")
+_CLASSES_TRIED = 64
 
 
 def is_hugging_face(source: Any) -> bool:
@@ -41,6 +42,7 @@ class HuggingFaceSamples:
         self._types = types
         self._writer_turns_images = writer_turns_images
         self._noted_nulls: set[str] = set()
+        self._relabel: Callable[[Any], Any] = lambda values: values
 
         dataset = self._choose_split(dataset, split)
         if part is not None:
@@ -49,6 +51,8 @@ class HuggingFaceSamples:
         # A transform of the user's own expects decoded images, and may give any columns.
         if shown_as.get("type") == "custom" or not dataset.features:
             self.dataset, self._images, self._fields = dataset, [], []
+            if dataset.features:
+                self._find_untransformed_labels()
             return
         features = dict(dataset.features)
         if shown_as.get("columns") and not shown_as.get("output_all_columns"):
@@ -68,7 +72,55 @@ class HuggingFaceSamples:
     def __iter__(self) -> Iterator[tuple[Any, str]]:
         for row in self.dataset:
             path = (row[self._images[0]] or {}).get("path") if self._images else None
-            yield self._values_of(row) if self._fields else row, Path(path or "").name
+            values = self._values_of(row) if self._fields else row
+            yield self._relabel(values), Path(path or "").name
+
+    def follow_classes(self, classes: Sequence[str], origin: str) -> None:
+        """Gives the first ClassLabel these classes, and matches its labels to them by name."""
+        if not self.labels:
+            raise ValueError("classes_from: no column is a ClassLabel; name them with classes=")
+        name, own = next(iter(self.labels.items()))
+        numbers = {each: number for number, each in enumerate(classes)}
+        if len(numbers) < len(classes):
+            raise ValueError(f"{origin}: two of its classes have one name")
+        self.labels[name] = tuple(classes)
+
+        def renumbered(label: int) -> int:
+            if label == UNLABELLED:
+                return label
+            if own[label] not in numbers:
+                raise ValueError(f"its class '{own[label]}' is not one of those in {origin}")
+            return numbers[own[label]]
+
+        def relabel(values: Any) -> Any:
+            if isinstance(values, ValueError):
+                return values
+            try:
+                if np.ndim(values[name]) == 0:
+                    return {**values, name: renumbered(int(values[name]))}
+                return {**values, name: [renumbered(int(label)) for label in values[name]]}
+            except ValueError as error:
+                return error
+
+        self._relabel = relabel
+
+    def _find_untransformed_labels(self) -> None:
+        """A transform may renumber the labels, so it is tried on one row of each class."""
+        for name, feature in self.dataset.features.items():
+            if _kind(feature) != "ClassLabel":
+                continue
+            stored = self.dataset.with_format(None).select_columns(name)[:][name]
+            row_of_label = {label: row for row, label in enumerate(stored) if label is not None}
+            if all(
+                np.array_equal(self.dataset[row].get(name), label)
+                for label, row in list(row_of_label.items())[:_CLASSES_TRIED]
+            ):
+                self.labels[name] = tuple(feature.names)
+            else:
+                self.notes.append(
+                    f"the transform changes or drops column '{name}', so the names of its classes "
+                    "were left out; classes= gives names"
+                )
 
     def _choose_split(self, dataset: Any, split: str | None) -> Any:
         if not isinstance(dataset, Mapping):

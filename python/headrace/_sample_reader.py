@@ -255,7 +255,10 @@ class SampleReader:
     def _read_value(self, slot: Slot, item: Any) -> Value:
         if slot.type == "image" and not slot.role and is_deep_picture(item):
             if self._options["depth"] == "keep":
-                raise ValueError("it has more than 8 bits, and the first image has not")
+                raise ValueError(
+                    "it has more than 8 bits, and the first image has not. Store the two kinds "
+                    "apart, or leave the option depth out to make all 8-bit."
+                )
             self.narrowed += 1
         return slot.read(item)
 

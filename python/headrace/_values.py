@@ -246,5 +246,7 @@ def from_pil(image: Any) -> Value:
     keepable = unread and image.format in ("JPEG", "PNG") and image.mode != "L" and not image.tell()
     if keepable and image.width * image.height > _SMALL_IMAGE and os.path.isfile(image.filename):
         return Path(os.fsdecode(image.filename)).read_bytes()
+    if image.mode.startswith("I;16"):  # Scaled as a file's values are. Pillow would clip them.
+        return np.atleast_3d(np.asarray(image) >> 8).astype(np.uint8)
     mode = "L" if image.mode in GREY_MODES else "RGB"
     return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))

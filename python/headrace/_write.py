@@ -80,7 +80,8 @@ def write(
         labels: For a path that holds CIFAR-100. By default "fine". For images: "folder" or
             "archive" labels each by the name of that, and "none" gives no labels.
             docs/detection.md has the values for COCO, Pascal VOC and YOLO.
-        classes_from: For a path: a dataset, or a text file of names, whose classes to follow.
+        classes_from: For a path or a Hugging Face dataset: a dataset, or a text file of names,
+            whose classes to follow.
         root: For a manifest: the folder or archive in which its paths lie.
         decimal: For a manifest whose numbers could be read either way.
         on_error: "skip" leaves out a bad sample, and lists it in PATH.rejects.csv.
@@ -125,17 +126,17 @@ def write(
             raise ValueError(f"there is no part {part}; the parts of N count from 0 to N-1")
         options["part"], options["parts"] = part
     types = types_of(types)
+    for name in ("classes_from", "root"):
+        if options[name] is not None:
+            options[name] = str(location_of(name, options[name]))
 
     if isinstance(source, str | bytes | os.PathLike):
         _refuse(options, ("names", "classes"), "Python samples, but the source is a path")
-        for name in ("classes_from", "root"):
-            if options[name] is not None:
-                options[name] = str(location_of(name, options[name]))
         summary = _core.import_dataset(
             location_of("source", source), out, options, dict(types), report
         )
     else:
-        _refuse(options, ("labels", "classes_from", "root", "decimal"), "a source that is a path")
+        _refuse(options, ("labels", "root", "decimal"), "a source that is a path")
         summary = _write_samples(_Samples(source, split, part, types, options), out, report)
     out, rejected, oriented, narrowed, notes = summary
     if rejected:
@@ -154,7 +155,7 @@ def write(
     if narrowed:
         notes.append(
             f"images that lose bits or bands as 8-bit grey or RGB: {narrowed}; "
-            "depth='keep' keeps them"
+            "depth='keep' keeps them, if they are written apart from any 8-bit images"
         )
     for note in notes:
         warnings.warn(note, stacklevel=2)
@@ -191,10 +192,18 @@ class _Samples:
             if options["exif"] == "apply":  # Its rows show each image upright.
                 options["exif"] = "upright"
             rows = HuggingFaceSamples(source, split, part, types, options["exif"] != "ignore")
+            if options["classes_from"] is not None:
+                _refuse(options, ["classes"], "a write without classes_from")
+                origin = options["classes_from"]
+                rows.follow_classes(_classes_in(origin), origin)
             self.named, labels, self.notes = rows, rows.labels, rows.notes
             self.total = _length_of(rows.dataset)
         else:
-            _refuse(options, ["split"], "a source that is a path, or a Hugging Face dataset")
+            _refuse(
+                options,
+                ["split", "classes_from"],
+                "a source that is a path, or a Hugging Face dataset",
+            )
             index, count = part or (0, 1)
             share = range(
                 _length_of(source) * index // count, _length_of(source) * (index + 1) // count
@@ -289,6 +298,20 @@ def _classes_of(source: Any) -> tuple[str, ...]:
     if not isinstance(classes, list | tuple) or getattr(source, "target_transform", None):
         return ()
     return tuple(_printable(", ".join(c) if isinstance(c, tuple) else str(c)) for c in classes)
+
+
+def _classes_in(path: str) -> list[str]:
+    """Those of a dataset, or of a text file with a name on each line."""
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            is_text = b"\0" not in file.read(64)
+        if is_text:
+            lines = Path(path).read_text(encoding="utf-8-sig").splitlines()
+            return [line.strip() for line in lines if line.strip()]
+    classes = Dataset(path).classes
+    if not classes:
+        raise ValueError(f"{path}: it names no classes to take over")
+    return list(classes)
 
 
 def _strings(name: str, given: Any) -> list[str] | None:

@@ -112,6 +112,9 @@ SPLIT_FOLDERS = pictures("s/train/a/1.png", "s/val/a/2.png")
 SPLIT_OR_CLASS = pictures("s/test/a/1.png", "s/a/2.png", "s/b/3.png")
 UNPAIRED = pictures("s/images/x.png", "s/masks/y.png")
 PAIRED = pictures("s/images/x.png", "s/masks/x.png")
+MASKS_AMONG_IMAGES = pictures("s/a/x.png", "s/a/x_mask.png", "s/b/y.png", "s/b/y_mask.png")
+NUMBERED_SPLITS = table("path,split\na.png,0\nb.png,1\n")
+VIEWS = tar(pictures("cat.0.png", "cat.1.png", "dog.0.png", "dog.1.png"))
 COLOURS = encoded(np.full((2, 3, 3), (7, 8, 9), np.uint8))
 LETTERED = {f"s/{chr(97 + i)}.npy": npy([i, i]) for i in range(17)}
 UNEVEN = {"s/x.npy": npy([1, 2]), "s/w.npy": npy([3, 4, 5])}
@@ -155,6 +158,14 @@ CASES = [
          "t.csv", r"several splits; (--split NAME)", [(2,)], name="val"),
     Case({"s/train.csv": "path,label\na.png,5\n", "s/val.csv": "path,label\nb.png,6\n",
           **pictures("s/a.png", "s/b.png")}, "s", r"of which (--split NAME)", [(2, 6)], name="val"),
+    Case(NUMBERED_SPLITS, "t.csv", r"as with (--split \w+)", [(1,)]),
+    Case(NUMBERED_SPLITS, "t.csv", r"all rows with (--split none)", [(1, 0), (2, 1)]),
+    Case({"d.tar": tar({f"{s}/{k}": v for s, n in (("train", 1), ("val", 2))
+                        for k, v in shard(n).items()})},
+         "d.tar", r"(--split NAME) takes one of train, validation", [(2, 2)], name="val"),
+    Case(pictures("s/train1/a/1.png", "s/train2/b/2.png", "s/val/b/3.png"), "s/val",
+         "give --classes-from", [(3, "b")], options_then="--classes-from c.txt",
+         files_then={"c.txt": "a\nb"}),
     Case(CUB, "s/images", r"give (\S+) as the source", [(1, "a")], is_source=True),
 
     # Folders.
@@ -175,8 +186,29 @@ CASES = [
          source_then="s/y.csv"),
     Case(pictures("s/a/1.png"), "s", "'decimal' means nothing .* leave it out", [(1, "a")],
          options="--decimal comma", options_then=""),
+    Case(MASKS_AMONG_IMAGES, "s", r"(--labels folder) makes each file",
+         [(1, "a"), (2, "a"), (3, "b"), (4, "b")]),
+    Case(MASKS_AMONG_IMAGES, "s", "the columns image,mask,label", [(1, 2, "a")],
+         files_then={"s/t.csv": "image,mask,label\na/x.png,a/x_mask.png,a\n"},
+         source_then="s/t.csv"),
+    Case(pictures("s/noisy/1.png", "s/clean/1.png"), "s", "to pair those, give a table", [(1, 2)],
+         files_then={"s/t.csv": "x,y\nnoisy/1.png,clean/1.png\n"}, source_then="s/t.csv"),
+    Case({"s/x/metadata.csv": "file_name,text\na.png,hi\n",
+          "s/y/metadata.csv": "file_name,text\nb.png,ho\n", **pictures("s/x/a.png", "s/y/b.png")},
+         "s", "join them into one metadata.csv", [(1, "hi"), (2, "ho")],
+         files_then={"s/metadata.csv": "file_name,text\nx/a.png,hi\ny/b.png,ho\n"}),
 
     # Tars.
+    Case(CLASS_TARS | {"s/fox.zip": b"PK"}, "s", "beside the others as tars: fox.zip",
+         [(1, "cat"), (2, "dog"), (3, "fox")],
+         files_then={"s/fox.tar": tar({"3.png": picture(3)})}),
+    Case({"s/0.tar": tar(shard(1)), "s/1.tar": b""}, "s", "copied again .*1.tar",
+         [(1, 1), (2, 2)], files_then={"s/1.tar": tar(shard(2))}),
+    Case({"0.tar": VIEWS}, "0.tar", r"(--labels none) makes each", [(1,), (2,), (3,), (4,)]),
+    Case({"pets.tar": VIEWS}, "pets.tar", r"views of one, give (--type \S+)", [(1, 2), (3, 4)]),
+    Case({"d.tar": tar({"a/1.png": picture(1), "a/1.txt": b"x", "b/2.png": picture(2),
+                        "b/2.txt": b"y"})},
+         "d.tar", r"(--type \S+) reads it as a WebDataset", [(1, "x"), (2, "y")]),
     Case(CLASS_TARS, "s", r"(--labels none) leaves", [(1,), (2,)]),
     Case(NUMBERED_TARS, "s", r"(--labels archive) takes", [(1, "0"), (2, "1")]),
     Case(NUMBERED_TARS, "s", r"and (--labels folder) from", [(1, "0"), (2, "1")]),
@@ -245,6 +277,8 @@ CASES = [
     Case(LETTERED, "s", r"(--type \S+) makes each a sample", [([i, i],) for i in range(17)]),
     Case(LETTERED, "s", r"(--type \S+) makes each a field",
          [tuple(range(17))] * 2),
+    Case({f"s/{name}.npy": npy([i, i]) for i, name in enumerate(("ann", "bo", "cy"))}, "s",
+         r"for a field; (--type \S+) makes", [([i, i],) for i in range(3)]),
     Case(UNEVEN, "s", r"with (--type NAME=skip)", [(1,), (2,)], name="w"),
     Case(UNEVEN, "s", r"sample with (--type \S+)\.", [([3, 4, 5],), ([1, 2],)]),
     Case({"s/c1.npy": npy([1, 2]), "s/c2.npy": npy([3, 4])}, "s", r"(--type \S+) makes each",
@@ -300,8 +334,7 @@ def test_the_commands_advice_gives_the_right_dataset(case, tmp_path, monkeypatch
 
 def test_the_advice_about_dataset_files_opens_them(tmp_path, monkeypatch):
     monkeypatch.chdir(save(tmp_path, pictures("s/a/1.png", "s/b/2.png", "v/b/3.png")))
-    with pytest.raises(OSError, match="Convert it with `headrace write`"):
-        headrace.Dataset("s")
+    assert samples_of(headrace.Dataset("s")) == [(1, "a"), (2, "b")]
     run("write", "s", "parts", "--part", "0/2")
     with pytest.raises(OSError, match=r"part 1/2 is missing\. Write it, or list the files"):
         headrace.Dataset("parts")

@@ -99,6 +99,7 @@ def test_a_dry_run_reads_the_start_of_a_table_and_the_rest_only_if_it_must(tmp_p
     source = save(tmp_path, {"all.csv": rows, "a.png": picture(1)}) / "all.csv"
     start = dry_run(source)
     assert start["samples"] is None and "only the start" in start["notes"][-1]
+    assert [field["name"] for field in start["fields"]] == ["path", "caption"]
     assert dry_run(source, "--split", "val")["samples"] == 1
 
 

@@ -146,7 +146,8 @@ void write(const WriteArguments& arguments) {
   }
   if (summary.narrowed > 0) {
     fmt::print(
-        "  images that lose bits or bands as 8-bit grey or RGB: {}; --depth keep keeps them\n",
+        "  images that lose bits or bands as 8-bit grey or RGB: {}; --depth keep keeps them, "
+        "if they are written apart from any 8-bit images\n",
         summary.narrowed);
   }
   for (const std::string& note : summary.notes) fmt::print("  {}\n", printable(note));
