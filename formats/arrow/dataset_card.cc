@@ -142,10 +142,10 @@ bool card_pattern_matches(const std::string& pattern, const std::string& file) {
   const std::size_t stars = pattern.find("**");
   if (stars == std::string::npos) return fnmatch(pattern.c_str(), file.c_str(), FNM_PATHNAME) == 0;
   std::string start = pattern.substr(0, stars);
-  const std::string rest = pattern.substr(stars + 2);
-  const bool is_folders = rest.starts_with('/');
+  const std::string after = pattern.substr(stars + 2);
+  const std::string rest = after.starts_with('/') ? after.substr(1) : '*' + after;
   for (auto depth = std::ranges::count(file, '/'); depth >= 0; --depth) {
-    if (card_pattern_matches(start + (is_folders ? rest.substr(1) : '*' + rest), file)) return true;
+    if (card_pattern_matches(start + rest, file)) return true;
     start += "*/";
   }
   return false;

@@ -101,6 +101,7 @@ class TableChooser {
     if (!takes_all) keep_split(wanted_split);
     follow_saved_state();
     if (offered_.origin == OfferedTables::Origin::kFolder) note_missing_shards();
+    note_partition_column();
     for (const PlacedTable& table : tables_) chosen_.files.push_back(offered_.folder / table.file);
     return std::move(chosen_);
   }
@@ -126,7 +127,8 @@ class TableChooser {
   void follow_card() {
     constexpr int kMaxLevels = 4;
     const bool is_url = remote::is_url(offered_.folder);
-    fs::path folder = is_url ? offered_.folder : fs::absolute(offered_.folder).lexically_normal();
+    fs::path folder = offered_.folder;  // It is empty for a file in the working folder.
+    if (!is_url) folder = fs::absolute(folder / ".").lexically_normal();
     if (!folder.has_filename()) folder = folder.parent_path();
     std::string prefix;  // From the card's folder to ours.
     for (int level = 0; level < kMaxLevels && folder.has_filename(); ++level) {
@@ -219,6 +221,19 @@ class TableChooser {
         "{} has tables in several folders, which may be configs: {}. Give one of those folders. If "
         "they are all one dataset, give a pattern, as in '{}'.",
         offered_.place, fmt::join(configs, ", "), remote::shown(offered_.folder / pattern)));
+  }
+
+  // Hive's partitions keep a column's values in the folders' names alone, as in label=cat/.
+  void note_partition_column() {
+    if (tables_.empty()) return;
+    for (const fs::path& folder : fs::path(tables_[0].file).parent_path()) {
+      const std::size_t equals = folder.native().find('=');
+      if (equals == std::string::npos) continue;
+      notes_.push_back(fmt::format(
+          "the column '{}' is only in the names of folders such as {}, and is not read. To have "
+          "it, save the table without partitions.",
+          folder.native().substr(0, equals), folder.native()));
+    }
   }
 
   // Splits are never merged, so train_sft and train_gen are not together the training split.

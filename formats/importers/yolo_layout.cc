@@ -101,7 +101,7 @@ class YoloFinder {
 
   // The folder of one split may be given alone, and then has its classes in the folder above.
   std::optional<YoloSettings> settings_above_split() {
-    const fs::path folder = (fs::absolute(tree_.path()) / "").lexically_normal().parent_path();
+    const fs::path folder = fs::absolute(tree_.path() / ".").lexically_normal().parent_path();
     const bool is_split = layout_.top.empty() && parse_split(folder.filename().native()).is_plain();
     if (!is_split || !tree_.has("../data.yaml")) return std::nullopt;
     std::optional<YoloSettings> settings = read_yolo_settings(tree_, "../data.yaml");

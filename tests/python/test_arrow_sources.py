@@ -56,6 +56,20 @@ def train_files(folder):
 # Splits and configs.
 
 
+@pytest.mark.parametrize("name", ["a.parquet", "./a.parquet"])
+def test_a_file_in_the_working_folder_is_converted(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(lay_out(tmp_path, "a.parquet"))
+    quietly(headrace.write, name, "a.hr")
+    assert column_of("a.hr") == [0, 1, 2]
+
+
+def test_a_column_that_is_only_in_the_folders_names_is_said_to_be_left_out(tmp_path):
+    table = pa.table({"x": [1, 2, 3], "label": [0, 1, 0]})
+    pq.write_to_dataset(table, tmp_path, partition_cols=["label"])
+    with pytest.warns(UserWarning, match="the column 'label' is only in the names of folders"):
+        assert list(headrace.Dataset(tmp_path / "*/*.parquet").fields) == ["x"]
+
+
 @pytest.mark.parametrize(
     "names",
     [

@@ -32,7 +32,7 @@ void read_int(Section section, std::string_view key, int& value, Range range) {
 
 // Unlike Section::get(), this leaves a default out of the resolved config.
 template <typename T, typename... Limits>
-void read_if_given(Section section, std::string_view key, T& value, Limits... limits) {
+void read_if_given(Section section, std::string_view key, T& value, const Limits&... limits) {
   if (section.has(key)) section.get(key, value, limits...);
 }
 
