@@ -2,11 +2,13 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "bindings.h"
+#include "gil.h"
 #include "headrace/dataset.h"
 #include "headrace/op.h"
 #include "options.h"
@@ -50,6 +52,8 @@ std::optional<std::size_t> first_image_among(const Dataset& dataset,
 
 std::optional<std::size_t> first_array_image_of(const Dataset& dataset) {
   const Schema& schema = dataset.schema();
+  // In place, the sizes may take a pass over all samples.
+  if (std::ranges::any_of(schema, is_picture)) return std::nullopt;
   std::vector<LoadedField> sizes;
   for (std::size_t index = 0; index < schema.size(); ++index) {
     if (schema[index].shape.size() < 2) continue;
@@ -64,7 +68,9 @@ std::optional<std::size_t> first_array_image_of(const Dataset& dataset) {
 void bind_op(nb::module_& module) {
   module.def("op_table", list_ops);
   module.def("first_image", first_image_among);
-  module.def("first_array_image", first_array_image_of);
+  module.def("first_array_image", [](const Dataset& dataset) {
+    return without_gil([&] { return first_array_image_of(dataset); });
+  });
   module.def("is_picture", [](const Dataset& dataset, std::size_t index) {
     return is_picture(dataset.schema().at(index));
   });
