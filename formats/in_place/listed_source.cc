@@ -267,9 +267,10 @@ class ListedSource final : public InPlaceSource {
     if (prepared_.relabel && is_encoded[prepared_.label_field]) prepared_.relabel(sample);
     const auto encoder = encoders_.borrow(&images_);
     const auto place = [](const Field& field) { return fmt::format("field '{}'", field.name); };
-    std::vector<EncodedValue> values = encode_fields(plain_schema_, std::move(sample), is_encoded,
-                                                     index, origin_.storage, *encoder, place)
-                                           .values;
+    EncodedSample encoded = encode_fields(plain_schema_, std::move(sample), is_encoded, index,
+                                          origin_.storage, *encoder, place);
+    say_what_is_lost(encoded, index);
+    std::vector<EncodedValue> values = std::move(encoded.values);
     for (std::size_t field = 0; field < schema().size(); ++field) {
       values[field].bytes.resize(values[field].size + kPixelSlack);
     }
@@ -277,6 +278,18 @@ class ListedSource final : public InPlaceSource {
   } catch (const Error& error) {
     if (is_fault_of_machine(error)) throw;
     throw FormatError(error.what());
+  }
+
+  // A write counts these in its summary.
+  void say_what_is_lost(const EncodedSample& encoded, std::int64_t index) const {
+    const auto say = [&](std::string_view what) {
+      say_once(path(), fmt::format("{}: {}", what, describe_sample(index, listing_.name(index))));
+    };
+    if (encoded.narrowed_images > 0)
+      say("some images lose bits or bands as 8-bit grey or RGB, unless the option depth is 'keep'");
+    if (encoded.oriented_images > 0 && origin_.storage.exif == Exif::kIgnore)
+      say("some images have an EXIF orientation, which is ignored unless the option exif is "
+          "'apply'");
   }
 
   [[nodiscard]] std::vector<EncodedValue> encode_from(const SampleListing::Group& group,

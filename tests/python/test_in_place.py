@@ -147,6 +147,16 @@ def test_masks_deep_images_and_orientations_go_by_the_writers_rules(tmp_path, ou
     assert dataset.fields["image"].dtype == "uint16"
 
 
+def test_lost_bits_and_ignored_orientations_are_said_once(tmp_path, capfd):
+    exif = Image.Exif()
+    exif[0x0112] = 3
+    files = {f"a/{i}.jpg": photo(i, exif=exif) for i in range(2)}
+    files |= {f"b/{i}.png": encoded(noise(8, 9).astype("u2") * 200) for i in range(2)}
+    epochs(save(tmp_path / "odd", files), 2, transform=CROPS)
+    said = capfd.readouterr().err
+    assert (said.count("EXIF orientation"), said.count("lose bits")) == (1, 1)
+
+
 def test_arrays_as_columns_as_samples_and_in_an_npz(tmp_path, out):
     arrays = {"x": noise(9, 3, 8, 8), "y": np.arange(9, dtype=">i4"), "w": np.ones((9, 2), "f4")}
     (tmp_path / "columns").mkdir()
