@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <functional>
+#include <iterator>
 #include <map>
 #include <memory>
 #include <set>
@@ -240,9 +241,9 @@ bool is_named_as_mask(const std::string& path) {
 
 // Takes the masks out of `files`.
 std::vector<std::string> take_masks(std::vector<std::string>& files) {
-  const auto masks = std::ranges::stable_partition(files, std::not_fn(is_named_as_mask));
-  std::vector<std::string> taken(masks.begin(), masks.end());
-  files.erase(masks.begin(), masks.end());
+  std::vector<std::string> taken;
+  std::ranges::copy_if(files, std::back_inserter(taken), is_named_as_mask);
+  std::erase_if(files, is_named_as_mask);
   return taken;
 }
 

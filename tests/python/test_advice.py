@@ -9,7 +9,6 @@ import re
 import shutil
 import struct
 import subprocess
-import tarfile
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -20,6 +19,7 @@ import numpy as np
 import pytest
 from cli_support import encoded, run, save
 from PIL import Image
+from shard_support import tar
 
 
 def picture(number, dtype=np.uint8, shape=(2, 3), kind="PNG", **options):
@@ -33,16 +33,6 @@ def pictures(*names):
 def npy(array, dtype=None):
     file = io.BytesIO()
     np.save(file, np.array(array, dtype))
-    return file.getvalue()
-
-
-def tar(files):
-    file = io.BytesIO()
-    with tarfile.open(fileobj=file, mode="w") as archive:
-        for name, data in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(data)
-            archive.addfile(member, io.BytesIO(data))
     return file.getvalue()
 
 

@@ -147,7 +147,7 @@ def added_values(made):
     return set(made["mask"].numpy()[is_added]), np.median(colours, axis=0).tolist()
 
 
-@pytest.mark.parametrize("fill", FILLS, ids=str)
+@pytest.mark.parametrize("fill", FILLS)
 @pytest.mark.parametrize("name", WITH_A_FILL)
 def test_a_translated_fill_means_for_a_mask_what_it_does_in_torchvision(dataset, name, fill):
     ops, fields = [WITH_A_FILL[name](fill)], ["image", "mask"]

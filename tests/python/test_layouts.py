@@ -3,7 +3,6 @@
 import io
 import json
 import re
-import tarfile
 import warnings
 import zipfile
 
@@ -12,22 +11,13 @@ import numpy as np
 import pytest
 from cli_support import column, encoded, fails, names_in, noise, save, succeeds
 from headrace import transforms as T
+from shard_support import tar
 
 PNG = encoded(noise(4, 4, 3))
 
 
 def pictures(*names):
     return dict.fromkeys(names, PNG)
-
-
-def tar(files):
-    file = io.BytesIO()
-    with tarfile.open(fileobj=file, mode="w") as archive:
-        for name, data in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(data)
-            archive.addfile(member, io.BytesIO(data))
-    return file.getvalue()
 
 
 def shard(*keys):
