@@ -96,7 +96,7 @@ class ArrowCell {
   };
   [[nodiscard]] Range range() const;
   [[nodiscard]] ByteSpan viewed_bytes() const;
-  void convert_number(DType dtype, void* to) const;
+  void convert_number(DType to_type, void* to) const;
 
   const CellArray* array_;
   std::int64_t position_;  // In the array's buffers.

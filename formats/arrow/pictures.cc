@@ -78,7 +78,7 @@ Array upright_pixels(ByteSpan file, int channels, bool is_mask) {
 Array upright_values(ByteSpan file, bool is_mask) {
   const Array stored = ImageDecoder().decode_samples(file, is_mask);
   const Shape& shape = stored.shape();
-  const Array upright =
+  Array upright =
       turning_of(file, shape[shape.size() - 2], shape.back()).apply(stored, Role::kMask);
   if (is_mask) return upright;
   if (shape[0] > 1) return with_bands_last(upright);

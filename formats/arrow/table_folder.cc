@@ -199,6 +199,7 @@ class TableChooser {
     if (found != candidates.end()) return *found;
     if (offered_.origin != OfferedTables::Origin::kFolder) return nullptr;
     std::vector<std::string> names;
+    names.reserve(candidates.size());
     for (const CardConfig* config : candidates) {
       names.push_back(config->files.empty()
                           ? config->name

@@ -25,7 +25,7 @@ constexpr int kWholePath = 0;
 
 // The last `parts` of a path that may be Windows', or all of it.
 std::string tail_of_path(std::string path, int parts) {
-  if (parts == kWholePath) return path;
+  if (parts == kWholePath || path.empty()) return path;
   std::ranges::replace(path, '\\', '/');
   std::size_t start = path.size();
   for (int i = 0; i < parts && start > 0; ++i) {

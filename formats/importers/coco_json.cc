@@ -102,7 +102,7 @@ double number_in_json(const json& value, std::string_view key) {
 }
 
 const json& list_in_json(const json& value, std::string_view key) {
-  if (value.is_array()) return value;
+  if (value.is_array()) return value;  // NOLINT(bugprone-return-const-ref-from-parameter)
   throw FormatError(fmt::format("'{}' has {:.40} where a list belongs", key, value.dump()));
 }
 
@@ -232,6 +232,11 @@ class CocoReader {
     image.line = record_line_;
     image.file_name = file_name;
     image.url = text_in_json(record, "coco_url");
+    if (file_name.empty() && image.url.empty()) {
+      throw FormatError(fmt::format(
+          "line {}: the image with the id {} has no file_name. Give each image its file's name.",
+          record_line_, image.id));
+    }
     note_unused_keys(record, kKnownImageKeys);
     try {
       if (const json* height = member_of(record, "height"))

@@ -42,7 +42,7 @@ std::string class_folder_of(const std::string& path) { return path.substr(0, pat
 
 // CUB's archive has a file beside its one folder.
 std::optional<std::string> find_cub_folder(const Tree& tree) {
-  for (const std::string folder : {"", "CUB_200_2011/"}) {
+  for (std::string folder : {"", "CUB_200_2011/"}) {
     if (tree.has(folder + kCubPaths) && tree.has(folder + kCubSplits)) return folder;
   }
   return std::nullopt;

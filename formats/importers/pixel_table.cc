@@ -86,7 +86,8 @@ std::optional<ImportSource> open_pixel_table(const Place& place, const ImportOpt
   source.read = [=](std::int64_t begin, std::int64_t end, const SampleSink& sink) {
     std::int64_t index = -1;
     table->each([&](Table::Row& row) {
-      if (++index < begin || index >= end) return;
+      ++index;
+      if (index < begin || index >= end) return;
       sink({}, [&] {
         if (!row.fault.empty()) throw BadSample(fmt::format("line {}: {}", row.line, row.fault));
         const Array image(DType::kUInt8, {side, side, 1});

@@ -193,12 +193,9 @@ class FieldInference {
     for (std::size_t i = 0; i < fields.size(); ++i) {
       InferredField& field = fields[i];
       const std::optional<Kind> given = kind_given(options_, field.name);
-      if (given == Kind::kPaired) {
-        if (!main_image_) refuse_pairing(field.name);
-        field.image = fields[*main_image_].name;
-      } else if (!given && is_declared_like_main_image(i)) {
-        field.image = fields[*main_image_].name;
-      } else if (lies_on_image(field.role) && has_array_as_image_) {
+      if (given == Kind::kPaired && !main_image_) refuse_pairing(field.name);
+      const bool is_paired = given == Kind::kPaired || (!given && is_declared_like_main_image(i));
+      if (is_paired || (lies_on_image(field.role) && has_array_as_image_)) {
         field.image = fields[*main_image_].name;
       } else if (lies_on_image(field.role) && main_image_) {
         field.image = image_of(sketches, i, *main_image_);

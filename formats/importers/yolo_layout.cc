@@ -127,7 +127,7 @@ class YoloFinder {
       // Without its first folder, val/images would find the images of all splits.
       if (parse_split(path.substr(start)).split != split && !is_image_name(path)) break;
       for (const std::string& folder : folders) {
-        const std::string candidate = path_in(joined_path(folder, path.substr(start)), tree_);
+        std::string candidate = path_in(joined_path(folder, path.substr(start)), tree_);
         if (exists(candidate)) return candidate;
       }
       start = path.find('/', start);
@@ -191,6 +191,7 @@ class YoloFinder {
       const std::map<std::string, std::vector<std::string>>& splits) {
     if (splits.contains("")) return splits.at("");
     std::vector<std::string> names;
+    names.reserve(splits.size());
     for (const auto& [name, places] : splits) names.push_back(name);
     if (options_.split != kNoSplits) {
       names = {choose_one_split(names, options_.split, tree_.shown(layout_.top), layout_.notes)};

@@ -184,7 +184,8 @@ class RemoteArchiveBytes final : public ArchiveBytes {
       is_seen_[block] = true;
       // Once the cache is full, a block would only push out another that has not been used yet.
       RemoteArchiveStore& store = *object_.store_;
-      if ((store.scanned_bytes += bytes.size()) > store.cache.limit()) return;
+      const auto scanned_bytes = store.scanned_bytes += bytes.size();
+      if (scanned_bytes > store.cache.limit()) return;
       const auto is_sound = [&] { return std::equal(bytes.begin(), bytes.end(), spare_->bytes); };
       const auto copy = [&] { std::ranges::copy(bytes, spare_->bytes); };
       object_.cache_stamps_[block] = store.cache.load(object_.name_of(block), spare_->bytes,

@@ -317,6 +317,12 @@ def test_a_file_that_is_cut_short_or_repeats_an_id_is_refused(tmp_path):
     assert "a.json: parse error at line" in fails("write", path, tmp_path / "a.hr")
 
 
+def test_an_image_without_a_file_name_is_refused_by_its_id(tmp_path):
+    path = save(tmp_path / "a.json", images=[{"id": 1, "height": 40, "width": 60}])
+    with pytest.raises(headrace.FormatError, match="the image with the id 1 has no file_name"):
+        headrace.write(path, tmp_path / "a.hr")
+
+
 def test_fields_can_be_left_out(tmp_path):
     path = drawn_on(tmp_path / "a.json", picture(tmp_path / "1.jpg"), (9, 9))
     dataset = write(path, tmp_path / "a.hr", types={"masks": "skip", "area": "skip"})[1]
