@@ -14,6 +14,7 @@
 #include "formats/file/layout.h"
 #include "formats/importers/tree.h"
 #include "formats/remote/client.h"
+#include "formats/remote/object.h"
 #include "headrace/error.h"
 
 namespace headrace {
@@ -80,25 +81,12 @@ class RemoteBytes : public FileBytes {
  public:
   RemoteBytes(remote::Request request, std::shared_ptr<RemoteStore> store)
       : FileBytes(request.name.empty() ? remote::shown(request.url) : request.name),
-        request_(std::move(request)),
+        object_(std::move(request), /*probe_size=*/1),
         store_(std::move(store)) {
-    // A server that ignores ranges sends the whole file for each row group.
-    constexpr std::uint64_t kMaxBytesWithoutRanges = 16 << 20;
-    remote::Request probe = request_;
-    probe.length = 1;
-    remote::Download reply(probe);
-    const std::optional<std::uint64_t> size = reply.object_size();
-    if (!size || (!reply.serves_ranges() && *size > kMaxBytesWithoutRanges)) {
-      throw FileError(shown_ +
-                          ": the server does not send ranges of a file. Use one that does, or "
-                          "download the file.",
-                      ENOTSUP);
-    }
-    size_ = *size;
-    request_.version = reply.version();
-    if (request_.version.empty()) return;
+    size_ = object_.size();
+    if (object_.version().empty()) return;
     const std::uint64_t of_place = checksum(bytes_of_text(shown_), size_);
-    stamp_ = checksum(bytes_of_text(request_.version), of_place) | 1;
+    stamp_ = checksum(bytes_of_text(object_.version()), of_place) | 1;
   }
 
   [[nodiscard]] bool is_remote() const override { return true; }
@@ -129,17 +117,11 @@ class RemoteBytes : public FileBytes {
 
  private:
   void download(std::uint64_t offset, std::span<std::uint8_t> to) const {
-    if (to.empty()) return;
-    remote::Request request = request_;
-    request.offset = static_cast<std::int64_t>(offset);
-    request.length = std::ssize(to);
-    remote::Download reply(request);
-    if (reply.object_size().value_or(size_) != size_ || reply.read(to) != to.size())
-      remote::throw_changed(shown_);
+    object_.read(offset, to);
     store_->fetched_bytes += to.size();
   }
 
-  remote::Request request_;
+  remote::Object object_;
   std::shared_ptr<RemoteStore> store_;
 };
 

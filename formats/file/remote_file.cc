@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 
 #include "formats/file/part.h"
 #include "headrace/error.h"
@@ -13,51 +12,25 @@ namespace {
 // A tail of this size holds the directory of a file of a gigabyte or so.
 constexpr std::int64_t kTailBytes = 32 << 10;
 
-// A server that ignores ranges sends the whole file for each group.
-constexpr std::uint64_t kMaxBytesWithoutRanges = 16 << 20;
-
 // The stamp of a group that is damaged in the object itself, and so is not fetched again.
 constexpr remote::Cache::Stamp kDamaged = -1;
 
 }  // namespace
 
 void RemoteFile::open() {
-  remote::Request request = request_;
-  request.offset = -kTailBytes;
-  std::optional<remote::Download> reply(request);
-  if (reply->object_size() == 0U) {  // Some servers refuse a tail that is longer than the object.
-    request.offset = 0;
-    reply.emplace(request);
-  }
-  const std::optional<std::uint64_t> size = reply->object_size();
-  const bool can_be_read = size && (request.offset != 0 || *size <= kTailBytes) &&
-                           (reply->serves_ranges() || *size <= kMaxBytesWithoutRanges);
-  if (!can_be_read) {
-    throw FileError(request_.name +
-                        ": the server does not send ranges of a file. Use one that does, or "
-                        "download the file.",
-                    ENOTSUP);
-  }
-  size_ = *size;
-  request_.version = reply->version();
-  tail_.resize(std::min<std::uint64_t>(size_, kTailBytes));
-  store_->fetched_bytes += reply->read(tail_);
+  object_.emplace(request_, -kTailBytes);
+  store_->fetched_bytes += object_->probed().size();
 }
 
 void RemoteFile::download(std::uint64_t offset, std::span<std::uint8_t> to) const {
-  if (to.empty()) return;
-  remote::Request request = request_;
-  request.offset = static_cast<std::int64_t>(offset);
-  request.length = std::ssize(to);
-  remote::Download reply(request);
-  if (reply.object_size().value_or(size_) != size_ || reply.read(to) != to.size())
-    remote::throw_changed(request_.name);
+  object_->read(offset, to);
   store_->fetched_bytes += to.size();
 }
 
 ByteSpan RemoteFile::read(std::uint64_t offset, std::uint64_t size, Bytes& buffer) const {
-  const std::uint64_t tail_offset = size_ - tail_.size();
-  if (offset >= tail_offset) return ByteSpan(tail_).subspan(offset - tail_offset, size);
+  const ByteSpan tail = object_->probed();
+  const std::uint64_t tail_offset = object_->size() - tail.size();
+  if (offset >= tail_offset) return tail.subspan(offset - tail_offset, size);
   buffer.resize(size + kPixelSlack);
   const std::span bytes = std::span(buffer).first(size);
   download(offset, bytes);
@@ -68,8 +41,8 @@ ByteSpan RemoteFile::read(std::uint64_t offset, std::uint64_t size, Bytes& buffe
 bool RemoteFile::has_same_trailer() const {
   std::array<std::uint8_t, sizeof(Trailer)> end{};
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    download(size_ - end.size(), end);
-    if (std::ranges::equal(end, ByteSpan(tail_).last(end.size()))) return true;
+    download(size() - end.size(), end);
+    if (std::ranges::equal(end, object_->probed().last(end.size()))) return true;
   }
   return false;
 }

@@ -11,7 +11,7 @@
 
 #include "formats/file/layout.h"
 #include "formats/remote/cache.h"
-#include "formats/remote/http.h"
+#include "formats/remote/object.h"
 
 namespace headrace {
 
@@ -35,7 +35,7 @@ class RemoteFile {
   void open();
   void set_group_count(std::size_t count) { stamps_ = std::vector<Stamp>(count); }
 
-  [[nodiscard]] std::uint64_t size() const { return size_; }
+  [[nodiscard]] std::uint64_t size() const { return object_->size(); }
 
   // The bytes as the server has them, unchecked. Unless they lie in the tail, they are fetched into
   // `buffer`.
@@ -63,9 +63,8 @@ class RemoteFile {
 
   remote::Request request_;
   std::shared_ptr<RemoteStore> store_;
-  std::uint64_t size_ = 0;
-  Bytes tail_;
-  mutable std::vector<Stamp> stamps_;  // For each group, of its file in the cache.
+  std::optional<remote::Object> object_;  // Its probe is the tail of the file.
+  mutable std::vector<Stamp> stamps_;     // For each group, of its file in the cache.
 };
 
 }  // namespace headrace

@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cerrno>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -18,6 +17,7 @@
 #include "formats/file/byte_cursor.h"
 #include "formats/file/layout.h"
 #include "formats/in_place/archive_bytes.h"
+#include "formats/remote/object.h"
 
 namespace headrace {
 namespace {
@@ -28,23 +28,25 @@ constexpr std::uint64_t kArchiveBlockBytes = 512 << 10;
 // The start of the object goes into its stamp, since some versions are only a date.
 constexpr std::int64_t kProbeBytes = 2048;
 
-// A server that ignores ranges sends all that comes before each group.
-constexpr std::uint64_t kMaxUncachedBytesWithoutRanges = 16 << 20;
-
 class RemoteArchiveBytes final : public ArchiveBytes {
  public:
   RemoteArchiveBytes(remote::Request request, std::shared_ptr<RemoteArchiveStore> store,
                      std::function<void()> on_mismatch)
-      : request_(std::move(request)),
+      : remote_(std::move(request), kProbeBytes,
+                std::max(remote::Object::kMaxBytesWithoutRanges, store->cache.limit())),
         store_(std::move(store)),
         on_mismatch_(std::move(on_mismatch)) {
-    probe();
-    checksums_.resize((size_ + kArchiveBlockBytes - 1) / kArchiveBlockBytes);
+    const ByteSpan start = remote_.probed();
+    store_->fetched_bytes += start.size();
+    is_zip_ = text_of(start).starts_with("PK\3\4");
+    if (!remote_.version().empty())
+      stamp_ = checksum(start, checksum(bytes_of_text(remote_.version()), size()));
+    checksums_.resize((size() + kArchiveBlockBytes - 1) / kArchiveBlockBytes);
     cache_stamps_ = std::vector<std::atomic<remote::Cache::Stamp>>(checksums_.size());
   }
 
-  [[nodiscard]] std::string name() const override { return request_.name; }
-  [[nodiscard]] std::uint64_t size() const override { return size_; }
+  [[nodiscard]] std::string name() const override { return remote_.name(); }
+  [[nodiscard]] std::uint64_t size() const override { return remote_.size(); }
   [[nodiscard]] std::uint64_t stamp() const override { return stamp_; }
   [[nodiscard]] const RemoteStore* store() const override { return store_.get(); }
 
@@ -115,9 +117,10 @@ class RemoteArchiveBytes final : public ArchiveBytes {
   class BlockStream {
    public:
     BlockStream(const RemoteArchiveBytes& object, std::size_t first, std::size_t end)
-        : object_(object), next_(first), end_(end), reply_(object.request_for(first, end)) {
-      if (reply_.object_size().value_or(object.size_) != object.size_)
-        remote::throw_changed(object.request_.name);
+        : object_(object), next_(first), end_(end) {
+      const std::uint64_t offset = first * kArchiveBlockBytes;
+      const std::uint64_t end_offset = std::min(end * kArchiveBlockBytes, object.size());
+      reply_ = object.remote_.start_range(offset, end_offset - offset);
     }
 
     [[nodiscard]] std::size_t next() const { return next_; }
@@ -128,7 +131,7 @@ class RemoteArchiveBytes final : public ArchiveBytes {
     ByteSpan read_next(BlockBuffer& buffer) {
       HEADRACE_ASSERT(next_ < end_);
       const std::span bytes(buffer.bytes, object_.block_size(next_++));
-      if (reply_.read(bytes) != bytes.size()) remote::throw_changed(object_.request_.name);
+      object_.remote_.read_next(*reply_, bytes);
       object_.store_->fetched_bytes += bytes.size();
       return bytes;
     }
@@ -137,7 +140,7 @@ class RemoteArchiveBytes final : public ArchiveBytes {
     const RemoteArchiveBytes& object_;
     std::size_t next_;
     std::size_t end_;
-    remote::Download reply_;
+    std::unique_ptr<remote::Download> reply_;
   };
 
   // The first pass over the object, in which each block gets its checksum.
@@ -205,43 +208,13 @@ class RemoteArchiveBytes final : public ArchiveBytes {
     return size == 0 ? 0 : block_at(offset + size - 1) + 1;
   }
   [[nodiscard]] std::uint64_t block_size(std::size_t block) const {
-    return std::min(kArchiveBlockBytes, size_ - block * kArchiveBlockBytes);
+    return std::min(kArchiveBlockBytes, size() - block * kArchiveBlockBytes);
   }
   [[nodiscard]] remote::Cache::Block name_of(std::size_t block) const {
     return {checksums_[block], block_size(block)};
   }
   [[nodiscard]] std::optional<File> cached_block(std::size_t block) const {
     return store_->cache.open(name_of(block), cache_stamps_[block]);
-  }
-
-  [[nodiscard]] remote::Request request_for(std::size_t first, std::size_t end) const {
-    remote::Request request = request_;
-    request.offset = static_cast<std::int64_t>(first * kArchiveBlockBytes);
-    request.length =
-        static_cast<std::int64_t>(std::min(end * kArchiveBlockBytes, size_)) - request.offset;
-    return request;
-  }
-
-  void probe() {
-    remote::Request request = request_;
-    request.length = kProbeBytes;
-    remote::Download reply(request);
-    const std::optional<std::uint64_t> size = reply.object_size();
-    const std::uint64_t max_size = std::max(kMaxUncachedBytesWithoutRanges, store_->cache.limit());
-    if (!size || (!reply.serves_ranges() && *size > max_size)) {
-      throw FileError(request_.name +
-                          ": the server does not send ranges of a file. Use one that does, or "
-                          "convert the archive with `headrace write`.",
-                      ENOTSUP);
-    }
-    size_ = *size;
-    request_.version = reply.version();
-    Bytes start(kProbeBytes);
-    start.resize(reply.read(start));
-    store_->fetched_bytes += start.size();
-    is_zip_ = text_of(start).starts_with("PK\3\4");
-    if (!request_.version.empty())
-      stamp_ = checksum(start, checksum(bytes_of_text(request_.version), size_));
   }
 
   // The part of `piece` that lies in `block`.
@@ -325,16 +298,15 @@ class RemoteArchiveBytes final : public ArchiveBytes {
         if (is_sound()) return;
       }
       on_mismatch_();
-      remote::throw_changed(request_.name);
+      remote::throw_changed(name());
     };
     cache_stamps_[block] =
         store_->cache.load(name_of(block), buffer.bytes, read_soon, is_sound, download);
   }
 
-  remote::Request request_;
+  remote::Object remote_;
   std::shared_ptr<RemoteArchiveStore> store_;
   std::function<void()> on_mismatch_;
-  std::uint64_t size_ = 0;
   std::uint64_t stamp_ = 0;
   bool is_zip_ = false;
 
