@@ -4,12 +4,16 @@ import contextlib
 import http.client
 import os
 import re
+import shutil
 import ssl
 import subprocess
 import threading
 import time
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest import mock
+
+import pytest
 
 KEY, SECRET = "AKIAHEADRACETESTS", "s3cret/with+signs"
 
@@ -160,3 +164,21 @@ def self_signed_tls(pem):
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(pem)
     return tls
+
+
+@pytest.fixture(scope="module")
+def s3_port(data):
+    """Serves the module's fixture `data`, a folder, as the bucket of that name."""
+    # For an ETag it would hash the whole file at each request.
+    with rclone("s3", data.parent, "--dir-cache-time=0", "--etag-hash=") as port:
+        yield port
+
+
+@pytest.fixture(autouse=True)
+def proxy(s3_port, tmp_path):
+    """In a module that imports it, each test reaches only this proxy, and has its own cache."""
+    with Proxy(s3_port) as proxy:
+        environment = isolated_environment(proxy.url, tmp_path)
+        with mock.patch.dict(os.environ, environment, clear=True):
+            yield proxy
+    shutil.rmtree(tmp_path / "cache", ignore_errors=True)

@@ -17,15 +17,16 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from unittest import mock
 
+import bucket
 import headrace
 import numpy as np
 import pytest
-from bucket import KEY, SECRET, Proxy, isolated_environment, rclone, self_signed_tls, size_of
+from bucket import KEY, SECRET, Proxy, rclone, self_signed_tls, size_of
 from headrace import transforms as T
 
 pytestmark = pytest.mark.skipif(not shutil.which("rclone"), reason="needs rclone")
+proxy, s3_port = bucket.proxy, bucket.s3_port
 
 ONE, PARTS = "s3://data/parts/part-1.hr", "s3://data/parts"
 BLOCKS = {"block_shuffle": True, "streams": 2}
@@ -51,25 +52,9 @@ def data(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def s3_port(data):
-    # For an ETag it would hash the whole file at each request.
-    with rclone("s3", data.parent, "--dir-cache-time=0", "--etag-hash=") as port:
-        yield port
-
-
-@pytest.fixture(scope="module")
 def http_port(data):
     with rclone("http", data, "--dir-cache-time=0", "--user=me", "--pass=hunter2") as port:
         yield port
-
-
-@pytest.fixture(autouse=True)
-def proxy(s3_port, tmp_path):
-    with Proxy(s3_port) as proxy:
-        environment = isolated_environment(proxy.url, tmp_path)
-        with mock.patch.dict(os.environ, environment, clear=True):
-            yield proxy
-    shutil.rmtree(tmp_path / "cache", ignore_errors=True)
 
 
 def load(dataset, batch_size=16, **options):

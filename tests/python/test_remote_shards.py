@@ -7,17 +7,18 @@ import random
 import shutil
 import subprocess
 import sys
-from unittest import mock
 
+import bucket
 import headrace
 import pytest
-from bucket import Proxy, isolated_environment, rclone, size_of
+from bucket import size_of
 from cli_support import save
 from in_place_support import CROPS, epochs, photo, plain, quietly
 from shard_support import LAYOUTS, labelled, large_shards, shuffled, tar, zipped
 from test_stores import serving
 
 pytestmark = pytest.mark.skipif(not shutil.which("rclone"), reason="needs rclone")
+proxy, s3_port = bucket.proxy, bucket.s3_port
 
 LARGE = "s3://data/large"
 BLOCKS = {"block_shuffle": True, "streams": 2, "seed": 5}
@@ -30,20 +31,6 @@ def data(tmp_path_factory):
     large_shards(folder / "large")
     yield folder
     shutil.rmtree(folder)
-
-
-@pytest.fixture(scope="module")
-def s3_port(data):
-    with rclone("s3", data.parent, "--dir-cache-time=0", "--etag-hash=") as port:
-        yield port
-
-
-@pytest.fixture(autouse=True)
-def proxy(s3_port, tmp_path):
-    with Proxy(s3_port) as proxy:
-        environment = isolated_environment(proxy.url, tmp_path)
-        with mock.patch.dict(os.environ, environment, clear=True):
-            yield proxy
 
 
 def opened(path):
