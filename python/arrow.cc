@@ -1,5 +1,5 @@
 // ArrowLibrary over the user's pyarrow, through _arrow.py. Any thread may call it, and holds the
-// GIL only around pyarrow's own work, which frees it.
+// GIL only around pyarrow's own work, which frees it. Also the tables that Python holds.
 
 #include <fmt/format.h>
 #include <nanobind/stl/string.h>
@@ -11,7 +11,10 @@
 #include <tuple>
 
 #include "bindings.h"
+#include "formats/arrow/arrow_source.h"
 #include "formats/arrow/library.h"
+#include "formats/file/dataset_access.h"
+#include "formats/in_place/in_place_source.h"
 #include "gil.h"
 #include "headrace/error.h"
 #include "interpreter.h"
@@ -149,10 +152,28 @@ std::shared_ptr<const ArrowLibrary> find_arrow_library() {
   }
 }
 
+// Each of `batches` has its two capsules and its size in bytes. `features` is the JSON that
+// `datasets` keeps in a schema's metadata.
+Dataset open_rows(const std::string& name, const std::string& fingerprint, const nb::list& batches,
+                  const std::string& features, const std::map<std::string, std::string>& types) {
+  TableInMemory rows{name, fingerprint};
+  for (const nb::handle batch : batches)
+    rows.batches.push_back({to_record_batch(batch), nb::cast<std::uint64_t>(batch[2])});
+  SourceOptions options;
+  options.types = types;
+  options.is_in_place = true;
+  const WithoutGil unlocked;
+  ImportSource source =
+      open_arrow_rows(std::move(rows), parse_declarations(features, name), options);
+  return DatasetAccess::make(make_listed_source(
+      {std::move(source)}, {.shown_path = name, .absolute_path = name, .index_key = name}));
+}
+
 }  // namespace
 
-void bind_arrow([[maybe_unused]] nb::module_& module) {
+void bind_arrow(nb::module_& module) {
   set_arrow_library_finder(find_arrow_library);
+  module.def("open_rows", open_rows);
 #ifdef HEADRACE_HAS_COMMANDS
   module.def("run_command", [](const nb::list& words) {
     std::vector<std::string> arguments;

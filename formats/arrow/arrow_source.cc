@@ -234,27 +234,17 @@ Notes notes_on_nulls(const ArrowListing& listing) {
   return notes;
 }
 
-ImportSource open_offered_tables(const OfferedTables& offered, remote::Client& client,
-                                 const SourceOptions& options) {
-  ImportSource source{.options_used = {"split", "types"}};
-  const ChosenTables chosen = choose_tables(offered, options.split, client, source.notes);
-  if (chosen.files.empty()) throw FormatError(offered.place + ": its state.json lists no files");
-  auto table = std::make_unique<const ArrowTable>(chosen.files, chosen.declarations, client);
-  const TableFile& first = *table->files()[0];
-  source.description =
-      fmt::format("{} {} file{}{}", chosen.files.size(), first.format_name(),
-                  chosen.files.size() == 1 ? "" : "s",
-                  chosen.split.empty() ? "" : fmt::format(", {} split", chosen.split));
-  if (table->size() == 0) throw FormatError(offered.place + ": it has no rows");
-
+// Gives `source` the table's fields and samples. `place` names the table in messages.
+void list_table(std::unique_ptr<const ArrowTable> table, const std::vector<CellType>& columns,
+                const std::string& place, const SourceOptions& options, ImportSource& source) {
+  if (table->size() == 0) throw FormatError(place + ": it has no rows");
   std::vector<FieldReader> readers;
   try {
-    std::vector<Leaf> leaves = leaves_of(shown_columns(first, chosen.columns, source.notes),
-                                         table->declarations(), options, source.notes);
+    std::vector<Leaf> leaves = leaves_of(columns, table->declarations(), options, source.notes);
     if (leaves.empty()) throw ArgumentError("none of its columns is left");
     readers = survey_table(*table, std::move(leaves), options, source.notes);
   } catch (const ArgumentError&) {
-    rethrow_at(offered.place);
+    rethrow_at(place);
   }
   for (const FieldReader& reader : readers) source.schema.push_back(reader.field);
 
@@ -269,6 +259,21 @@ ImportSource open_offered_tables(const OfferedTables& offered, remote::Client& c
     std::erase_if(notes, [&](const std::string& note) { return std::ranges::count(known, note); });
     return notes;
   };
+}
+
+ImportSource open_offered_tables(const OfferedTables& offered, remote::Client& client,
+                                 const SourceOptions& options) {
+  ImportSource source{.options_used = {"split", "types"}};
+  const ChosenTables chosen = choose_tables(offered, options.split, client, source.notes);
+  if (chosen.files.empty()) throw FormatError(offered.place + ": its state.json lists no files");
+  auto table = std::make_unique<const ArrowTable>(chosen.files, chosen.declarations, client);
+  const TableFile& first = *table->files()[0];
+  source.description =
+      fmt::format("{} {} file{}{}", chosen.files.size(), first.format_name(),
+                  chosen.files.size() == 1 ? "" : "s",
+                  chosen.split.empty() ? "" : fmt::format(", {} split", chosen.split));
+  const std::vector<CellType> columns = shown_columns(first, chosen.columns, source.notes);
+  list_table(std::move(table), columns, offered.place, options, source);
   return source;
 }
 
@@ -327,6 +332,16 @@ std::optional<ImportSource> open_arrow_tree(const Tree& folder, bool has_other_s
   if (has_other_samples && std::ranges::none_of(files, is_part)) return std::nullopt;
   remote::Client client;
   return open_arrow_prefix(folder.path(), std::move(files), client, options);
+}
+
+ImportSource open_arrow_rows(TableInMemory rows, const Declarations& declared,
+                             const SourceOptions& options) {
+  auto table = std::make_unique<const ArrowTable>(std::move(rows), declared);
+  const TableFile& file = *table->files()[0];
+  ImportSource source;
+  const std::string place = file.bytes().shown();
+  list_table(std::move(table), file.columns(), place, options, source);
+  return source;
 }
 
 bool is_hugging_face_folder(const Tree& folder) {

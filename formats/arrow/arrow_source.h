@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "formats/arrow/declarations.h"
+#include "formats/arrow/table_file.h"
 #include "formats/importers/source.h"
 #include "formats/remote/client.h"
 
@@ -26,6 +28,9 @@ std::optional<ImportSource> open_arrow_prefix(const std::filesystem::path& url,
 // names must also show them to be a dataset's parts.
 std::optional<ImportSource> open_arrow_tree(const Tree& folder, bool has_other_samples,
                                             const SourceOptions& options);
+
+[[nodiscard]] ImportSource open_arrow_rows(TableInMemory rows, const Declarations& declared,
+                                           const SourceOptions& options);
 
 // Whether save_to_disk() has written the folder, or its folder `data` is as on the Hub. Whatever
 // else lies there is then no sample. This is quick to tell.

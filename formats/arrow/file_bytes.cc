@@ -125,7 +125,24 @@ class RemoteBytes : public FileBytes {
   std::shared_ptr<RemoteStore> store_;
 };
 
+class NoBytes : public FileBytes {
+ public:
+  explicit NoBytes(std::string shown) : FileBytes(std::move(shown)) {}
+
+  [[nodiscard]] bool is_remote() const override { return false; }
+
+  [[nodiscard]] HeldBytes read(std::uint64_t offset, std::uint64_t size,
+                               Caching /*caching*/) const override {
+    HEADRACE_ASSERT(offset == 0 && size == 0);
+    return {};
+  }
+};
+
 }  // namespace
+
+std::unique_ptr<FileBytes> FileBytes::none(std::string shown) {
+  return std::make_unique<NoBytes>(std::move(shown));
+}
 
 std::unique_ptr<FileBytes> FileBytes::open(const std::filesystem::path& path) {
   return std::make_unique<LocalBytes>(path);

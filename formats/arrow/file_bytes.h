@@ -31,6 +31,8 @@ class FileBytes {
   static std::unique_ptr<FileBytes> open(const std::filesystem::path& path);
   static std::unique_ptr<FileBytes> open(remote::Request request,
                                          std::shared_ptr<RemoteStore> store);
+  // For a table in memory, which has a name and no bytes.
+  static std::unique_ptr<FileBytes> none(std::string shown);
   virtual ~FileBytes() = default;
 
   [[nodiscard]] const std::string& shown() const { return shown_; }

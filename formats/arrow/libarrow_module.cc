@@ -54,7 +54,7 @@ RecordBatch exported(const arrow::RecordBatch& batch) {
   check(batch.Validate());
   const auto array = make_exported<ArrowArray>();
   check(arrow::ExportRecordBatch(batch, array.get()));
-  return {exported(*batch.schema()), array};
+  return {exported(*batch.schema()->RemoveMetadata()), array};
 }
 
 // A file of which only some pieces are known. A read ends with its piece, and copies nothing.

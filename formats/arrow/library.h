@@ -26,7 +26,8 @@ struct FilePiece {
 };
 
 // Rows, as one array of structs. The library has checked the sizes of its buffers, but not the
-// offsets and indices in them. Any thread may drop it.
+// offsets and indices in them. Any thread may drop it. The schema of rows has no metadata, since
+// each batch would hold a copy of all the names of classes.
 struct RecordBatch {
   std::shared_ptr<const ArrowSchema> schema;
   std::shared_ptr<const ArrowArray> array;

@@ -44,6 +44,15 @@ Declarations declarations_of(const TableFile& file, Declarations winning) {
 ArrowTable::ArrowTable(const std::vector<std::filesystem::path>& paths,
                        const Declarations& declared, remote::Client& client) {
   open_files(paths, client);
+  join_files(declared);
+}
+
+ArrowTable::ArrowTable(TableInMemory rows, const Declarations& declared) {
+  files_.push_back(TableFile::of(std::move(rows)));
+  join_files(declared);
+}
+
+void ArrowTable::join_files(const Declarations& declared) {
   const TableFile& first = *files_[0];
   declarations_ = declarations_of(first, declared);
   for (const std::unique_ptr<TableFile>& file : files_) {

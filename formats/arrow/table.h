@@ -20,6 +20,7 @@ class ArrowTable {
   // differ. `declared` wins over what the files declare.
   ArrowTable(const std::vector<std::filesystem::path>& paths, const Declarations& declared,
              remote::Client& client);
+  ArrowTable(TableInMemory rows, const Declarations& declared);
 
   // A row group that has rows.
   struct Group : TableFile::RowGroup {
@@ -50,6 +51,7 @@ class ArrowTable {
 
  private:
   void open_files(const std::vector<std::filesystem::path>& paths, remote::Client& client);
+  void join_files(const Declarations& declared);
 
   std::shared_ptr<RemoteStore> store_;
   std::vector<std::unique_ptr<TableFile>> files_;

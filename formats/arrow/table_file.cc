@@ -207,6 +207,36 @@ class IpcFile : public TableFile {
   HeldBytes schema_;
 };
 
+class MemoryTable : public TableFile {
+ public:
+  explicit MemoryTable(TableInMemory table)
+      : TableFile(FileBytes::none(table.name)), table_(std::move(table)) {}
+
+  [[nodiscard]] const char* format_name() const override { return "Arrow"; }
+
+  [[nodiscard]] std::uint64_t stored_bytes(std::size_t row_group,
+                                           const ColumnNames& /*columns*/) const override {
+    return table_.batches[row_group].bytes;
+  }
+
+ private:
+  void read_description() override {
+    content_hash_ = checksum(bytes_of_text(table_.fingerprint));
+    set_schema(*table_.batches.at(0).rows.schema);
+    for (const TableInMemory::Batch& batch : table_.batches)
+      row_groups_.push_back({batch.rows.array->length, batch.bytes, /*is_mapped=*/true});
+  }
+
+  [[nodiscard]] std::shared_ptr<const DecodedRows> decode(std::size_t row_group,
+                                                          const ColumnNames& /*columns*/,
+                                                          Caching /*caching*/) const override {
+    return std::make_shared<DecodedRows>(std::vector{table_.batches[row_group].rows},
+                                         std::vector<HeldBytes>());
+  }
+
+  TableInMemory table_;
+};
+
 [[noreturn]] void refuse_damaged_table(const FileBytes& bytes, const std::string& what,
                                        std::string_view fault) {
   bytes.check_unchanged();
@@ -251,6 +281,12 @@ std::unique_ptr<TableFile> TableFile::open(std::unique_ptr<FileBytes> bytes,
   } catch (const std::invalid_argument& error) {
     refuse_damaged_table(file->bytes(), "the file", error.what());
   }
+  return file;
+}
+
+std::unique_ptr<TableFile> TableFile::of(TableInMemory table) {
+  std::unique_ptr<TableFile> file = std::make_unique<MemoryTable>(std::move(table));
+  file->read_description();
   return file;
 }
 

@@ -33,6 +33,18 @@ class DecodedRows {
   std::vector<std::int64_t> ends_;  // The number of rows up to the end of each batch.
 };
 
+// Rows that another library holds, as Hugging Face's `datasets` does. They must not change.
+struct TableInMemory {
+  struct Batch {
+    RecordBatch rows;
+    std::uint64_t bytes = 0;
+  };
+
+  std::string name;            // For messages.
+  std::string fingerprint;     // Tells these rows from any others.
+  std::vector<Batch> batches;  // At least one.
+};
+
 // A Parquet file, or an Arrow file or stream, whose record batches count as row groups. Threads
 // share it. Its errors name it: FormatError if it is damaged, and FileError if it has changed.
 class TableFile {
@@ -46,6 +58,7 @@ class TableFile {
   // It tells the format by the file's content.
   static std::unique_ptr<TableFile> open(std::unique_ptr<FileBytes> bytes,
                                          std::shared_ptr<const ArrowLibrary> library);
+  static std::unique_ptr<TableFile> of(TableInMemory table);
   virtual ~TableFile() = default;
 
   [[nodiscard]] const FileBytes& bytes() const { return *bytes_; }

@@ -56,9 +56,9 @@ class _SparseFile:
         """The memory is the core's."""
 
 
-def _exported(batch: Any) -> Batch:
+def exported(batch: Any) -> Batch:
     batch.validate()
-    schema, array = batch.__arrow_c_array__()
+    schema, array = batch.replace_schema_metadata().__arrow_c_array__()
     return schema, array
 
 
@@ -88,7 +88,7 @@ class ParquetDecoder:
         batches = self._open(pieces, file_size).iter_batches(
             max_batch_rows, [row_group], column_indices=chunks, use_threads=False
         )
-        return [_exported(batch) for batch in batches]
+        return [exported(batch) for batch in batches]
 
     def _open(self, pieces: list[Piece], file_size: int) -> Any:
         reader = pq.ParquetReader()
@@ -115,4 +115,4 @@ def decode_ipc(messages: list[Piece]) -> Batch:
         options=pa.ipc.IpcReadOptions(use_threads=False),
     )
     batch = next(iter(reader), None)
-    return (reader.schema.__arrow_c_schema__(), None) if batch is None else _exported(batch)
+    return (reader.schema.__arrow_c_schema__(), None) if batch is None else exported(batch)

@@ -11,19 +11,90 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from . import _core
+from ._dataset import Dataset
 from ._slots import UNLABELLED
 from ._values import GREY_MODES, ORIENTATION_TAG, EncodedImage, to_json
 
 _NUMBER_TYPES = ("bool", "int", "uint", "float", "double")
 _CLASSES_TRIED = 64
+_MAX_GROUP_ROWS = 1000  # As `datasets` writes them.
 
 
 def is_hugging_face(source: Any) -> bool:
     library = sys.modules.get("datasets")
     kinds = ("Dataset", "IterableDataset", "DatasetDict", "IterableDatasetDict")
     return isinstance(source, tuple(getattr(library, k) for k in kinds if hasattr(library, k)))
+
+
+def open_rows(
+    dataset: Any, columns: Sequence[str] | None = None, mode: str | None = None
+) -> tuple[Dataset, npt.NDArray[np.int64] | None] | str:
+    """The table of a `datasets.Dataset` where it lies, or why its values would not be the rows'.
+
+    Row i is the sample `indices[i]`, or i if there are none. The dataset's format and transform are
+    not applied. `mode` is one of Pillow's that each image is converted to.
+    """
+    features = sys.modules["datasets"].Features(
+        {name: dataset.features[name] for name in columns or dataset.features}
+    )
+    types = {}
+    for name, feature in features.items():
+        if dataset.data.column(name).null_count > 0:
+            return f"its column '{name}' has null cells"
+        if _kind(feature) == "Image" and feature.decode:
+            if mode and feature.mode not in (None, mode):
+                return f"its column '{name}' is converted to '{feature.mode}' first"
+            features[name] = replace(feature, mode=mode or feature.mode)
+            shown_mode = features[name].mode or _first_mode(dataset, name)
+            if shown_mode not in ("L", "RGB"):
+                return f"its column '{name}' has images of the mode '{shown_mode}'"
+            types[name] = "image"
+        elif _holds_numbers(feature):
+            types[name] = "array"
+        elif _kind(feature) != "Value" or "string" not in feature.dtype:
+            return f"its column '{name}' holds neither images, numbers nor text"
+    try:
+        rows = _Rows(dataset, features, types)
+    except ValueError as error:
+        return str(error)
+    mapping = dataset._indices  # That of shuffle(), select() and filter().
+    return rows, None if mapping is None else mapping.column(0).to_numpy().astype(np.int64)
+
+
+class _Rows(Dataset):
+    def __init__(self, dataset: Any, features: Any, types: dict[str, str]) -> None:
+        self._row_arguments = (dataset, features, types)
+        self._describe(self._reopened([]), transform=None, as_dict=True)
+
+    def _reopened(self, sources: list[list[str]]) -> _core.Dataset:
+        from . import _arrow
+
+        dataset, features, types = self._row_arguments
+        batches = dataset.data.table.select(list(features)).to_batches(_MAX_GROUP_ROWS)
+        if not batches:
+            raise ValueError("it has no rows")
+        files = [file["filename"] for file in dataset.cache_files]
+        return _core.open_rows(
+            files[0] if files else f"<Hugging Face dataset {dataset._fingerprint}>",
+            dataset._fingerprint,
+            [(*_arrow.exported(batch), batch.nbytes) for batch in batches],
+            features.arrow_schema.metadata[b"huggingface"].decode(),
+            types,
+        )
+
+
+def _first_mode(dataset: Any, name: str) -> str:
+    first = dataset.with_format(None, columns=[name])[:1][name]
+    return first[0].mode if first else "RGB"
+
+
+def _holds_numbers(feature: Any) -> bool:
+    if (element := _element_of(feature)) is not None:
+        return _holds_numbers(element)
+    return str(getattr(feature, "dtype", "")).startswith(_NUMBER_TYPES)
 
 
 class HuggingFaceSamples:

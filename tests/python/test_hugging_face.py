@@ -1,11 +1,14 @@
 """Hugging Face datasets are stored as their rows show and their features declare."""
 
 import json
+import pickle
 
 import headrace
 import numpy as np
 import pytest
 from cli_support import column, encoded, noise
+from headrace._hugging_face import open_rows
+from headrace.transforms import Resize
 from PIL import Image
 
 datasets = pytest.importorskip("datasets")
@@ -112,3 +115,47 @@ def test_a_filtered_or_mapped_stream_gives_its_own_rows(write):
     ):
         expected = [(row["image"].getpixel((0, 0))[0], row["label"]) for row in view]
         assert [(image[0, 0, 0], label) for image, label in write(view)] == expected
+
+
+def views_of(rows, folder):
+    rows.save_to_disk(folder, num_shards=2)
+    mapped = datasets.load_from_disk(folder)
+    yield rows
+    yield rows.select(range(3, 9))
+    yield mapped.shuffle(0).filter(lambda label: label != 1, input_columns="label")
+    yield datasets.concatenate_datasets([mapped.select([5, 2]), rows]).rename_column("x", "bbox")
+    yield mapped.add_column("mask", [[0.5] * 4] * len(rows))
+
+
+def test_a_datasets_table_is_loaded_where_it_lies_with_the_values_of_its_rows(tmp_path):
+    rows = table(
+        image=(datasets.Image(), [Image.fromarray(noise(6, 8 + i, 3)) for i in range(12)]),
+        annotation=(datasets.Image(), [PHOTO.convert("L")] * 12),
+        label=(CLASSES, [0, 1] * 6),
+        x=(datasets.List(datasets.Value("float32")), [[4, 2, 2, i] for i in range(12)]),
+        text=(datasets.Value("string"), list("abcdefghijkl")),
+    )
+    for view in views_of(rows, tmp_path / "saved"):
+        ours, indices = pickle.loads(pickle.dumps(open_rows(view)))
+        assert {field.role for field in ours.fields.values()} == {"none", "label"}
+        for i, row in enumerate(view):
+            sample = ours[i if indices is None else indices[i]]
+            assert list(sample) == list(row)
+            assert all(np.array_equal(np.squeeze(sample[name]), row[name]) for name in row)
+    ours, _ = open_rows(rows, ["annotation"], "RGB")
+    (batch,) = next(iter(headrace.Loader(ours, 2, transform=[Resize((6, 8))], output="numpy")))
+    assert np.array_equal(batch[0].transpose(1, 2, 0), PHOTO.convert("L").convert("RGB"))
+
+
+@pytest.mark.parametrize(
+    ("feature", "cells", "reason"),
+    [
+        (datasets.Value("string"), [None], "null cells"),
+        (datasets.Image(), [PHOTO.quantize(5)], "the mode 'P'"),
+        (datasets.Image(decode=False), [PHOTO], "neither images"),
+        ({"a": datasets.Value("int8")}, [{"a": 1}], "neither images"),
+        (CLASSES, [], "no rows"),
+    ],
+)
+def test_a_table_whose_rows_show_other_values_is_not_loaded_in_place(feature, cells, reason):
+    assert reason in open_rows(table(x=(feature, cells)))
