@@ -81,11 +81,6 @@ nb::list to_list(const std::vector<Path>& paths) {
   return texts;
 }
 
-auto without_gil(const auto& work) {
-  const WithoutGil unlocked;
-  return work();
-}
-
 // The keywords of headrace.Field, but for its mean and deviation.
 nb::dict describe_field(const Field& field) {
   nb::list classes;

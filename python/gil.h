@@ -124,4 +124,9 @@ class Guarded {
   std::unique_ptr<T> object_;
 };
 
+auto without_gil(const auto& work) {
+  const WithoutGil unlocked;
+  return work();
+}
+
 }  // namespace headrace::python
