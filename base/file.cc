@@ -16,20 +16,11 @@
 #include <system_error>
 #include <utility>
 
+#include "base/file_status.h"
 #include "headrace/error.h"
-
-#ifdef __APPLE__
-#define st_mtim st_mtimespec
-#endif
 
 namespace headrace {
 namespace {
-
-struct stat status_of(const File& file) {
-  struct stat status{};
-  if (fstat(file.descriptor(), &status) != 0) throw_file_error(file.path(), "read", errno);
-  return status;
-}
 
 const char* advice_for(int code) {
   if (code == ENOSPC || code == EDQUOT) return ". Free some space, or write elsewhere.";
@@ -71,7 +62,7 @@ File::~File() {
 
 File File::open(const std::filesystem::path& path) {
   File file(path, O_RDONLY);
-  const auto mode = status_of(file).st_mode;
+  const auto mode = status_of(file).mode;
   if (S_ISDIR(mode)) throw_file_error(path, "read", EISDIR);
   if (!S_ISREG(mode)) throw FileError(path.string() + ": it is not a regular file", EINVAL);
   return file;
@@ -82,9 +73,8 @@ File File::create(const std::filesystem::path& path, bool keep_contents) {
   // Some network file systems have no locks, so only a lock that another holds counts.
   const bool is_locked = flock(file.descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
   // A writer that held the lock until just now has renamed the file, which must be left alone.
-  struct stat named{};
-  const bool was_renamed =
-      stat(path.c_str(), &named) != 0 || named.st_ino != status_of(file).st_ino;
+  const std::optional<FileStatus> named = status_at(path);
+  const bool was_renamed = !named || named->inode != status_of(file).inode;
   if (is_locked || was_renamed) {
     throw FileError(path.string() + ": another writer is making this file; wait for it to end",
                     EBUSY);
@@ -100,7 +90,7 @@ std::optional<File> File::edit(const std::filesystem::path& path, bool create) t
   return std::nullopt;
 }
 
-std::uint64_t File::size() const { return status_of(*this).st_size; }
+std::uint64_t File::size() const { return status_of(*this).version.size; }
 
 void File::read(std::uint64_t offset, std::span<std::uint8_t> to) const {
   read_blocks(offset, to, to.size());
@@ -139,8 +129,8 @@ void File::truncate(std::uint64_t size) {
 }
 
 bool File::is_replaced_at(const std::filesystem::path& path) const {
-  struct stat named{};
-  return stat(path.c_str(), &named) == 0 && named.st_ino != status_of(*this).st_ino;
+  const std::optional<FileStatus> named = status_at(path);
+  return named && named->inode != status_of(*this).inode;
 }
 
 #ifdef __linux__
@@ -211,8 +201,8 @@ void check_replaceable(const std::filesystem::path& path, bool overwrite) {
 
 Bytes read_file(const std::filesystem::path& path, std::uint64_t max_bytes) {
   const File file = File::open(path);
-  const struct stat before = status_of(file);
-  const std::uint64_t size = before.st_size;
+  const FileStatus::Version before = status_of(file).version;
+  const std::uint64_t size = before.size;
   if (size > max_bytes) {
     throw FileError(
         fmt::format("{}: it has {} bytes, and the limit is {}", path.string(), size, max_bytes),
@@ -221,9 +211,9 @@ Bytes read_file(const std::filesystem::path& path, std::uint64_t max_bytes) {
   Bytes bytes(size);
   file.read(0, bytes);
   // Half of one version and half of the next might still decode.
-  const struct stat after = status_of(file);
-  if (after.st_size != before.st_size || after.st_mtim.tv_sec != before.st_mtim.tv_sec ||
-      after.st_mtim.tv_nsec != before.st_mtim.tv_nsec) {
+  const FileStatus::Version after = status_of(file).version;
+  if (after.size != before.size || after.modified_at.tv_sec != before.modified_at.tv_sec ||
+      after.modified_at.tv_nsec != before.modified_at.tv_nsec) {
     throw FileError(path.string() + ": it changed while it was being read; try again", EAGAIN);
   }
   return bytes;

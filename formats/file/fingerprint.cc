@@ -1,11 +1,10 @@
 #include "formats/file/fingerprint.h"
 
-#include <sys/stat.h>
-
 #include <bit>
 #include <string>
 #include <variant>
 
+#include "base/file_status.h"
 #include "formats/file/layout.h"
 
 namespace headrace {
@@ -30,17 +29,13 @@ std::uint64_t InputFingerprint::add_value(const Value& value) {
   }
 
   const std::filesystem::path& path = std::get<FileContents>(value).path;
-  struct stat status{};
-  stat(path.c_str(), &status);  // The worker that reads the file reports a failure.
+  // The worker that reads the file reports a failure.
+  const FileStatus status = status_at(path).value_or(FileStatus());
   add(bytes_of_text(path.native()));
-  add(bytes_of(status.st_size));
-  add(bytes_of(status.st_mode));
-#ifdef __APPLE__
-  add(bytes_of(status.st_mtimespec));
-#else
-  add(bytes_of(status.st_mtim));
-#endif
-  return status.st_size;
+  add(bytes_of(status.version.size));
+  add(bytes_of(status.mode));
+  add(bytes_of(status.version.modified_at));
+  return status.version.size;
 }
 
 }  // namespace headrace

@@ -1,17 +1,11 @@
 #include <dirent.h>
-#include <sys/stat.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 
+#include "base/file_status.h"
 #include "formats/file/layout.h"
 #include "formats/importers/tree.h"
-
-#ifdef __APPLE__
-#define st_ctim st_ctimespec
-#define st_mtim st_mtimespec
-#endif
 
 namespace headrace {
 namespace {
@@ -96,12 +90,8 @@ class FolderTree : public Tree {
 }  // namespace
 
 std::uint64_t stamp_of_file(const fs::path& file) {
-  struct stat status{};
-  if (stat(file.c_str(), &status) != 0) return 0;
-  const std::array<std::int64_t, 5> facts = {status.st_size, status.st_mtim.tv_sec,
-                                             status.st_mtim.tv_nsec, status.st_ctim.tv_sec,
-                                             status.st_ctim.tv_nsec};
-  return checksum(bytes_of(facts), status.st_ino);
+  const std::optional<FileStatus> status = status_at(file);
+  return status ? checksum(bytes_of(status->version), status->inode) : 0;
 }
 
 std::shared_ptr<Tree> folder_tree(const fs::path& folder) {

@@ -15,6 +15,7 @@
 
 #include "base/environment.h"
 #include "base/file.h"
+#include "base/file_status.h"
 #include "formats/file/layout.h"
 #include "formats/remote/cache.h"
 #include "headrace/error.h"
@@ -111,10 +112,11 @@ std::uint64_t IndexFolder::drop_files_for(std::uint64_t bytes, const fs::path& k
   std::uint64_t used = 0;
   for (const fs::path& file : fs::directory_iterator(path_)) {
     const bool is_ours = file.extension() == kIndexSuffix || file.extension() == kUnfinishedSuffix;
-    struct stat status{};
-    if (!is_ours || lstat(file.c_str(), &status) != 0) continue;
-    used += status.st_size;
-    if (file != kept) others.emplace_back(status.st_mtime, file, status.st_size);
+    const std::optional<FileStatus> status = status_at(file, /*follow_link=*/false);
+    if (!is_ours || !status) continue;
+    const FileStatus::Version& version = status->version;
+    used += version.size;
+    if (file != kept) others.emplace_back(version.modified_at.tv_sec, file, version.size);
   }
   std::ranges::sort(others);
   for (const auto& [time, file, size] : others) {

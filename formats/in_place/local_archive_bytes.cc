@@ -1,36 +1,19 @@
-#include <sys/stat.h>
-
-#include <array>
 #include <cerrno>
 #include <chrono>
 #include <thread>
 #include <utility>
 
+#include "base/file_status.h"
 #include "formats/file/layout.h"
 #include "formats/in_place/archive_bytes.h"
-
-#ifdef __APPLE__
-#define st_ctim st_ctimespec
-#define st_mtim st_mtimespec
-#endif
 
 namespace headrace {
 namespace {
 
-struct ArchiveStatus {
-  std::uint64_t size = 0;
-  std::uint64_t stamp = 0;
-  timespec changed_at{};
-};
-
-// Programs can set a file's time of modification back, but not the time of its last change.
-ArchiveStatus status_of_archive(const std::filesystem::path& path) {
-  struct stat status{};
-  if (stat(path.c_str(), &status) != 0) throw_file_error(path, "read", errno);
-  const std::array<std::int64_t, 5> facts = {status.st_size, status.st_mtim.tv_sec,
-                                             status.st_mtim.tv_nsec, status.st_ctim.tv_sec,
-                                             status.st_ctim.tv_nsec};
-  return {static_cast<std::uint64_t>(status.st_size), checksum(bytes_of(facts)), status.st_ctim};
+FileStatus::Version version_of_archive(const std::filesystem::path& path) {
+  const std::optional<FileStatus> status = status_at(path);
+  if (!status) throw_file_error(path, "read", errno);
+  return status->version;
 }
 
 // Two changes within one tick of the file system's clock leave the same times.
@@ -46,14 +29,14 @@ void wait_for_next_tick(const timespec& changed_at) {
 class LocalArchiveBytes final : public ArchiveBytes {
  public:
   LocalArchiveBytes(const std::filesystem::path& path, bool stays_open)
-      : path_(std::filesystem::absolute(path)), status_(status_of_archive(path)) {
-    wait_for_next_tick(status_.changed_at);
+      : path_(std::filesystem::absolute(path)), version_(version_of_archive(path)) {
+    wait_for_next_tick(version_.changed_at);
     if (stays_open) file_ = open_file();
   }
 
   [[nodiscard]] std::string name() const override { return path_; }
-  [[nodiscard]] std::uint64_t size() const override { return status_.size; }
-  [[nodiscard]] std::uint64_t stamp() const override { return status_.stamp; }
+  [[nodiscard]] std::uint64_t size() const override { return version_.size; }
+  [[nodiscard]] std::uint64_t stamp() const override { return checksum(bytes_of(version_)); }
 
   Bytes scan(const std::function<void(const RangeReader&)>& list) override {
     const std::shared_ptr<const File> file = open_file();
@@ -91,14 +74,14 @@ class LocalArchiveBytes final : public ArchiveBytes {
   }
 
   void check_unchanged() const {
-    if (status_of_archive(path_).stamp == status_.stamp) return;
+    if (checksum(bytes_of(version_of_archive(path_))) == stamp()) return;
     throw FileError(
         path_.string() + ": the archive changed while it was being read. Open the dataset again.",
         ESTALE);
   }
 
   std::filesystem::path path_;
-  ArchiveStatus status_;
+  FileStatus::Version version_;
   std::shared_ptr<const File> file_;  // Null unless it stays open.
 };
 

@@ -21,14 +21,10 @@
 #include <vector>
 
 #include "base/environment.h"
+#include "base/file_status.h"
 #include "base/interrupt.h"
 #include "base/text.h"
 #include "headrace/error.h"
-
-#ifdef __APPLE__
-#define st_atim st_atimespec
-#define st_mtim st_mtimespec
-#endif
 
 namespace headrace::remote {
 namespace {
@@ -77,11 +73,13 @@ struct Unlock {
   }
 };
 
-Cache::Stamp stamp_of(const File& file) {
-  struct stat status{};
-  if (fstat(file.descriptor(), &status) != 0 || status.st_nlink == 0) return 0;
-  return (status.st_mtim.tv_sec * std::uint64_t{1'000'000'000} + status.st_mtim.tv_nsec) ^
-         (std::uint64_t{status.st_ino} << 32);
+Cache::Stamp stamp_of(const File& file) try {
+  const FileStatus status = status_of(file);
+  if (status.links == 0) return 0;
+  const timespec time = status.version.modified_at;
+  return (time.tv_sec * std::uint64_t{1'000'000'000} + time.tv_nsec) ^ (status.inode << 32);
+} catch (const FileError&) {
+  return 0;
 }
 
 // Sets the file's times from a finer clock than the kernel's, so that no two writes share a stamp.
@@ -154,10 +152,10 @@ std::uint64_t Cache::evict_for(std::uint64_t size) const {
   std::uint64_t used = kLedgerBytes;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
     std::string name = entry.path().filename();
-    struct stat status{};
-    if (size_in(name) == 0 || lstat(entry.path().c_str(), &status) != 0) continue;
+    const std::optional<FileStatus> status = status_at(entry.path(), /*follow_link=*/false);
+    if (size_in(name) == 0 || !status) continue;
     used += size_in(name);
-    blocks.emplace_back(status.st_atim.tv_sec, status.st_atim.tv_nsec, std::move(name));
+    blocks.emplace_back(status->accessed_at.tv_sec, status->accessed_at.tv_nsec, std::move(name));
   }
   if (used + size <= limit_) return used;
   std::ranges::sort(blocks);
