@@ -6,6 +6,7 @@ headrace_library(importers
     archive_reader.cc archive_tree.cc beton.cc byte_stream.cc cifar.cc class_folders.cc
     csv_table.cc deep_images.cc
     download.cc file_finder.cc file_list.cc folder_tree.cc idx.cc image_lists.cc import.cc json_table.cc
+    joined_table.cc
     kinds.cc manifest.cc manifest_column.cc merged_tree.cc npy.cc numerals.cc numpy.cc pickle.cc
     sample_fields.cc shard_reader.cc shards.cc source.cc split_folders.cc splits.cc
     split_columns.cc training_classes.cc

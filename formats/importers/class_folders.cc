@@ -116,8 +116,9 @@ class ClassListing final : public TreeListing {
                         notes);
     tables_.report("not read; to take the labels from a table, give it as the source", notes);
     inner_tables_.report(
-        "not read; to use the tables in the class folders, join them into one metadata.csv beside "
-        "those folders, with the folders in its paths",
+        "not read; to use the tables in the class folders, give each folder a metadata.csv with "
+        "the "
+        "column file_name",
         notes);
   }
 

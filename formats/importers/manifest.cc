@@ -48,10 +48,7 @@ class Manifest final : public TreeListing {
         shown_(place.shown()),
         root_(std::move(root)),
         finder_(*root_, own_split.empty() ? std::string(kTrainSplit) : own_split) {
-    std::string text = read_text(notes);
-    table_ = json_table(text);
-    const auto names_a_file = [&](std::string_view cell) { return finder_.finds(cell); };
-    if (!table_) table_ = csv_table(std::move(text), names_a_file, notes);
+    table_ = read_tables(notes);
     find_corner_columns();
     for_each_row([&](const Table::Row& row) {
       add_columns(options);
@@ -564,16 +561,36 @@ class Manifest final : public TreeListing {
     return std::nullopt;
   }
 
-  std::string read_text(Notes& notes) {
-    const Bytes bytes = place_.tree->read(place_.file);
+  // Its paths count from `folder`.
+  std::unique_ptr<Table> read_table(const std::string& file, const std::string& folder,
+                                    Notes& notes) {
+    const Bytes bytes = place_.tree->read(file);
+    latest_file_ = file;
     bytes_read_ = bytes.size();
-    return decode_text(bytes, notes);
+    std::string text = decode_text(bytes, notes);
+    if (std::unique_ptr<Table> table = json_table(text)) return table;
+    const auto names_a_file = [&](std::string_view cell) {
+      return finder_.finds(folder + std::string(cell));
+    };
+    return csv_table(std::move(text), names_a_file, notes);
+  }
+
+  std::unique_ptr<Table> read_tables(Notes& notes) {
+    if (!place_.file.starts_with(kInEachFolder)) return read_table(place_.file, "", notes);
+    const std::vector<std::string> files = files_of_table(place_);
+    for (const std::string& file : files) place_.tree->want(file);
+    std::vector<TableInFolder> parts;
+    for (const std::string& file : files) {
+      const std::string folder(folder_part(file));
+      parts.push_back({folder, read_table(file, folder, notes)});
+    }
+    return joined_table(std::move(parts));
   }
 
   // As for a dry run.
   [[nodiscard]] bool was_cut_short() const {
     if (bytes_read_ > ReadLimit::kTableBytes) return false;
-    return place_.tree->open(place_.file)->read_up_to(bytes_read_ + 1).size() > bytes_read_;
+    return place_.tree->open(latest_file_)->read_up_to(bytes_read_ + 1).size() > bytes_read_;
   }
 
   [[nodiscard]] const std::string& split_column_name() const {
@@ -639,6 +656,7 @@ class Manifest final : public TreeListing {
   }
 
   Place place_;
+  std::string latest_file_;  // The table that was read last, and the bytes that it gave.
   std::size_t bytes_read_ = 0;
   std::string shown_;
   std::shared_ptr<Tree> root_;
@@ -668,11 +686,17 @@ class Manifest final : public TreeListing {
   std::map<std::int64_t, std::string> faults_;
 };
 
-void note_missing_label(const Manifest& manifest, const Schema& schema, Notes& notes) {
+void note_missing_label(const Manifest& manifest, const Place& place, const Schema& schema,
+                        Notes& notes) {
   if (std::ranges::count(schema, Role::kLabel, &Field::role) > 0) return;
   if (schema.size() > 1)
     notes.emplace_back("no column is a label; --type NAME=label or NAME=class makes one");
-  if (manifest.spans_folders()) {
+  if (!manifest.spans_folders()) return;
+  if (place.file.starts_with(kInEachFolder)) {
+    notes.emplace_back(
+        "the folders were not taken for classes; --labels folder takes them in place of their "
+        "tables");
+  } else {
     notes.emplace_back(
         "the folders in its paths were not taken for classes; for that, give the table as the "
         "source, with --labels folder");
@@ -681,9 +705,22 @@ void note_missing_label(const Manifest& manifest, const Schema& schema, Notes& n
 
 }  // namespace
 
+std::vector<std::string> files_of_table(const Place& place) {
+  std::vector<std::string> files = {place.file};
+  if (place.file.starts_with(kInEachFolder)) {
+    files = place.tree->list("").folders;
+    for (std::string& file : files) file += '/' + place.file.substr(kInEachFolder.size());
+  }
+  const auto exists = [&](const std::string& file) { return place.tree->has(file); };
+  if (!std::ranges::all_of(files, exists)) files.clear();
+  return files;
+}
+
 std::optional<ImportSource> open_manifest(const Place& place, const std::shared_ptr<Tree>& root,
                                           const ImportOptions& options, FoundTable* found) {
-  if (!looks_like_text(place.tree->open(place.file)->read_up_to(4096))) return std::nullopt;
+  const std::vector<std::string> files = files_of_table(place);
+  const std::string& first_file = files.empty() ? place.file : files[0];
+  if (!looks_like_text(place.tree->open(first_file)->read_up_to(4096))) return std::nullopt;
   ImportSource source{.description = "the manifest " + place.shown(),
                       .options_used = {"root", "types", "decimal"}};
   const std::string own_split =
@@ -713,7 +750,7 @@ std::optional<ImportSource> open_manifest(const Place& place, const std::shared_
   }
   if (manifest->has_rows_of_splits() || manifest->has_split_column() || options.split == kNoSplits)
     source.options_used.emplace_back("split");
-  note_missing_label(*manifest, source.schema, source.notes);
+  note_missing_label(*manifest, place, source.schema, source.notes);
   manifest->list_samples();
   source.notes_after_reading = [manifest] { return manifest->notes_so_far(); };
   read_from(std::move(manifest), source);

@@ -44,6 +44,21 @@ bool are_only_numbered(const std::vector<fs::path>& shards) {
 
 enum class LabelSource : std::uint8_t { kNone, kArchiveNames, kFolderNames };
 
+// For a conversion, URLs are read from front to back.
+bool are_streamed(const std::vector<fs::path>& shards, const SourceOptions& options) {
+  return !options.archives && std::ranges::any_of(shards, remote::is_url);
+}
+
+// A stream cannot be sorted into classes. So tars of images behind URLs are listed and then read by
+// ranges, as they are in place. Listing a tar fetches all of it, so a dry run takes only two.
+void read_by_ranges(std::vector<fs::path>& shards, SourceOptions& options) {
+  constexpr std::size_t kDryRunShards = 2;
+  options.archives = std::make_shared<PlainArchives>();
+  if (options.read_limit == nullptr || shards.size() <= kDryRunShards) return;
+  options.read_limit->was_reached = true;
+  shards.resize(kDryRunShards);
+}
+
 // For tars that hold nothing but images.
 LabelSource guess_label_source(const std::vector<fs::path>& shards, const SourceOptions& options) {
   const bool are_numbered = are_only_numbered(shards);
@@ -57,7 +72,7 @@ LabelSource guess_label_source(const std::vector<fs::path>& shards, const Source
   return are_numbered ? LabelSource::kNone : LabelSource::kArchiveNames;
 }
 
-std::optional<ImportSource> open_tars_of_images(const std::vector<fs::path>& shards,
+std::optional<ImportSource> open_tars_of_images(std::vector<fs::path> shards,
                                                 const std::string& place, SourceOptions options) {
   const bool is_guess = options.labels.empty();
   LabelSource labels = LabelSource::kArchiveNames;
@@ -73,6 +88,7 @@ std::optional<ImportSource> open_tars_of_images(const std::vector<fs::path>& sha
     return source;
   }
 
+  if (are_streamed(shards, options)) read_by_ranges(shards, options);
   // With no labels wanted, each tar is a folder all the same, so that no two names collide.
   const bool as_folders = labels == LabelSource::kArchiveNames;
   if (as_folders) options.split = kNoSplits;
@@ -96,25 +112,33 @@ TarContents peek_into_shards(const std::vector<fs::path>& shards, const SourceOp
   return contents;
 }
 
-std::optional<ImportSource> open_one_split(const std::vector<fs::path>& shards,
-                                           const std::string& place, const SourceOptions& options) {
-  const bool has_random_access = options.archives || std::ranges::none_of(shards, remote::is_url);
-  if (has_random_access && shards.size() == 1 && options.labels != kArchiveLabels) {
+std::optional<ImportSource> open_one_split(std::vector<fs::path> shards, const std::string& place,
+                                           SourceOptions options) {
+  const bool is_streamed = are_streamed(shards, options);
+  const bool is_lone = shards.size() == 1 && options.labels != kArchiveLabels;
+  if (is_lone && !is_streamed) {
     return remote::is_url(shards[0]) ? open_archive_file(shards[0], options)
                                      : open_file(shards[0], options);
   }
   if (options.archives) options.archives->open_all(shards);
   const TarContents contents = peek_into_shards(shards, options);
-  if (has_random_access && contents.is_mostly_images && !contents.is_webdataset &&
-      !has_scattered_samples(shards[0], options)) {
+  if (!contents.is_mostly_images || contents.is_webdataset) return open_webdataset(shards, options);
+  try {
+    if (is_lone && (!contents.folders.contains("") || !options.labels.empty())) {
+      read_by_ranges(shards, options);
+      return open_archive_file(shards[0], options);
+    }
+    if (is_lone || has_scattered_samples(shards[0], options))
+      return open_webdataset(shards, options);
     return open_tars_of_images(shards, place, options);
+  } catch (const CompressedArchive&) {
+    if (!is_streamed) throw;
   }
+  options.archives = nullptr;
   ImportSource source = open_webdataset(shards, options);
-  if (contents.is_mostly_images && source.schema.size() == 1) {
-    source.notes.emplace_back(
-        "the samples have no labels; if the tars or their folders are classes, download them "
-        "first");
-  }
+  source.notes.emplace_back(
+      "the samples have no labels; if these compressed tars or their folders are classes, download "
+      "them first");
   return source;
 }
 

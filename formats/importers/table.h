@@ -47,4 +47,13 @@ std::optional<std::string> file_list_with_tabs(std::string_view text, const File
 // is neither; else it is moved from.
 std::unique_ptr<Table> json_table(std::string& text);
 
+struct TableInFolder {
+  std::string folder;  // With its slash.
+  std::unique_ptr<Table> table;
+};
+
+// The rows of one or more tables in turn, with their columns matched by name. Each row keeps its
+// own line, and its file_name gets its table's folder in front.
+std::unique_ptr<Table> joined_table(std::vector<TableInFolder> parts);
+
 }  // namespace headrace

@@ -1,6 +1,7 @@
 // Which table, if any, gives the labels of the images in a folder or archive. In order:
 //
-// 1. Hugging Face's metadata.csv or metadata.jsonl, in the split's folder or at the top.
+// 1. Hugging Face's metadata.csv or metadata.jsonl, in the split's folder or at the top, or else
+//    in each of the folders there.
 // 2. A table that is named after the split, as Kaggle's train.csv is.
 // 3. Any other table that lists images, in the split's folder or at the top.
 //
@@ -27,10 +28,12 @@ namespace {
 // More tables than this in one folder are not the labels of its images.
 constexpr std::size_t kMaxTables = 8;
 
+constexpr std::string_view kMetadataTables[] = {"metadata.csv", "metadata.jsonl"};
+
 std::string stem_of(const std::string& file) { return file.substr(0, file.rfind('.')); }
 
 bool is_metadata_table(const std::string& file) {
-  return file == "metadata.csv" || file == "metadata.jsonl";
+  return std::ranges::count(kMetadataTables, file.substr(file.rfind('/') + 1)) > 0;
 }
 
 bool is_named_after_a_split(const std::string& file) {
@@ -51,6 +54,7 @@ class TableSearch {
   std::optional<ImportSource> run() {
     for (const bool declared_only : {true, false}) {
       if (!declared_only) {
+        if (auto source = open_tables_in_folders()) return source;
         if (auto source = open_table_of_split()) return source;
       }
       if (auto source = open_only_one(own_tables_, folder_.path, declared_only)) return source;
@@ -111,6 +115,8 @@ class TableSearch {
       const bool is_lone = top_tables_.size() == 1 && folder_.path.empty() && !has_class_folders_;
       if (!source || !is_lone) return std::nullopt;
     }
+    // Tables in the folders that name their files in another column than Hugging Face's.
+    if (file.starts_with(kInEachFolder) && !root->has(found.first_path)) return std::nullopt;
     const bool knows_split = !split.empty() || found.has_rows_of_splits;
     const bool needs_split =
         !options_.split.empty() && options_.split != kNoSplits && folder_.split != kTrainSplit;
@@ -140,7 +146,7 @@ class TableSearch {
     const std::shared_ptr<Tree> root = subtree(tree_, folder);
     ImportOptions options = options_;
     options.split = kNoSplits;
-    if (!root->has(file)) return {};
+    if (files_of_table({root, file}).empty()) return {};
     const std::optional<ImportSource> training = open_manifest({root, file}, root, options);
     return training ? classes_of_label(*training) : std::vector<std::string>();
   } catch (const Error&) {
@@ -163,6 +169,17 @@ class TableSearch {
       return std::pair(!is_table_name(file), rest.starts_with("label") ? 1 : 2 * rest.size());
     });
     return tables;
+  }
+
+  // A table in only some of the folders would leave the other folders' images out.
+  std::optional<ImportSource> open_tables_in_folders() {
+    std::vector<std::string> tables;
+    for (const std::string_view name : kMetadataTables) {
+      std::string joined = std::string(kInEachFolder).append(name);
+      if (!files_of_table({subtree(tree_, folder_.path), joined}).empty())
+        tables.push_back(std::move(joined));
+    }
+    return open_only_one(std::move(tables), folder_.path, /*declared_only=*/true);
   }
 
   std::optional<ImportSource> open_table_of_split() {

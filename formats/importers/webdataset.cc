@@ -387,11 +387,6 @@ class WebDataset {
     const bool is_named_as_split = !parse_split(first.filename().native()).split.empty() ||
                                    parse_split(first.parent_path().filename().native()).is_plain();
     if (options_.split == kNoSplits || (is_named_as_split && options_.split.empty())) return false;
-    if (options_.split.empty() && !can_sort(shards_[0])) {
-      notes.emplace_back(
-          "its files lie in the folders of splits, and all were taken; --split NAME takes one");
-      return false;
-    }
     const std::vector<std::string> splits = list_inner_splits();
     if (options_.split.empty() && splits.size() == 1) return false;
     const std::vector<std::string> chosen = choose_split(splits, options_.split, first, notes);

@@ -37,11 +37,11 @@ std::optional<YoloSettings> parse_darknet_data(std::string_view text) {
   return settings;
 }
 
-// Ultralytics needs one of these two keys.
-bool names_yolo_classes(std::string_view text) {
+// Ultralytics needs `names` or `nc`. A file with only `kpt_shape` may lie beside classes.txt.
+bool has_yolo_keys(std::string_view text) {
   return std::ranges::any_of(lines_of(text), [](std::string_view line) {
     const std::string_view key = trimmed(line.substr(0, line.find(':')));
-    return key == "names" || key == "nc";
+    return key == "names" || key == "nc" || key == "kpt_shape";
   });
 }
 
@@ -88,7 +88,8 @@ std::optional<YoloSettings> parse_ultralytics_yaml(const std::string& text) try 
   const YAML::Node root = YAML::Load(text);
   const auto has = [&](const char* key) { return root[key] && !root[key].IsNull(); };
   // A model's file has `nc` too.
-  if (!root.IsMap() || (!has("names") && !has("nc")) || has("backbone")) return std::nullopt;
+  if (!root.IsMap() || has("backbone")) return std::nullopt;
+  if (!has("names") && !has("nc") && !has("kpt_shape")) return std::nullopt;
   YoloSettings settings;
   if (has("path")) settings.path = root["path"].as<std::string>();
   for (const char* key : {"train", "val", "valid", "validation", "test"}) {
@@ -101,7 +102,7 @@ std::optional<YoloSettings> parse_ultralytics_yaml(const std::string& text) try 
     settings.classes_file = root["names"].as<std::string>();
   } else if (has("names")) {
     settings.classes = class_names_in(root["names"]);
-  } else {
+  } else if (has("nc")) {
     settings.classes = numbered_classes(whole_number_in(root["nc"]));
   }
   if (!has("kpt_shape")) return settings;
@@ -139,7 +140,7 @@ std::optional<YoloSettings> read_yolo_settings(Tree& tree, const std::string& fi
     const std::string text = decode_text(bytes, unused);
     if (extension == ".data") {
       settings = parse_darknet_data(text);
-    } else if (names_yolo_classes(text)) {
+    } else if (has_yolo_keys(text)) {
       settings = parse_ultralytics_yaml(text);
     }
   } catch (const FormatError& error) {

@@ -27,7 +27,10 @@ struct Explanation {
 
 Explanation explain_denial(const Refusal& reply, const std::string& code, const Signing& signing) {
   if (code == "ExpiredToken" || code == "TokenRefreshRequired")
-    return {"the credentials have expired. Renew them, or use a credential_process.", EACCES};
+    return {
+        "the credentials have expired. Renew them or, in place of the keys, use a "
+        "credential_process.",
+        EACCES};
   if (code == "RequestTimeTooSkewed")
     return {"this machine's clock is too far from the server's. Set the clock.", EACCES};
   if (code == "InvalidObjectState") return {"the object is archived. Restore it first.", EACCES};

@@ -1,7 +1,7 @@
 """Following the advice of a message gives the right dataset.
 
-Each picture is one number all over, so a sample reads as a tuple of numbers and texts. The stores'
-messages are in test_stores.py and test_remote.py, which have the servers.
+Each picture is one number all over, so a sample reads as a tuple of numbers and texts. The files
+test_advice_on_*.py do the same for annotations, for streams of tokens and archives, and for stores.
 """
 
 import io
@@ -61,10 +61,11 @@ def samples_of(dataset):
 
     def plain(column, value):
         if column.classes:
-            return column.classes[value]
+            return np.array(column.classes)[value].tolist()
         if not isinstance(value, np.ndarray):
             return value
-        is_picture = column.type == "image" or column.role == "mask" or value.ndim == 3
+        is_picture = column.type == "image" or column.role == "mask"
+        is_picture |= value.ndim == 3 and column.role != "instance_masks"
         return value.flat[0].item() if is_picture else value.tolist()
 
     return [tuple(map(plain, dataset.fields.values(), sample)) for sample in dataset]
@@ -119,6 +120,10 @@ IDX_TEST = {
     "s/t10k-images-idx3-ubyte": idx(1, 2, 2, value=6),
     "s/t10k-labels-idx1-ubyte": idx(1, value=0),
 }
+TABLE_IN_EACH_FOLDER = {
+    "s/x/metadata.csv": "file_name,text\na.png,hi\n",
+    "s/y/metadata.csv": "file_name,text\nb.png,ho\n",
+}
 CUB = {
     "s/images.txt": "1 a/1.png\n2 b/2.png\n",
     "s/train_test_split.txt": "1 1\n2 0\n",
@@ -157,6 +162,9 @@ CASES = [
          "give --classes-from", [(3, "b")], options_then="--classes-from c.txt",
          files_then={"c.txt": "a\nb"}),
     Case(CUB, "s/images", r"give (\S+) as the source", [(1, "a")], is_source=True),
+    Case(CUB, "s", r"(--split NAME) takes", [(2, "b")], name="test"),
+    Case(CUB | {"s/train_test_split.txt": "1 1\n"}, "s", "image 2. Download or copy it again",
+         [(1, "a")], files_then=CUB),
 
     # Folders.
     Case(pictures("s/all/a/1.png", "s/all/b/2.png"), "s", r"give (\S+) as the source",
@@ -183,10 +191,11 @@ CASES = [
          source_then="s/t.csv"),
     Case(pictures("s/noisy/1.png", "s/clean/1.png"), "s", "to pair those, give a table", [(1, 2)],
          files_then={"s/t.csv": "x,y\nnoisy/1.png,clean/1.png\n"}, source_then="s/t.csv"),
-    Case({"s/x/metadata.csv": "file_name,text\na.png,hi\n",
-          "s/y/metadata.csv": "file_name,text\nb.png,ho\n", **pictures("s/x/a.png", "s/y/b.png")},
-         "s", "join them into one metadata.csv", [(1, "hi"), (2, "ho")],
-         files_then={"s/metadata.csv": "file_name,text\nx/a.png,hi\ny/b.png,ho\n"}),
+    Case({"s/x/t.csv": "path,text\na.png,hi\n", **pictures("s/x/a.png", "s/y/b.png")}, "s",
+         "give each folder a metadata.csv with the column file_name", [(1, "hi"), (2, "ho")],
+         files_then=TABLE_IN_EACH_FOLDER),
+    Case(TABLE_IN_EACH_FOLDER | pictures("s/x/a.png", "s/y/b.png"), "s",
+         r"(--labels folder) takes them in place", [(1, "x"), (2, "y")]),
 
     # Tars.
     Case(CLASS_TARS | {"s/fox.zip": b"PK"}, "s", "beside the others as tars: fox.zip",
@@ -260,6 +269,8 @@ CASES = [
     Case(table("path,text\na.png,Ж\n".encode("cp1251")), "t.csv", "save it as UTF-8", [(1, "Ж")],
          files_then={"t.csv": "path,text\na.png,Ж\n"}),
     Case({"t.csv": PIXELS}, "t.csv", r"np\.savez", [(5,)], source_then="t.npz", **SAVE_NPZ),
+    Case({"t.csv": PIXELS}, "t.csv", "uint8 of N×H×W or N×H×W×3", [(6,)], source_then="t.npz",
+         mend=lambda: np.savez("t.npz", np.full((1, 2, 3, 3), 6, np.uint8))),
     Case({"t.csv": "5,5,5\n5,5,5\n"}, "t.csv", r"np\.savez", [(5,)], source_then="t.npz",
          **SAVE_NPZ),
 
@@ -301,9 +312,9 @@ CASES = [
 # fmt: on
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.advice)
-def test_the_commands_advice_gives_the_right_dataset(case, tmp_path, monkeypatch):
-    monkeypatch.chdir(save(tmp_path, case.files))
+def followed(case):
+    """The dataset that the advice gives, in the working directory."""
+    save(Path(), case.files)
     case.prepare()
     first = run("write", case.source, "out.hr", *case.options.split())
     found = re.search(case.advice, first.stdout + first.stderr)
@@ -315,11 +326,17 @@ def test_the_commands_advice_gives_the_right_dataset(case, tmp_path, monkeypatch
         source = found[1]
     elif found.groups():
         options += " " + found[1].replace("NAME", case.name).replace(":", "")
-    save(tmp_path, case.files_then)
+    save(Path(), case.files_then)
     case.mend()
     second = run("write", source, "out.hr", "--force", *options.split())
     assert second.returncode == 0, second.stderr
-    assert samples_of(headrace.Dataset("out.hr")) == case.samples
+    return headrace.Dataset("out.hr")
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.advice)
+def test_the_commands_advice_gives_the_right_dataset(case, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert samples_of(followed(case)) == case.samples
 
 
 def test_the_advice_about_dataset_files_opens_them(tmp_path, monkeypatch):

@@ -2,13 +2,15 @@
 
 import json
 import pickle
+import shutil
 
 import headrace
 import numpy as np
 import pytest
-from cli_support import column, encoded, noise
+from cli_support import column, convert, encoded, images, noise, save
 from headrace._hugging_face import open_rows
 from headrace.transforms import Resize
+from in_place_support import quietly
 from PIL import Image
 
 datasets = pytest.importorskip("datasets")
@@ -159,3 +161,26 @@ def test_a_datasets_table_is_loaded_where_it_lies_with_the_values_of_its_rows(tm
 )
 def test_a_table_whose_rows_show_other_values_is_not_loaded_in_place(feature, cells, reason):
     assert reason in open_rows(table(x=(feature, cells)))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_the_tables_in_the_folders_are_joined_as_imagefolder_joins_them(suffix, tmp_path):
+    pictures = images(*(f"train/{folder}/{i}.png" for folder in "abc" for i in range(2)))
+    save(tmp_path / "set", pictures)
+    for folder in "abc":
+        rows = [{"file_name": f"{i}.png", "text": f"{folder}, {i}"} for i in (1, 0)]
+        table = datasets.Dataset.from_list(rows)
+        write = table.to_csv if suffix == "csv" else table.to_json
+        write(tmp_path / f"set/train/{folder}/metadata.{suffix}")
+    theirs = datasets.load_dataset(
+        "imagefolder", data_dir=tmp_path / "set", split="train", cache_dir=tmp_path / "cache"
+    )
+    expected = sorted((row["text"], np.asarray(row["image"]).tolist()) for row in theirs)
+    assert len(expected) == len(pictures)
+    archive = shutil.make_archive(tmp_path / "packed", "gztar", tmp_path / "set")
+    written = [
+        convert(source, tmp_path / f"{i}.hr")
+        for i, source in enumerate([tmp_path / "set", archive])
+    ]
+    for ours in [*written, quietly(headrace.Dataset, tmp_path / "set")]:
+        assert sorted((text, image.tolist()) for image, text in ours) == expected

@@ -12,7 +12,7 @@ import bucket
 import headrace
 import pytest
 from bucket import size_of
-from cli_support import save
+from cli_support import column, convert, save, succeeds
 from in_place_support import CROPS, epochs, photo, plain, quietly
 from shard_support import LAYOUTS, labelled, large_shards, shuffled, tar, zipped
 from test_stores import serving
@@ -192,3 +192,30 @@ def test_shards_on_the_hub_and_on_a_server_with_no_ranges(data):
         server.answer = lambda request: (200, {}, files[request.route[1:]])
         assert epochs(server.url + "/data/train-{0..1}.tar", transform=CROPS) == expected
         assert epochs([f"{server.url}/{path}" for path in files], transform=CROPS) == expected
+
+
+@pytest.mark.parametrize(
+    "layout", ["a tar for each class", "pieces of class folders", "class folders in a tar"]
+)
+def test_writing_tars_of_images_gives_the_local_file(layout, data, tmp_path):
+    files, path = LAYOUTS[layout]()
+    folder = f"written{list(LAYOUTS).index(layout)}"
+    local = convert(save(data / folder, files) / path, tmp_path / "local.hr")
+    remote = convert(f"s3://data/{folder}/{path}", tmp_path / "remote.hr")
+    assert remote.classes
+    assert remote.path.read_bytes() == local.path.read_bytes()
+
+
+@pytest.mark.parametrize(("options", "labels"), [([], [2, 3]), (["--split", "val"], [0, 1])])
+def test_writing_shards_takes_one_of_the_splits_in_them(options, labels, data, tmp_path):
+    for number, split in enumerate(("val", "train")):
+        files = {f"{split}/{name}": file for name, file in labelled(2 * number, 2).items()}
+        save(data / "inner", {f"{number}.tar": tar(files)})
+    assert column(convert("s3://data/inner", tmp_path / "a.hr", *options), "label") == labels
+
+
+def test_compressed_tars_of_classes_give_their_labels_once_downloaded(data, tmp_path):
+    files = LAYOUTS["a tar for each class"]()[0]
+    save(data / "zipped", {f"{name}.gz": gzip.compress(file) for name, file in files.items()})
+    assert "download them first" in succeeds("write", "s3://data/zipped", tmp_path / "a.hr")
+    assert convert(data / "zipped", tmp_path / "a.hr").classes == ["cat", "owl"]
