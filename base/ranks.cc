@@ -65,6 +65,25 @@ std::optional<Ranks> launcher_ranks() {
   return ranks;
 }
 
+Ranks distributed_ranks(const Ranks& given, const std::optional<Ranks>& process_group) {
+  const std::optional<Ranks> launched = launcher_ranks();
+  const std::optional<Ranks> found = launched ? launched : process_group;
+  if (given.world_size != 1) {
+    if (!found || *found == given) return given;
+    throw ArgumentError(fmt::format(
+        "the {}'s rank and world_size differ from those given; give them, or distributed",
+        launched ? "launcher" : "process group"));
+  }
+  if (found) return *found;
+  if (const int world_size = number_from_environment("WORLD_SIZE"); world_size > 1) {
+    throw ArgumentError(fmt::format(
+        "distributed: WORLD_SIZE is {}, but RANK is not set. Make the loader after "
+        "init_process_group (under Lightning, in train_dataloader), or give rank and world_size.",
+        world_size));
+  }
+  return given;
+}
+
 int ranks_on_this_host() {
   const Launcher* launcher = find_launcher();
   return launcher != nullptr ? std::max(1, number_from_environment(launcher->local_size)) : 1;

@@ -29,12 +29,7 @@ void check_range(const char* name, std::int64_t value, std::int64_t min, std::in
 
 LoaderOptions resolve(LoaderOptions options, const Dataset& dataset) {
   if (options.distributed) {
-    const Ranks ranks = launcher_ranks().value_or(Ranks{options.rank, options.world_size});
-    if (options.world_size != 1 &&
-        (ranks.rank != options.rank || ranks.world_size != options.world_size)) {
-      throw ArgumentError(
-          "the launcher's rank and world_size differ from those given; give them, or distributed");
-    }
+    const Ranks ranks = distributed_ranks({options.rank, options.world_size});
     options.rank = ranks.rank;
     options.world_size = ranks.world_size;
   }
@@ -67,8 +62,6 @@ LoaderOptions resolve(LoaderOptions options, const Dataset& dataset) {
 
 class Loader::Impl {
  public:
-  enum class Phase : std::uint8_t { kReady, kRestored, kMidLoop, kEpochEnded };
-
   Impl(Dataset source, const LoaderOptions& given, Transforms ops)
       : dataset(std::move(source)),
         transforms(std::move(ops)),
@@ -121,11 +114,27 @@ class Loader::Impl {
   void refuse_after_fork() const { home.refuse_if_inherited("loader"); }
 
   // Work starts with the first loop, so that setting the epoch or the state before it wastes none.
-  void move_to(const Cursor& to, Phase then) {
+  void move_to(const Cursor& to, LoopPhase then) {
     phase = then;
     if (to == cursor) return;
     cursor = to;
+    is_at_epoch_end = false;
     if (started) restart();
+  }
+
+  void restore(const LoaderState& saved, LoopPhase then) {
+    move_to(order->settled(saved.cursor), then);
+    is_at_epoch_end = saved.is_at_epoch_end;
+  }
+
+  [[nodiscard]] bool is_restored() const {
+    return phase == LoopPhase::kRestored || phase == LoopPhase::kRestoredToEnd;
+  }
+
+  // Ends the loop that has handed over batches, if there is one. What it left out is skipped.
+  void end_loop() {
+    if (phase == LoopPhase::kMidLoop) move_to({cursor.epoch + 1, 0}, LoopPhase::kReady);
+    if (phase == LoopPhase::kEpochEnded) phase = LoopPhase::kReady;
   }
 
   void restart() {
@@ -171,8 +180,9 @@ class Loader::Impl {
   std::shared_ptr<BatchMaker> maker;
   Scheduler scheduler;
 
-  Cursor cursor;  // Of the next batch to hand over.
-  Phase phase = Phase::kReady;
+  Cursor cursor;                 // Of the next batch to hand over.
+  bool is_at_epoch_end = false;  // As in LoaderState.
+  LoopPhase phase = LoopPhase::kReady;
   bool started = false;
   bool has_warned = false;
 };
@@ -206,14 +216,14 @@ std::string Loader::describe() const {
 }
 
 void Loader::begin_epoch() {
-  impl_->move_to(impl_->phase == Impl::Phase::kMidLoop ? Cursor{epoch() + 1, 0} : impl_->cursor,
-                 Impl::Phase::kReady);
+  impl_->end_loop();
   if (!impl_->started) impl_->restart();
 }
 
 std::optional<Batch> Loader::next(const std::function<void()>& poll) {
   impl_->refuse_after_fork();
-  if (impl_->phase == Impl::Phase::kEpochEnded || size() == 0) return std::nullopt;
+  if (impl_->phase == LoopPhase::kRestoredToEnd) impl_->phase = LoopPhase::kEpochEnded;
+  if (impl_->phase == LoopPhase::kEpochEnded || size() == 0) return std::nullopt;
   if (!impl_->started) impl_->restart();
   Meter& meter = impl_->scheduler.meter();
   meter.begin_wait();
@@ -226,7 +236,8 @@ std::optional<Batch> Loader::next(const std::function<void()>& poll) {
   if (error && impl_->read_ahead->is_remote()) impl_->throw_if_unfetched(error);
   meter.add_batch(error ? 0 : batch.size() - batch.padding, finished.skipped);
   impl_->cursor = impl_->order->after(impl_->cursor);
-  impl_->phase = impl_->cursor.position == 0 ? Impl::Phase::kEpochEnded : Impl::Phase::kMidLoop;
+  impl_->is_at_epoch_end = impl_->cursor.position == 0;
+  impl_->phase = impl_->is_at_epoch_end ? LoopPhase::kEpochEnded : LoopPhase::kMidLoop;
   if (error) std::rethrow_exception(error);
   return std::move(batch);
 }
@@ -236,10 +247,24 @@ std::optional<Batch> LoaderAccess::peek(Loader& loader) {
   return loader.impl_->scheduler.peek();
 }
 
+LoopPhase LoaderAccess::phase(const Loader& loader) { return loader.impl_->phase; }
+
+void LoaderAccess::take_place(Loader& loader, const Bytes& state, LoopPhase phase) {
+  const LoaderState saved = decode_state(state);
+  // Buckets follow the number of ranks, but an epoch's start means the same in every order.
+  if (saved.cursor.position > 0) check_identity(saved.identity, loader.impl_->identity());
+  loader.impl_->restore(saved, phase);
+}
+
 void Loader::set_epoch(std::int64_t epoch) {
   check_range("epoch", epoch, 0, kMaxCount);
-  if (impl_->phase != Impl::Phase::kRestored || epoch != this->epoch())
-    impl_->move_to({epoch, 0}, Impl::Phase::kReady);
+  if (impl_->is_restored() && epoch == this->epoch()) {
+    impl_->phase = LoopPhase::kRestored;
+  } else if (impl_->is_restored() && impl_->is_at_epoch_end && epoch == this->epoch() - 1) {
+    impl_->phase = LoopPhase::kRestoredToEnd;
+  } else {
+    impl_->move_to({epoch, 0}, LoopPhase::kReady);
+  }
 }
 
 void Loader::set_transform(const Transforms& transforms) {
@@ -266,18 +291,23 @@ void Loader::set_indices(std::vector<std::int64_t> indices) {
     throw ArgumentError("the weights belong to the first indices; for others, make a new loader");
   LoaderOptions options = impl_->options;
   options.indices = std::move(indices);
-  impl_->use_order(
-      std::make_shared<const Order>(impl_->dataset, options, impl_->order->bucket_request()),
-      impl_->transforms);
-  impl_->move_to({epoch() + (impl_->phase == Impl::Phase::kMidLoop ? 1 : 0), 0},
-                 Impl::Phase::kReady);
+  auto order =
+      std::make_shared<const Order>(impl_->dataset, options, impl_->order->bucket_request());
+  const bool is_same_order = order->fingerprint() == impl_->order->fingerprint();
+  impl_->use_order(std::move(order), impl_->transforms);
+  impl_->end_loop();
+  // A restored position belongs to the indices that it was saved with.
+  if (!is_same_order && impl_->cursor.position > 0) impl_->move_to({epoch(), 0}, LoopPhase::kReady);
 }
 
-Bytes Loader::state() const { return encode_state(impl_->identity(), impl_->cursor); }
+Bytes Loader::state() const {
+  return encode_state({impl_->identity(), impl_->cursor, impl_->is_at_epoch_end});
+}
 
 void Loader::load_state(const Bytes& state) {
-  impl_->move_to(impl_->order->settled(decode_state(impl_->identity(), state)),
-                 Impl::Phase::kRestored);
+  const LoaderState saved = decode_state(state);
+  check_identity(saved.identity, impl_->identity());
+  impl_->restore(saved, LoopPhase::kRestored);
 }
 
 LoaderStats Loader::stats() const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "base/schema_names.h"
 #include "bindings.h"
@@ -13,6 +14,7 @@
 #include "formats/importers/deep_images.h"
 #include "formats/importers/sample_fields.h"
 #include "formats/in_place/open.h"
+#include "formats/source/blocking_reader.h"
 #include "gil.h"
 #include "headrace/dataset.h"
 #include "headrace/import.h"
@@ -197,6 +199,13 @@ void bind_dataset(nb::module_& module) {
              nb::list values;
              for (const Value& value : sample) values.append(to_object(value));
              return values;
+           })
+      .def("integers",
+           [](const Dataset& dataset, std::size_t field) {
+             const WithoutGil unlocked;
+             std::vector<std::int64_t> samples(dataset.size());
+             std::iota(samples.begin(), samples.end(), 0);
+             return read_integers(source_of(dataset), samples, field);
            })
       .def("stored",
            [](const Dataset& dataset, std::int64_t index, std::string_view field) {

@@ -1,10 +1,12 @@
 #include "headrace/loader.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 
 #include <bit>
 #include <functional>
 
+#include "base/ranks.h"
 #include "base/resources.h"
 #include "bindings.h"
 #include "callables.h"
@@ -122,6 +124,8 @@ T argument(const char* name, nb::handle given) {
   return value;
 }
 
+Bytes to_bytes(const nb::bytes& given) { return {given.c_str(), given.c_str() + given.size()}; }
+
 }  // namespace
 
 void bind_loader(nb::module_& module) {
@@ -172,8 +176,16 @@ void bind_loader(nb::module_& module) {
           "__init__",
           [](Self* self, const Dataset& dataset, const nb::dict& given,
              const Transforms::ByField& ops, const Handle* lender, nb::handle lent, bool has_device,
-             int process_group_size) {
+             std::optional<std::pair<int, int>> process_group) {
             auto options = options_from<LoaderOptions>(given);
+            std::optional<Ranks> group;
+            if (process_group) group = Ranks{process_group->first, process_group->second};
+            if (options.distributed) {
+              const Ranks ranks = distributed_ranks({options.rank, options.world_size}, group);
+              options.rank = ranks.rank;
+              options.world_size = ranks.world_size;
+              options.distributed = false;
+            }
             if (lender != nullptr) {
               // A worker that outlives its loader may still write to the buffers in `lent`.
               options.allocate = [from = lender->lender, buffers = share(lent)](std::size_t bytes) {
@@ -181,13 +193,14 @@ void bind_loader(nb::module_& module) {
               };
             }
             if (options.threads == 0) {
-              const int ranks = std::max(options.world_size, process_group_size);
+              const int ranks = std::max(options.world_size, group.value_or(Ranks()).world_size);
               options.threads =
                   has_device ? threads_beside_a_device(ranks) : available_cores(ranks);
             }
             new (self) Self(dataset, options, Transforms(ops));
           },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg())
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(),
+          nb::arg().none())
       .def("next", [](Self& self) { return to_tuple(wait_for_batch(self)); })
       .def("peek", [](Self& self) { return to_tuple(self.use(LoaderAccess::peek)); })
       .def("__len__", [](Self& self) { return self.use(std::mem_fn(&Loader::size)); })
@@ -214,8 +227,16 @@ void bind_loader(nb::module_& module) {
            })
       .def("load_state",
            [](Self& self, const nb::bytes& given) {
-             const Bytes state(given.c_str(), given.c_str() + given.size());
+             const Bytes state = to_bytes(given);
              self.use([&](Loader& loader) { loader.load_state(state); });
+           })
+      .def("phase", [](Self& self) { return static_cast<int>(self.use(LoaderAccess::phase)); })
+      .def("take_place",
+           [](Self& self, const nb::bytes& given, int phase) {
+             const Bytes state = to_bytes(given);
+             self.use([&](Loader& loader) {
+               LoaderAccess::take_place(loader, state, static_cast<LoopPhase>(phase));
+             });
            })
       .def("stats",
            [](Self& self) { return describe_stats(self.use(std::mem_fn(&Loader::stats))); })

@@ -76,7 +76,8 @@ struct LoaderOptions {
   std::string bucket_by;
 
   // This rank takes every `world_size`th sample of the one order. `distributed` reads both from
-  // the variables of torchrun, else Slurm, else MPI.
+  // the variables of torchrun, MPI or Slurm. If WORLD_SIZE is above 1 and nothing gives a rank,
+  // the loader is refused.
   int rank = 0;
   int world_size = 1;
   bool distributed = false;
@@ -201,7 +202,8 @@ class Loader {
   [[nodiscard]] std::int64_t epoch() const;
 
   // Makes the next loop this epoch, and drops the batches that were made for another. Only needed
-  // to repeat or skip epochs. Right after load_state(), naming the restored epoch changes nothing.
+  // to repeat or skip epochs. After load_state(), the epoch that was saved gives what is left of
+  // it: nothing, if its last batch had been handed over.
   void set_epoch(std::int64_t epoch);
 
   // Changes the pipelines from the next batch on, as progressive resizing does between epochs.
@@ -210,7 +212,8 @@ class Loader {
   void set_transform(const Transforms& transforms);
 
   // Changes the option `indices`, as a sampler of your own does between epochs. Call it between
-  // loops, and before load_state(), which checks the indices.
+  // loops, and before load_state(), which checks the indices. After load_state(), the same
+  // indices keep the restored place.
   void set_indices(std::vector<std::int64_t> indices);
 
   // A few bytes that say what has been handed over; the same on every rank. After load_state(),

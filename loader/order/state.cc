@@ -12,11 +12,12 @@ namespace headrace {
 namespace {
 
 constexpr std::array<char, 4> kStateMagic = {'H', 'R', 'L', 'S'};
-constexpr std::uint32_t kStateVersion = 1;
+constexpr std::uint32_t kPlainVersion = 1;
+constexpr std::uint32_t kEpochEndVersion = 2;
 
-struct State {
+struct StoredState {
   std::array<char, 4> magic = kStateMagic;
-  std::uint32_t version = kStateVersion;
+  std::uint32_t version = kPlainVersion;
   OrderIdentity identity;
   Cursor cursor;
   std::uint64_t check = 0;
@@ -31,23 +32,36 @@ bool is_in_range(std::int64_t value) { return value >= 0 && value < kCursorLimit
   throw FormatError("the loader's state is damaged; use an earlier checkpoint");
 }
 
-State parse_state(const Bytes& bytes) {
+}  // namespace
+
+Bytes encode_state(const LoaderState& state) {
+  StoredState stored{.version = state.is_at_epoch_end ? kEpochEndVersion : kPlainVersion,
+                     .identity = state.identity,
+                     .cursor = state.cursor};
+  stored.check = own_checksum(stored);
+  const ByteSpan bytes = bytes_of(stored);
+  return {bytes.begin(), bytes.end()};
+}
+
+LoaderState decode_state(const Bytes& bytes) {
   constexpr std::size_t kVersionOffset = sizeof kStateMagic;
-  const bool has_version = bytes.size() >= kVersionOffset + sizeof kStateVersion;
+  const bool has_version = bytes.size() >= kVersionOffset + sizeof kPlainVersion;
   if (!has_version || load<std::array<char, 4>>(bytes.data()) != kStateMagic)
     throw FormatError("these bytes are not a loader's state");
   const auto version = load<std::uint32_t>(&bytes[kVersionOffset]);
-  if (version != kStateVersion) {
+  if (version != kPlainVersion && version != kEpochEndVersion) {
     throw FormatError(fmt::format(
-        "the loader's state has version {}, and this Headrace reads {}. Upgrade Headrace.", version,
-        kStateVersion));
+        "the loader's state has version {}, and this Headrace reads {} and {}. Upgrade Headrace.",
+        version, kPlainVersion, kEpochEndVersion));
   }
-  if (bytes.size() != sizeof(State)) throw_damaged_state();
-  const auto state = load<State>(bytes.data());
-  if (state.check != own_checksum(state)) throw_damaged_state();
-  if (!is_in_range(state.cursor.epoch) || !is_in_range(state.cursor.position))
-    throw_damaged_state();
-  return state;
+  if (bytes.size() != sizeof(StoredState)) throw_damaged_state();
+  const auto stored = load<StoredState>(bytes.data());
+  if (stored.check != own_checksum(stored)) throw_damaged_state();
+  const Cursor& cursor = stored.cursor;
+  if (!is_in_range(cursor.epoch) || !is_in_range(cursor.position)) throw_damaged_state();
+  const bool is_at_epoch_end = version == kEpochEndVersion;
+  if (is_at_epoch_end && (cursor.epoch == 0 || cursor.position != 0)) throw_damaged_state();
+  return {stored.identity, cursor, is_at_epoch_end};
 }
 
 void check_identity(const OrderIdentity& saved, const OrderIdentity& present) {
@@ -68,19 +82,10 @@ void check_identity(const OrderIdentity& saved, const OrderIdentity& present) {
   }
 }
 
-}  // namespace
-
-Bytes encode_state(const OrderIdentity& identity, const Cursor& cursor) {
-  State state{.identity = identity, .cursor = cursor};
-  state.check = own_checksum(state);
-  const ByteSpan bytes = bytes_of(state);
-  return {bytes.begin(), bytes.end()};
-}
-
-Cursor decode_state(const OrderIdentity& identity, const Bytes& bytes) {
-  const State state = parse_state(bytes);
-  check_identity(state.identity, identity);
-  return state.cursor;
+Bytes as_version_1(const Bytes& bytes) {
+  LoaderState state = decode_state(bytes);
+  state.is_at_epoch_end = false;
+  return encode_state(state);
 }
 
 }  // namespace headrace

@@ -14,10 +14,24 @@ struct OrderIdentity {
   std::uint64_t seed = 0;
 };
 
-// docs/loader.md gives the bytes.
-Bytes encode_state(const OrderIdentity& identity, const Cursor& cursor);
+struct LoaderState {
+  OrderIdentity identity;
+  Cursor cursor;  // Of the next batch to hand over.
 
-// Throws FormatError if `bytes` are no state, and ArgumentError if they are another loader's.
-Cursor decode_state(const OrderIdentity& identity, const Bytes& bytes);
+  // The last batch that was handed over ended the epoch before the cursor's.
+  bool is_at_epoch_end = false;
+};
+
+// docs/loader.md gives the bytes. Only a state at an epoch's end needs version 2.
+Bytes encode_state(const LoaderState& state);
+
+// Throws FormatError if `bytes` are no state.
+LoaderState decode_state(const Bytes& bytes);
+
+// Throws ArgumentError if a state was saved by another loader than the present one.
+void check_identity(const OrderIdentity& saved, const OrderIdentity& present);
+
+// The same cursor without the mark of an epoch's end, as the trainer's checkpoints hold it.
+Bytes as_version_1(const Bytes& bytes);
 
 }  // namespace headrace

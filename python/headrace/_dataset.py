@@ -1,8 +1,10 @@
 """Random access to a dataset, converted or in place."""
 
 import functools
+import importlib
 import operator
 import os
+import tempfile
 import warnings
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +18,14 @@ from . import _arrays, _core
 from ._checks import PathLike, flag, location_of, types_of, wrong_type
 
 Paths: TypeAlias = PathLike | Sequence[PathLike | Sequence[PathLike]]
+
+# Type checkers take a Dataset wherever they take torch's, and yet nothing imports torch.
+if TYPE_CHECKING:
+    from torch.utils.data import Dataset as _TorchDataset
+
+    _Base: TypeAlias = _TorchDataset[Any]
+else:
+    _Base = object
 
 
 @dataclass(frozen=True)
@@ -70,11 +80,12 @@ def _fields_of(core: _core.Dataset) -> dict[str, Field]:
     return fields
 
 
-class Dataset:
+class Dataset(_Base):  # type: ignore[misc, unused-ignore]
     """The samples of a dataset, by index.
 
     It works inside PyTorch's DataLoader, with forked or spawned workers. A sample is a tuple of
-    its fields in stored order. Images are decoded to uint8 NumPy arrays of H×W×C.
+    its fields in stored order. Images are decoded to uint8 NumPy arrays of H×W×C. A slice gives a
+    list of samples, and a notebook shows some of the pictures.
 
     Args:
         path: A file made by `write`. Many are read as one: give a list, their folder, or a pattern
@@ -153,10 +164,32 @@ class Dataset:
         of_objects = [f for f in self.fields.values() if f.role == "per_object" and f.classes]
         return next((f.classes for f in labels + of_objects), [])
 
+    @functools.cached_property
+    def class_to_idx(self) -> dict[str, int]:
+        """The label of each name in `classes`."""
+        return {name: label for label, name in enumerate(self.classes)}
+
+    @functools.cached_property
+    def targets(self) -> list[int]:
+        """Each sample's first label. No image is decoded. To edit the list changes no sample."""
+        for place, each in enumerate(self.fields.values()):
+            if each.role == "label" and each.type == "integer":
+                return self._core.integers(place)
+        raise AttributeError(f"targets: {self.path} has no label among {list(self.fields)}")
+
     def __len__(self) -> int:
         return len(self._core)
 
-    def __getitem__(self, index: SupportsIndex) -> Any:
+    def __getitem__(self, index: SupportsIndex | slice) -> Any:
+        if isinstance(index, slice):
+            return [self._sample(position) for position in range(len(self))[index]]
+        return self._sample(index)
+
+    def __add__(self, other: Any) -> Any:
+        """A ConcatDataset, as torch's datasets give."""
+        return importlib.import_module("torch.utils.data").ConcatDataset([self, other])
+
+    def _sample(self, index: SupportsIndex) -> Any:
         values = map(_exported, self._core.at(self._checked(index)))
         sample = dict(zip(self.fields, values, strict=True))
         if self.transform is not None and self._image is not None:
@@ -177,7 +210,21 @@ class Dataset:
         return self._core.name(self._checked(index))
 
     def __repr__(self) -> str:
-        return f"Dataset({str(self.path)!r}, samples={len(self)}, fields={list(self.fields)})"
+        shown = [repr(str(self.path)), f"samples={len(self)}", f"fields={list(self.fields)}"]
+        if self.classes:
+            shown.append(f"classes={len(self.classes)}")
+        if self.transform is not None:
+            shown.append(f"transform={self.transform!r}")
+        return f"Dataset({', '.join(shown)})"
+
+    def _repr_png_(self) -> bytes | None:
+        """What a notebook shows: labelled samples as they are stored."""
+        if len(self) == 0 or (self._image is None and _core.first_array_image(self._core) is None):
+            return None
+        with tempfile.TemporaryDirectory() as folder:
+            sheet = Path(folder) / "preview.png"
+            _core.preview(self._core, sheet, {}, {"count": 16, "seed": 0, "overwrite": False})
+            return sheet.read_bytes()
 
     # Another process opens the files anew, and must find the same samples in them.
     def __getstate__(self) -> dict[str, Any]:
@@ -188,7 +235,7 @@ class Dataset:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         sources, content_hash = state["_core"]
-        vars(self).update(state, _core=None)
+        self.__dict__.update(state, _core=None)
         self._core = self._reopened(sources)
         if self._core.content_hash != content_hash:
             raise _core.FormatError(f"{self.path} was replaced after it was opened; open it again")

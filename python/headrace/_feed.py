@@ -40,7 +40,7 @@ class Feed:
         if self.sends and not self._gpu:
             raise ValueError(f"device is {where}, but PyTorch finds no GPU")
         if pin_memory and not self._gpu:
-            warnings.warn("pin_memory has no effect, since PyTorch finds no GPU", stacklevel=3)
+            warnings.warn("pin_memory has no effect, since PyTorch finds no GPU", stacklevel=5)
         self.lender = _core.Lender() if self._gpu else None
         self.lent: dict[int, Any] = {}  # The pinned buffers by address. It outlives the workers.
         self._ahead: _SentBatch | None = None

@@ -1,18 +1,23 @@
 """The loader, as PyTorch's users know one."""
 
 import contextlib
-import importlib
+import functools
 import sys
 import textwrap
 import threading
+import warnings
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
+
+import numpy as np
 
 from . import _arrays, _core
 from ._arrays import Padded
 from ._checks import PathLike, flag, path_of, wrong_type
 from ._dataset import Dataset, Paths, listed
 from ._feed import Feed
+from ._habits import advises_on_arguments, dataset_cure, warn_of_frozen_sampler
 from ._pipeline import Pipelines
 
 
@@ -53,7 +58,8 @@ class Loader:
         pad_multiple: Under "pad", round heights and widths up to a multiple of this.
         pad_values: What pads each of these fields, such as {"mask": 255}. By default 0.
         rank, world_size: This process's share of the one order. All get as many batches.
-        distributed: Read those two from the variables of torchrun, else Slurm, else MPI.
+        distributed: Read those two from the variables of torchrun, MPI or Slurm, or else from
+            the process group of torch.distributed.
         padding_label: The label of each sample that only pads a rank's last batch, such as -100.
         skip_bad_samples: Replace a damaged sample by another, and count it in `stats()`.
         io: "map" goes through the page cache, and "read" stays within `memory_budget` bytes.
@@ -70,6 +76,9 @@ class Loader:
         FormatError: The file is damaged. The loop raises it too, for a damaged sample.
     """
 
+    batch_sampler = None  # Lightning asks for it wherever it finds a `sampler`.
+
+    @advises_on_arguments
     def __init__(
         self,
         dataset: Paths | Dataset,
@@ -111,6 +120,7 @@ class Loader:
     ) -> None:
         options = dict(locals())  # The core takes and checks its own, by name: see loader.cc.
         del options["self"]
+        warn_of_frozen_sampler(indices)
         options.update(indices=_listed("indices", indices), weights=_listed("weights", weights))
         if options["weights"] == []:
             raise ValueError("weights is empty; give one for each sample")
@@ -127,39 +137,81 @@ class Loader:
             output = "torch" if _arrays.has_torch() else "numpy"
         if not isinstance(output, str) or output not in ("torch", "numpy"):
             raise ValueError(f"output must be 'torch' or 'numpy', not {output!r}")
-        self._torch = importlib.import_module("torch") if output == "torch" else None
         defers = flag("normalize_on_device", normalize_on_device)
         pins = flag("pin_memory", pin_memory)
-        if not self._torch and (pins or defers or device is not None):
+        if output != "torch" and (pins or defers or device is not None):
             raise ValueError("device, pin_memory and normalize_on_device need output='torch'")
-        self._feed = Feed(device, pins) if self._torch else None
-        self._convert = self._feed.as_tensor if self._feed else _arrays.to_numpy
-        self._loop: object = None  # Stands for the newest loop.
         self.padding: int = 0
         """How many samples at the end of the latest batch only even out the ranks."""
+        transform = self.dataset.transform if transform is None else transform
+        self._options = {**options, "dataset": None, "output": output, "transform": transform}
+        self._open()
+        for name in ("indices", "weights"):
+            self._keep_list(name, options[name])
 
-        self._transform_lock = threading.RLock()  # The core and `_pipelines` change together.
-        self._pipelines = self._translated(
-            self.dataset.transform if transform is None else transform
-        )
-        lender, lent = (self._feed.lender, self._feed.lent) if self._feed else (None, None)
-        has_device = self._feed is not None and self._feed.sends
+    def _open(self) -> None:
+        """Makes all that belongs to one process and its rank, which _NOT_PICKLED lists."""
+        options = dict(self._options)
+        for name in ("indices", "weights"):
+            options[name] = _listed(name, options[name])
+        has_torch = options["output"] == "torch"
+        feed = Feed(options["device"], options["pin_memory"]) if has_torch else None
+        pipelines = self._translated(options["transform"])
+        lender, lent = (feed.lender, feed.lent) if feed else (None, None)
+        has_device = feed is not None and feed.sends
+        group = _process_group()
         self._core = _core.Loader(
-            self.dataset._core,
-            options,
-            self._pipelines.ops,
-            lender,
-            lent,
-            has_device,
-            _process_group_size(),
+            self.dataset._core, options, pipelines.ops, lender, lent, has_device, group
         )
+        self._feed = feed
+        self._convert = feed.as_tensor if feed else _arrays.to_numpy
+        self._pipelines = pipelines
+        self._transform_lock = threading.RLock()  # The core and `_pipelines` change together.
+        self._loop: object = None  # Stands for the newest loop.
+
+        world_size = self._core.options()["world_size"]
+        self._awaits_group = options["distributed"] and world_size == 1 and group is None
+        if options["distributed"] and group is not None and world_size < group[1]:
+            warnings.warn(
+                f"distributed: the launcher's variables give {world_size} ranks, but the process "
+                f"group has {group[1]}, so some get the same samples. To follow the group, give "
+                "its rank and world_size in place of distributed.",
+                stacklevel=4,
+            )
+
+    def _keep_list(self, name: str, checked: Any) -> None:
+        """A pickle needs it. As an array it takes a fifth of the memory."""
+        kind = np.int64 if name == "indices" else np.float64
+        self._options[name] = None if checked is None else np.array(checked, kind)
+
+    def _join_process_group(self) -> None:
+        """A loader may be made, unpickled or inherited before its rank has a process group."""
+        if self._awaits_group and _process_group() is not None:
+            place = (self._core.state(), self._core.phase())
+            self._open()
+            self._core.take_place(*place)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
+        if isinstance(state.get("sampler"), _Sampler):
+            del state["sampler"]
+        state["_options"] = dict(self._options)
+        state["_place"] = (self._core.state(), self._core.phase())
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._open()
+        self._core.take_place(*vars(self).pop("_place"))
 
     def __len__(self) -> int:
         """Batches in an epoch."""
+        self._join_process_group()
         return len(self._core)
 
     def __iter__(self) -> Iterator[Any]:
         """Starts an epoch: the next one, if the last loop was left early."""
+        self._join_process_group()
         self._core.begin_epoch()
         self._loop = object()
         return _Epoch(self, self._loop)
@@ -173,8 +225,16 @@ class Loader:
         """The epoch that the next batch belongs to, from 0."""
         return self._core.epoch()
 
+    @functools.cached_property
+    def sampler(self) -> Any:
+        """Has only `set_epoch`, which Lightning and scripts for DataLoader call on a sampler."""
+        return _Sampler(self)
+
     def set_epoch(self, epoch: int) -> None:
-        """Makes the next loop this epoch. Only needed to repeat or skip epochs."""
+        """Makes the next loop this epoch. Only needed to repeat or skip epochs.
+
+        After `load_state_dict`, the saved epoch gives what is left of it, which may be nothing.
+        """
         self._core.set_epoch(epoch)
 
     def set_transform(self, transform: Any) -> None:
@@ -183,10 +243,16 @@ class Loader:
         with self._transform_lock:
             self._core.set_transform(pipelines.ops)
             self._pipelines = pipelines
+            self._options["transform"] = transform
 
     def set_indices(self, indices: Iterable[int]) -> None:
-        """Changes `indices` for the next loop, as a sampler of your own does between epochs."""
-        self._core.set_indices(_listed("indices", indices))
+        """Changes `indices` for the next loop, as a sampler of your own does between epochs.
+
+        After `load_state_dict`, the same indices keep the restored place.
+        """
+        listed_indices = _listed("indices", indices)
+        self._core.set_indices(listed_indices)
+        self._keep_list("indices", listed_indices)
         self._loop = None
 
     def state_dict(self) -> dict[str, str]:
@@ -202,6 +268,7 @@ class Loader:
             stored = bytes.fromhex(dict(state)["state"])
         except (TypeError, ValueError, LookupError):
             raise wrong_type("state", "what state_dict() returned", state) from None
+        self._join_process_group()
         self._core.load_state(stored)
         self._loop = None
 
@@ -220,6 +287,7 @@ class Loader:
                 file.write(self._core.stop_trace())
 
     def __repr__(self) -> str:
+        self._join_process_group()
         options = self._core.options()
         names = _SHOWN + (("rank", "world_size") if options["world_size"] > 1 else ())
         shown = ", ".join(f"{name}={options[name]}" for name in names)
@@ -227,9 +295,8 @@ class Loader:
         return head + textwrap.indent(self._core.describe(), "  ")
 
     def _translated(self, transform: Any) -> Pipelines:
-        return Pipelines(
-            transform, self.dataset, torch=self._torch is not None, fields=self._fields
-        )
+        has_torch = self._options["output"] == "torch"
+        return Pipelines(transform, self.dataset, torch=has_torch, fields=self._fields)
 
     def _next(self) -> Any:
         if self._feed:
@@ -267,6 +334,15 @@ class Loader:
 
 
 _SHOWN = ("batch_size", "shuffle", "seed", "drop_last", "threads")
+_NOT_PICKLED = ("_core", "_feed", "_convert", "_pipelines", "_transform_lock", "_loop")
+
+
+class _Sampler:
+    def __init__(self, loader: Loader) -> None:
+        self._loader = weakref.proxy(loader)  # A cycle would keep the loader's threads alive.
+
+    def set_epoch(self, epoch: int) -> None:
+        self._loader.set_epoch(epoch)
 
 
 class _Epoch(Iterator[Any]):
@@ -297,12 +373,12 @@ def split(size: int, validation_share: float, seed: int = 0) -> tuple[list[int],
     return _core.split(size, validation_share, seed)
 
 
-def _process_group_size() -> int:
-    """Under mp.spawn, nothing else may tell that other ranks share the cores."""
+def _process_group() -> tuple[int, int] | None:
+    """The rank and the size of torch.distributed's default group, if there is one."""
     distributed = sys.modules.get("torch.distributed")
     if distributed is None or not distributed.is_available() or not distributed.is_initialized():
-        return 1
-    return int(distributed.get_world_size())
+        return None
+    return distributed.get_rank(), distributed.get_world_size()
 
 
 def _listed(name: str, numbers: Any) -> Any:
@@ -323,6 +399,6 @@ def _opened(dataset: Paths | Dataset) -> Dataset:
         return dataset
     paths = (path for source in listed(dataset) for path in listed(source))
     if not all(isinstance(path, str | bytes) or hasattr(path, "__fspath__") for path in paths):
-        wanted = "a path or a headrace.Dataset (headrace.write converts any other)"
+        wanted = f"a path or a headrace.Dataset ({dataset_cure(dataset)})"
         raise wrong_type("dataset", wanted, dataset)
     return Dataset(dataset)

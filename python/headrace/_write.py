@@ -254,8 +254,7 @@ def _named_samples(
         hasattr(source, "__getitem__") and isinstance(source, Sized) and not hasattr(source, "keys")
     )
     if _is_plain_image_folder(source):
-        for file, label in source.samples[share.start : share.stop]:
-            yield (Path(file), label), _printable(os.path.relpath(file, source.root))
+        yield from (_file_sample(source, index) for index in share)
     elif isinstance(source, Iterable) and not isinstance(source, Mapping) and not is_part:
         yield from ((sample, "") for sample in source)
     elif indexable:
@@ -277,6 +276,8 @@ def _named_samples(
 
 def _is_plain_image_folder(source: Any) -> bool:
     """Whether its samples are just its files, so that their bytes can be kept."""
+    if _is_subset(source):
+        return _is_plain_image_folder(source.dataset)
     folder = sys.modules.get("torchvision.datasets.folder")
     return (
         folder is not None
@@ -285,6 +286,19 @@ def _is_plain_image_folder(source: Any) -> bool:
         and source.transform is None
         and source.target_transform is None
     )
+
+
+def _is_subset(source: Any) -> bool:
+    data = sys.modules.get("torch.utils.data")
+    return data is not None and type(source) is data.Subset
+
+
+def _file_sample(folder: Any, index: int) -> tuple[tuple[Path, Any], str]:
+    """A sample of a plain image folder, and its name."""
+    if _is_subset(folder):
+        return _file_sample(folder.dataset, folder.indices[index])
+    file, label = folder.samples[index]
+    return (Path(file), label), _printable(os.path.relpath(file, folder.root))
 
 
 def _length_of(source: Any) -> int:

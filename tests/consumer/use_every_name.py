@@ -93,6 +93,7 @@ assert (len(in_place), in_place.classes) == (1, ["cat"])
 # Random access.
 dataset = headrace.Dataset(path="all.hr", transform=lambda image: image.size, as_dict=True)
 assert dataset[0]["image"] == (16, 16) and dataset.transform and len(list(dataset)) == 10
+assert dataset.class_to_idx[dataset.classes[1]] == dataset.targets[3] == 1
 assert dataset.files == [dataset.path]
 assert (dataset.stored(index=3, field="label"), dataset.name(index=3)) == (1, "")
 field: headrace.Field = dataset.fields["image"]
@@ -153,6 +154,8 @@ loader = headrace.Loader(
 )
 assert loader.dataset is written and loader.batch_size == 4
 loader.set_indices(indices=train)
+loader.sampler.set_epoch(4)
+assert loader.epoch == 4 and loader.batch_sampler is None
 loader.set_epoch(epoch=5)
 with loader.trace(path="trace.json"):
     next(iter(loader))

@@ -4,6 +4,7 @@
 #include "formats/file/layout.h"
 #include "headrace/transforms.h"
 #include "loader/order/permutation.h"
+#include "loader/order/state.h"
 #include "support/datasets.h"
 
 namespace headrace {
@@ -180,6 +181,39 @@ TEST(Order, Version1StatesStillLeadToTheSameBatches) {
     }
   }
   EXPECT_EQ(checksum(seen), 7287430295175676451U);
+}
+
+// Each was saved on the last step of epoch 1, with a global batch of 8.
+TEST(Order, Version2StatesStillMarkTheEndOfAnEpoch) {
+  const TempDir dir;
+  const Dataset dataset = mixed_dataset(dir / "a.hr", 131);
+  const Bytes states = file_bytes("tests/golden/states-v2.bin");
+  auto next_state = states.begin();
+  for (LoaderOptions options : every_order(131)) {
+    const Bytes state(next_state, next_state + 56);
+    next_state += 56;
+    options.batch_size = 8;
+    Loader unbroken(dataset, options);
+    epoch_of(unbroken);
+    const Indices second = epoch_of(unbroken);
+    EXPECT_EQ(unbroken.state(), state);
+    const Indices third = epoch_of(unbroken);
+
+    Loader resumed(dataset, options);
+    resumed.load_state(state);
+    EXPECT_EQ(epoch_of(resumed), third);
+
+    resumed.load_state(state);
+    resumed.set_epoch(1);
+    EXPECT_EQ(epoch_of(resumed), Indices{});
+    EXPECT_EQ(resumed.state(), state);
+    EXPECT_EQ(epoch_of(resumed), third);
+
+    resumed.load_state(as_version_1(state));
+    EXPECT_EQ(resumed.epoch(), 2);
+    resumed.set_epoch(1);
+    EXPECT_EQ(epoch_of(resumed), second);
+  }
 }
 
 TEST(Order, EveryShuffleOfASmallSetIsAsLikely) {

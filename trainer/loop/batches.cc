@@ -1,6 +1,7 @@
 #include "headrace/trainer/batches.h"
 
 #include "headrace/error.h"
+#include "loader/order/state.h"
 
 namespace headrace::trainer {
 namespace {
@@ -43,7 +44,7 @@ class LoaderBatches : public Batches {
             padding_of(*batch)};
   }
 
-  [[nodiscard]] Bytes state() const override { return loader_.state(); }
+  [[nodiscard]] Bytes state() const override { return as_version_1(loader_.state()); }
 
   void load_state(const Bytes& state) override {
     loader_.load_state(state);
