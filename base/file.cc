@@ -117,7 +117,9 @@ void File::write(std::uint64_t offset, ByteSpan bytes) {
     done += count;
   }
 #ifdef __linux__
-  // Start the disk now, or the final sync would wait for all of it.
+  // Start the disk now, or the final sync would wait for all of it. A small write is left to the
+  // system, since the next may go to the same page.
+  if (bytes.size() < 16 * kBlock) return;
   sync_file_range(descriptor_, static_cast<off_t>(offset), std::ssize(bytes),
                   SYNC_FILE_RANGE_WRITE);
 #endif

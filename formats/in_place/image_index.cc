@@ -183,6 +183,7 @@ bool ImageIndex::store(std::uint64_t image_checksum, const Entry& entry) const t
 
   const std::uint64_t slot = choose_slot(file, slots_, image_checksum);
   const std::uint64_t offset = file.size();
+  if (offset + bytes.size() > folder_->limit()) return false;  // Another took the room.
   file.write(offset, bytes);
   file.write(slot_offset(slot),
              bytes_of(IndexSlot{image_checksum, offset << IndexSlot::kSizeBits | bytes.size()}));

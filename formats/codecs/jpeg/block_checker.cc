@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <span>
 
 namespace headrace::jpeg {
 namespace {
@@ -53,11 +54,11 @@ struct Coefficient {
   int value;
 };
 
-[[gnu::always_inline]] inline Coefficient read_symbol(const HuffmanTable& table, BitReader& reader,
+[[gnu::always_inline]] inline Coefficient read_symbol(const HuffmanTable& table, ScanReader& reader,
                                                       std::size_t k) {
   const auto take = [&](const Symbol& symbol) {
     const Coefficient coefficient{(k | symbol.skip) + symbol.advance, symbol.value(reader.bits)};
-    reader.bits <<= symbol.length;
+    reader.skip(symbol.length);
     return coefficient;
   };
   reader.refill();
@@ -65,60 +66,87 @@ struct Coefficient {
   return symbol.advance != Symbol::kEscape ? take(symbol) : take(table.search(reader.bits));
 }
 
+// Only the first, if both would advance by a whole block.
+Stride joined(Stride first, Stride rest) {
+  const bool fits = first.advance() + rest.advance() % Stride::kEndsBlock < Stride::kEndsBlock;
+  return {first.word + (fits ? rest.word : 0)};
+}
+
 }  // namespace
 
-void BlockChecker::start(const Component& component, const HuffmanTable* tables) {
+void StrideTable::build(ByteSpan codes) {
+  if (std::ranges::equal(codes, codes_)) return;
+  codes_.assign(codes.begin(), codes.end());
+  for (int width = 1; width <= kLookupBits; ++width) build_level(width);
+  for (Stride& stride : std::span(strides_).last(kEntries)) {
+    if (stride.length() == 0) stride = Stride::of(0, Stride::kUnknown, 0);
+  }
+}
+
+// A stride is its first symbol, and then the stride that the bits behind it show. The last symbol's
+// code must be in sight, but not all of its value.
+void StrideTable::build_level(int width) {
+  constexpr int kMaxHiddenBits = HuffmanTable::kLongestSymbol - kLookupBits;
+  Stride* next = &strides_[std::size_t{1} << width];
+  Stride* const end = next + (std::size_t{1} << width);
+  const std::uint8_t* symbol = &codes_[16];
+  for (int length = 1; length <= width; ++length) {
+    for (int i = 0; i < codes_[length - 1]; ++i, ++symbol) {
+      const int value_bits = *symbol & 15, zeros = *symbol >> 4;
+      const int seen_bits = std::min(value_bits, width - length);
+      const int hidden_bits = value_bits - seen_bits;
+      const std::size_t followers = std::size_t{1} << (width - length - seen_bits);
+      if (value_bits == 0 && zeros != 15) {
+        next = std::fill_n(next, followers, Stride::of(length, 1 + Stride::kEndsBlock, 0));
+      } else if (hidden_bits > kMaxHiddenBits) {
+        next = std::fill_n(next, 1 << seen_bits, Stride());
+      } else {
+        // A negative value is stored as the complement of its magnitude.
+        const int all_seen = (1 << seen_bits) - 1;
+        for (int seen = 0; seen <= all_seen; ++seen) {
+          const int magnitude = ((std::max(seen, all_seen - seen) + 1) << hidden_bits) - 1;
+          const Stride first = Stride::of(length + value_bits, zeros + 1, magnitude);
+          for (std::size_t j = followers; j < 2 * followers; ++j)
+            *next++ = joined(first, strides_[j]);
+        }
+      }
+    }
+  }
+  std::fill(next, end, Stride());
+}
+
+void BlockChecker::start(const Component& component, const HuffmanTable* tables,
+                         const StrideTable& strides) {
   dc_ = tables;
   ac_ = tables + 1;
+  strides_ = &strides;
   for (int k = 0; k < 64; ++k) {
     quantizers_[k] = static_cast<std::int16_t>(std::min(component.quantizer(k), kWild));
-    if (k > 0) largest_quantizers_[k] = std::max(largest_quantizers_[k - 1], quantizers_[k]);
+    if (k > 0)
+      largest_quantizers_[k + 1] = std::max<std::uint32_t>(largest_quantizers_[k], quantizers_[k]);
   }
-  if (std::ranges::equal(component.ac_codes, stride_codes_)) return;
-  for (std::size_t i = 0; i < strides_.size(); ++i) strides_[i] = stride_for(i);
-  stride_codes_.assign(component.ac_codes.begin(), component.ac_codes.end());
 }
 
-// A symbol is certain if it is the same whether zeros or ones follow the prefix.
-BlockChecker::Stride BlockChecker::stride_for(std::uint64_t prefix) const {
-  std::uint64_t zeros = prefix << (64 - kStrideBits), ones = zeros | ~0ULL >> kStrideBits;
-  Stride stride{.advance = 0};
-  while (stride.length < kStrideBits && stride.advance < Stride::kEndsBlock) {
-    const Symbol& symbol = ac_->look_up(zeros);
-    const int magnitude = std::max(std::abs(symbol.value(zeros)), std::abs(symbol.value(ones)));
-    if (std::bit_cast<std::uint64_t>(symbol) != std::bit_cast<std::uint64_t>(ac_->look_up(ones)) ||
-        stride.advance + symbol.advance >= Stride::kEndsBlock ||
-        stride.length + symbol.length > HuffmanTable::kLongestSymbol) {
-      break;
-    }
-    stride.length += symbol.length;
-    stride.advance += symbol.advance + (symbol.skip == 0 ? 0 : Stride::kEndsBlock);
-    stride.magnitude += magnitude;
-    zeros <<= symbol.length;
-    ones <<= symbol.length;
-  }
-  return stride.length == 0 ? Stride{} : stride;
-}
-
-bool BlockChecker::next(BitReader& shared) {
-  BitReader reader = shared;
+[[gnu::always_inline]] inline bool BlockChecker::check_block(ScanReader& reader) {
   const Coefficient dc = read_symbol(*dc_, reader, 0);
   predictor += dc.value;
   if (dc.next_k != 1 || std::abs(predictor) >= kWild) return false;
-  const BitReader first_ac = reader;
+  const auto [at, bits, count] = reader;
 
   std::int64_t bound = dc_bound();
   std::size_t k = 1;
-  const Stride* stride = nullptr;
+  Stride stride;
+  const StrideTable& strides = *strides_;
   const auto take = [&](std::size_t advance) {
     k += advance;
-    bound += std::int64_t{stride->magnitude} * largest_quantizers_[k - 1];
-    reader.bits <<= stride->length;
+    bound += std::int64_t{stride.magnitude()} * largest_quantizers_[k];
+    reader.skip(stride.length());
   };
   const auto step = [&] {
-    stride = &strides_[reader.bits >> (64 - kStrideBits)];
-    if (k + stride->advance >= 64) return false;
-    take(stride->advance);
+    stride = strides.look_up(reader.bits);
+    if (k + stride.advance() >= 64) [[unlikely]]
+      return false;
+    take(stride.advance());
     return true;
   };
   static_assert(HuffmanTable::kSymbolsPerRefill == 3);
@@ -127,22 +155,33 @@ bool BlockChecker::next(BitReader& shared) {
       reader.refill();
     } while (step() && step() && step());  // NOLINT(misc-redundant-expression): each advances.
     // The stride ends the block, or has read on into the next, or is unknown.
-    if (const std::size_t advance = stride->advance & ~Stride::kEndsBlock; k + advance <= 64) {
+    if (const std::size_t advance = stride.advance() & ~Stride::kEndsBlock; k + advance <= 64)
+        [[likely]] {
       take(advance);
-      k = 64;
-    } else {
-      const auto [next_k, value] = read_symbol(*ac_, reader, k);
-      k = next_k;
-      if (k > 64) return false;
-      bound += std::int64_t{std::abs(value)} * quantizers_[k - 1];
+      break;
     }
+    const auto [next_k, value] = read_symbol(*ac_, reader, k);
+    k = next_k;
+    if (k > 64) return false;
+    bound += std::int64_t{std::abs(value)} * quantizers_[k - 1];
+  }
+  return bound < kBoundLimit || is_tame(at, bits, count);
+}
+
+bool BlockChecker::check_mcu(const Header& header, std::array<BlockChecker, 3>& checkers,
+                             ScanReader& shared) {
+  ScanReader reader{shared.at, shared.bits, shared.count};
+  for (int block = 0; block < header.mcu_blocks(); ++block) {
+    if (!checkers[header.channel_of(block)].check_block(reader)) return false;
   }
   shared = reader;
-  return bound < kBoundLimit || is_tame(first_ac);
+  return true;
 }
 
 // For the few blocks with a high bound: first a closer bound, and then the samples themselves.
-[[gnu::noinline]] bool BlockChecker::is_tame(BitReader reader) const {
+[[gnu::noinline]] bool BlockChecker::is_tame(const std::uint8_t* at, std::uint64_t bits,
+                                             std::uint64_t count) const {
+  ScanReader reader{at, bits, count};
   Block block{static_cast<std::int16_t>(predictor)};
   std::int64_t bound = dc_bound();
   for (std::size_t k = 1; k < 64;) {

@@ -10,6 +10,13 @@
 
 namespace headrace::jpeg {
 
+[[gnu::always_inline]] inline std::uint64_t load_big_endian(const std::uint8_t* at) {
+  std::uint64_t word = 0;
+  std::memcpy(&word, at, sizeof word);
+  if constexpr (std::endian::native == std::endian::little) word = __builtin_bswap64(word);
+  return word;
+}
+
 // Reads from the highest bit down. A lone 1 below the unread bits tells how many have been taken,
 // so a step needs no counter. It may load 16 bytes past its position.
 struct BitReader {
@@ -29,10 +36,7 @@ struct BitReader {
   [[gnu::always_inline]] void refill() {
     const unsigned taken = __builtin_ctzll(bits);
     at += taken / 8;
-    std::uint64_t word = 0;
-    std::memcpy(&word, at, sizeof word);
-    if constexpr (std::endian::native == std::endian::little) word = __builtin_bswap64(word);
-    bits = (word | 1) << taken % 8;
+    bits = (load_big_endian(at) | 1) << taken % 8;
   }
 };
 

@@ -111,14 +111,16 @@ Bytes SeekIndexBuilder::build(const Header& header, int spacing) {
     return {};
   }
   for (int c = 0; c < header.channels; ++c) {
-    checkers_[c].start(header.components[c], &tables_.tables[tables_.dc_of[c]]);
+    const int dc = tables_.dc_of[c];
+    strides_[dc / 2].build(header.components[c].ac_codes);
+    checkers_[c].start(header.components[c], &tables_.tables[dc], strides_[dc / 2]);
   }
   for (BlockChecker& checker : checkers_) checker.predictor = 0;
   Bytes index(index_bytes(header, spacing));
   write_at(index, 0, kVersion);
   write_at(index, 2, static_cast<std::uint16_t>(spacing));
 
-  BitReader reader{stream_.data};
+  ScanReader reader{stream_.data};
   std::size_t written = kHeaderBytes, restarts = 0;
   const auto interval_end = [&] {
     return restarts < stream_.restarts.size() ? stream_.restarts[restarts] : stream_.size;
@@ -147,7 +149,7 @@ Bytes SeekIndexBuilder::build(const Header& header, int spacing) {
     return true;
   };
 
-  const int rows = header.mcu_rows(), columns = header.mcu_columns(), blocks = header.mcu_blocks();
+  const int rows = header.mcu_rows(), columns = header.mcu_columns();
   for (int row = 0, mcu = 0; row < rows; ++row) {
     for (int column = 0; column < columns; ++column, ++mcu) {
       if (mcu > 0) {
@@ -155,9 +157,7 @@ Bytes SeekIndexBuilder::build(const Header& header, int spacing) {
           return {};
         if (column % spacing == 0 && !note_entry()) return {};
       }
-      for (int block = 0; block < blocks; ++block) {
-        if (!checkers_[header.channel_of(block)].next(reader)) return {};
-      }
+      if (!BlockChecker::check_mcu(header, checkers_, reader)) return {};
       if (reader.bits_since(stream_.data) > interval_end() * 8) return {};
     }
   }

@@ -56,6 +56,7 @@ class SeekIndexBuilder {
 
  private:
   HuffmanTables tables_;
+  std::array<StrideTable, 3> strides_;  // For each AC table.
   std::array<BlockChecker, 3> checkers_;
   Unstuffed stream_;
   Scratch memory_;
