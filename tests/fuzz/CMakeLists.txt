@@ -21,6 +21,7 @@ target_link_options(dataset_fuzzer PRIVATE
   LINKER:--wrap=_ZN8headrace8checksumESt4spanIKhLm18446744073709551615EEm)
 
 headrace_fuzzer(side_index_fuzzer side_index_fuzzer.cc headrace::importers)
+headrace_fuzzer(index_record_fuzzer index_record_fuzzer.cc headrace::importers headrace::remote)
 
 headrace_fuzzer(remote_settings_fuzzer remote_settings_fuzzer.cc headrace::remote)
 

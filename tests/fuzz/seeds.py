@@ -87,6 +87,7 @@ ARRAYS = [
     np.arange(2),
 ]
 FOLDERS = {"r/b/1.png": b"x", "r/a/2.png": b"y", "r/a/c/3.png": b"z"}
+SIDE_INDEX = Path(__file__).parents[1] / "golden/in-place-v1"
 SHARD = {f"{i}.{s}": data for i in "01" for s, data in (("cls", b"1"), ("npy", npy(ARRAYS[1])))}
 BATCH = {"data": np.zeros((1, 3072), "u1"), "labels": [1], "label_names": ["a", "b"]}
 IDX = struct.pack(">4I", 0x803, 2, 1, 2) + bytes(4)
@@ -153,7 +154,8 @@ SEEDS = {
         zipped({"x_train.npy": npy(ARRAYS[0]), "label_train.npy": npy(ARRAYS[2])}),
     ],
     "shards": [2 * tar(files) for files in (SHARD, FOLDERS, {"1.png": b"x"})],
-    "side_index": [(Path(__file__).parents[1] / "golden/in-place-v1/images.index").read_bytes()],
+    "side_index": [(SIDE_INDEX / "images.index").read_bytes()],
+    "index_record": [file.read_bytes() for file in sorted(SIDE_INDEX.glob("*.record"))],
     "remote_settings": [
         b"s3://b/k\n[default]\nregion = r\ns3 =\n  addressing_style = virtual\n",
         b"hf://datasets/a/b@refs/pr/1/c\n<L><Contents><Key>k</Key></Contents></L>",

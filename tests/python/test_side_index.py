@@ -14,6 +14,7 @@ import xxhash
 from cli_support import fails, pillows, save, succeeds
 from headrace import transforms as T
 from in_place_support import CROPS, epochs, photo, photo_folder
+from shard_support import tar
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "in-place-v1"
 
@@ -196,3 +197,52 @@ def test_the_golden_index_is_used_as_it_is(tmp_path, cache):
     assert_has_the_pixels_of_its_files(headrace.Dataset(folder), folder)
     assert image_index(cache).read_bytes() == golden
     assert entries(cache, 3) == sizes_by_checksum(folder)
+
+
+def stamp_of(file, seed=0):
+    status = file.stat()
+    times = (*divmod(status.st_mtime_ns, 10**9), *divmod(status.st_ctime_ns, 10**9))
+    return xxhash.xxh3_64_intdigest(struct.pack("<5q", status.st_size, *times), seed=seed)
+
+
+def put_record(cache, key, stamp, record):
+    """Seals the record for this key and stamp. Returns its file."""
+    seed = xxhash.xxh3_64_intdigest(key.encode(), seed=stamp)
+    check = struct.pack("<Q", xxhash.xxh3_64_intdigest(record[24:], seed=seed))
+    name = f"{xxhash.xxh3_64_hexdigest(key.encode())}.headrace-index"
+    return save(cache, {name: record[:16] + check + record[24:]}) / name
+
+
+def assert_is_made_alike_and_then_kept(file, use):
+    golden = file.read_bytes()
+    inode = file.stat().st_ino
+    use()
+    assert file.stat().st_ino == inode
+    file.unlink()
+    use()
+    assert file.read_bytes() == golden
+
+
+def test_the_golden_record_of_shapes_is_used_as_it_is(tmp_path, cache):
+    """Only the stamps of its files are replaced, since no copy of them has the same."""
+    folder = shutil.copytree(GOLDEN / "photos", tmp_path / "photos")
+    record = bytearray((GOLDEN / "shapes.record").read_bytes())
+    for i, file in enumerate(sorted(folder.rglob("*.jpg"))):
+        stamp = xxhash.xxh3_64_intdigest(struct.pack("<Q", stamp_of(file, file.stat().st_ino)))
+        struct.pack_into("<I", record, 24 + 16 * i, stamp % 2**32)
+    content_hash = headrace.Dataset(folder)._core.content_hash
+    file = put_record(cache, f"shapes 1 {folder}/\n\n\n", content_hash, bytes(record))
+    buckets = [T.ResizeToBucket([(16, 24), (24, 16)])]
+    assert_is_made_alike_and_then_kept(file, lambda: epochs(folder, transform=buckets))
+
+
+def test_the_golden_record_of_a_tar_is_used_as_it_is(tmp_path, cache):
+    photos = {name: (GOLDEN / "photos" / name).read_bytes() for name in ("a/0.jpg", "b/2.jpg")}
+    archive = save(tmp_path, {"photos.tar": tar(photos)}) / "photos.tar"
+    record = (GOLDEN / "tar.record").read_bytes()
+    file = put_record(cache, f"archive listing 1 {archive}", stamp_of(archive), record)
+
+    def read_last():
+        assert headrace.Dataset(archive).stored(1, "image") == photos["b/2.jpg"]
+
+    assert_is_made_alike_and_then_kept(file, read_last)
