@@ -8,6 +8,6 @@ headrace_library(loader
     schedule/meter.cc schedule/prefetch_depth.cc schedule/scheduler.cc
 
     source/group_fetcher.cc source/group_table.cc source/read_ahead.cc source/read_policy.cc
-    source/run_reader.cc
+    source/run_reader.cc source/source_changes.cc
   PUBLIC headrace::formats headrace::transforms
   PRIVATE headrace::codecs fmt::fmt)

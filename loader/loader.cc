@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <chrono>
 #include <utility>
 
@@ -16,6 +17,7 @@
 #include "loader/schedule/prefetch_depth.h"
 #include "loader/schedule/scheduler.h"
 #include "loader/source/read_policy.h"
+#include "loader/source/source_changes.h"
 
 namespace headrace {
 namespace {
@@ -166,7 +168,22 @@ class Loader::Impl {
   }
 
   [[nodiscard]] OrderIdentity identity() const {
-    return {dataset.content_hash(), order->fingerprint(), options.seed};
+    return {hash_for_states(source_of(dataset)), order->fingerprint(), options.seed};
+  }
+
+  // States of earlier releases know every dataset by its content hash alone.
+  void check_is_own(const OrderIdentity& saved) const {
+    OrderIdentity present = identity();
+    if (saved.dataset == dataset.content_hash()) present.dataset = saved.dataset;
+    check_identity(saved, present);
+  }
+
+  // Whether the batches that were made ahead may show files that have been edited since.
+  [[nodiscard]] bool notice_changes() {
+    if (home.is_inherited()) return false;
+    const int ahead = std::max(max_prefetch, scheduler.prefetch()) + 1;
+    const std::uint64_t changes = count_changes(source_of(dataset), *order, cursor, ahead);
+    return std::exchange(changes_noticed, changes) != changes;
   }
 
   HomeProcess home;
@@ -185,6 +202,8 @@ class Loader::Impl {
   LoopPhase phase = LoopPhase::kReady;
   bool started = false;
   bool has_warned = false;
+  int max_prefetch = 0;  // So far.
+  std::uint64_t changes_noticed = 0;
 };
 
 Loader::Loader(Dataset dataset, const LoaderOptions& options, const Transforms& transforms)
@@ -217,7 +236,7 @@ std::string Loader::describe() const {
 
 void Loader::begin_epoch() {
   impl_->end_loop();
-  if (!impl_->started) impl_->restart();
+  if (!impl_->started || impl_->notice_changes()) impl_->restart();
 }
 
 std::optional<Batch> Loader::next(const std::function<void()>& poll) {
@@ -233,6 +252,7 @@ std::optional<Batch> Loader::next(const std::function<void()>& poll) {
   });
   Batch& batch = finished.batch;
   impl_->options.prefetch = impl_->scheduler.prefetch();
+  impl_->max_prefetch = std::max(impl_->max_prefetch, impl_->options.prefetch);
   if (error && impl_->read_ahead->is_remote()) impl_->throw_if_unfetched(error);
   meter.add_batch(error ? 0 : batch.size() - batch.padding, finished.skipped);
   impl_->cursor = impl_->order->after(impl_->cursor);
@@ -252,7 +272,7 @@ LoopPhase LoaderAccess::phase(const Loader& loader) { return loader.impl_->phase
 void LoaderAccess::take_place(Loader& loader, const Bytes& state, LoopPhase phase) {
   const LoaderState saved = decode_state(state);
   // Buckets follow the number of ranks, but an epoch's start means the same in every order.
-  if (saved.cursor.position > 0) check_identity(saved.identity, loader.impl_->identity());
+  if (saved.cursor.position > 0) loader.impl_->check_is_own(saved.identity);
   loader.impl_->restore(saved, phase);
 }
 
@@ -306,7 +326,7 @@ Bytes Loader::state() const {
 
 void Loader::load_state(const Bytes& state) {
   const LoaderState saved = decode_state(state);
-  check_identity(saved.identity, impl_->identity());
+  impl_->check_is_own(saved.identity);
   impl_->restore(saved, LoopPhase::kRestored);
 }
 

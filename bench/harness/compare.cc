@@ -125,13 +125,14 @@ Comparison compare_on(const Workload& workload, const Options& options, const st
 
 }  // namespace
 
-void compare(const Options& options, const std::function<void(const Comparison&)>& report) {
-  const Dataset dataset(options.file);
+void compare(const Dataset& dataset, const Options& options,
+             const std::function<void(const Comparison&)>& report) {
   std::string trace = options.trace;
   for (const std::string& name :
        options.workloads.empty() ? workloads_for(dataset) : options.workloads) {
-    report(compare_on(make_workload(dataset, name, options.batch_size), options,
-                      std::exchange(trace, {})));
+    Workload workload = make_workload(dataset, name, options.batch_size);
+    workload.source = options.source;
+    report(compare_on(workload, options, std::exchange(trace, {})));
   }
 }
 

@@ -5,12 +5,14 @@
 #include <string>
 #include <vector>
 
+#include "headrace/import.h"
 #include "headrace/loader.h"
 
 namespace headrace::bench {
 
 struct Options {
   std::string file;
+  ImportOptions source;  // What `file` was opened with.
   std::vector<std::string> workloads;
   std::int64_t batch_size = 0;
   int threads = 0;
@@ -49,6 +51,7 @@ struct Comparison {
 };
 
 // Times the loaders in turn, and reports after each workload. Throws if one's output is wrong.
-void compare(const Options& options, const std::function<void(const Comparison&)>& report);
+void compare(const Dataset& dataset, const Options& options,
+             const std::function<void(const Comparison&)>& report);
 
 }  // namespace headrace::bench

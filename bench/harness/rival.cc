@@ -10,6 +10,7 @@
 
 #include "base/file.h"
 #include "bench/harness/contender.h"
+#include "formats/file/option_names.h"
 #include "headrace/error.h"
 
 extern char** environ;  // NOLINT(readability-redundant-declaration): macOS does not declare it.
@@ -18,6 +19,23 @@ namespace headrace::bench {
 namespace {
 
 using nlohmann::json;
+
+// The keywords of Python's Dataset.
+json keywords_of(const ImportOptions& options) {
+  const ImageStorage& images = options.writer.images;
+  json keywords = {{"types", options.types},
+                   {"exif", kExifNames[static_cast<std::size_t>(images.exif)]},
+                   {"depth", kDepthNames[static_cast<std::size_t>(images.depth)]}};
+  const auto add_if_given = [&](const char* name, const std::string& value) {
+    if (!value.empty()) keywords[name] = value;
+  };
+  add_if_given("split", options.split);
+  add_if_given("labels", options.labels);
+  add_if_given("classes_from", options.classes_from);
+  add_if_given("root", options.root);
+  add_if_given("decimal", options.decimal);
+  return keywords;
+}
 
 std::string spec_of(const Workload& workload, int threads) {
   json ops = json::array();
@@ -28,6 +46,7 @@ std::string spec_of(const Workload& workload, int threads) {
     ops.push_back({{"name", op.name()}, {"arguments", arguments}});
   }
   return json{{"file", workload.dataset.path().string()},
+              {"options", keywords_of(workload.source)},
               {"field", workload.field},
               {"batch_size", workload.batch_size},
               {"threads", threads},

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "headrace/dataset.h"
+#include "headrace/import.h"
 #include "headrace/op.h"
 
 namespace headrace::bench {
@@ -26,6 +27,7 @@ struct Workload {
   std::int64_t batch_size = 0;
   int padding = 0;  // If not 0, a random crop with this padding and a flip.
   bool resizes = false;
+  ImportOptions source;  // What a rival has to open the dataset with.
 };
 
 // The names of the workloads that suit the dataset.

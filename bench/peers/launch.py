@@ -35,7 +35,7 @@ def unpack(dataset: headrace.Dataset, field: str, small: bool) -> Path:
 
 def start(peer: str, spec_text: str) -> None:
     spec, prefix = json.loads(spec_text), ROOT / ".env" / peer
-    dataset = headrace.Dataset(spec["file"])
+    dataset = headrace.Dataset(spec["file"], **spec["options"])
     shape = dataset.fields[spec["field"]].shape
     small = -1 not in shape
     resizes = any("Resize" in op["name"] for op in spec["ops"])

@@ -96,6 +96,7 @@ ImportSource to_import_source(const std::shared_ptr<const AnnotatedImages>& imag
                       .notes = images->notes,
                       .options_used = images->options_used};
   read_from(listing, source);
+  source.values_hash = [images] { return images->annotations_hash(); };
   source.notes_after_reading = [listing] { return listing->notes_so_far(); };
   return source;
 }

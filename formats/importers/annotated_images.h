@@ -47,6 +47,9 @@ class AnnotatedImages {
   // listing. Throws BadSample.
   [[nodiscard]] virtual Sample make(std::int64_t sample, Assumptions& assumptions) const = 0;
 
+  // Covers the annotations that were read at the start. Saved states depend on it.
+  [[nodiscard]] virtual std::uint64_t annotations_hash() const { return 0; }
+
   std::string description;
   Schema schema;
   Notes notes;

@@ -16,6 +16,7 @@
 #include "base/file.h"
 #include "base/paths.h"
 #include "base/text.h"
+#include "formats/file/layout.h"
 #include "formats/importers/annotated_images.h"
 #include "formats/importers/canvas.h"
 #include "formats/importers/coco_images.h"
@@ -125,6 +126,33 @@ class CocoImages : public AnnotatedImages {
     for (const Field& field : std::span(schema).subspan(1))
       values.push_back(value_of(field, image, objects, canvas));
     return values;
+  }
+
+  [[nodiscard]] std::uint64_t annotations_hash() const override {
+    std::uint64_t hash = 0;
+    std::vector<double> numbers;
+    const auto add_range = [&](const auto& pool, PoolRange range) {
+      numbers.push_back(static_cast<double>(range.size()));
+      const auto first = pool.begin() + static_cast<std::ptrdiff_t>(range.begin);
+      numbers.insert(numbers.end(), first, first + static_cast<std::ptrdiff_t>(range.size()));
+    };
+    for (const std::size_t place : coco_.listed_images) {
+      const CocoImage& image = coco_.images[place];
+      numbers = {image.height, image.width};
+      for (const std::size_t number : image.objects) {
+        const CocoObject& object = coco_.objects[number];
+        hash = checksum(bytes_of_text(coco_.categories[object.category].id), hash);
+        if (object.box) numbers.insert(numbers.end(), object.box->begin(), object.box->end());
+        numbers.push_back(object.area.value_or(0));
+        numbers.push_back(object.is_crowd ? 1 : 0);
+        add_range(coco_.segmentations, object.segmentation);
+        add_range(coco_.keypoints, object.keypoints);
+      }
+      hash = checksum(bytes_of_all(numbers), hash);
+      for (const std::string& caption : image.captions)
+        hash = checksum(bytes_of_text(caption), hash);
+    }
+    return hash;
   }
 
  private:

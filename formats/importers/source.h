@@ -59,6 +59,9 @@ struct ImportSource {
   bool may_be_held = false;
   std::vector<std::int64_t> shard_starts;  // In place, the first sample of each WebDataset shard.
 
+  // See ChangingSource::values_hash(). May be null.
+  std::function<std::uint64_t()> values_hash;
+
   // What was assumed about single samples. May be null.
   std::function<Notes()> notes_after_reading;
 

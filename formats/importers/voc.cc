@@ -15,6 +15,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "formats/codecs/image.h"
+#include "formats/file/layout.h"
 #include "formats/importers/annotated_images.h"
 #include "formats/importers/canvas.h"
 #include "formats/importers/kinds.h"
@@ -187,6 +188,23 @@ class VocImages : public AnnotatedImages {
       }
     }
     return values;
+  }
+
+  [[nodiscard]] std::uint64_t annotations_hash() const override {
+    std::uint64_t hash = 0;
+    for (const Entry& entry : entries_) {
+      if (entry.xml.empty()) continue;
+      const VocAnnotation& annotation = annotations_.at(entry.xml);
+      std::vector<double> numbers = {annotation.size.height, annotation.size.width};
+      for (const VocObject& object : annotation.objects) {
+        hash = checksum(bytes_of_text(object.name), hash);
+        numbers.insert(numbers.end(), object.box.begin(), object.box.end());
+        numbers.push_back(object.is_difficult ? 1 : 0);
+        numbers.push_back(object.is_truncated ? 1 : 0);
+      }
+      hash = checksum(bytes_of_all(numbers), hash);
+    }
+    return hash;
   }
 
  private:

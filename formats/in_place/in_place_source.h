@@ -7,14 +7,15 @@
 #include <vector>
 
 #include "formats/importers/prepared_source.h"
-#include "formats/source/source.h"
+#include "formats/in_place/advice.h"
+#include "formats/source/changing_source.h"
 #include "headrace/in_place.h"
 #include "headrace/writer.h"
 
 namespace headrace {
 
 // A source that is loaded where it lies.
-class InPlaceSource : public Source {
+class InPlaceSource : public ChangingSource {
  public:
   // See index_dataset().
   [[nodiscard]] virtual IndexSummary make_index(const ProgressCallback& progress) const = 0;
@@ -27,6 +28,7 @@ struct InPlaceOrigin {
   std::string index_key;  // The path without secrets, and the options that choose the samples.
   ImageStorage storage;
   std::vector<Source::Input> inputs;  // Empty unless it was opened from a list of shards.
+  Caller caller = Caller::kPython;
 };
 
 // Reads each sample from the importer's listing when it is needed, and takes it through the

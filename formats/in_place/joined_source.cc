@@ -48,6 +48,16 @@ class JoinedSource final : public InPlaceSource {
   [[nodiscard]] std::uint64_t content_hash() const override { return content_hash_; }
   [[nodiscard]] std::vector<Input> inputs() const override { return inputs_; }
 
+  [[nodiscard]] std::uint64_t values_hash() const override {
+    std::uint64_t hash = 0;
+    for (const Part& part : parts_) {
+      const ChangingSource* source = as_changing(*part.source);
+      const std::uint64_t own = source != nullptr ? source->values_hash() : 0;
+      if (own != 0) hash = checksum(bytes_of(own), hash);
+    }
+    return hash;
+  }
+
   [[nodiscard]] const FieldStats& stats(std::size_t field) const override {
     return stats_[field].get(
         [&] { return merged(field, [&](const Source& source) { return source.stats(field); }); });
@@ -202,6 +212,16 @@ class JoinedSource final : public InPlaceSource {
   void check_unchanged(std::span<const std::int64_t> samples) const override {
     for (const auto& [number, share] : shares_of(samples))
       parts_[number].source->check_unchanged(share.samples);
+  }
+
+  [[nodiscard]] std::uint64_t count_changes(std::span<const std::int64_t> samples) const override {
+    auto shares = shares_of(samples);
+    std::uint64_t changes = 0;
+    for (std::size_t number = 0; number < parts_.size(); ++number) {
+      if (const ChangingSource* source = as_changing(*parts_[number].source))
+        changes += source->count_changes(shares[number].samples);
+    }
+    return changes;
   }
 
   [[nodiscard]] std::chrono::nanoseconds indexing_time() const override {

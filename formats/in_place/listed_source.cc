@@ -72,7 +72,8 @@ class ListedSource final : public InPlaceSource {
         images_(folder_, origin_.index_key,
                 size() * std::ranges::count(schema(), FieldType::kImage, &Field::type)),
         stats_(schema().size()),
-        pixel_stats_(schema().size()) {
+        pixel_stats_(schema().size()),
+        read_stamps_(listing_.opens_a_file_per_sample() ? size() : 0) {
     const std::string rules =
         fmt::format("{} {} {}", to_json(schema()), static_cast<int>(origin_.storage.exif),
                     static_cast<int>(origin_.storage.depth));
@@ -83,6 +84,9 @@ class ListedSource final : public InPlaceSource {
   [[nodiscard]] std::int64_t size() const override { return listing_.size(); }
   [[nodiscard]] const Schema& schema() const override { return prepared_.source.schema; }
   [[nodiscard]] std::uint64_t content_hash() const override { return content_hash_; }
+  [[nodiscard]] std::uint64_t values_hash() const override {
+    return prepared_.source.values_hash ? values_hash_.get(prepared_.source.values_hash) : 0;
+  }
   [[nodiscard]] std::vector<Input> inputs() const override {
     if (!origin_.inputs.empty()) return origin_.inputs;
     return {{0, {origin_.absolute_path}}};
@@ -153,7 +157,9 @@ class ListedSource final : public InPlaceSource {
                                                    FieldList fields) const override {
     const std::vector<std::size_t> needed = fields_needed_for(fields);
     if (needed.empty()) return hold({}, sample, 1);
-    std::optional<Sample> values = listing_.sample(sample, needed);
+    if (!read_stamps_.empty()) update_stamp(sample);
+    std::optional<Sample> values =
+        with_advice_for(origin_.caller, [&] { return listing_.sample(sample, needed); });
     if (!values) return std::nullopt;
     return hold({.values = encode(std::move(*values), sample, fields)}, sample, 1);
   }
@@ -212,11 +218,24 @@ class ListedSource final : public InPlaceSource {
   // Some assumptions show only as samples are read. Asking for them costs time, so it gets rarer.
   void before_reading() const override {
     if (!prepared_.source.notes_after_reading || !std::has_single_bit(++reads_)) return;
-    for (const std::string& note : prepared_.source.notes_after_reading()) say_once(path(), note);
+    for (const std::string& note : prepared_.source.notes_after_reading())
+      say_once(path(), reword_advice(note, origin_.caller));
   }
 
   void check_unchanged(std::span<const std::int64_t> samples) const override {
     listing_.check_unchanged(samples);
+  }
+
+  [[nodiscard]] std::uint64_t count_changes(std::span<const std::int64_t> samples) const override {
+    for (const std::int64_t sample : samples) {
+      if (!read_stamps_.empty() && read_stamps_[sample] != kNeverRead) update_stamp(sample);
+    }
+    try {
+      check_unchanged(samples);
+    } catch (const FileError&) {
+      ++changes_;  // The next read reports it.
+    }
+    return changes_;
   }
 
   [[nodiscard]] std::chrono::nanoseconds indexing_time() const override {
@@ -230,6 +249,8 @@ class ListedSource final : public InPlaceSource {
   }
 
  private:
+  static constexpr std::uint32_t kNeverRead = 0;
+
   static HeldRow hold(ListedRow contents, std::int64_t first, std::int64_t rows) {
     const auto held = std::make_shared<const ListedRow>(std::move(contents));
     return {{.group = reinterpret_cast<const std::uint8_t*>(held.get()),
@@ -240,6 +261,17 @@ class ListedSource final : public InPlaceSource {
 
   static const ListedRow& contents_of(const Row& row) {
     return *reinterpret_cast<const ListedRow*>(row.group);
+  }
+
+  // It comes before a read, so that a change during the read is noticed later.
+  void update_stamp(std::int64_t sample) const {
+    const auto stamp = static_cast<std::uint32_t>(listing_.stamp(sample)) | 1;
+    std::atomic<std::uint32_t>& known = read_stamps_[sample];
+    // A change is counted first, so that whoever sees the new stamp sees the count too.
+    for (std::uint32_t before = known; before != stamp;) {
+      if (before != kNeverRead) ++changes_;
+      if (known.compare_exchange_strong(before, stamp)) return;
+    }
   }
 
   // How an image is turned may depend on its annotations and on a declared width or height.
@@ -277,7 +309,7 @@ class ListedSource final : public InPlaceSource {
     return values;
   } catch (const Error& error) {
     if (is_fault_of_machine(error)) throw;
-    throw FormatError(error.what());
+    throw FormatError(reword_advice(error.what(), origin_.caller));
   }
 
   // A write counts these in its summary.
@@ -294,7 +326,8 @@ class ListedSource final : public InPlaceSource {
 
   [[nodiscard]] std::vector<EncodedValue> encode_from(const SampleListing::Group& group,
                                                       std::int64_t index, FieldList fields) const {
-    return encode(group.sample(index, fields_needed_for(fields)), index, fields);
+    const auto take_sample = [&] { return group.sample(index, fields_needed_for(fields)); };
+    return encode(with_advice_for(origin_.caller, take_sample), index, fields);
   }
 
   [[nodiscard]] ByteSpan bytes_of_value(const Row& row, std::size_t field, Scratch& scratch) const {
@@ -339,11 +372,16 @@ class ListedSource final : public InPlaceSource {
   const ImageIndex images_;
   std::uint64_t content_hash_ = 0;
 
+  Once<std::uint64_t> values_hash_;
   Once<ShapeTable> shapes_;
   std::vector<Once<FieldStats>> stats_;
   std::vector<Once<FieldStats>> pixel_stats_;
   mutable ObjectPool<ImageEncoder> encoders_;
   mutable std::atomic<std::uint64_t> reads_ = 0;
+
+  // Where each sample has files of its own: their stamp when they were last read.
+  mutable std::vector<std::atomic<std::uint32_t>> read_stamps_;
+  mutable std::atomic<std::uint64_t> changes_ = 0;
 };
 
 }  // namespace

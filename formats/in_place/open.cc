@@ -35,6 +35,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
+struct OpenOptions : ImportOptions {
+  Caller caller;
+};
+
 // It keeps no names, since the folder may have millions. One that cannot be listed is left to the
 // reader of .hr files, which says why.
 bool may_hold_dataset_files(const fs::path& folder) {
@@ -164,7 +168,7 @@ std::vector<Source::Input> inputs_of_shards(const Dataset::Sources& list,
 
 // Null if the path is nothing that an importer knows. With a `shard_list`, the path is its first,
 // and the result is null unless the tars belong together.
-std::shared_ptr<const Source> open_in_place(const fs::path& path, const ImportOptions& given,
+std::shared_ptr<const Source> open_in_place(const fs::path& path, const OpenOptions& given,
                                             Notes& notes,
                                             const Dataset::Sources& shard_list = {}) try {
   SourceOptions options{given};
@@ -175,7 +179,8 @@ std::shared_ptr<const Source> open_in_place(const fs::path& path, const ImportOp
   options.root = anchored(options.root);
   InPlaceOrigin origin{.shown_path = remote::shown(path),
                        .absolute_path = anchored(path),
-                       .storage = options.writer.images};
+                       .storage = options.writer.images,
+                       .caller = given.caller};
   const fs::path place = remote::shown(origin.absolute_path);
   origin.index_key = fmt::format("{}\n{}\n{}\n{}", (place / "").lexically_normal().string(),
                                  options.split, options.labels, options.root);
@@ -196,7 +201,8 @@ std::shared_ptr<const Source> open_in_place(const fs::path& path, const ImportOp
   if (source.listing) settle_deep_images(source, origin.storage.depth);
   check_schema(source.schema);
   for (const std::string& note : source.notes)
-    notes.push_back(fmt::format("{}: {}", origin.shown_path.string(), note));
+    notes.push_back(
+        fmt::format("{}: {}", origin.shown_path.string(), reword_advice(note, given.caller)));
   if (!source.listing) return make_held_source(prepared, std::move(origin));
   return make_listed_source(std::move(prepared), std::move(origin));
 } catch (const UnknownSource&) {
@@ -204,7 +210,7 @@ std::shared_ptr<const Source> open_in_place(const fs::path& path, const ImportOp
 }
 
 // The reader of .hr files has the words for what is neither kind.
-std::shared_ptr<const Source> open_one(const fs::path& path, const ImportOptions& options,
+std::shared_ptr<const Source> open_one(const fs::path& path, const OpenOptions& options,
                                        Notes& notes) {
   if (lies_in_place(path, options)) {
     if (auto source = open_in_place(path, options, notes)) return source;
@@ -257,21 +263,7 @@ std::shared_ptr<const Source> open_as_dataset_files(const Dataset::Sources& sour
   }
 }
 
-// Whether this is the first time that the process meets the text. It takes no lock.
-bool is_new_to_process(std::string_view text) {
-  static std::array<std::atomic<std::uint64_t>, 1024> seen{};
-  const std::uint64_t hash = checksum(bytes_of_text(text));
-  return seen[hash % seen.size()].exchange(hash) != hash;
-}
-
-}  // namespace
-
-void say_once(const fs::path& source, const std::string& note) {
-  if (is_new_to_process(source.string() + note.substr(0, note.find(':'))))
-    fmt::print(stderr, "headrace: {}: {}\n", source.string(), note);
-}
-
-Dataset open_dataset(const Dataset::Sources& sources, const ImportOptions& options, Notes& notes) {
+Dataset open_sources(const Dataset::Sources& sources, const OpenOptions& options, Notes& notes) {
   refuse_options_of_storage(options);
   if (std::shared_ptr<const Source> files = open_as_dataset_files(sources, options)) {
     if (!chooses_samples(options)) return DatasetAccess::make(std::move(files));
@@ -292,13 +284,36 @@ Dataset open_dataset(const Dataset::Sources& sources, const ImportOptions& optio
   return DatasetAccess::make(make_joined_source(inputs));
 }
 
-Dataset open_dataset(const Dataset::Sources& sources, const ImportOptions& options) {
+// Whether this is the first time that the process meets the text. It takes no lock.
+bool is_new_to_process(std::string_view text) {
+  static std::array<std::atomic<std::uint64_t>, 1024> seen{};
+  const std::uint64_t hash = checksum(bytes_of_text(text));
+  return seen[hash % seen.size()].exchange(hash) != hash;
+}
+
+}  // namespace
+
+void say_once(const fs::path& source, const std::string& note) {
+  if (is_new_to_process(source.string() + note.substr(0, note.find(':'))))
+    fmt::print(stderr, "headrace: {}: {}\n", source.string(), note);
+}
+
+Dataset open_dataset(const Dataset::Sources& sources, const ImportOptions& options, Notes& notes,
+                     Caller caller) {
+  return with_advice_for(caller, [&] { return open_sources(sources, {options, caller}, notes); });
+}
+
+Dataset open_dataset(const Dataset::Sources& sources, const ImportOptions& options, Caller caller) {
   Notes notes;
-  Dataset dataset = open_dataset(sources, options, notes);
+  Dataset dataset = open_dataset(sources, options, notes, caller);
   for (const std::string& note : notes) {
     if (is_new_to_process(note)) fmt::print(stderr, "headrace: {}\n", note);
   }
   return dataset;
+}
+
+Dataset open_dataset(const Dataset::Sources& sources, const ImportOptions& options) {
+  return open_dataset(sources, options, Caller::kLibrary);
 }
 
 Dataset Dataset::from_sources(const Sources& sources) { return open_dataset(sources, {}); }

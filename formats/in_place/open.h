@@ -4,14 +4,19 @@
 #include <string>
 
 #include "formats/importers/notes.h"
+#include "formats/in_place/advice.h"
 #include "headrace/dataset.h"
 #include "headrace/import.h"
 
 namespace headrace {
 
-// As open_dataset(), but it adds what was assumed to `notes`, each after the name of its path.
+// As the public open_dataset(), with advice in the caller's words.
 [[nodiscard]] Dataset open_dataset(const Dataset::Sources& sources, const ImportOptions& options,
-                                   Notes& notes);
+                                   Caller caller);
+
+// The same, but it adds what was assumed to `notes`, each after the name of its path.
+[[nodiscard]] Dataset open_dataset(const Dataset::Sources& sources, const ImportOptions& options,
+                                   Notes& notes, Caller caller = Caller::kPython);
 
 // Prints an assumption about a source to stderr, unless this process has printed it before. What
 // follows its first colon is only examples, and may differ.

@@ -85,7 +85,7 @@ def headrace_rival(spec: dict[str, Any], dataset: Dataset) -> Maker:
 
     def make() -> tuple[Batches, Ahead]:
         loader = Loader(
-            spec["file"],
+            Dataset(spec["file"], **spec["options"]),
             spec["batch_size"],
             shuffle=True,
             transform={spec["field"]: [Op(op["name"], op["arguments"]) for op in spec["ops"]]},
@@ -111,7 +111,7 @@ def main() -> None:
         sys.exit(__doc__)
     (name, rival), spec = RIVALS[sys.argv[1]], json.loads(sys.argv[2])
     try:
-        make = rival(spec, Dataset(spec["file"]))
+        make = rival(spec, Dataset(spec["file"], **spec["options"]))
     except ImportError as error:
         answer(name=name, skipped=f"{error}; pip install torch torchvision")
         return

@@ -96,7 +96,7 @@ def test_the_training_split_is_taken_and_no_other(names, tmp_path):
 def test_splits_of_any_name_are_never_merged(tmp_path):
     splits = ("train_sft", "train_gen", "unsupervised")
     lay_out(tmp_path, *(f"data/{split}-00000-of-00001.parquet" for split in splits))
-    with pytest.raises(ValueError, match="--split: train_gen, train_sft, unsupervised"):
+    with pytest.raises(ValueError, match="split: train_gen, train_sft, unsupervised"):
         headrace.Dataset(tmp_path)
     assert [column_of(tmp_path, split=split)[0] for split in splits] == [0, 10, 20]
 

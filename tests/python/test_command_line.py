@@ -23,10 +23,10 @@ FLAGS = {
     "index": f"{SOURCE} --json",
     "info": f"{SOURCE} --json",
     "verify": f"{SOURCE} --json",
-    "extract": "",
+    "extract": SOURCE,
     "preview": f"{SOURCE} -o --output {FORCE} --transform --count --seed",
-    "bench": """--workload --batch-size --threads --passes --seconds --rival --no-baselines
-        --step-ms --trace --json""",
+    "bench": f"""{SOURCE} --workload --batch-size --threads --passes --seconds --rival
+        --no-baselines --step-ms --trace --json""",
     "completion": "",
     "launch": "-n --ranks",
 }

@@ -6,7 +6,9 @@
 #include <nlohmann/json.hpp>
 
 #include "bench/harness/compare.h"
+#include "formats/in_place/open.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/source_options.h"
 
 namespace headrace {
 namespace {
@@ -109,9 +111,11 @@ void add_bench(CLI::App& app) {
                      "Save a Chrome trace of the first workload to this file");
   const auto json = std::make_shared<bool>();
   add_json_flag(command, *json);
-  command.callback([options, json] {
+  command.callback([options, json, with_source_options = add_source_options(command)] {
+    options->source = with_source_options({});
+    const Dataset dataset = open_dataset({{options->file}}, options->source, Caller::kCommand);
     nlohmann::ordered_json workloads;
-    bench::compare(*options, [&](const bench::Comparison& comparison) {
+    bench::compare(dataset, *options, [&](const bench::Comparison& comparison) {
       workloads.push_back(as_json(comparison));
       if (!*json) print_text(comparison);
       std::fflush(stdout);  // The next workload may take minutes.

@@ -3,8 +3,10 @@
 #include <CLI/CLI.hpp>
 
 #include "base/progress_bar.h"
+#include "formats/in_place/open.h"
 #include "headrace/inspect.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/source_options.h"
 
 namespace headrace {
 
@@ -14,8 +16,9 @@ void add_extract(CLI::App& app) {
   const CLI::Option* file =
       command.add_option("FILE", "The dataset: a file, a folder or a pattern")->required();
   const CLI::Option* folder = command.add_option("DIR", "A new or empty folder")->required();
-  command.callback([file, folder] {
-    const Dataset dataset(file->as<std::string>());
+  command.callback([file, folder, with_source_options = add_source_options(command)] {
+    const Dataset dataset =
+        open_dataset({{file->as<std::string>()}}, with_source_options({}), Caller::kCommand);
     extract(dataset, folder->as<std::string>(), ProgressBar("samples").callback());
     fmt::print("{}: {} samples, listed in manifest.jsonl\n", printable(folder->as<std::string>()),
                dataset.size());

@@ -9,8 +9,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/file.h"
+#include "formats/in_place/open.h"
 #include "headrace/error.h"
-#include "headrace/in_place.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/completion.h"
 #include "tools/cli/source_options.h"
@@ -50,7 +50,7 @@ std::function<Dataset()> add_dataset(CLI::App& command) {
   return [files, with_source_options = add_source_options(command)] {
     Dataset::Sources sources;
     for (const std::string& file : *files) sources.push_back({file});
-    return open_dataset(sources, with_source_options({}));
+    return open_dataset(sources, with_source_options({}), Caller::kCommand);
   };
 }
 
