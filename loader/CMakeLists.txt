@@ -1,6 +1,6 @@
 headrace_library(loader
   SOURCES
-    loader.cc
+    loader.cc request_loader.cc
 
     order/aspect_buckets.cc order/mixture.cc order/order.cc order/sampling.cc order/state.cc
 

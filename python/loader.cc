@@ -1,17 +1,22 @@
 #include "headrace/loader.h"
 
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 
 #include <bit>
 #include <functional>
+#include <numeric>
 
 #include "base/ranks.h"
 #include "base/resources.h"
 #include "bindings.h"
 #include "callables.h"
+#include "formats/file/dataset_access.h"
+#include "formats/in_place/given_images.h"
 #include "gil.h"
 #include "loader/loader_access.h"
+#include "loader/request_loader.h"
 #include "loader/schedule/lender.h"
 #include "options.h"
 
@@ -54,11 +59,13 @@ struct Keywords<LoaderOptions> {
 namespace {
 
 // Signal handlers run outside the loader and its lock, since one may well ask for its state.
-std::optional<Batch> wait_for_batch(Guarded<Loader>& guarded) {
+template <typename AnyLoader>
+auto wait_for_batch(Guarded<AnyLoader>& guarded) {
   struct StillWaiting : std::exception {};
   for (;;) {
     try {
-      return guarded.use([](Loader& loader) { return loader.next([] { throw StillWaiting(); }); });
+      return guarded.use(
+          [](AnyLoader& loader) { return loader.next([] { throw StillWaiting(); }); });
     } catch (const StillWaiting&) {
       check_signals();
     } catch (const Error& error) {
@@ -97,6 +104,88 @@ nb::object to_tuple(const std::optional<Batch>& batch) {
   return nb::make_tuple(columns, batch->indices, batch->padding);
 }
 
+// Python holds only a handle, since the workers may drop the last reference.
+struct Handle {
+  std::shared_ptr<Lender> lender = std::make_shared<Lender>();
+};
+
+// A worker that outlives its loader may still write to the buffers in `lent`.
+void allocate_from(const Handle* lender, nb::handle lent, LoaderOptions& options) {
+  if (lender == nullptr) return;
+  options.allocate = [from = lender->lender, buffers = share(lent)](std::size_t bytes) {
+    return from->take(bytes);
+  };
+}
+
+Bytes to_bytes(const nb::bytes& given) { return {given.c_str(), given.c_str() + given.size()}; }
+
+// Each is the bytes of an image, or a path.
+std::vector<GivenFiles::Image> to_images(const nb::list& given) {
+  std::vector<GivenFiles::Image> images;
+  for (const nb::handle image : given) {
+    if (nb::isinstance<nb::bytes>(image)) {
+      images.emplace_back(to_bytes(nb::borrow<nb::bytes>(image)));
+    } else {
+      images.emplace_back(nb::cast<std::filesystem::path>(image));
+    }
+  }
+  return images;
+}
+
+void bind_given_images(nb::module_& module) {
+  module.def("given_files",
+             [](const std::filesystem::path& name, std::int64_t images, int channels) {
+               return DatasetAccess::make(std::make_shared<GivenFiles>(name, images, channels));
+             });
+  // `owner` keeps the memory at `address` alive.
+  module.def("given_pixels", [](nb::handle owner, std::uintptr_t address,
+                                GivenPixels::Extents shape, GivenPixels::Extents strides) {
+    const std::shared_ptr<const std::uint8_t> data(share(owner),
+                                                   std::bit_cast<const std::uint8_t*>(address));
+    return DatasetAccess::make(std::make_shared<GivenPixels>(data, shape, strides));
+  });
+}
+
+void bind_request_loader(nb::module_& module) {
+  module.def("available_cores", available_cores);
+
+  using Self = Guarded<RequestLoader>;
+  nb::class_<Self>(module, "RequestLoader")
+      .def(
+          "__init__",
+          [](Self* self, const Dataset& dataset, const nb::dict& given,
+             const Transforms::ByField& ops, const Handle* lender, nb::handle lent) {
+            auto options = options_from<LoaderOptions>(given);
+            allocate_from(lender, lent, options);
+            new (self) Self(dataset, options, Transforms(ops));
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
+      .def("request",
+           [](Self& self, std::vector<std::int64_t> samples, std::uint64_t seed) {
+             return self.use(
+                 [&](RequestLoader& loader) { return loader.request({std::move(samples), seed}); });
+           })
+      .def("request_files",
+           [](Self& self, const nb::list& given, std::uint64_t seed) {
+             std::vector<GivenFiles::Image> images = to_images(given);
+             return self.use([&](RequestLoader& loader) {
+               std::vector<std::int64_t> samples(images.size());
+               const auto added =
+                   dynamic_cast<const GivenFiles&>(loader.source()).add(std::move(images));
+               std::iota(samples.begin(), samples.end(), added.first);
+               return loader.request({std::move(samples), seed, added.hold});
+             });
+           })
+      .def("next",
+           [](Self& self) {
+             const RequestLoader::Answer answer = wait_for_batch(self);
+             return nb::make_tuple(answer.request, to_tuple(answer.batch), to_str(answer.error));
+           })
+      .def("cancel", [](Self& self) { self.use(std::mem_fn(&RequestLoader::cancel)); })
+      .def("has_one_shape",
+           [](Self& self) { return self.use(std::mem_fn(&RequestLoader::has_one_shape)); });
+}
+
 nb::dict describe_stats(const LoaderStats& stats) {
   nb::list errors;
   for (const std::string& error : stats.skipped_errors) errors.append(to_str(error));
@@ -124,11 +213,12 @@ T argument(const char* name, nb::handle given) {
   return value;
 }
 
-Bytes to_bytes(const nb::bytes& given) { return {given.c_str(), given.c_str() + given.size()}; }
-
 }  // namespace
 
 void bind_loader(nb::module_& module) {
+  bind_given_images(module);
+  bind_request_loader(module);
+
   nb::class_<Conversion>(module, "Conversion")
       .def_prop_ro("dtype", [](const Conversion& self) { return name_of(self.dtype); })
       .def_ro("offset", &Conversion::offset)
@@ -136,10 +226,6 @@ void bind_loader(nb::module_& module) {
       .def_ro("channels_last", &Conversion::channels_last)
       .def_ro("pad_value", &Conversion::pad_value);
 
-  // Python holds only a handle, since the workers may drop the last reference.
-  struct Handle {
-    std::shared_ptr<Lender> lender = std::make_shared<Lender>();
-  };
   nb::class_<Handle>(module, "Lender")
       .def(nb::init<>())
       .def("lend",
@@ -186,12 +272,7 @@ void bind_loader(nb::module_& module) {
               options.world_size = ranks.world_size;
               options.distributed = false;
             }
-            if (lender != nullptr) {
-              // A worker that outlives its loader may still write to the buffers in `lent`.
-              options.allocate = [from = lender->lender, buffers = share(lent)](std::size_t bytes) {
-                return from->take(bytes);
-              };
-            }
+            allocate_from(lender, lent, options);
             if (options.threads == 0) {
               const int ranks = std::max(options.world_size, group.value_or(Ranks()).world_size);
               options.threads =

@@ -14,7 +14,7 @@ headrace_library(importers
     token_files.cc token_import.cc token_windows.cc
     tree.cc webdataset.cc
 
-    listing.cc ../in_place/index_folder.cc
+    listing.cc ../in_place/given_images.cc ../in_place/index_folder.cc
     ../in_place/held_source.cc ../in_place/image_index.cc ../in_place/joined_source.cc
     ../in_place/listed_source.cc ../in_place/measure.cc ../in_place/open.cc
     ../in_place/advice.cc

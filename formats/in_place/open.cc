@@ -181,9 +181,7 @@ std::shared_ptr<const Source> open_in_place(const fs::path& path, const OpenOpti
                        .absolute_path = anchored(path),
                        .storage = options.writer.images,
                        .caller = given.caller};
-  const fs::path place = remote::shown(origin.absolute_path);
-  origin.index_key = fmt::format("{}\n{}\n{}\n{}", (place / "").lexically_normal().string(),
-                                 options.split, options.labels, options.root);
+  origin.index_key = index_key_of(path, options);
   for (const std::vector<fs::path>& item : shard_list) {
     for (const fs::path& shard : item) {
       options.listed_shards.push_back(anchored(shard));
@@ -292,6 +290,12 @@ bool is_new_to_process(std::string_view text) {
 }
 
 }  // namespace
+
+std::string index_key_of(const fs::path& path, const ImportOptions& options) {
+  const fs::path place = remote::shown(anchored(path));
+  return fmt::format("{}\n{}\n{}\n{}", (place / "").lexically_normal().string(), options.split,
+                     options.labels, options.root);
+}
 
 void say_once(const fs::path& source, const std::string& note) {
   if (is_new_to_process(source.string() + note.substr(0, note.find(':'))))

@@ -18,6 +18,10 @@ namespace headrace {
 [[nodiscard]] Dataset open_dataset(const Dataset::Sources& sources, const ImportOptions& options,
                                    Notes& notes, Caller caller = Caller::kPython);
 
+// The key of the side index of what lies at `path`. It holds no secret.
+[[nodiscard]] std::string index_key_of(const std::filesystem::path& path,
+                                       const ImportOptions& options);
+
 // Prints an assumption about a source to stderr, unless this process has printed it before. What
 // follows its first colon is only examples, and may differ.
 void say_once(const std::filesystem::path& source, const std::string& note);

@@ -262,7 +262,7 @@ class BatchMaker::Sequence final : public BatchSequence {
     ReadAhead& read_ahead = *maker_->read_ahead_;
     const Cursor opened = std::exchange(cursor_, read_ahead.order().after(cursor_));
     read_ahead.step(cursor_);
-    return std::make_unique<Pending>(maker_, read_ahead.order().slice(opened), streaming_stores);
+    return maker_->open(read_ahead.order().slice(opened), streaming_stores);
   }
 
  private:
@@ -306,6 +306,10 @@ BatchSequence::Traits BatchMaker::traits() const {
 
 std::shared_ptr<BatchSequence> BatchMaker::batches_from(const Cursor& cursor) {
   return std::make_shared<Sequence>(shared_from_this(), cursor);
+}
+
+std::unique_ptr<PendingBatch> BatchMaker::open(Slice slice, bool streaming_stores) {
+  return std::make_unique<Pending>(shared_from_this(), std::move(slice), streaming_stores);
 }
 
 std::shared_ptr<void> BatchMaker::users_memory(std::size_t bytes) const {

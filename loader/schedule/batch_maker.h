@@ -36,6 +36,9 @@ class BatchMaker final : public BatchHost, public std::enable_shared_from_this<B
   // The batches from `cursor` on, through all later epochs.
   [[nodiscard]] std::shared_ptr<BatchSequence> batches_from(const Cursor& cursor);
 
+  // Allocates one batch, as BatchSequence::open_next() does.
+  [[nodiscard]] std::unique_ptr<PendingBatch> open(Slice slice, bool streaming_stores);
+
   [[nodiscard]] std::string describe() const { return plans_.front().description; }
 
   [[nodiscard]] std::shared_ptr<void> users_memory(std::size_t bytes) const override;

@@ -104,7 +104,7 @@ std::shared_ptr<BatchQueue::Job> BatchQueue::oldest_job_with_work() const {
 }
 
 bool BatchQueue::may_open_job() const {
-  if (!sequence_ || is_opening_) return false;
+  if (!sequence_ || is_opening_ || !sequence_->has_next()) return false;
   if (std::ssize(jobs_) < depth_.current()) return true;
   // The queue is full. More room helps only if the caller waits for a slow batch.
   const Job& oldest = *jobs_.front();
@@ -399,6 +399,11 @@ void BatchQueue::start(std::shared_ptr<BatchSequence> sequence) {
   prefetch_ = depth_.current();
   nanoseconds_per_sample_ = 0;
   nanoseconds_per_later_item_ = 0;
+  unlock_and_wake(lock);
+}
+
+void BatchQueue::notice_next_batch() {
+  Lock lock = acquire();
   unlock_and_wake(lock);
 }
 

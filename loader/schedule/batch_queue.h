@@ -71,6 +71,7 @@ class BatchQueue {
 
   // For the caller. Scheduler describes them.
   void start(std::shared_ptr<BatchSequence> sequence);
+  void notice_next_batch();
   void cancel();
   void wait_until_idle();
   void close();

@@ -49,7 +49,7 @@ class PendingBatch {
   [[nodiscard]] virtual FinishedBatch& result() = 0;
 };
 
-// An endless row of batches.
+// A row of batches, which is endless unless it overrides has_next().
 class BatchSequence {
  public:
   struct Traits {
@@ -65,6 +65,10 @@ class BatchSequence {
   virtual ~BatchSequence() = default;
 
   [[nodiscard]] virtual Traits traits() const = 0;
+
+  // It is called under the scheduler's lock. Only open_next() may make it false. Tell the scheduler
+  // when it becomes true again.
+  [[nodiscard]] virtual bool has_next() const { return true; }
 
   // Allocates the next batch. If it throws, that batch is passed over. One thread at a time calls
   // it. `streaming_stores` says whether the batch may be written past the cache.

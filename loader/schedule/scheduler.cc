@@ -43,6 +43,8 @@ void Scheduler::start_threads() {
   }
 }
 
+void Scheduler::notice_next_batch() { queue_->notice_next_batch(); }
+
 void Scheduler::cancel() { queue_->cancel(); }
 
 void Scheduler::stop() {

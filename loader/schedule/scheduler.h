@@ -34,6 +34,9 @@ class Scheduler {
   // some, and throws Error if it refuses all.
   void start(std::shared_ptr<BatchSequence> sequence);
 
+  // Call this when the sequence has got another batch.
+  void notice_next_batch();
+
   // Drops the batches that were made ahead. No more will be opened, but runs may still be in hand.
   void cancel();
 

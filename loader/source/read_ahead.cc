@@ -129,6 +129,17 @@ void ReadAhead::step(const Cursor& cursor) {
   if (!can_wait && may_look_ahead()) may_look_.notify_one();
 }
 
+void ReadAhead::step_unforeseen(const Slice& slice) {
+  source_->before_reading();
+  {
+    const Lock lock(mutex_);
+    fetcher_.set_steps_opened(++steps_opened_);
+  }
+  if (is_remote() || source_->is_cached(slice.sample(0), fields_)) return;
+  for (std::int64_t slot = 0; slot < slice.size; ++slot)
+    source_->prefetch_sample(slice.sample(slot), fields_);
+}
+
 // A loop may end with any epoch, or after a look at one batch, and a download costs money. So the
 // lead starts from nothing in each epoch, and grows as the caller takes batches. That also lets the
 // first batch have the network. Its limit is raised only if workers have to wait.

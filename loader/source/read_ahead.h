@@ -62,6 +62,10 @@ class ReadAhead {
   // A batch is being opened, and the next will be at `cursor`.
   void step(const Cursor& cursor);
 
+  // In place of restart() and step(), for a batch that no order foretold. Nothing looks ahead then,
+  // so this prefetches its samples if they are cold.
+  void step_unforeseen(const Slice& slice);
+
   // A reader for one worker. It must not outlive this.
   [[nodiscard]] std::unique_ptr<SampleReader> make_reader();
 

@@ -155,6 +155,10 @@ class Planner {
                                .height = side_range(field, loaded, 0),
                                .width = side_range(field, loaded, 1),
                                .size_is_open = comes_from_user};
+      if (state.image->height.min == 0) {
+        state.image->size_is_open = true;
+        state.image->height.min = state.image->width.min = 1;
+      }
     } else if (linked.is_array_image) {
       const bool has_only_calls = std::ranges::all_of(linked.nodes, &Node::is<node::UserCall>);
       if (links_.sees_all && !(links_.sees_all == i && has_only_calls)) {

@@ -144,7 +144,8 @@ struct Plan {
 };
 
 // A field to load, and the least and greatest extent of each of its axes. Those are empty if the
-// dataset has no samples.
+// dataset has no samples. An image whose least height is 0 has sizes that nobody can know ahead, so
+// the ops check each as they meet it.
 struct LoadedField {
   std::size_t index = 0;  // Its place in the schema.
   Shape min_shape;
