@@ -5,11 +5,14 @@
 >>> for images, labels in loader: ...
 """
 
+from typing import TYPE_CHECKING, Any
+
 from . import transforms
 from ._arrays import Padded
 from ._core import FormatError
 from ._core import version as __version__
 from ._dataset import Dataset, Field, token_windows
+from ._deferred import defer_image
 from ._download import download
 from ._inspect import count_labels, extract, preview, verify
 from ._loader import Loader, split
@@ -23,6 +26,7 @@ __all__ = [
     "Padded",
     "__version__",
     "count_labels",
+    "defer_image",
     "download",
     "extract",
     "preview",
@@ -32,3 +36,15 @@ __all__ = [
     "verify",
     "write",
 ]
+
+# DataLoader derives from torch's, so it is imported on first use, and `import *` leaves it out.
+if TYPE_CHECKING:
+    from ._data_loader import DataLoader as DataLoader
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name != "DataLoader":
+            raise AttributeError(f"module 'headrace' has no attribute {name!r}")
+        from ._data_loader import DataLoader
+
+        return DataLoader

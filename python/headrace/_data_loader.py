@@ -1,0 +1,291 @@
+"""torch's DataLoader, with the same arguments and batches, made natively where that is possible.
+
+A loop runs in one of three ways:
+- On the core's threads in this process, ahead of the loop.
+- In torch's worker processes, each of which makes its batches natively. That is for the user's own
+  code under `num_workers`, which may rely on a worker's process, seed and copy of the dataset.
+- As under torch.
+"""
+
+import collections
+import itertools
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+import torch
+from torch.utils import data
+from torch.utils.data._utils.pin_memory import pin_memory as pinned
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from ._data_loader_state import Epoch, Progress
+from ._known_datasets import DEFER, is_known, unwrapped
+from ._makers import MakerOptions, home_of
+from ._native_dataset import Batch, Engine, NativeDataset, collate, seed_for_rank
+
+_T_co = TypeVar("_T_co", covariant=True)
+
+# How many batches are asked for ahead without `num_workers`. The core bounds their memory.
+_BATCHES_AHEAD = 4
+
+# The worker_init_fn of Lightning, transformers and timm, which only seed a worker's generators.
+_SEEDERS = ("pl_worker_init_function", "seed_worker", "_worker_init")
+_SEEDERS_HOMES = ("lightning", "lightning_fabric", "transformers", "timm")
+
+# These draw on nothing that the loop could change, once they have given their first index.
+_FORESEEABLE_SAMPLERS = (
+    data.SequentialSampler,
+    data.RandomSampler,
+    data.SubsetRandomSampler,
+    data.WeightedRandomSampler,
+    data.DistributedSampler,
+    list,
+    tuple,
+    range,
+)
+
+
+class DataLoader(data.DataLoader[_T_co]):
+    """A `torch.utils.data.DataLoader` that makes the batches of the datasets it knows natively.
+
+    Those are ImageFolder, DatasetFolder, MNIST, CIFAR, CocoDetection, VOC, timm's ImageDataset, a
+    Hugging Face dataset, TensorDataset, a `headrace.Dataset`, one that calls `defer_image`, and any
+    Subset or ConcatDataset of them. Whatever else it is given runs as under torch, and one warning
+    says why. The arguments are torch's. `.dataset` stands for the dataset, and is equal to it.
+    """
+
+    def __init__(
+        self,
+        dataset: data.Dataset[_T_co],
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: data.Sampler[Any] | Iterable[Any] | None = None,
+        batch_sampler: data.Sampler[list[Any]] | Iterable[list[Any]] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: torch.Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+    ) -> None:
+        dataset = unwrapped(dataset)
+        super().__init__(
+            dataset,
+            batch_size,
+            shuffle,
+            sampler,
+            batch_sampler,
+            num_workers,
+            collate_fn,
+            pin_memory,
+            drop_last,
+            timeout,
+            worker_init_fn,
+            multiprocessing_context,
+            generator,
+            prefetch_factor=prefetch_factor,
+            persistent_workers=persistent_workers,
+            pin_memory_device=pin_memory_device,
+            in_order=in_order,
+        )
+        self._engine = Engine(dataset, MakerOptions(num_workers, pin_memory))
+        self._progress = Progress(super()._index_sampler, generator, dataset, persistent_workers)
+        if self._auto_collation and not _is_iterable(dataset) and is_known(dataset):
+            vars(self)["dataset"] = NativeDataset(self._engine)
+            if self.collate_fn is data.default_collate:
+                self.collate_fn = collate
+
+        obstacle, _ = self._try_out()
+        # Lightning makes a loader again to give it a sampler, and the first has warned.
+        if obstacle and _is_called_from("fabric.utilities.data", "_reinstantiate_wrapped_cls"):
+            self._engine.has_warned = True
+        self._warn_of(obstacle)
+
+    @property
+    def native(self) -> bool:
+        """Whether the dataset, as it now is, runs natively."""
+        return not self._try_out()[0]
+
+    def __repr__(self) -> str:
+        obstacle, _ = self._try_out()
+        shown = f"batch_size={self.batch_size}, num_workers={self.num_workers}"
+        name = type(self._engine.dataset).__name__
+        head = f"headrace.DataLoader({name}, {shown}, native={not obstacle})"
+        return f"{head}: {obstacle}" if obstacle else head
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place in the latest loop, as plain values that torch.save takes."""
+        if not self.in_order:
+            warnings.warn("with in_order=False, a resumed epoch may repeat samples", stacklevel=2)
+        return self._progress.state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Makes the next loop the rest of the saved one, or a new epoch if that one had ended."""
+        # Lightning leaves a loop after its last batch, and so never lets it end.
+        is_lightning = _is_called_from("utilities.combined_loader", "_load_state_dicts")
+        self._progress.load_state_dict(state_dict, ends_used_up_epoch=is_lightning)
+        self._iterator = None  # Persistent workers may hold a dataset from before.
+
+    def __iter__(self) -> Any:
+        obstacle, runs_user_code = self._try_out()
+        self._warn_of(obstacle)
+        uses_threads = not obstacle and not self._needs_workers(runs_user_code)
+        if isinstance(self._iterator, _ThreadedIterator) != uses_threads:
+            self._iterator = None
+        self._progress.uses_threads = uses_threads
+        with self._progress.beginning() as epoch:
+            batches = super().__iter__()
+        if _is_iterable(self.dataset):  # Its batches can be passed over only by making them.
+            collections.deque(itertools.islice(batches, epoch.yielded), maxlen=0)
+        return _Loop(batches, epoch)
+
+    @property
+    def _index_sampler(self) -> Any:
+        return self._progress
+
+    def _get_iterator(self) -> _BaseDataLoaderIter:
+        return _ThreadedIterator(self) if self._progress.uses_threads else super()._get_iterator()
+
+    def _try_out(self) -> tuple[str, bool]:
+        if type(self.dataset) is NativeDataset:
+            return self._engine.try_out()
+        if _is_iterable(self.dataset):
+            name = type(self._engine.dataset).__name__
+            return f"{name} is iterable. Give it __getitem__ and __len__. {DEFER}", True
+        if not self._auto_collation:
+            return "batch_size is None. Give a batch_size or a batch_sampler.", True
+        obstacle = self._engine.try_out()[0]
+        return obstacle or "the dataset was unknown when the loader was made. Make it anew.", True
+
+    def _warn_of(self, obstacle: str) -> None:
+        if obstacle:
+            message = f"headrace.DataLoader runs as torch's does, since {obstacle}"
+            self._engine.warn(message, stacklevel=3)
+
+    def _needs_workers(self, runs_user_code: bool) -> bool:
+        if self.timeout > 0:
+            return True  # Only a process can be given up on.
+        has_own_collate = self.collate_fn not in (collate, data.default_collate)
+        has_own_init = self.worker_init_fn is not None and not _only_seeds(self.worker_init_fn)
+        return self.num_workers > 0 and (runs_user_code or has_own_collate or has_own_init)
+
+
+class _Loop(Iterator[Any]):
+    """Counts the batches of any of the iterators."""
+
+    def __init__(self, batches: Any, epoch: Epoch) -> None:
+        self._batches = batches
+        self._epoch = epoch
+
+    def __next__(self) -> Any:
+        try:
+            batch = next(self._batches)
+        except StopIteration:
+            self._epoch.is_finished = True
+            raise
+        except Exception:  # A loop that goes on gets the batch after this one.
+            self._epoch.yielded += 1
+            raise
+        self._epoch.yielded += 1
+        return batch
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_batches"), name)
+
+
+class _ThreadedIterator(_BaseDataLoaderIter):
+    """It draws on the sampler and the generators when torch's own iterator would."""
+
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        super().__init__(loader)
+        self._engine = loader._engine
+        self._ahead: collections.deque[Batch] = collections.deque()
+        if self._num_workers > 0:
+            assert loader.prefetch_factor is not None
+            self._depth = loader.prefetch_factor * self._num_workers
+            self._reset(loader, first_iter=True)
+        else:
+            self._depth = _BATCHES_AHEAD
+            self._begin_epoch(loader)
+
+    def _reset(self, loader: Any, first_iter: bool = False) -> None:
+        super()._reset(loader, first_iter)
+        self._begin_epoch(loader)
+        self._ask_for(self._depth)
+
+    def _begin_epoch(self, loader: DataLoader[Any]) -> None:
+        epoch = loader._progress.epoch
+        if epoch.seed is None:
+            # Without workers, torchvision's ops would follow the global seed, and no `generator`.
+            global_seed = 0 if self._num_workers else torch.initial_seed()
+            epoch.seed = hash((self._base_seed, global_seed))
+        self._seed = seed_for_rank(epoch.seed)
+        self._step = epoch.yielded  # Of the next batch to ask for.
+        self._foreseeable = sys.maxsize if self._num_workers else _foreseeable_batches(loader)
+        self._ahead.clear()
+
+    def _ask_for(self, count: int) -> None:
+        for indices in itertools.islice(self._sampler_iter, count):
+            seeds = (hash((self._seed, self._step, part)) % 2**63 for part in itertools.count())
+            self._ahead.append(self._engine.begin(indices, seeds.__next__))
+            self._step += 1
+
+    def _next_data(self) -> Any:
+        if not self._ahead:
+            self._ask_for(1)
+        if not self._ahead:
+            raise StopIteration
+        batch = self._ahead.popleft()
+        self._ask_for(max(0, min(self._depth - len(self._ahead), self._foreseeable - self._step)))
+        if self._collate_fn in (collate, data.default_collate):
+            collated = batch.collated()
+        else:
+            collated = self._collate_fn(list(batch.samples()))
+        return pinned(collated) if self._pin_memory else collated
+
+
+def _foreseeable_batches(loader: DataLoader[Any]) -> int:
+    """How many batches may be drawn ahead, so that a loop without workers cannot tell."""
+    batches = loader.batch_sampler
+    sampler: Any = batches.sampler if type(batches) is data.BatchSampler else batches
+    if type(sampler) not in _FORESEEABLE_SAMPLERS or loader._engine.try_out()[1]:
+        return 0
+    if type(sampler) is not data.RandomSampler or sampler.generator is None:
+        return sys.maxsize
+    # It draws from the user's generator again as it runs out, or all along.
+    draws_all_along = sampler.replacement or sampler.num_samples > len(sampler.data_source)
+    return 0 if draws_all_along else len(loader) - 1
+
+
+def _is_iterable(dataset: Any) -> bool:
+    return isinstance(dataset, data.IterableDataset)
+
+
+def _only_seeds(worker_init_fn: Any) -> bool:
+    function = getattr(worker_init_fn, "func", worker_init_fn)
+    library = home_of(function).partition(".")[0]
+    return library in _SEEDERS_HOMES and function.__name__ in _SEEDERS
+
+
+def _is_called_from(module_end: str, function: str) -> bool:
+    """Whether that function of Lightning's is among the nearest callers."""
+    frame: Any = sys._getframe(2)
+    for _ in range(4):
+        if frame is None:
+            break
+        module = frame.f_globals.get("__name__", "")
+        if frame.f_code.co_name == function and module.endswith(module_end):
+            return True
+        frame = frame.f_back
+    return False

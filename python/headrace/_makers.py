@@ -1,0 +1,270 @@
+"""The native side of a DataLoader: makes batches of the samples that it is asked for."""
+
+import importlib
+import os
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from . import _core
+from ._dataset import Dataset
+from ._feed import Feed
+from ._known_ops import name_of
+from ._loader import _process_group
+from ._pipeline import Pipelines
+from ._random_state import get_random_state, random_state_kept
+from ._watch import Watch
+
+# Each maker has threads and buffers of its own.
+_MAX_MAKERS = 32
+_MAX_IDLE_BATCHES = 64
+
+# A transform is tried on an image of the first of these sizes that it takes.
+_TRIAL_SIZES = ((256, 256), (4096, 4096))
+
+
+class Obstacle(Exception):
+    """What keeps a dataset or one batch from running natively, and how to remove it."""
+
+
+@dataclass(frozen=True)
+class MakerOptions:
+    num_workers: int = 0
+    pin_memory: bool = False
+
+
+class Request:
+    """A batch that has been asked for. If nothing holds it any more, the batch is dropped."""
+
+    __slots__ = ("__weakref__", "_queue", "columns", "error")
+
+    def __init__(self, queue: "_Queue | None") -> None:
+        self._queue = queue
+        self.columns: dict[str, Any] | None = None
+        self.error = ""
+
+    def column(self, name: str) -> Any:
+        """Waits for it. It is one tensor, or a list with each sample's tensor, text or bytes."""
+        assert self._queue is not None, "a trial asks for no samples"
+        if self.columns is None:
+            self._queue.wait_for(self)
+        if self.columns is None:
+            raise Obstacle(self.error)
+        return self.columns[name]
+
+
+class _Queue:
+    """A core in one process, and its requests that have no answer yet."""
+
+    def __init__(self, maker: "Maker", max_samples: int, options: MakerOptions) -> None:
+        self.max_samples = max_samples
+        self.process = os.getpid()
+        self.has_failed = False
+        worker = torch.utils.data.get_worker_info()
+        pins = options.pin_memory and worker is None and torch.cuda.is_available()
+        self._feed = Feed(None, pins)
+        self._lock = threading.Lock()
+        self._open: dict[int, weakref.ref[Request]] = {}
+
+        _, ranks = _process_group() or (0, 1)
+        cores = _core.available_cores(ranks)
+        # More workers than cores are a sign of slow storage, which more threads suit too.
+        threads = -(-cores // worker.num_workers) if worker else max(cores, options.num_workers)
+        settings = {"batch_size": max_samples, "threads": threads, "fields": maker.fields}
+
+        def make_core(collate: str) -> _core.RequestLoader:
+            return _core.RequestLoader(
+                maker.dataset._core,
+                {**settings, "collate": collate},
+                maker.pipelines.ops,
+                self._feed.lender,
+                self._feed.lent,
+            )
+
+        try:
+            self._core = make_core("stack")
+            is_stacked = self._core.has_one_shape()
+        except ValueError:
+            is_stacked = False
+        if not is_stacked:
+            self._core = make_core("list")
+
+    def request(self, samples: list[Any], are_files: bool, seed: int) -> Request:
+        request = Request(self)
+        with self._lock:
+            if self._open and not any(held() for held in self._open.values()):
+                self._core.cancel()  # A loop has been left early.
+                self._open.clear()
+            self._feed.restock()
+            ask = self._core.request_files if are_files else self._core.request
+            self._open[ask(samples, seed)] = weakref.ref(request)
+        return request
+
+    def wait_for(self, request: Request) -> None:
+        """Answers come in order, so earlier requests get theirs too."""
+        with self._lock:
+            while request.columns is None and not request.error:
+                number, batch, error = self._core.next()
+                self.has_failed |= batch is None
+                # An exception from a signal's handler may have lost earlier answers.
+                for each in [each for each in self._open if each <= number]:
+                    answered = self._open.pop(each)()
+                    if answered is None:
+                        continue
+                    if each == number and batch is not None:
+                        answered.columns = self._columns_of(batch)
+                    else:
+                        answered.error = error if each == number else "a batch was interrupted."
+
+    def _columns_of(self, batch: "_core._Batch") -> dict[str, Any]:
+        tensors = self._feed.tensors(batch)
+        return {name: tensors.get(name, values) for name, values, *_ in batch[0]}
+
+
+class Maker:
+    """Loads some fields of a dataset, and takes the first through a transform if there is one.
+
+    Raises Obstacle if the transform is not native.
+    """
+
+    def __init__(
+        self, dataset: Dataset, fields: Sequence[str], transform: Any, options: MakerOptions
+    ) -> None:
+        self.dataset = dataset
+        self.fields = list(fields)
+        self.is_random = False
+        self.image_type: type[torch.Tensor] = torch.Tensor
+        self._options = options
+        try:
+            steps = {} if transform is None else {fields[0]: transform}
+            self.pipelines = Pipelines(steps, dataset, torch=True)
+            if self.pipelines._calls:
+                raise Obstacle("the transform has a Lambda. Use native ops in its place.")
+            if transform is not None:
+                self._try_out(transform)
+            self._queue = _Queue(self, 2, options)
+        except (TypeError, ValueError) as error:
+            raise Obstacle(str(error)) from None
+
+    def request(self, samples: list[Any], are_files: bool, seed: int) -> Request:
+        """`samples` are indices, or paths and bytes."""
+        queue = self._queue
+        # A core remembers a failure of the network, so the next batch gets a new one.
+        if len(samples) > queue.max_samples or queue.has_failed or queue.process != os.getpid():
+            # Where sizes vary, some room to spare keeps this rare.
+            wanted = max(len(samples), queue.max_samples * 5 // 4)
+            size = wanted if len(samples) > queue.max_samples else queue.max_samples
+            queue = self._queue = _Queue(self, size, self._options)
+        try:
+            return queue.request(samples, are_files, seed)
+        except (TypeError, ValueError) as error:
+            raise Obstacle(str(error)) from None
+
+    def _try_out(self, transform: Any) -> None:
+        """Runs the transform itself on a blank image, to learn what it gives and if it draws."""
+        for part in Watch(transform).objects.values():
+            if _is_patched(part):
+                raise Obstacle(
+                    f"the transform's {name_of(part)} has a hook or a replaced method. Remove it."
+                )
+
+        height, width, channels = self.dataset.fields[self.fields[0]].shape
+        sizes = _TRIAL_SIZES if height < 0 else [(width, height)]
+        with random_state_kept() as before, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            result = _on_blank_image(transform, "L" if channels == 1 else "RGB", sizes)
+            self.is_random = get_random_state() != before
+        if not isinstance(result, torch.Tensor) or result.ndim != 3:
+            raise Obstacle(
+                f"the transform gives a {type(result).__name__}, and not an image as a tensor. "
+                "End it with ToTensor or ToImage."
+            )
+        self.image_type = type(result)
+
+
+def _on_blank_image(transform: Any, mode: str, sizes: Sequence[tuple[int, int]]) -> Any:
+    try:
+        return transform(importlib.import_module("PIL.Image").new(mode, sizes[0]))
+    except Exception as error:
+        if len(sizes) > 1:
+            return _on_blank_image(transform, mode, sizes[1:])
+        raise Obstacle(f"the transform fails on a blank {mode} image: {error}") from None
+
+
+def _is_patched(op: Any) -> bool:
+    """Whether an op of a library would run other code than that library's."""
+    library = type(op).__module__.partition(".")[0]
+    if library not in ("torchvision", "timm", "open_clip") or not callable(op):
+        return False
+    if getattr(op, "_forward_hooks", None) or getattr(op, "_forward_pre_hooks", None):
+        return True
+    names = ("__call__", "forward", "transform", "make_params", "get_params")
+    homes = {home_of(getattr(op, name, None)).partition(".")[0] for name in names}
+    return not homes <= {"", "torch", "torchvision", library}
+
+
+def home_of(function: Any) -> str:
+    """The module that holds its code, which functools.wraps cannot hide. Empty if it has none."""
+    return str(getattr(function, "__globals__", {}).get("__name__", ""))
+
+
+@dataclass
+class _Entry:
+    made: Maker | str  # Text is an obstacle.
+    watch: Watch
+    owner: Any  # So that the ids in its key stay taken.
+    last_batch: int = 0
+
+
+class Makers:
+    """The makers of one dataset. Each lasts until its transform is edited or it goes unused."""
+
+    def __init__(self, options: MakerOptions) -> None:
+        self._options = options
+        self._entries: dict[Hashable, _Entry] = {}
+        self._batch = 0
+
+    def begin_batch(self) -> None:
+        self._batch += 1
+
+    def get(
+        self,
+        key: Hashable,
+        owner: Any,
+        open_dataset: Callable[[], Dataset],
+        fields: Sequence[str],
+        transform: Any,
+    ) -> Maker:
+        """`key` tells what `open_dataset` gives from all else, for as long as `owner` lives."""
+        whole_key = (key, tuple(fields), id(transform))
+        entry = self._entries.get(whole_key)
+        if entry is None or entry.watch.has_changed():
+            self._make_room(whole_key)
+            made: Maker | str
+            try:
+                made = Maker(open_dataset(), fields, transform, self._options)
+            except Obstacle as obstacle:
+                made = str(obstacle)
+            entry = self._entries[whole_key] = _Entry(made, Watch(transform), owner)
+        entry.last_batch = self._batch
+        if isinstance(entry.made, str):
+            raise Obstacle(entry.made)
+        return entry.made
+
+    def _make_room(self, replaced: Hashable) -> None:
+        oldest = self._batch - (_MAX_IDLE_BATCHES if len(self._entries) < _MAX_MAKERS else 0)
+        self._entries = {
+            key: entry
+            for key, entry in self._entries.items()
+            if key != replaced and entry.last_batch >= oldest
+        }
+        if len(self._entries) >= _MAX_MAKERS:
+            raise Obstacle(
+                f"the dataset has more than {_MAX_MAKERS} transforms or arrays. Build a transform "
+                "once and let all samples share it, and join arrays or files into one dataset."
+            )

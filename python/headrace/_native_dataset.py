@@ -1,0 +1,200 @@
+"""The dataset that a DataLoader shows, through which any of torch's loaders runs natively.
+
+Accelerate and transformers' Trainer make a plain DataLoader of `.dataset` and `.collate_fn`, and
+torch's worker processes have no more than those two either. So `__getitems__` makes a batch on all
+threads, and `collate` hands it over without a copy.
+"""
+
+import copy
+import operator
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.utils.data import default_collate
+
+from ._columns import Column, Rows
+from ._known_datasets import Fetch, plain_samples, unwrapped
+from ._loader import _process_group
+from ._makers import MakerOptions, Makers, Obstacle
+from ._random_state import random_state_kept
+
+
+class Engine:
+    """Makes the batches of one dataset: natively, or else as torch does and with one warning."""
+
+    def __init__(self, dataset: Any, options: MakerOptions) -> None:
+        self.dataset = dataset
+        self.options = options
+        self.has_warned = False
+        self._makers = Makers(options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_makers": Makers(self.options)}
+
+    def try_out(self) -> tuple[str, bool]:
+        """What now keeps the dataset from running natively, and whether it runs the user's code."""
+        fetch = Fetch(self._makers, len(self.dataset), next_seed=None)
+        try:
+            with random_state_kept():
+                fetch.read(self.dataset, [])
+        except Obstacle as obstacle:
+            return str(obstacle), True
+        return "", fetch.runs_user_code
+
+    def begin(self, indices: Any, next_seed: Callable[[], int]) -> "Batch":
+        """Starts a batch, and does not wait for it."""
+        try:
+            if not isinstance(indices, list):
+                indices = list(indices)
+            if not indices:
+                raise Obstacle("the sampler gave an empty batch.")
+            fetch = Fetch(self._makers, len(self.dataset), next_seed)
+            return Batch(self, indices, fetch.read(self.dataset, indices))
+        except Exception as error:  # It belongs to this batch, which may not be the next one.
+            return Batch(self, indices, _failing(error))
+
+    def warn(self, message: str, stacklevel: int) -> None:
+        if not self.has_warned:
+            self.has_warned = True
+            warnings.warn(message, stacklevel=stacklevel + 1)
+
+
+def _failing(error: Exception) -> Column:
+    def fail() -> Sequence[Any]:
+        raise error
+
+    return Rows(fail)
+
+
+class Batch:
+    def __init__(self, engine: Engine, indices: Any, column: Column) -> None:
+        self._engine = engine
+        self._indices = indices
+        self._column = column
+
+    def samples(self) -> Any:
+        try:
+            return Samples(self._column)
+        except Obstacle as obstacle:
+            return self._as_under_torch(obstacle)
+
+    def collated(self) -> Any:
+        try:
+            return self._column.collated()
+        except Obstacle as obstacle:
+            return default_collate(self._as_under_torch(obstacle))
+
+    def _as_under_torch(self, obstacle: Obstacle) -> Any:
+        """If the dataset fails too, its error follows ours, which names the file."""
+        samples = plain_samples(self._engine.dataset, self._indices)
+        message = f"headrace.DataLoader makes some batches as torch's does, since {obstacle}"
+        self._engine.warn(message, stacklevel=4)
+        return samples
+
+
+class Samples(list[Any]):
+    """What `__getitems__` gives: a list of samples that remembers the columns which they lie in."""
+
+    def __init__(self, column: Column) -> None:
+        super().__init__(column.rows())
+        self._column = column
+        self._parts = list(_parts_of(self))
+
+    def collated(self) -> Any:
+        parts = list(_parts_of(self))
+        is_untouched = len(parts) == len(self._parts) and all(map(operator.is_, parts, self._parts))
+        return self._column.collated() if is_untouched else default_collate(list(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+def _parts_of(value: Any) -> Iterator[Any]:
+    """All that lies in its lists, tuples and dicts."""
+    if isinstance(value, dict):
+        yield from value
+        value = value.values()
+    for item in value:
+        yield item
+        if isinstance(item, list | tuple | dict):
+            yield from _parts_of(item)
+
+
+def collate(samples: Any) -> Any:
+    """torch's default_collate. A batch that was made natively is stacked already."""
+    return samples.collated() if isinstance(samples, Samples) else default_collate(samples)
+
+
+def seed_for_rank(*numbers: int) -> int:
+    """Ranks often share a seed, and must not share their augmentations."""
+    group = _process_group()
+    launched = os.environ.get("RANK", "")
+    rank = group[0] if group else int(launched) if launched.isdigit() else 0
+    return hash((rank, *numbers)) % 2**63
+
+
+def _drawn_seed() -> int:
+    """From the generator that torchvision's ops would draw from, which each worker has seeded."""
+    return seed_for_rank(int(torch.empty((), dtype=torch.int64, device="cpu").random_()))
+
+
+class NativeDataset:
+    """Stands for a dataset in every way, and adds `__getitems__`."""
+
+    __slots__ = ("__weakref__", "_headrace_engine")
+    _headrace_engine: Engine
+
+    def __init__(self, engine: Engine) -> None:
+        object.__setattr__(self, "_headrace_engine", engine)
+
+    def __getitems__(self, indices: Sequence[Any]) -> Any:
+        return self._headrace_engine.begin(indices, _drawn_seed).samples()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(unwrapped(self))
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("__deepcopy__", "_headrace_engine"):
+            raise AttributeError(name)
+        return getattr(unwrapped(self), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(unwrapped(self), name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(unwrapped(self), name)
+
+    def __dir__(self) -> list[str]:
+        return dir(unwrapped(self))
+
+    def __len__(self) -> int:
+        return len(unwrapped(self))
+
+    def __getitem__(self, index: Any) -> Any:
+        return unwrapped(self)[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(unwrapped(self))
+
+    def __add__(self, other: Any) -> Any:
+        return unwrapped(self) + other
+
+    def __eq__(self, other: object) -> bool:
+        return bool(unwrapped(self) == unwrapped(other))
+
+    def __hash__(self) -> int:
+        return hash(unwrapped(self))
+
+    def __repr__(self) -> str:
+        return repr(unwrapped(self))
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return NativeDataset, (self._headrace_engine,)
+
+    def __copy__(self) -> Any:
+        """As with any dataset, setting the copy's attributes leaves the original alone."""
+        return copy.copy(unwrapped(self))
