@@ -28,7 +28,7 @@ struct Window {
 };
 
 // Where position `at` reads in a source of `size`, or -1 for the fill.
-inline int source_position(int at, int size, PadMode mode) {
+constexpr int source_position(int at, int size, PadMode mode) {
   if (at >= 0 && at < size) return at;
   if (mode == PadMode::kConstant) return -1;
   if (mode == PadMode::kEdge || size == 1) return at < 0 ? 0 : size - 1;

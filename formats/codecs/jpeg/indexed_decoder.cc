@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
-#include "formats/codecs/checks.h"
 #include "formats/codecs/jpeg/kernels.h"
+#include "formats/codecs/jpeg/region_layout.h"
 #include "formats/codecs/jpeg/seek_index.h"
 #include "headrace/error.h"
 
@@ -65,22 +65,13 @@ class IndexedDecoder::Impl {
     if (!header || !state_.huffman.build(*header)) fail();
     header_ = *header;
     const SeekIndex index(image.seek_index, header_);
-    height_ = divide_up(header_.height, shrink);
-    width_ = divide_up(header_.width, shrink);
-    check_region(region, height_, width_);
+    region_ = lay_out_region(header_, index.spacing(), region, shrink);
     kernels_ = kernels();
-    lay_out_chunk(8 / shrink);
+    lay_out_chunk();
 
-    // Upsampling reads one chroma sample further.
     const Plane& luma = planes_[0];
-    const int reach_down = blend_down_ ? 1 : 0, reach_across = blend_across_ ? 1 : 0;
-    const int bottom = region.top + region.height, right = region.left + region.width;
-    const int first_row = std::max(region.top - reach_down, 0) / luma.mcu_height();
-    const int end_row = divide_up(std::min(bottom + reach_down, height_), luma.mcu_height());
-    wanted_column_ = std::max(region.left - reach_across, 0) / luma.mcu_width();
-    first_column_ = wanted_column_ / index.spacing() * index.spacing();
-    end_column_ = divide_up(std::min(right + reach_across, width_), luma.mcu_width());
-
+    const int reach_down = region_.blend_down ? 1 : 0, bottom = region.top + region.height;
+    const int first_row = region_.first_row, end_row = region_.end_row;
     const int band = reserve_rings(end_row - first_row);
     const std::ptrdiff_t stride = padded_stride(region.width), plane = stride * region.height;
     const MutablePixels out{out_.reserve(plane * header_.channels),
@@ -103,13 +94,11 @@ class IndexedDecoder::Impl {
   }
 
  private:
-  void lay_out_chunk(int size) {
+  void lay_out_chunk() {
     chunk_mcus_ = kChunkBlocks / header_.mcu_blocks() / kGroupBlocks * kGroupBlocks;
-    // When it shrinks 4:2:0, libjpeg-turbo shrinks chroma less instead of upsampling it.
-    const int chroma_size = size < 8 && header_.mcu_blocks() == 6 ? 2 * size : size;
     for (int c = 0, group = 0; c < header_.channels; ++c) {
       Plane& plane = planes_[c];
-      plane.size = c == 0 ? size : chroma_size;
+      plane.size = c == 0 ? region_.luma_size : region_.chroma_size;
       plane.block_rows = c == 0 ? header_.luma_rows : 1;
       plane.block_columns = c == 0 ? header_.luma_columns : 1;
       plane.first_group = group;
@@ -120,12 +109,6 @@ class IndexedDecoder::Impl {
         for (int i = 0; i < kGroupBlocks; ++i) plane.quantizers.values[place + 8 * i] = quantizer;
       }
     }
-    halved_down_ = planes_[0].mcu_height() > chroma_size;
-    halved_across_ = planes_[0].mcu_width() > chroma_size;
-    // It only repeats samples for the smallest blocks and the narrowest images.
-    const bool blend = size > 1 && (!halved_across_ || width_ > 4);
-    blend_down_ = halved_down_ && blend;
-    blend_across_ = halved_across_ && blend;
 
     const Layout layout{header_.channels, header_.luma_rows, header_.luma_columns,
                         state_.huffman.dc_of};
@@ -155,7 +138,8 @@ class IndexedDecoder::Impl {
 
   // Returns the number of MCU rows in a band. A ring also keeps the last of the band before.
   int reserve_rings(int rows) {
-    const int mcus = divide_up(end_column_ - first_column_, chunk_mcus_) * chunk_mcus_;
+    const int mcus =
+        divide_up(region_.end_column - region_.first_column, chunk_mcus_) * chunk_mcus_;
     const std::ptrdiff_t row_bytes = std::ptrdiff_t{64} * mcus * header_.mcu_blocks();
     const int band =
         std::min(rows, std::max(static_cast<int>(kBandBytes / row_bytes / kLanes), 1) * kLanes);
@@ -172,8 +156,8 @@ class IndexedDecoder::Impl {
   }
 
   void unstuff_band(const SeekIndex& index, int first_row, int end_row) {
-    const int first_entry = first_column_ / index.spacing();
-    const int end_entry = divide_up(end_column_, index.spacing());
+    const int first_entry = region_.first_column / index.spacing();
+    const int end_entry = divide_up(region_.end_column, index.spacing());
     std::size_t earliest = index.entry(first_row, first_entry).bit;
     const std::size_t latest = index.entry(end_row - 1, end_entry).bit;
     if (earliest > latest || latest > header_.scan.size() * 8) fail();
@@ -189,8 +173,8 @@ class IndexedDecoder::Impl {
       const std::size_t first_bit = stream_.size * 8 + entry.bit % 8;
       const std::size_t first_restart = stream_.restarts.size();
       stream_.append(header_.scan.first((end + 7) / 8).subspan(entry.bit / 8));
-      rows_.push_back({row, first_column_, first_column_, 0, entry.predictors, first_bit,
-                       stream_.size, first_restart, stream_.restarts.size()});
+      rows_.push_back({row, region_.first_column, region_.first_column, 0, entry.predictors,
+                       first_bit, stream_.size, first_restart, stream_.restarts.size()});
     }
   }
 
@@ -207,7 +191,7 @@ class IndexedDecoder::Impl {
     while (lanes > 0) {
       const int i = kernels_->decode_symbols(state_, lanes);
       finish_run(state_.lanes[i], *rows[i]);
-      if (rows[i]->column < end_column_) {
+      if (rows[i]->column < region_.end_column) {
         start_run(state_.lanes[i], *rows[i]);
       } else if (started < rows_.size()) {
         start_row(i);
@@ -224,10 +208,10 @@ class IndexedDecoder::Impl {
 
   // A run ends with the chunk, the row or the restart interval.
   void start_run(Lane& lane, Row& row) const {
-    row.run_end = std::min(row.chunk_column + chunk_mcus_, end_column_);
+    row.run_end = std::min(row.chunk_column + chunk_mcus_, region_.end_column);
     if (header_.restart_interval != 0) {
       const int since = mcus_since_restart(row);
-      if (since == 0 && row.column != first_column_) restart(lane, row);
+      if (since == 0 && row.column != region_.first_column) restart(lane, row);
       row.run_end = std::min(row.run_end, row.column + header_.restart_interval - since);
     }
     const int mcu_values = 64 * header_.mcu_blocks();
@@ -247,7 +231,7 @@ class IndexedDecoder::Impl {
     if (lane.k != lane.limit || lane.reader.bits_since(stream_.data) > row.end_byte * 8) fail();
     predict_dc(lane, row);
     row.column = row.run_end;
-    if (row.column == row.chunk_column + chunk_mcus_ || row.column == end_column_) {
+    if (row.column == row.chunk_column + chunk_mcus_ || row.column == region_.end_column) {
       transform_chunk(lane, row);
       row.chunk_column = row.column;
     }
@@ -276,10 +260,11 @@ class IndexedDecoder::Impl {
   void transform_chunk(Lane& lane, const Row& row) const {
     for (int c = 0; c < header_.channels; ++c) {
       const Plane& plane = planes_[c];
-      const int wanted = (wanted_column_ - row.chunk_column) * plane.block_columns;
+      const int wanted = (region_.wanted_column - row.chunk_column) * plane.block_columns;
       const int decoded = (row.column - row.chunk_column) * plane.block_columns;
-      std::uint8_t* to = plane.row(row.index * plane.mcu_height()) +
-                         std::ptrdiff_t{row.chunk_column - first_column_} * plane.mcu_width();
+      std::uint8_t* to =
+          plane.row(row.index * plane.mcu_height()) +
+          std::ptrdiff_t{row.chunk_column - region_.first_column} * plane.mcu_width();
       for (int y = 0; y < plane.block_rows; ++y, to += plane.size * plane.stride) {
         const int first_block =
             plane.first_group * kGroupBlocks + y * chunk_mcus_ * plane.block_columns;
@@ -297,7 +282,7 @@ class IndexedDecoder::Impl {
   }
 
   void convert_row(int y, int left, const MutablePixels& out) const {
-    const int x = left - first_column_ * planes_[0].mcu_width();
+    const int x = left - region_.first_column * planes_[0].mcu_width();
     const std::uint8_t* luma = planes_[0].row(y) + x;
     if (header_.channels == 1) {
       std::copy_n(luma, out.width, out.data);
@@ -310,25 +295,26 @@ class IndexedDecoder::Impl {
   // `count` samples of a chroma component at full resolution.
   [[nodiscard]] const std::uint8_t* chroma_row(int c, int y, int x, int count) const {
     const Plane& plane = planes_[c];
-    const int near_y = halved_down_ ? y / 2 : y;
+    const int near_y = region_.halved_down ? y / 2 : y;
     std::uint8_t* near = plane.row(near_y);
-    if (!halved_across_ && !blend_down_) return near + x;
+    if (!region_.halved_across && !region_.blend_down) return near + x;
 
     std::uint8_t* far = near;
-    if (blend_down_) far = plane.row(std::clamp(near_y + y % 2 * 2 - 1, 0, (height_ - 1) / 2));
+    if (region_.blend_down)
+      far = plane.row(std::clamp(near_y + y % 2 * 2 - 1, 0, (region_.height - 1) / 2));
     std::uint8_t* to = upsampled_ + (c - 1) * upsampled_stride_;
-    if (!halved_across_) {
+    if (!region_.halved_across) {
       kernels_->upsample_down({near + x, far + x, 0, y % 2 == 0 ? 4 : 8, 0}, count, to);
       return to;
     }
     // The image's edges repeat outwards.
-    const int end = (width_ + 1) / 2 - first_column_ * plane.mcu_width();
+    const int end = (region_.width + 1) / 2 - region_.first_column * plane.mcu_width();
     for (std::uint8_t* row : {near, far}) {
       if (x == 0) row[-1] = row[0];
       if ((x + count + 1) / 2 == end) row[end] = row[end - 1];
     }
-    const Upsampling from{near + x / 2, far + x / 2, blend_across_ ? 1 : 0, blend_down_ ? 8 : 4,
-                          blend_down_ ? 7 : 8};
+    const Upsampling from{near + x / 2, far + x / 2, region_.blend_across ? 1 : 0,
+                          region_.blend_down ? 8 : 4, region_.blend_down ? 7 : 8};
     kernels_->upsample_across(from, (x % 2 + count + 1) / 2, to);
     return to + x % 2;
   }
@@ -339,16 +325,8 @@ class IndexedDecoder::Impl {
   const Kernels* kernels_ = nullptr;
 
   Header header_;
-  int height_ = 0;  // After shrinking.
-  int width_ = 0;
-  bool halved_down_ = false;  // Of chroma.
-  bool halved_across_ = false;
-  bool blend_down_ = false;
-  bool blend_across_ = false;
+  RegionLayout region_;
   int chunk_mcus_ = 0;
-  int first_column_ = 0;   // In MCUs: where rows are entered,
-  int wanted_column_ = 0;  // where samples are first needed,
-  int end_column_ = 0;     // and where rows are left.
 
   std::array<Plane, 3> planes_;
   std::vector<Row> rows_;
