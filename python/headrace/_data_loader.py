@@ -22,7 +22,8 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 from ._data_loader_state import Epoch, Progress
 from ._known_datasets import DEFER, is_known, unwrapped
 from ._makers import MakerOptions, home_of
-from ._native_dataset import Batch, Engine, NativeDataset, collate, seed_for_rank
+from ._native_dataset import Batch, Engine, NativeDataset, collate
+from ._random_state import mixed, own_rank
 
 _T_co = TypeVar("_T_co", covariant=True)
 
@@ -55,6 +56,9 @@ class DataLoader(data.DataLoader[_T_co]):
     says why. The arguments are torch's. `.dataset` stands for the dataset, and is equal to it.
     """
 
+    _engine: Engine
+    _progress: Progress
+
     def __init__(
         self,
         dataset: data.Dataset[_T_co],
@@ -77,31 +81,36 @@ class DataLoader(data.DataLoader[_T_co]):
         in_order: bool = True,
     ) -> None:
         dataset = unwrapped(dataset)
+        # Lightning may record this call and each later `self.x = y`, to repeat them with another
+        # sampler. So the arguments have names, and what belongs to this loader goes through vars().
         super().__init__(
-            dataset,
-            batch_size,
-            shuffle,
-            sampler,
-            batch_sampler,
-            num_workers,
-            collate_fn,
-            pin_memory,
-            drop_last,
-            timeout,
-            worker_init_fn,
-            multiprocessing_context,
-            generator,
+            dataset=dataset,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            sampler=sampler,
+            batch_sampler=batch_sampler,
+            num_workers=num_workers,
+            collate_fn=collate_fn,
+            pin_memory=pin_memory,
+            drop_last=drop_last,
+            timeout=timeout,
+            worker_init_fn=worker_init_fn,
+            multiprocessing_context=multiprocessing_context,
+            generator=generator,
             prefetch_factor=prefetch_factor,
             persistent_workers=persistent_workers,
             pin_memory_device=pin_memory_device,
-            in_order=in_order,
+            **({} if in_order else {"in_order": False}),  # It is new in torch 2.6.
         )
-        self._engine = Engine(dataset, MakerOptions(num_workers, pin_memory))
-        self._progress = Progress(super()._index_sampler, generator, dataset, persistent_workers)
+        vars(self)["_engine"] = Engine(dataset, MakerOptions(num_workers, pin_memory))
+        vars(self)["_progress"] = Progress(self, super()._index_sampler)
+        self._uses_threads = False  # In the latest loop, like the next.
+        self._runs_user_code = False
         if self._auto_collation and not _is_iterable(dataset) and is_known(dataset):
             vars(self)["dataset"] = NativeDataset(self._engine)
             if self.collate_fn is data.default_collate:
-                self.collate_fn = collate
+                vars(self)["collate_fn"] = collate
+            self._engine.collates = self.collate_fn is collate
 
         obstacle, _ = self._try_out()
         # Lightning makes a loader again to give it a sampler, and the first has warned.
@@ -123,7 +132,7 @@ class DataLoader(data.DataLoader[_T_co]):
 
     def state_dict(self) -> dict[str, Any]:
         """The place in the latest loop, as plain values that torch.save takes."""
-        if not self.in_order:
+        if not getattr(self, "in_order", True):
             warnings.warn("with in_order=False, a resumed epoch may repeat samples", stacklevel=2)
         return self._progress.state_dict()
 
@@ -135,16 +144,15 @@ class DataLoader(data.DataLoader[_T_co]):
         self._iterator = None  # Persistent workers may hold a dataset from before.
 
     def __iter__(self) -> Any:
-        obstacle, runs_user_code = self._try_out()
+        obstacle, self._runs_user_code = self._try_out()
         self._warn_of(obstacle)
-        uses_threads = not obstacle and not self._needs_workers(runs_user_code)
-        if isinstance(self._iterator, _ThreadedIterator) != uses_threads:
+        self._uses_threads = not obstacle and not self._needs_workers()
+        if isinstance(self._iterator, _ThreadedIterator) != self._uses_threads:
             self._iterator = None
-        self._progress.uses_threads = uses_threads
         with self._progress.beginning() as epoch:
             batches = super().__iter__()
-        if _is_iterable(self.dataset):  # Its batches can be passed over only by making them.
-            collections.deque(itertools.islice(batches, epoch.yielded), maxlen=0)
+        for _ in range(self._progress.batches_to_remake):
+            next(batches, None)
         return _Loop(batches, epoch)
 
     @property
@@ -152,7 +160,7 @@ class DataLoader(data.DataLoader[_T_co]):
         return self._progress
 
     def _get_iterator(self) -> _BaseDataLoaderIter:
-        return _ThreadedIterator(self) if self._progress.uses_threads else super()._get_iterator()
+        return _ThreadedIterator(self) if self._uses_threads else super()._get_iterator()
 
     def _try_out(self) -> tuple[str, bool]:
         if type(self.dataset) is NativeDataset:
@@ -170,12 +178,12 @@ class DataLoader(data.DataLoader[_T_co]):
             message = f"headrace.DataLoader runs as torch's does, since {obstacle}"
             self._engine.warn(message, stacklevel=3)
 
-    def _needs_workers(self, runs_user_code: bool) -> bool:
+    def _needs_workers(self) -> bool:
         if self.timeout > 0:
             return True  # Only a process can be given up on.
         has_own_collate = self.collate_fn not in (collate, data.default_collate)
         has_own_init = self.worker_init_fn is not None and not _only_seeds(self.worker_init_fn)
-        return self.num_workers > 0 and (runs_user_code or has_own_collate or has_own_init)
+        return self.num_workers > 0 and (self._runs_user_code or has_own_collate or has_own_init)
 
 
 class _Loop(Iterator[Any]):
@@ -192,9 +200,9 @@ class _Loop(Iterator[Any]):
             self._epoch.is_finished = True
             raise
         except Exception:  # A loop that goes on gets the batch after this one.
-            self._epoch.yielded += 1
+            self._epoch.count_batch()
             raise
-        self._epoch.yielded += 1
+        self._epoch.count_batch()
         return batch
 
     def __len__(self) -> int:
@@ -229,15 +237,15 @@ class _ThreadedIterator(_BaseDataLoaderIter):
         if epoch.seed is None:
             # Without workers, torchvision's ops would follow the global seed, and no `generator`.
             global_seed = 0 if self._num_workers else torch.initial_seed()
-            epoch.seed = hash((self._base_seed, global_seed))
-        self._seed = seed_for_rank(epoch.seed)
+            epoch.seed = mixed(self._base_seed, global_seed)
+        self._seed = mixed(own_rank(), epoch.seed)
         self._step = epoch.yielded  # Of the next batch to ask for.
         self._foreseeable = sys.maxsize if self._num_workers else _foreseeable_batches(loader)
         self._ahead.clear()
 
     def _ask_for(self, count: int) -> None:
         for indices in itertools.islice(self._sampler_iter, count):
-            seeds = (hash((self._seed, self._step, part)) % 2**63 for part in itertools.count())
+            seeds = (mixed(self._seed, self._step, part) for part in itertools.count())
             self._ahead.append(self._engine.begin(indices, seeds.__next__))
             self._step += 1
 
@@ -251,7 +259,7 @@ class _ThreadedIterator(_BaseDataLoaderIter):
         if self._collate_fn in (collate, data.default_collate):
             collated = batch.collated()
         else:
-            collated = self._collate_fn(list(batch.samples()))
+            collated = self._collate_fn(batch.samples())
         return pinned(collated) if self._pin_memory else collated
 
 
@@ -259,7 +267,7 @@ def _foreseeable_batches(loader: DataLoader[Any]) -> int:
     """How many batches may be drawn ahead, so that a loop without workers cannot tell."""
     batches = loader.batch_sampler
     sampler: Any = batches.sampler if type(batches) is data.BatchSampler else batches
-    if type(sampler) not in _FORESEEABLE_SAMPLERS or loader._engine.try_out()[1]:
+    if type(sampler) not in _FORESEEABLE_SAMPLERS or loader._runs_user_code:
         return 0
     if type(sampler) is not data.RandomSampler or sampler.generator is None:
         return sys.maxsize

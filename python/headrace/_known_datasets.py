@@ -34,18 +34,14 @@ DEFER = "Have it return headrace.defer_image(path_or_bytes, transform) for each 
 
 
 class Fetch:
-    """The making of one batch. Without `next_seed` it is a trial, which asks for no samples.
+    """The making of one batch. Without `next_seed` it is a trial, which asks for no samples."""
 
-    Args:
-        size: The length of the whole dataset.
-    """
-
-    def __init__(self, makers: Makers, size: int, next_seed: Callable[[], int] | None) -> None:
+    def __init__(self, makers: Makers, whole: Any, next_seed: Callable[[], int] | None) -> None:
         makers.begin_batch()
         self.makers = makers
         self.is_trial = next_seed is None
         self.runs_user_code = False
-        self._size = size
+        self._whole = whole  # The dataset that the loader was given.
         self._next_seed = next_seed
 
     def read(self, dataset: Any, indices: list[Any]) -> Column:
@@ -76,7 +72,7 @@ class Fetch:
         """Paths or bytes through the transform. `place` names a side index for `count` images."""
 
         def open_files() -> Dataset:
-            return _described(_core.given_files(place, max(count, self._size, 1), channels))
+            return _described(_core.given_files(place, max(count, len(self._whole), 1), channels))
 
         maker = self.makers.get(channels, None, open_files, ["image"], _required(transform))
         return transformed(maker, self.request(maker, images, are_files=True))

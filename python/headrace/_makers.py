@@ -133,16 +133,21 @@ class Maker:
     """
 
     def __init__(
-        self, dataset: Dataset, fields: Sequence[str], transform: Any, options: MakerOptions
+        self,
+        open_dataset: Callable[[], Dataset],
+        fields: Sequence[str],
+        transform: Any,
+        options: MakerOptions,
     ) -> None:
-        self.dataset = dataset
+        self.dataset = open_dataset()
+        self._open_dataset = open_dataset
         self.fields = list(fields)
         self.is_random = False
         self.image_type: type[torch.Tensor] = torch.Tensor
         self._options = options
         try:
             steps = {} if transform is None else {fields[0]: transform}
-            self.pipelines = Pipelines(steps, dataset, torch=True)
+            self.pipelines = Pipelines(steps, self.dataset, torch=True)
             if self.pipelines._calls:
                 raise Obstacle("the transform has a Lambda. Use native ops in its place.")
             if transform is not None:
@@ -154,11 +159,14 @@ class Maker:
     def request(self, samples: list[Any], are_files: bool, seed: int) -> Request:
         """`samples` are indices, or paths and bytes."""
         queue = self._queue
+        is_inherited = queue.process != os.getpid()
+        if is_inherited and are_files:  # A thread of the parent may have held the source's lock.
+            self.dataset = self._open_dataset()
+        size = queue.max_samples
+        if len(samples) > size:  # Where sizes vary, some room to spare keeps this rare.
+            size = max(len(samples), size * 5 // 4)
         # A core remembers a failure of the network, so the next batch gets a new one.
-        if len(samples) > queue.max_samples or queue.has_failed or queue.process != os.getpid():
-            # Where sizes vary, some room to spare keeps this rare.
-            wanted = max(len(samples), queue.max_samples * 5 // 4)
-            size = wanted if len(samples) > queue.max_samples else queue.max_samples
+        if size != queue.max_samples or queue.has_failed or is_inherited:
             queue = self._queue = _Queue(self, size, self._options)
         try:
             return queue.request(samples, are_files, seed)
@@ -241,13 +249,15 @@ class Makers:
         transform: Any,
     ) -> Maker:
         """`key` tells what `open_dataset` gives from all else, for as long as `owner` lives."""
+        if transform is not None and torch.get_default_dtype() != torch.float32:
+            raise Obstacle("torch's default dtype is not float32. Convert the batches instead.")
         whole_key = (key, tuple(fields), id(transform))
         entry = self._entries.get(whole_key)
         if entry is None or entry.watch.has_changed():
             self._make_room(whole_key)
             made: Maker | str
             try:
-                made = Maker(open_dataset(), fields, transform, self._options)
+                made = Maker(open_dataset, fields, transform, self._options)
             except Obstacle as obstacle:
                 made = str(obstacle)
             entry = self._entries[whole_key] = _Entry(made, Watch(transform), owner)

@@ -7,7 +7,6 @@ threads, and `collate` hands it over without a copy.
 
 import copy
 import operator
-import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -17,9 +16,8 @@ from torch.utils.data import default_collate
 
 from ._columns import Column, Rows
 from ._known_datasets import Fetch, plain_samples, unwrapped
-from ._loader import _process_group
 from ._makers import MakerOptions, Makers, Obstacle
-from ._random_state import random_state_kept
+from ._random_state import mixed, own_rank, random_state_kept
 
 
 class Engine:
@@ -29,6 +27,7 @@ class Engine:
         self.dataset = dataset
         self.options = options
         self.has_warned = False
+        self.collates = False  # Whether its samples are meant for `collate`.
         self._makers = Makers(options)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -36,12 +35,14 @@ class Engine:
 
     def try_out(self) -> tuple[str, bool]:
         """What now keeps the dataset from running natively, and whether it runs the user's code."""
-        fetch = Fetch(self._makers, len(self.dataset), next_seed=None)
+        fetch = Fetch(self._makers, self.dataset, next_seed=None)
         try:
             with random_state_kept():
                 fetch.read(self.dataset, [])
         except Obstacle as obstacle:
             return str(obstacle), True
+        except Exception as error:
+            return f"the dataset is not as its class makes it: {error!r}", True
         return "", fetch.runs_user_code
 
     def begin(self, indices: Any, next_seed: Callable[[], int]) -> "Batch":
@@ -51,7 +52,7 @@ class Engine:
                 indices = list(indices)
             if not indices:
                 raise Obstacle("the sampler gave an empty batch.")
-            fetch = Fetch(self._makers, len(self.dataset), next_seed)
+            fetch = Fetch(self._makers, self.dataset, next_seed)
             return Batch(self, indices, fetch.read(self.dataset, indices))
         except Exception as error:  # It belongs to this batch, which may not be the next one.
             return Batch(self, indices, _failing(error))
@@ -77,7 +78,7 @@ class Batch:
 
     def samples(self) -> Any:
         try:
-            return Samples(self._column)
+            return Samples(self._column) if self._engine.collates else list(self._column.rows())
         except Obstacle as obstacle:
             return self._as_under_torch(obstacle)
 
@@ -128,17 +129,9 @@ def collate(samples: Any) -> Any:
     return samples.collated() if isinstance(samples, Samples) else default_collate(samples)
 
 
-def seed_for_rank(*numbers: int) -> int:
-    """Ranks often share a seed, and must not share their augmentations."""
-    group = _process_group()
-    launched = os.environ.get("RANK", "")
-    rank = group[0] if group else int(launched) if launched.isdigit() else 0
-    return hash((rank, *numbers)) % 2**63
-
-
 def _drawn_seed() -> int:
     """From the generator that torchvision's ops would draw from, which each worker has seeded."""
-    return seed_for_rank(int(torch.empty((), dtype=torch.int64, device="cpu").random_()))
+    return mixed(own_rank(), int(torch.empty((), dtype=torch.int64, device="cpu").random_()))
 
 
 class NativeDataset:

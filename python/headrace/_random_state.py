@@ -1,12 +1,16 @@
-"""The global generators that samplers and transforms draw from."""
+"""The global generators that samplers and transforms draw from, and seeds for native ops."""
 
 import contextlib
+import hashlib
+import os
 import random
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
+
+from ._loader import _process_group
 
 
 def get_random_state() -> dict[str, Any]:
@@ -39,3 +43,17 @@ def random_state_kept() -> Iterator[dict[str, Any]]:
         yield before
     finally:
         set_random_state(before)
+
+
+def mixed(*numbers: int) -> int:
+    """A seed that depends on all of them. Saved states depend on it, so it may not change."""
+    digest = hashlib.blake2b(repr(numbers).encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little") >> 1
+
+
+def own_rank() -> int:
+    """Ranks often share a seed, and must not share their augmentations."""
+    if group := _process_group():
+        return group[0]
+    launched = os.environ.get("RANK", "")
+    return int(launched) if launched.isdigit() else 0

@@ -11,6 +11,7 @@ from pathlib import Path
 import headrace
 import numpy as np
 from headrace import transforms as T
+from PIL import Image
 
 assert headrace.__version__[0].isdigit()
 reports = []
@@ -297,6 +298,24 @@ views, labels = first_batch(
     ]
 )
 assert ([int(view.sum()) for view in views], labels.tolist()) == ([288, 72], [1, 2])
+
+
+# A DataLoader, and a dataset that leaves its images to it.
+class Photos:
+    transform = T.Compose([T.CenterCrop(8), T.ToTensor()])
+
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, index):
+        return headrace.defer_image(image="deferred.png", transform=self.transform), index
+
+
+Image.fromarray(images[0]).save("deferred.png")
+data_loader = headrace.DataLoader(Photos(), batch_size=2)
+data_loader.load_state_dict(data_loader.state_dict())
+assert data_loader.native
+assert next(iter(data_loader))[0].shape == (2, 3, 8, 8)
 
 # Paired images.
 low = np.zeros((8, 8, 3), np.uint8)

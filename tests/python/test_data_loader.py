@@ -1,8 +1,10 @@
 """headrace.DataLoader gives what torch's does."""
 
 import copy
+import functools
 import inspect
 import io
+import json
 import pickle
 import random
 import warnings
@@ -16,6 +18,7 @@ import torch_datasets as kinds
 from PIL import Image
 from torch.utils import data
 from torch_datasets import COUNT, assert_same
+from torchdata.stateful_dataloader.sampler import StatefulDistributedSampler
 from torchvision import datasets as vision
 from torchvision import transforms as v1
 from torchvision.transforms import v2
@@ -287,6 +290,12 @@ def test_patches_and_hooks_are_honoured(folder, monkeypatch):
     assert_falls_back(folder, "hook")
 
 
+def test_a_dataset_needs_no_length_beside_a_sampler():
+    assert_falls_back(
+        type("Squares", (), {"__getitem__": lambda _, i: i * i})(), "Squares", sampler=[3]
+    )
+
+
 def test_pil_images_and_unbatched_samples_come_as_under_torch(folder):
     folder.transform = v1.Resize(8)
     assert_falls_back(folder, "End it with ToTensor", collate_fn=lambda b: [x.size for x, _ in b])
@@ -340,6 +349,29 @@ def test_a_deferred_image_that_is_used_or_hidden_is_made_at_once(paths):
     assert not assert_falls_back(Touching(paths, transform), "as it is").native
     unhide = lambda samples: [each.stop for each in samples]  # noqa: E731
     assert_falls_back(Hiding(paths, transform), "not in its sample", collate_fn=unhide)
+
+
+def test_a_hugging_face_processor_and_grey_images_are_native(paths, monkeypatch):
+    from transformers import ViTImageProcessor
+
+    processor = ViTImageProcessor(size={"height": 16, "width": 16})
+
+    def process(batch):
+        inputs = processor([image.convert("RGB") for image in batch["image"]], return_tensors="pt")
+        inputs["labels"] = batch["label"]
+        return inputs
+
+    def keep_grey(transform, batch):
+        return {"pixel_values": [transform(image) for image in batch["image"]]}
+
+    on_grey = functools.partial(keep_grey, kinds.exact_transforms()[0])
+    for chosen, function in ((paths[3:], process), (paths[1::6], on_grey)):
+        dataset = kinds.hugging_face(chosen).with_transform(function)
+        expected = list(data.DataLoader(dataset, 4))
+        batches = iter(headrace.DataLoader(dataset, 4))
+        with monkeypatch.context() as patch:
+            patch.setattr("datasets.Image.decode_example", None)
+            torch.testing.assert_close(list(batches), expected, rtol=0, atol=2.01 / 255)
 
 
 def test_a_hugging_face_transform_may_look_at_its_images(paths):
@@ -450,18 +482,24 @@ class Counting(data.IterableDataset):
         return iter(torch.randperm(7).tolist())
 
 
-class WithOwnState(data.Sampler):
+class KeepingItsPlace(data.IterableDataset):
+    """It serves as a sampler and as a dataset."""
+
     def __init__(self):
-        self.rng = random.Random(5)
+        self.state = {"epoch": 0, "place": 0}
 
     def __iter__(self):
-        return iter(self.rng.sample(range(7), 7))
+        order = random.Random(self.state["epoch"]).sample(range(7), 7)
+        while self.state["place"] < 7:
+            self.state["place"] += 1
+            yield order[self.state["place"] - 1]
+        self.state = {"epoch": self.state["epoch"] + 1, "place": 0}
 
     def state_dict(self):
-        return {"rng": self.rng.getstate()}
+        return self.state
 
     def load_state_dict(self, state):
-        self.rng.setstate(state["rng"])
+        self.state = state
 
 
 def resumable(name):
@@ -471,7 +509,13 @@ def resumable(name):
         "generator": {"shuffle": True, "generator": torch.Generator().manual_seed(3)},
         "persistent": {"shuffle": True, "num_workers": 2, "persistent_workers": True},
         "threads": {"shuffle": True, "num_workers": 2},
-        "stateful": {"sampler": WithOwnState()},
+        "stateful": {
+            "sampler": KeepingItsPlace(),
+            "num_workers": 2,
+            "batch_size": 2,
+            "drop_last": True,
+        },
+        "torchdata": {"sampler": StatefulDistributedSampler(images, 1, 0), "num_workers": 1},
         "unknown": {"dataset": list(range(7)), "shuffle": True},
         "workers": {"dataset": list(range(7)), "shuffle": True, "num_workers": 1},
         "iterable": {"dataset": Counting(), "num_workers": 1},
@@ -496,6 +540,7 @@ def saved_and_loaded(state):
         "persistent",
         "threads",
         "stateful",
+        "torchdata",
         "unknown",
         "workers",
         "iterable",
@@ -531,6 +576,24 @@ def test_a_second_resume_and_a_samplers_epoch_keep_the_place():
         state, loader = loader.state_dict(), make()
         loader.load_state_dict(state)
     assert_same(seen, expected)
+
+
+def test_an_iterable_dataset_keeps_its_own_place():
+    with pytest.warns(UserWarning, match="is iterable"):
+        loader, resumed = (headrace.DataLoader(KeepingItsPlace(), 2) for _ in range(2))
+    list(loader)
+    batches = iter(loader)
+    next(batches)
+    resumed.load_state_dict(loader.state_dict())
+    assert_same(list(resumed), list(batches))
+
+
+def test_a_released_state_leads_to_the_same_batches():
+    golden = json.loads((Path(__file__).parents[1] / "golden/data-loader-v1.json").read_text())
+    loader = resumable("generator")
+    loader.load_state_dict(golden["state"])
+    rest = [[labels.tolist(), images.mul(255).round().sum().item()] for images, labels in loader]
+    assert rest == golden["rest"]
 
 
 def test_a_state_that_cannot_be_followed_says_so():
