@@ -24,9 +24,10 @@ namespace fs = std::filesystem;
 // A group of samples is a row group. Saved states depend on that, and on content_hash().
 class ArrowListing : public SampleListing {
  public:
-  ArrowListing(std::unique_ptr<const ArrowTable> table, std::vector<FieldReader> readers)
+  ArrowListing(std::unique_ptr<const ArrowTable> table, SurveyedTable surveyed)
       : table_(std::move(table)),
-        readers_(std::move(readers)),
+        readers_(std::move(surveyed.readers)),
+        unforeseen_row_bytes_(surveyed.unforeseen_row_bytes),
         columns_(columns_of(readers_)),
         mapped_(table_->groups().size()) {}
 
@@ -43,7 +44,7 @@ class ArrowListing : public SampleListing {
     const ArrowTable::Group& group = group_with(sample);
     const std::int64_t row = sample - group.first;
     if (group.is_mapped) return name_in(mapped_rows_with(sample)[row]);
-    return name_in((*decode(group, Caching::kKeep)->rows)[row]);
+    return name_in((*decode(group, {})->rows)[row]);
   }
 
   [[nodiscard]] std::optional<Sample> sample(std::int64_t sample, FieldList fields) const override {
@@ -68,20 +69,19 @@ class ArrowListing : public SampleListing {
 
   [[nodiscard]] SampleGroup group_of(std::int64_t sample) const override {
     const ArrowTable::Group& group = group_with(sample);
-    return {group.first, group.rows, group.memory_bytes, residence_of(group)};
+    return {group.first, group.rows, memory_bytes_of(group), residence_of(group)};
   }
 
   [[nodiscard]] Source::Footprint footprint() const override {
     Source::Footprint footprint;
     for (const ArrowTable::Group& group : table_->groups()) {
       const Residence residence = residence_of(group);
-      if (residence == Residence::kInPlace) footprint.in_place_bytes += group.memory_bytes;
-      if (residence == Residence::kBuffered) footprint.buffered_bytes += group.memory_bytes;
-      if (residence == Residence::kRemote) footprint.remote_bytes += group.memory_bytes;
-      if (residence != Residence::kInPlace) {
-        footprint.max_indivisible_bytes =
-            std::max(footprint.max_indivisible_bytes, group.memory_bytes);
-      }
+      const std::uint64_t bytes = memory_bytes_of(group);
+      if (residence == Residence::kInPlace) footprint.in_place_bytes += bytes;
+      if (residence == Residence::kBuffered) footprint.buffered_bytes += bytes;
+      if (residence == Residence::kRemote) footprint.remote_bytes += bytes;
+      if (residence != Residence::kInPlace)
+        footprint.max_indivisible_bytes = std::max(footprint.max_indivisible_bytes, bytes);
     }
     if (table_->store() != nullptr) footprint.cache_bytes = table_->store()->cache.limit();
     return footprint;
@@ -93,8 +93,8 @@ class ArrowListing : public SampleListing {
 
   [[nodiscard]] std::shared_ptr<const Group> read_group(
       const SampleGroup& group, const Source::GroupRead& read) const override {
-    return decode(group_with(group.first),
-                  read.will_be_reread ? Caching::kKeep : Caching::kKeepForLater);
+    const Caching caching = read.will_be_reread ? Caching::kKeep : Caching::kKeepForLater;
+    return decode(group_with(group.first), {caching, read.allocate});
   }
 
   void prefetch_group(const SampleGroup& /*group*/) const override {}
@@ -117,7 +117,7 @@ class ArrowListing : public SampleListing {
       std::shared_ptr<const DecodedRows> rows;
       std::string fault;
       try {
-        rows = group.read(columns_, Caching::kNone);
+        rows = group.read(columns_, {Caching::kNone});
       } catch (const FormatError& error) {
         fault = error.what();
       }
@@ -153,16 +153,20 @@ class ArrowListing : public SampleListing {
     return group.file->bytes().is_remote() ? Residence::kRemote : Residence::kBuffered;
   }
 
+  [[nodiscard]] std::uint64_t memory_bytes_of(const ArrowTable::Group& group) const {
+    return group.memory_bytes + group.rows * unforeseen_row_bytes_;
+  }
+
   [[nodiscard]] const ArrowTable::Group& group_with(std::int64_t sample) const {
     return table_->groups()[table_->group_number(sample)];
   }
 
   // The last group is kept, so that a loop over dataset[i] does not decode one for each sample.
   [[nodiscard]] std::shared_ptr<const DecodedGroup> decode(const ArrowTable::Group& group,
-                                                           Caching caching) const {
+                                                           const ReadOptions& options) const {
     if (const std::scoped_lock lock(mutex_); last_ && last_->first == group.first) return last_;
     auto decoded =
-        std::make_shared<const DecodedGroup>(*this, group.first, group.read(columns_, caching));
+        std::make_shared<const DecodedGroup>(*this, group.first, group.read(columns_, options));
     std::shared_ptr<const DecodedGroup> earlier;  // It is freed outside the lock.
     const std::scoped_lock lock(mutex_);
     earlier = std::exchange(last_, decoded);
@@ -172,7 +176,7 @@ class ArrowListing : public SampleListing {
   [[nodiscard]] const DecodedRows& mapped_rows_with(std::int64_t sample) const {
     const std::size_t number = table_->group_number(sample);
     return *mapped_[number].get(
-        [&] { return table_->groups()[number].read(columns_, Caching::kNone); });
+        [&] { return table_->groups()[number].read(columns_, {Caching::kNone}); });
   }
 
   static bool names_samples(const FieldReader& reader) {
@@ -204,6 +208,7 @@ class ArrowListing : public SampleListing {
 
   std::unique_ptr<const ArrowTable> table_;
   std::vector<FieldReader> readers_;
+  std::uint64_t unforeseen_row_bytes_;
   ColumnNames columns_;
   std::vector<Once<std::shared_ptr<const DecodedRows>>> mapped_;  // For each group.
 
@@ -238,17 +243,17 @@ Notes notes_on_nulls(const ArrowListing& listing) {
 void list_table(std::unique_ptr<const ArrowTable> table, const std::vector<CellType>& columns,
                 const std::string& place, const SourceOptions& options, ImportSource& source) {
   if (table->size() == 0) throw FormatError(place + ": it has no rows");
-  std::vector<FieldReader> readers;
+  SurveyedTable surveyed;
   try {
     std::vector<Leaf> leaves = leaves_of(columns, table->declarations(), options, source.notes);
     if (leaves.empty()) throw ArgumentError("none of its columns is left");
-    readers = survey_table(*table, std::move(leaves), options, source.notes);
+    surveyed = survey_table(*table, std::move(leaves), options, source.notes);
   } catch (const ArgumentError&) {
     rethrow_at(place);
   }
-  for (const FieldReader& reader : readers) source.schema.push_back(reader.field);
+  for (const FieldReader& reader : surveyed.readers) source.schema.push_back(reader.field);
 
-  const auto listing = std::make_shared<const ArrowListing>(std::move(table), std::move(readers));
+  const auto listing = std::make_shared<const ArrowListing>(std::move(table), std::move(surveyed));
   source.units = listing->size();
   source.read = std::bind_front(&ArrowListing::read, listing);
   source.listing = listing;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <optional>
@@ -19,6 +20,11 @@ constexpr std::pair<std::string_view, DType> kNumberFormats[] = {
     {"b", DType::kBool},   {"c", DType::kInt8},    {"C", DType::kUInt8},   {"s", DType::kInt16},
     {"S", DType::kUInt16}, {"i", DType::kInt32},   {"I", DType::kUInt32},  {"l", DType::kInt64},
     {"L", DType::kUInt64}, {"e", DType::kFloat16}, {"f", DType::kFloat32}, {"g", DType::kFloat64}};
+
+constexpr std::int64_t kViewBytes = 16;
+
+// So that a copied buffer starts where any number may.
+std::size_t padded(std::size_t bytes) { return (bytes + 7) / 8 * 8; }
 
 // Dates, times and durations are counts of their unit.
 std::optional<DType> dtype_of_format(std::string_view format) {
@@ -108,41 +114,81 @@ std::string metadata_value(const ArrowSchema& schema, std::string_view key) {
 }
 
 CellArray::CellArray(const ArrowSchema& schema, const ArrowArray& array)
-    : array_(&array),
-      name_(schema.name != nullptr ? schema.name : ""),
+    : name_(schema.name != nullptr ? schema.name : ""),
+      size_(array.length),
+      first_(array.offset),
       kind_(kind_of_format(schema.format)),
-      dtype_(dtype_of_format(schema.format).value_or(DType::kInt64)) {
+      dtype_(dtype_of_format(schema.format).value_or(DType::kInt64)),
+      buffers_(1) {
+  if (kind_ == CellType::Kind::kNull || kind_ == CellType::Kind::kUnsupported) return;
   if (schema.dictionary != nullptr) {
-    layout_ = Layout::kDictionary;
     children_.emplace_back(*schema.dictionary, *array.dictionary);
     children_[0].name_ = name_;
-    return;
   }
   for (std::int64_t i = 0; i < schema.n_children; ++i)
     children_.emplace_back(*schema.children[i], *array.children[i]);
+  read_layout(schema);
+  if (size_ > 0) find_buffers(array);
+}
 
-  using enum CellType::Kind;
-  if (kind_ != kText && kind_ != kBytes && kind_ != kList) return;
+void CellArray::read_layout(const ArrowSchema& schema) {
   const std::string_view format = schema.format;
-  if (const std::size_t colon = format.find(':'); colon != std::string_view::npos) {
+  if (schema.dictionary != nullptr) {
+    layout_ = Layout::kDictionary;
+  } else if (kind_ == CellType::Kind::kNumber || kind_ == CellType::Kind::kStruct) {
+    layout_ = Layout::kFixed;
+  } else if (const std::size_t colon = format.find(':'); colon != std::string_view::npos) {
     width_ = std::strtoll(schema.format + colon + 1, nullptr, 10);
-    return;
-  }
-  if (format.starts_with('v')) {
+  } else if (format.starts_with('v')) {
     layout_ = Layout::kViews;
-    return;
-  }
-  const bool is_large = format == "U" || format == "Z" || format == "+L";
-  layout_ = is_large ? Layout::kOffsets64 : Layout::kOffsets32;
-  if (kind_ == kList) {
-    max_offset_ = children_[0].size();
-  } else if (array.length > 0) {
-    max_offset_ = offset_at(array.offset + array.length);  // The library has just checked this one.
+  } else {
+    const bool is_large = format == "U" || format == "Z" || format == "+L";
+    layout_ = is_large ? Layout::kOffsets64 : Layout::kOffsets32;
   }
 }
 
-const std::uint8_t* CellArray::buffer(std::int64_t number) const {
-  return static_cast<const std::uint8_t*>(array_->buffers[number]);
+// The interface gives no sizes. The library has checked that the buffers have at least these.
+void CellArray::find_buffers(const ArrowArray& array) {
+  const auto add_buffer = [&](std::size_t bytes) {
+    buffers_.emplace_back(static_cast<const std::uint8_t*>(array.buffers[buffers_.size()]), bytes);
+  };
+  const std::size_t end = first_ + size_;
+  const std::size_t bytes_of_bits = (end + 7) / 8;
+  if (array.null_count != 0 && array.buffers[0] != nullptr)
+    buffers_[0] = {static_cast<const std::uint8_t*>(array.buffers[0]), bytes_of_bits};
+
+  const bool is_list = kind_ == CellType::Kind::kList;
+  if (kind_ == CellType::Kind::kNumber) {
+    add_buffer(dtype_ == DType::kBool ? bytes_of_bits : end * size_of(dtype_));
+  } else if (layout_ == Layout::kViews) {
+    add_buffer(end * kViewBytes);
+    const std::int64_t last = array.n_buffers - 1;  // It has the sizes of those before it.
+    for (std::int64_t number = 2; number < last; ++number)
+      add_buffer(element_at<std::int64_t>(array.buffers[last], number - 2));
+  } else if (layout_ != Layout::kFixed) {
+    add_buffer((end + 1) * (layout_ == Layout::kOffsets64 ? 8 : 4));
+    max_offset_ = is_list ? children_[0].size() : offset_at(first_ + size_);
+    if (!is_list) add_buffer(max_offset_);
+  } else if (kind_ == CellType::Kind::kBytes) {
+    add_buffer(end * width_);
+  }
+}
+
+std::size_t CellArray::size_bytes() const {
+  std::size_t total = 0;
+  for (const ByteSpan bytes : buffers_) total += padded(bytes.size());
+  for (const CellArray& child : children_) total += child.size_bytes();
+  return total;
+}
+
+std::uint8_t* CellArray::move_to(std::uint8_t* to) {
+  for (ByteSpan& bytes : buffers_) {
+    std::ranges::copy(bytes, to);
+    bytes = {to, bytes.size()};
+    to += padded(bytes.size());
+  }
+  for (CellArray& child : children_) to = child.move_to(to);
+  return to;
 }
 
 std::int64_t CellArray::offset_at(std::int64_t position) const {
@@ -151,15 +197,14 @@ std::int64_t CellArray::offset_at(std::int64_t position) const {
 }
 
 ArrowCell::ArrowCell(const CellArray& array, std::int64_t index)
-    : array_(&array), position_(array.array_->offset) {
+    : array_(&array), position_(array.first_) {
   if (index < 0 || index >= array.size()) throw_damaged_offsets();
   position_ += index;
   if (kind() == CellType::Kind::kNull || kind() == CellType::Kind::kUnsupported) {
     is_null_ = true;
     return;
   }
-  const bool may_be_null = array.array_->null_count != 0 && array.buffer(0) != nullptr;
-  is_null_ = may_be_null && !bit_at(array.buffer(0), position_);
+  is_null_ = array.may_have_nulls() && !bit_at(array.buffer(0), position_);
   if (!is_null_ && array.layout_ == CellArray::Layout::kDictionary)
     *this = ArrowCell(array.children_[0], as_integer());
 }
@@ -206,9 +251,7 @@ ArrowCell::Range ArrowCell::range() const {
 }
 
 // A view is four int32: the size, and then either the bytes or a prefix, a buffer and an offset.
-// The array's last buffer has the sizes of those that the views point into.
 ByteSpan ArrowCell::viewed_bytes() const {
-  constexpr int kViewBytes = 16;
   constexpr int kMaxInlineBytes = 12;
   const std::uint8_t* view = array_->buffer(1) + position_ * kViewBytes;
   const std::int64_t size = element_at<std::int32_t>(view, 0);
@@ -216,11 +259,10 @@ ByteSpan ArrowCell::viewed_bytes() const {
   if (size <= kMaxInlineBytes) return ByteSpan(view + sizeof(std::int32_t), size);
   const std::int64_t number = element_at<std::int32_t>(view, 2);
   const std::int64_t offset = element_at<std::int32_t>(view, 3);
-  const std::int64_t last_buffer = array_->array_->n_buffers - 1;
-  if (number < 0 || 2 + number >= last_buffer || offset < 0) throw_damaged_offsets();
-  if (offset + size > element_at<std::int64_t>(array_->buffer(last_buffer), number))
-    throw_damaged_offsets();
-  return ByteSpan(array_->buffer(2 + number) + offset, size);
+  const std::span data = std::span(array_->buffers_).subspan(2);
+  if (number < 0 || number >= std::ssize(data) || offset < 0) throw_damaged_offsets();
+  if (offset + size > std::ssize(data[number])) throw_damaged_offsets();
+  return data[number].subspan(offset, size);
 }
 
 ByteSpan ArrowCell::bytes() const {
@@ -254,13 +296,13 @@ bool ArrowCell::try_append_numbers(Bytes& numbers) const {
   const CellArray& elements = array_->children_[0];
   const bool is_dense = elements.kind_ == CellType::Kind::kNumber &&
                         elements.layout_ == CellArray::Layout::kFixed &&
-                        elements.dtype_ != DType::kBool && elements.array_->null_count == 0;
+                        elements.dtype_ != DType::kBool && !elements.may_have_nulls();
   if (!is_dense) return false;
   const Range own = range();
   if (own.size == 0) return true;
   if (own.begin + own.size > elements.size()) throw_damaged_offsets();
   const std::size_t width = size_of(elements.dtype_);
-  const std::uint8_t* first = elements.buffer(1) + (elements.array_->offset + own.begin) * width;
+  const std::uint8_t* first = elements.buffer(1) + (elements.first_ + own.begin) * width;
   numbers.insert(numbers.end(), first, first + own.size * width);
   return true;
 }

@@ -34,28 +34,43 @@ struct CellType {
 // The value of one key of a schema's metadata. Empty if there is none.
 [[nodiscard]] std::string metadata_value(const ArrowSchema& schema, std::string_view key);
 
-// A view of an array, which must outlive it.
+// A view of an array's buffers, which must outlive it.
 class CellArray {
  public:
   CellArray(const ArrowSchema& schema, const ArrowArray& array);
 
-  [[nodiscard]] std::int64_t size() const { return array_->length; }
+  [[nodiscard]] std::int64_t size() const { return size_; }
+
+  // Of all its buffers, and those of its children.
+  [[nodiscard]] std::size_t size_bytes() const;
+
+  // Copies those buffers to `to`, and becomes a view of the copy. Returns the end of the copy.
+  std::uint8_t* move_to(std::uint8_t* to);
 
  private:
   friend class ArrowCell;
 
   enum class Layout : std::uint8_t { kFixed, kOffsets32, kOffsets64, kViews, kDictionary };
 
-  [[nodiscard]] const std::uint8_t* buffer(std::int64_t number) const;
+  void read_layout(const ArrowSchema& schema);
+  void find_buffers(const ArrowArray& array);
+  [[nodiscard]] const std::uint8_t* buffer(std::size_t number) const {
+    return buffers_[number].data();
+  }
+  [[nodiscard]] bool may_have_nulls() const { return !buffers_[0].empty(); }
   [[nodiscard]] std::int64_t offset_at(std::int64_t position) const;
 
-  const ArrowArray* array_;
-  std::string_view name_;
+  std::string name_;
+  std::int64_t size_;
+  std::int64_t first_;  // The position of its first value in the buffers.
   CellType::Kind kind_;
   DType dtype_;  // Of the numbers, or of a dictionary's indices.
   Layout layout_ = Layout::kFixed;
   std::int64_t width_ = 0;       // Of bytes or lists that have a fixed size.
   std::int64_t max_offset_ = 0;  // For the two layouts with offsets.
+
+  // As the C Data Interface numbers them. The first has a bit for each value that is not null.
+  std::vector<ByteSpan> buffers_;
 
   // A struct's members, a list's elements or a dictionary's values.
   std::vector<CellArray> children_;

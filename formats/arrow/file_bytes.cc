@@ -4,7 +4,6 @@
 #include <cerrno>
 #include <cstring>
 #include <mutex>
-#include <new>
 #include <optional>
 
 #include "base/assert.h"
@@ -20,11 +19,9 @@
 namespace headrace {
 namespace {
 
-// Aligned, as the cache needs it, and not cleared.
-std::shared_ptr<std::uint8_t> allocate_for_file(std::uint64_t size) {
-  constexpr std::align_val_t kAlignment{File::kBlock};
-  return {static_cast<std::uint8_t*>(operator new(File::whole_blocks(size), kAlignment)),
-          [](void* memory) { operator delete(memory, kAlignment); }};
+// In whole blocks, as the cache needs it.
+std::shared_ptr<std::uint8_t> allocate_for_file(std::uint64_t size, const ReadOptions& options) {
+  return std::static_pointer_cast<std::uint8_t>(options.allocate(File::whole_blocks(size)));
 }
 
 class LocalBytes : public FileBytes {
@@ -38,9 +35,9 @@ class LocalBytes : public FileBytes {
   [[nodiscard]] bool is_remote() const override { return false; }
 
   [[nodiscard]] HeldBytes read(std::uint64_t offset, std::uint64_t size,
-                               Caching /*caching*/) const override {
+                               const ReadOptions& options) const override {
     HEADRACE_ASSERT(offset <= size_ && size <= size_ - offset);
-    const std::shared_ptr<std::uint8_t> memory = allocate_for_file(size);
+    const std::shared_ptr<std::uint8_t> memory = allocate_for_file(size, options);
     check_unchanged();
     File::open(path_).read(offset, {memory.get(), size});
     check_unchanged();
@@ -92,13 +89,13 @@ class RemoteBytes : public FileBytes {
   [[nodiscard]] bool is_remote() const override { return true; }
 
   [[nodiscard]] HeldBytes read(std::uint64_t offset, std::uint64_t size,
-                               Caching caching) const override {
+                               const ReadOptions& options) const override {
     HEADRACE_ASSERT(offset <= size_ && size <= size_ - offset);
     const remote::Cache::Block block{checksum(bytes_of(offset), stamp_),
                                      size + sizeof(std::uint64_t)};
-    const std::shared_ptr<std::uint8_t> memory = allocate_for_file(block.size);
+    const std::shared_ptr<std::uint8_t> memory = allocate_for_file(block.size, options);
     const std::span bytes(memory.get(), size);
-    if (caching == Caching::kNone || stamp_ == 0) {
+    if (options.caching == Caching::kNone || stamp_ == 0) {
       download(offset, bytes);
       return {bytes, memory};
     }
@@ -111,7 +108,7 @@ class RemoteBytes : public FileBytes {
       const std::uint64_t own = checksum(bytes, block.hash);
       std::memcpy(memory.get() + size, &own, sizeof own);
     };
-    store_->cache.load(block, memory.get(), caching == Caching::kKeep, is_sound, fetch);
+    store_->cache.load(block, memory.get(), options.caching == Caching::kKeep, is_sound, fetch);
     return {bytes, memory};
   }
 
@@ -132,7 +129,7 @@ class NoBytes : public FileBytes {
   [[nodiscard]] bool is_remote() const override { return false; }
 
   [[nodiscard]] HeldBytes read(std::uint64_t offset, std::uint64_t size,
-                               Caching /*caching*/) const override {
+                               const ReadOptions& /*options*/) const override {
     HEADRACE_ASSERT(offset == 0 && size == 0);
     return {};
   }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -9,6 +10,7 @@
 #include "base/pixels.h"
 #include "formats/file/remote_file.h"
 #include "formats/remote/http.h"
+#include "formats/source/blocking_reader.h"
 
 namespace headrace {
 
@@ -22,6 +24,13 @@ enum class Caching : std::uint8_t {
   kNone,
   kKeepForLater,  // They go into the disk cache, past the page cache.
   kKeep,
+};
+
+struct ReadOptions {
+  Caching caching = Caching::kKeep;
+
+  // As in Source::GroupRead.
+  std::function<std::shared_ptr<void>(std::size_t bytes)> allocate = allocate_blocks;
 };
 
 // One version of a local file or of an object behind a URL. It holds no descriptor, since a dataset
@@ -44,11 +53,11 @@ class FileBytes {
 
   // The range must lie within the file. It throws rather than give bytes of another version.
   [[nodiscard]] virtual HeldBytes read(std::uint64_t offset, std::uint64_t size,
-                                       Caching caching) const = 0;
+                                       const ReadOptions& options = {}) const = 0;
 
   // The same with no copy, where that can be had. Call check_unchanged() after using the bytes.
   [[nodiscard]] virtual HeldBytes map(std::uint64_t offset, std::uint64_t size) const {
-    return read(offset, size, Caching::kKeep);
+    return read(offset, size);
   }
 
   // It never waits for a network.

@@ -97,7 +97,7 @@ class TableSurvey {
     }
   }
 
-  std::vector<FieldReader> run() {
+  SurveyedTable run() {
     first_group_ = read_if_sound(table_.groups()[0], columns_of(readers_));
     infer();
     visit_rows([&](std::size_t leaf) { return is_open(leaf); },
@@ -106,7 +106,7 @@ class TableSurvey {
     for (std::size_t leaf = 0; leaf < readers_.size(); ++leaf)
       readers_[leaf].field = field_of(leaf);
     note_what_was_assumed();
-    return std::move(readers_);
+    return {std::move(readers_), unforeseen_row_bytes()};
   }
 
  private:
@@ -116,7 +116,7 @@ class TableSurvey {
   [[nodiscard]] std::shared_ptr<const DecodedRows> read_if_sound(const ArrowTable::Group& group,
                                                                  const ColumnNames& columns) const
       try {
-    return group.read(columns, options_.is_in_place ? Caching::kKeep : Caching::kNone);
+    return group.read(columns, {options_.is_in_place ? Caching::kKeep : Caching::kNone});
   } catch (const FormatError&) {
     return nullptr;
   }
@@ -598,6 +598,13 @@ class TableSurvey {
     return array_field_of(leaf);
   }
 
+  [[nodiscard]] std::uint64_t unforeseen_row_bytes() const {
+    const ArrowTable::Group& first = table_.groups()[0];
+    if (!first_group_ || first.is_mapped) return 0;
+    const std::uint64_t bytes = first_group_->size_bytes();
+    return (bytes - std::min(bytes, first.memory_bytes)) / first.rows;
+  }
+
   void note_what_was_assumed() {
     if (!has_skipped_groups_) return;
     std::vector<std::string> names;
@@ -628,8 +635,8 @@ class TableSurvey {
 
 }  // namespace
 
-std::vector<FieldReader> survey_table(const ArrowTable& table, std::vector<Leaf> leaves,
-                                      const SourceOptions& options, Notes& notes) {
+SurveyedTable survey_table(const ArrowTable& table, std::vector<Leaf> leaves,
+                           const SourceOptions& options, Notes& notes) {
   return TableSurvey(table, std::move(leaves), options, notes).run();
 }
 

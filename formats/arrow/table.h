@@ -30,8 +30,8 @@ class ArrowTable {
     std::int64_t first_in_file = 0;
 
     [[nodiscard]] std::shared_ptr<const DecodedRows> read(const ColumnNames& columns,
-                                                          Caching caching) const {
-      return file->read(number, columns, caching);
+                                                          const ReadOptions& options) const {
+      return file->read(number, columns, options);
     }
   };
 

@@ -47,14 +47,14 @@ class ParquetFile : public TableFile {
     constexpr std::uint64_t kEndBytes = 8;
     const std::uint64_t size = bytes().size();
     if (size < kParquetMagic.size() + kEndBytes) throw std::invalid_argument("it has no footer");
-    const HeldBytes end = bytes().read(size - kEndBytes, kEndBytes, Caching::kKeep);
+    const HeldBytes end = bytes().read(size - kEndBytes, kEndBytes);
     if (text_of(end.bytes).ends_with(kEncryptedParquetMagic))
       throw FormatError(bytes().shown() + ": it is encrypted. Save it without encryption.");
     std::uint32_t length = 0;
     std::memcpy(&length, end.bytes.data(), sizeof length);
     if (!text_of(end.bytes).ends_with(kParquetMagic) || length > size - kEndBytes)
       throw std::invalid_argument("it does not end with Parquet's footer");
-    return bytes().read(size - kEndBytes - length, kEndBytes + length, Caching::kKeep);
+    return bytes().read(size - kEndBytes - length, kEndBytes + length);
   }
 
   void read_description() override {
@@ -104,9 +104,11 @@ class ParquetFile : public TableFile {
     return std::min(group.rows / batches + 1, kBatchRows);
   }
 
-  [[nodiscard]] std::shared_ptr<const DecodedRows> decode(std::size_t row_group,
-                                                          const ColumnNames& columns,
-                                                          Caching caching) const override {
+  [[nodiscard]] std::shared_ptr<const DecodedRows> decode(
+      std::size_t row_group, const ColumnNames& columns,
+      const ReadOptions& options) const override {
+    // Arrow reads this much more of a chunk of parquet-mr before 1.2.9, which gave too low a size.
+    constexpr std::uint64_t kPaddingBytes = 100;
     std::vector<int> numbers;
     std::vector<Range> ranges;
     const std::vector<ColumnChunk>& chunks = layout_[row_group].chunks;
@@ -115,18 +117,18 @@ class ParquetFile : public TableFile {
       if (!columns.contains(chunk.column)) continue;
       numbers.push_back(number);
       const std::uint64_t begin = chunk.offset;
-      ranges.push_back({begin, begin + chunk.size});
+      ranges.push_back({begin, std::min(begin + chunk.size + kPaddingBytes, bytes().size())});
     }
     std::vector<HeldBytes> memory;
     std::vector<FilePiece> pieces;
     for (const Range& range : joined(std::move(ranges))) {
-      memory.push_back(bytes().read(range.begin, range.end - range.begin, caching));
+      memory.push_back(bytes().read(range.begin, range.end - range.begin, options));
       pieces.push_back({range.begin, memory.back().bytes});
     }
-    // Parquet's cells are always copied out of their pages, so the pieces may go.
-    return std::make_shared<DecodedRows>(
-        decoder_->decode(row_group, numbers, pieces, bytes().size(), max_batch_rows(row_group)),
-        std::vector<HeldBytes>());
+    const std::vector<RecordBatch> batches =
+        decoder_->decode(row_group, numbers, pieces, bytes().size(), max_batch_rows(row_group));
+    memory.clear();  // Parquet's cells never point into its pages, so the copy may take their room.
+    return std::make_shared<DecodedRows>(batches, options);
   }
 
   std::shared_ptr<const ArrowLibrary> library_;
@@ -149,7 +151,7 @@ class IpcFile : public TableFile {
  private:
   void read_description() override {
     messages_ = list_ipc_messages(bytes().size(), [this](std::uint64_t offset, std::uint64_t size) {
-      const HeldBytes held = bytes().read(offset, size, Caching::kKeep);
+      const HeldBytes held = bytes().read(offset, size);
       return Bytes(held.bytes.begin(), held.bytes.end());
     });
     for (std::size_t number = 0; number < messages_.size(); ++number) {
@@ -165,7 +167,7 @@ class IpcFile : public TableFile {
           .is_mapped = !message.is_compressed && !bytes().is_remote(),
       });
     }
-    schema_ = bytes().read(messages_[0].offset, messages_[0].size, Caching::kKeep);
+    schema_ = bytes().read(messages_[0].offset, messages_[0].size);
     set_schema(*library_->decode_ipc({{0, schema_.bytes}}).schema);
   }
 
@@ -184,20 +186,22 @@ class IpcFile : public TableFile {
     return needed;
   }
 
-  [[nodiscard]] std::shared_ptr<const DecodedRows> decode(std::size_t row_group,
-                                                          const ColumnNames& /*columns*/,
-                                                          Caching caching) const override {
+  [[nodiscard]] std::shared_ptr<const DecodedRows> decode(
+      std::size_t row_group, const ColumnNames& /*columns*/,
+      const ReadOptions& options) const override {
     std::vector<HeldBytes> memory;
     std::vector<FilePiece> stream = {{0, schema_.bytes}};
     for (const IpcMessage* message : messages_for(batches_[row_group])) {
       memory.push_back(row_groups_[row_group].is_mapped
                            ? bytes().map(message->offset, message->size)
-                           : bytes().read(message->offset, message->size, caching));
+                           : bytes().read(message->offset, message->size, options));
       stream.push_back({stream.back().offset + stream.back().bytes.size(), memory.back().bytes});
     }
-    RecordBatch batch = library_->decode_ipc(stream);
+    const RecordBatch batch = library_->decode_ipc(stream);
     if (!batch.array) throw std::invalid_argument("it has no rows");
-    return std::make_shared<DecodedRows>(std::vector{std::move(batch)}, std::move(memory));
+    if (messages_[batches_[row_group]].is_compressed)
+      return std::make_shared<DecodedRows>(std::vector{batch}, options);
+    return std::make_shared<DecodedRows>(batch, std::move(memory));
   }
 
   std::shared_ptr<const ArrowLibrary> library_;
@@ -227,11 +231,10 @@ class MemoryTable : public TableFile {
       row_groups_.push_back({batch.rows.array->length, batch.bytes, /*is_mapped=*/true});
   }
 
-  [[nodiscard]] std::shared_ptr<const DecodedRows> decode(std::size_t row_group,
-                                                          const ColumnNames& /*columns*/,
-                                                          Caching /*caching*/) const override {
-    return std::make_shared<DecodedRows>(std::vector{table_.batches[row_group].rows},
-                                         std::vector<HeldBytes>());
+  [[nodiscard]] std::shared_ptr<const DecodedRows> decode(
+      std::size_t row_group, const ColumnNames& /*columns*/,
+      const ReadOptions& /*options*/) const override {
+    return std::make_shared<DecodedRows>(table_.batches[row_group].rows, std::vector<HeldBytes>());
   }
 
   TableInMemory table_;
@@ -246,12 +249,28 @@ class MemoryTable : public TableFile {
 
 }  // namespace
 
-DecodedRows::DecodedRows(std::vector<RecordBatch> batches, std::vector<HeldBytes> memory)
-    : memory_(std::move(memory)), batches_(std::move(batches)) {
-  for (const RecordBatch& batch : batches_) {
-    arrays_.emplace_back(*batch.schema, *batch.array);
-    ends_.push_back(size() + batch.array->length);
-  }
+DecodedRows::DecodedRows(const RecordBatch& batch, std::vector<HeldBytes> memory)
+    : memory_(std::move(memory)), batch_(batch.array) {
+  add(batch);
+}
+
+DecodedRows::DecodedRows(const std::vector<RecordBatch>& batches, const ReadOptions& options) {
+  for (const RecordBatch& batch : batches) add(batch);
+  const std::shared_ptr<void> buffer = options.allocate(size_bytes());
+  memory_.push_back({.memory = buffer});
+  auto* to = static_cast<std::uint8_t*>(buffer.get());
+  for (CellArray& array : arrays_) to = array.move_to(to);
+}
+
+void DecodedRows::add(const RecordBatch& batch) {
+  arrays_.emplace_back(*batch.schema, *batch.array);
+  ends_.push_back(size() + batch.array->length);
+}
+
+std::size_t DecodedRows::size_bytes() const {
+  std::size_t total = 0;
+  for (const CellArray& array : arrays_) total += array.size_bytes();
+  return total;
 }
 
 ArrowCell DecodedRows::operator[](std::int64_t row) const {
@@ -263,7 +282,7 @@ ArrowCell DecodedRows::operator[](std::int64_t row) const {
 std::unique_ptr<TableFile> TableFile::open(std::unique_ptr<FileBytes> bytes,
                                            std::shared_ptr<const ArrowLibrary> library) {
   constexpr std::uint64_t kStartBytes = 32;
-  const HeldBytes start = bytes->read(0, std::min(kStartBytes, bytes->size()), Caching::kKeep);
+  const HeldBytes start = bytes->read(0, std::min(kStartBytes, bytes->size()));
   if (text_of(start.bytes).starts_with("version https://git-lfs")) {
     throw FormatError(bytes->shown() +
                       ": it is only a pointer of Git LFS. Run `git lfs pull` in its repository.");
@@ -300,8 +319,8 @@ void TableFile::set_schema(const ArrowSchema& schema) {
 
 std::shared_ptr<const DecodedRows> TableFile::read(std::size_t row_group,
                                                    const ColumnNames& columns,
-                                                   Caching caching) const try {
-  std::shared_ptr<const DecodedRows> rows = decode(row_group, columns, caching);
+                                                   const ReadOptions& options) const try {
+  std::shared_ptr<const DecodedRows> rows = decode(row_group, columns, options);
   if (rows->size() != row_groups_[row_group].rows) {
     throw std::invalid_argument(
         fmt::format("it has {} of its {} rows", rows->size(), row_groups_[row_group].rows));

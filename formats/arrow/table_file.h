@@ -18,17 +18,24 @@ using ColumnNames = std::set<std::string>;
 // The rows of a row group, in memory. Threads share them.
 class DecodedRows {
  public:
-  // `memory` is what the batches may point into.
-  DecodedRows(std::vector<RecordBatch> batches, std::vector<HeldBytes> memory);
+  // Uses the batch where it lies. `memory` is what it may point into.
+  DecodedRows(const RecordBatch& batch, std::vector<HeldBytes> memory);
 
+  // Copies the batches into one buffer. Arrow's allocator keeps about twice what its arrays hold,
+  // and clears new pages for each. This way it only ever reuses the room for one group.
+  DecodedRows(const std::vector<RecordBatch>& batches, const ReadOptions& options);
+
+  [[nodiscard]] std::size_t size_bytes() const;
   [[nodiscard]] std::int64_t size() const { return ends_.empty() ? 0 : ends_.back(); }
 
   // A struct, with a member for each column that was read.
   [[nodiscard]] ArrowCell operator[](std::int64_t row) const;
 
  private:
+  void add(const RecordBatch& batch);
+
   std::vector<HeldBytes> memory_;
-  std::vector<RecordBatch> batches_;
+  std::shared_ptr<const ArrowArray> batch_;  // Unless the rows were copied.
   std::vector<CellArray> arrays_;
   std::vector<std::int64_t> ends_;  // The number of rows up to the end of each batch.
 };
@@ -79,16 +86,15 @@ class TableFile {
   // The result may have further columns.
   [[nodiscard]] std::shared_ptr<const DecodedRows> read(std::size_t row_group,
                                                         const ColumnNames& columns,
-                                                        Caching caching) const;
+                                                        const ReadOptions& options) const;
 
  protected:
   explicit TableFile(std::unique_ptr<FileBytes> bytes) : bytes_(std::move(bytes)) {}
 
   // These two throw std::invalid_argument for a damaged file.
   virtual void read_description() = 0;
-  [[nodiscard]] virtual std::shared_ptr<const DecodedRows> decode(std::size_t row_group,
-                                                                  const ColumnNames& columns,
-                                                                  Caching caching) const = 0;
+  [[nodiscard]] virtual std::shared_ptr<const DecodedRows> decode(
+      std::size_t row_group, const ColumnNames& columns, const ReadOptions& options) const = 0;
 
   void set_schema(const ArrowSchema& schema);
 

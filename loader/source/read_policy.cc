@@ -107,12 +107,30 @@ void ReadPolicy::choose_for_indivisible(const Order& order, const LoaderOptions&
     max_kept_bytes = std::max(max_kept_bytes, needed_at_once);
     budget_bytes = std::max(budget_bytes, max_kept_bytes);
   }
+  if (options.memory_budget > 0) leave_room_for_decoding(needed_at_once);
   decodes_groups_again = needed_at_once > budget_bytes;
   affordable_streams = budget_bytes / bytes_per_stream;
   if (is_scattered && decodes_groups_again) return;
   reads_local_groups = true;
   keeps_remote_groups = has_remote_groups();
   refetches &= decodes_groups_again;
+}
+
+// A budget that the user has given also pays for the groups that are being decoded. The order's
+// present groups and their successors come first, and as many readers as the rest has room for.
+void ReadPolicy::leave_room_for_decoding(std::uint64_t needed_at_once) {
+  // A reader holds a group's stored bytes. Decoding them takes up to four times as much, for which
+  // Arrow's allocator keeps about seven. A reader that fetches mostly waits.
+  const std::uint64_t reader_bytes =
+      (has_remote_groups() ? 3 : 8) * footprint.max_indivisible_bytes;
+  const std::uint64_t min_readers = has_remote_groups() ? kDiskThreads : 1;
+  const std::uint64_t all_bytes = with_spare_room(total_bytes());
+  const std::uint64_t kept_first = std::min({2 * needed_at_once, all_bytes, budget_bytes});
+  const std::uint64_t readers = std::clamp<std::uint64_t>(
+      (budget_bytes - kept_first) / reader_bytes, min_readers, max_io_threads);
+  max_io_threads = static_cast<int>(readers);
+  const std::uint64_t rest = budget_bytes - std::min(budget_bytes, readers * reader_bytes);
+  max_kept_bytes = std::min(max_kept_bytes, std::max(rest, needed_at_once));
 }
 
 void ReadPolicy::choose_for_local(const Source& source, const Order& order,

@@ -68,6 +68,7 @@ struct ReadPolicy {
   void choose_for_local(const Source& source, const Order& order, const LoaderOptions& options);
   void choose_for_remote(const Source& source, const Order& order, const LoaderOptions& options);
   void choose_for_indivisible(const Order& order, const LoaderOptions& options);
+  void leave_room_for_decoding(std::uint64_t needed_at_once);
   [[nodiscard]] std::uint64_t total_bytes() const;
   [[nodiscard]] std::uint64_t group_bytes() const;
 };

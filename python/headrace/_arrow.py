@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 if int(pa.__version__.partition(".")[0]) < 14:  # It brought the capsules.
     raise ImportError(f"pyarrow is {pa.__version__}, and 14 or later is needed")
@@ -64,7 +63,9 @@ def exported(batch: Any) -> Batch:
 
 class ParquetDecoder:
     def __init__(self, address: int, size: int) -> None:
-        self._metadata = pq.read_metadata(pa.BufferReader(pa.foreign_buffer(address, size)))
+        reader = _parquet_reader()
+        reader.open(pa.BufferReader(pa.foreign_buffer(address, size)))
+        self._metadata = reader.metadata
 
     def schema(self) -> object:
         return self._open([], 0).schema_arrow.__arrow_c_schema__()
@@ -91,7 +92,7 @@ class ParquetDecoder:
         return [exported(batch) for batch in batches]
 
     def _open(self, pieces: list[Piece], file_size: int) -> Any:
-        reader = pq.ParquetReader()
+        reader = _parquet_reader()
         reader.open(
             pa.PythonFile(_SparseFile(pieces, file_size), "r"),
             metadata=self._metadata,
@@ -99,6 +100,13 @@ class ParquetDecoder:
             page_checksum_verification=True,
         )
         return reader
+
+
+def _parquet_reader() -> Any:
+    # pyarrow.parquet has the same class, but also loads the client of every cloud.
+    from pyarrow._parquet import ParquetReader
+
+    return ParquetReader()
 
 
 def _chunk_of(column: str, chunk: Any) -> Chunk:
