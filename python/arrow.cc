@@ -6,12 +6,15 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <map>
 #include <new>
+#include <optional>
 #include <stdexcept>
 #include <tuple>
 
 #include "bindings.h"
 #include "formats/arrow/arrow_source.h"
+#include "formats/arrow/leaves.h"
 #include "formats/arrow/library.h"
 #include "formats/file/dataset_access.h"
 #include "formats/in_place/in_place_source.h"
@@ -169,11 +172,38 @@ Dataset open_rows(const std::string& name, const std::string& fingerprint, const
       {std::move(source)}, {.shown_path = name, .absolute_path = name, .index_key = name}));
 }
 
+// The keywords of a _hugging_face._Leaf for each field of a table's schema, and notes.
+nb::tuple table_leaves(nb::handle schema, const std::string& features,
+                       const std::map<std::string, std::string>& types) {
+  const CellType row(*content_of<ArrowSchema>(schema, "arrow_schema"));
+  ImportOptions options;
+  options.types = types;
+  Notes notes;
+  nb::list leaves;
+  for (const Leaf& leaf :
+       leaves_of(row.children, parse_declarations(features, "the dataset"), options, notes)) {
+    nb::dict keywords;
+    keywords["name"] = leaf.name;
+    keywords["keys"] = leaf.keys;
+    keywords["depth"] = leaf.depth;
+    keywords["is_text"] = leaf.form == Leaf::Form::kText || leaf.form == Leaf::Form::kJson;
+    keywords["note_on_nulls"] = note_on_nulls(leaf);
+    if (leaf.form == Leaf::Form::kNumbers) {
+      keywords["dtype"] = name_of(leaf.dtype);
+      if (const std::optional<Array> stand_in = stand_in_for_null(leaf))
+        keywords["stand_in"] = *stand_in;
+    }
+    leaves.append(keywords);
+  }
+  return nb::make_tuple(leaves, notes);
+}
+
 }  // namespace
 
 void bind_arrow(nb::module_& module) {
   set_arrow_library_finder(find_arrow_library);
   module.def("open_rows", open_rows);
+  module.def("table_leaves", table_leaves);
 #ifdef HEADRACE_HAS_COMMANDS
   module.def("run_command", [](const nb::list& words) {
     std::vector<std::string> arguments;

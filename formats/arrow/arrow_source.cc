@@ -234,7 +234,7 @@ std::vector<CellType> shown_columns(const TableFile& file, const std::vector<std
 Notes notes_on_nulls(const ArrowListing& listing) {
   Notes notes;
   for (const FieldReader& reader : listing.readers()) {
-    if (reader.has_met_null->exchange(false)) notes.push_back(reader.note_on_nulls());
+    if (reader.has_met_null->exchange(false)) notes.push_back(note_on_nulls(reader.leaf));
   }
   return notes;
 }
@@ -247,6 +247,9 @@ void list_table(std::unique_ptr<const ArrowTable> table, const std::vector<CellT
   try {
     std::vector<Leaf> leaves = leaves_of(columns, table->declarations(), options, source.notes);
     if (leaves.empty()) throw ArgumentError("none of its columns is left");
+    for (const Leaf& leaf : leaves) {
+      if (!leaf.refusal.empty()) throw ArgumentError(leaf.refusal);
+    }
     surveyed = survey_table(*table, std::move(leaves), options, source.notes);
   } catch (const ArgumentError&) {
     rethrow_at(place);

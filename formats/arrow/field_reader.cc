@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <limits>
 #include <utility>
 
 #include "base/numbers.h"
@@ -25,22 +24,8 @@ constexpr std::string_view kSurveyAdvice =
       leaf.name));
 }
 
-template <typename T>
-Array one_number(DType dtype, T value) {
-  return Array::copy_of(dtype, {}, &value);
-}
-
 Array with_shape(const Array& array, Shape shape) {
   return Array::copy_of(array.dtype(), std::move(shape), array.data());
-}
-
-Array stand_in_for_null(const Leaf& leaf) {
-  if (leaf.depth > 0) return {leaf.dtype, {0}};
-  if (leaf.declared.kind == Declaration::Kind::kClassLabel)
-    return one_number<std::int64_t>(DType::kInt64, -1);
-  if (!is_floating(leaf.dtype)) refuse_null_cell(leaf);
-  return converted(one_number(DType::kFloat32, std::numeric_limits<float>::quiet_NaN()),
-                   leaf.dtype);
 }
 
 // From x, y, width, height. Whole numbers become int64, since a narrow type might not hold the
@@ -122,8 +107,12 @@ Value FieldReader::value(const ArrowCell& row) const try {
 
 Array FieldReader::numbers(const ArrowCell& row) const {
   std::optional<Array> cell = read_numbers(leaf, row);
-  Array array = cell ? std::move(*cell) : stand_in_for_null(leaf);
-  if (!cell) *has_met_null = true;
+  if (!cell) {
+    cell = stand_in_for_null(leaf);
+    if (!cell) refuse_null_cell(leaf);
+    *has_met_null = true;
+  }
+  Array array = std::move(*cell);
   const Shape shape = array.shape();
   if (inferred.kind == Kind::kImage) return as_pixels(array);
   if (shape.empty()) {
@@ -144,18 +133,6 @@ Bytes FieldReader::file(const ArrowCell& row) const {
   std::optional<Bytes> bytes = read_bytes(leaf, row, may_follow_paths);
   if (!bytes) refuse_null_cell(leaf);
   return std::move(*bytes);
-}
-
-std::string FieldReader::note_on_nulls() const {
-  const char* stand_in = "NaN";
-  if (leaf.form != Leaf::Form::kNumbers) {
-    stand_in = "empty text";
-  } else if (leaf.depth > 0) {
-    stand_in = "empty lists";
-  } else if (leaf.declared.kind == Declaration::Kind::kClassLabel) {
-    stand_in = "the label -1";
-  }
-  return fmt::format("field '{}' has null cells, stored as {}", leaf.name, stand_in);
 }
 
 }  // namespace headrace

@@ -43,9 +43,6 @@ struct FieldReader {
   // the second for kBytes and kFile.
   [[nodiscard]] Array numbers(const ArrowCell& row) const;
   [[nodiscard]] Bytes file(const ArrowCell& row) const;
-
-  // Such as "field 'text' has null cells, stored as empty text".
-  [[nodiscard]] std::string note_on_nulls() const;
 };
 
 // Whether an array stands for no objects, and so fits any further axes.

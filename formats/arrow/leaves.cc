@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
-#include <set>
+#include <limits>
 #include <span>
 #include <utility>
 
@@ -69,7 +69,7 @@ class LeafFinder {
       names_.push_back(leaf.name);
       return;
     }
-    if (given == Kind::kText && holds_what_json_lacks(type)) refuse(leaf, type);
+    if (given == Kind::kText && holds_what_json_lacks(type)) leaf.refusal = refusal_of(leaf, type);
     const bool is_text =
         holds_text(type) && !holds_annotations(keys.back(), type) && !holds_what_json_lacks(type);
     if (given == Kind::kText || is_text) {
@@ -115,7 +115,8 @@ class LeafFinder {
             leaf.name));
       }
     } else if (type.kind == CellKind::kUnsupported || leaf.depth > 0) {
-      refuse(leaf, type);
+      leaf.form = Leaf::Form::kBytes;
+      leaf.refusal = refusal_of(leaf, type);
     } else {
       leaf.form = type.kind == CellKind::kBytes ? Leaf::Form::kBytes : Leaf::Form::kFile;
       if (leaf.declared.kind == Declaration::Kind::kClassLabel) leaf.declared = {};
@@ -134,10 +135,10 @@ class LeafFinder {
     leaves_.push_back(std::move(leaf));
   }
 
-  [[noreturn]] static void refuse(const Leaf& leaf, const CellType& type) {
-    throw ArgumentError(fmt::format(
+  static std::string refusal_of(const Leaf& leaf, const CellType& type) {
+    return fmt::format(
         "the column '{0}' holds {1}{2}, which cannot be stored. Leave it out with --type {0}=skip.",
-        leaf.name, leaf.depth > 0 ? "lists of " : "", type.text()));
+        leaf.name, leaf.depth > 0 ? "lists of " : "", type.text());
   }
 
   const Declarations& declarations_;
@@ -279,6 +280,28 @@ std::vector<Leaf> leaves_of(const std::vector<CellType>& columns, const Declarat
   LeafFinder finder(declarations, options, notes);
   for (const CellType& column : columns) finder.add(column, {column.name}, 0);
   return finder.finish();
+}
+
+std::optional<Array> stand_in_for_null(const Leaf& leaf) {
+  constexpr std::int64_t kUnlabelled = -1;
+  constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+  if (leaf.depth > 0) return Array(leaf.dtype, {0});
+  if (leaf.declared.kind == Declaration::Kind::kClassLabel)
+    return Array::copy_of(DType::kInt64, {}, &kUnlabelled);
+  if (!is_floating(leaf.dtype)) return std::nullopt;
+  return converted(Array::copy_of(DType::kFloat32, {}, &kNan), leaf.dtype);
+}
+
+std::string note_on_nulls(const Leaf& leaf) {
+  const char* stand_in = "NaN";
+  if (leaf.form != Leaf::Form::kNumbers) {
+    stand_in = "empty text";
+  } else if (leaf.depth > 0) {
+    stand_in = "empty lists";
+  } else if (leaf.declared.kind == Declaration::Kind::kClassLabel) {
+    stand_in = "the label -1";
+  }
+  return fmt::format("field '{}' has null cells, stored as {}", leaf.name, stand_in);
 }
 
 std::optional<Array> read_numbers(const Leaf& leaf, const ArrowCell& row) {

@@ -30,13 +30,20 @@ struct Leaf {
   DType dtype = DType::kInt64;  // For kNumbers.
   int depth = 0;                // The number of lists around it.
   Declaration declared;
+  std::string refusal;  // If not empty, why the functions below cannot read its cells.
 };
 
-// Without those of the type "skip". Throws ArgumentError for a column that no field can hold, and
-// for a name in the option `types` that none has.
+// Without those of the type "skip". Throws ArgumentError for a name in the option `types` that none
+// has.
 [[nodiscard]] std::vector<Leaf> leaves_of(const std::vector<CellType>& columns,
                                           const Declarations& declarations,
                                           const ImportOptions& options, Notes& notes);
+
+// For kNumbers, the value that a null cell is given. Nothing if it makes its row a bad sample.
+[[nodiscard]] std::optional<Array> stand_in_for_null(const Leaf& leaf);
+
+// Such as "field 'text' has null cells, stored as empty text".
+[[nodiscard]] std::string note_on_nulls(const Leaf& leaf);
 
 // The functions below take a whole row. They give nothing for a null cell, and throw BadSample.
 

@@ -1,19 +1,21 @@
 """Reads a Hugging Face dataset as its rows show it and its features declare it.
 
-An image keeps its file's bytes wherever those give the pixels that the row shows.
+The core says how its columns fall into fields, and what a null cell becomes. The cells are read
+here, since a stream or a transform gives Python's objects. An image keeps its file's bytes
+wherever those give the pixels that the row shows.
 """
 
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from . import _core
+from . import _arrays, _core
 from ._dataset import Dataset
 from ._slots import UNLABELLED
 from ._values import GREY_MODES, ORIENTATION_TAG, EncodedImage, to_json
@@ -81,7 +83,7 @@ class _Rows(Dataset):
             files[0] if files else f"<Hugging Face dataset {dataset._fingerprint}>",
             dataset._fingerprint,
             [(*_arrow.exported(batch), batch.nbytes) for batch in batches],
-            features.arrow_schema.metadata[b"huggingface"].decode(),
+            _json_of(features),
             types,
         )
 
@@ -97,6 +99,19 @@ def _holds_numbers(feature: Any) -> bool:
     return str(getattr(feature, "dtype", "")).startswith(_NUMBER_TYPES)
 
 
+@dataclass(frozen=True)
+class _Leaf:
+    """The part of a column that makes one field. See formats/arrow/leaves.h."""
+
+    name: str
+    keys: list[str]
+    depth: int
+    is_text: bool
+    note_on_nulls: str
+    dtype: str = ""
+    stand_in: _core.Array | None = None
+
+
 class HuggingFaceSamples:
     """Its rows, each with the name of its first image's file. A bad row is a ValueError."""
 
@@ -110,9 +125,9 @@ class HuggingFaceSamples:
     ) -> None:
         self.notes: list[str] = []
         self.labels: dict[str, tuple[str, ...]] = {}
-        self._types = types
         self._writer_turns_images = writer_turns_images
-        self._noted_nulls: set[str] = set()
+        self._fields: list[tuple[_Leaf, Callable[[Any], Any]]] = []
+        self._skipped: list[str] = []
         self._relabel: Callable[[Any], Any] = lambda values: values
 
         dataset = self._choose_split(dataset, split)
@@ -121,7 +136,7 @@ class HuggingFaceSamples:
         shown_as = getattr(dataset, "format", {})
         # A transform of the user's own expects decoded images, and may give any columns.
         if shown_as.get("type") == "custom" or not dataset.features:
-            self.dataset, self._images, self._fields = dataset, [], []
+            self.dataset, self._images = dataset, []
             if dataset.features:
                 self._find_untransformed_labels()
             return
@@ -134,16 +149,19 @@ class HuggingFaceSamples:
         for name in self._images:
             dataset = dataset.cast_column(name, sys.modules["datasets"].Image(decode=False))
         self.dataset = dataset.with_format(None)
-        self._fields = [
-            (".".join(keys), keys, self._converter(".".join(keys), feature, depth))
-            for name, column in features.items()
-            for keys, feature, depth in self._leaves((name,), column, 0)
-        ]
+        features = sys.modules["datasets"].Features(features)
+        schema = features.arrow_schema.__arrow_c_schema__()
+        described, notes = _core.table_leaves(schema, _json_of(features), dict(types))
+        self.notes += notes
+        for leaf in (_Leaf(**keywords) for keywords in described):
+            convert = self._converter(leaf, _feature_at(features, leaf.keys, leaf.is_text))
+            self._fields.append((leaf, self._or_null(leaf, convert)))
+        self._skipped = [name for name, kind in types.items() if kind == "skip"]
 
     def __iter__(self) -> Iterator[tuple[Any, str]]:
         for row in self.dataset:
             path = (row[self._images[0]] or {}).get("path") if self._images else None
-            values = self._values_of(row) if self._fields else row
+            values = self._values_of(row) if self._fields or self._skipped else row
             yield self._relabel(values), Path(path or "").name
 
     def follow_classes(self, classes: Sequence[str], origin: str) -> None:
@@ -207,74 +225,43 @@ class HuggingFaceSamples:
 
     def _values_of(self, row: Mapping[str, Any]) -> dict[str, Any] | ValueError:
         values = {}
-        for name, keys, convert in self._fields:
+        for leaf, convert in self._fields:
             try:
-                values[name] = convert(_cell_at(row, keys))
+                values[leaf.name] = convert(_cell_at(row, leaf.keys))
             except (OSError, TypeError, ValueError) as error:
-                return ValueError(f"field '{name}': {error}")
-        return values
+                return ValueError(f"field '{leaf.name}': {error}")
+        return values | dict.fromkeys(self._skipped)
 
-    def _leaves(
-        self, keys: tuple[str, ...], feature: Any, depth: int
-    ) -> Iterator[tuple[tuple[str, ...], Any, int]]:
-        """Each field of a column: its keys, its feature, and the number of lists around that."""
-        has_type = self._types.get(".".join(keys)) in ("text", "skip")
-        if has_type or (_has_text(feature) and not _has_annotations(keys[-1], feature)):
-            yield keys, feature, depth
-        elif isinstance(feature, Mapping):
-            for key, inner in feature.items():
-                yield from self._leaves((*keys, key), inner, depth)
-        elif (element := _element_of(feature)) is not None:
-            yield from self._leaves(keys, element, depth + 1)
-        else:
-            yield keys, feature, depth
-
-    def _converter(self, name: str, feature: Any, depth: int) -> Callable[[Any], Any]:
-        """What makes a field's value of a cell."""
-        kind, given = _kind(feature), self._types.get(name)
-        if given == "skip":
-            return lambda cell: None
-        if given == "text" or _has_text(feature):
-            is_plain = depth == 0 and kind == "Value"
-            return self._or_null(name, str if is_plain else to_json, "", "empty text")
-        if kind == "Image" and depth == 0:
-            return self._or_null(name, lambda cell: self._image_of(cell, feature), None)
-        if kind == "ClassLabel" and depth == 0:
-            self.labels[name] = tuple(feature.names)
-            return self._or_null(name, int, UNLABELLED, "the label -1")
-        if kind == "ClassLabel" and depth == 1 and "." in name:  # The labels of objects.
-            self.labels[name] = tuple(feature.names)
+    def _converter(self, leaf: _Leaf, feature: Any) -> Callable[[Any], Any]:
+        """What makes a field's value of a cell that is not null."""
+        kind, name = _kind(feature), leaf.name
+        if leaf.is_text:
+            return str if leaf.depth == 0 and kind == "Value" else to_json
+        if kind == "Image" and leaf.depth == 0:
+            return lambda cell: self._image_of(cell, feature)
+        if kind == "ClassLabel" and (leaf.depth == 0 or (leaf.depth == 1 and len(leaf.keys) > 1)):
+            self.labels[name] = tuple(feature.names)  # Of the sample, or of its objects.
         elif kind == "ClassLabel":
             self.notes.append(f"field '{name}' holds lists of labels, so their names were left out")
+        if not _holds_numbers(feature):  # Such as a sound or a date, which the row has decoded.
+            return lambda cell: cell
+        number = np.dtype(leaf.dtype)
+        if leaf.depth > 0:
+            return lambda cell: _to_numbers(cell, number)
+        return int if kind == "ClassLabel" else number.type
 
-        dtype = str(getattr(feature, "dtype", ""))
-        if kind.startswith("Array"):
-            dtype, depth = feature.dtype, depth + len(feature.shape)
-        if not dtype.startswith(_NUMBER_TYPES):
-            return self._or_null(name, lambda cell: cell, None)
-        number = np.dtype("float32" if dtype == "float" else dtype)
-        if depth > 0:
-            return self._or_null(name, lambda cell: _to_numbers(cell, number), [], "empty lists")
-        null = number.type("nan") if number.kind == "f" else None
-        return self._or_null(name, number.type, null, "NaN")
-
-    def _or_null(
-        self, name: str, convert: Callable[[Any], Any], null: Any, null_in_words: str = ""
-    ) -> Callable[[Any], Any]:
-        """`convert`, but a null cell gives `null`. If that is None, it makes its row a bad one."""
-
+    def _or_null(self, leaf: _Leaf, convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
         def converted(cell: Any) -> Any:
             if cell is not None:
                 return convert(cell)
-            if null is None:
+            if leaf.stand_in is None and not leaf.is_text:
                 raise ValueError(
                     "the cell is null. on_error='skip' leaves such rows out, and "
-                    f"types={{{name!r}: 'skip'}} the field."
+                    f"types={{{leaf.name!r}: 'skip'}} the field."
                 )
-            if name not in self._noted_nulls:
-                self._noted_nulls.add(name)
-                self.notes.append(f"field '{name}' has null cells, stored as {null_in_words}")
-            return null
+            if leaf.note_on_nulls not in self.notes:
+                self.notes.append(leaf.note_on_nulls)
+            return "" if leaf.stand_in is None else convert(_arrays.to_numpy(leaf.stand_in))
 
         return converted
 
@@ -308,24 +295,23 @@ def _element_of(feature: Any) -> Any:
     return feature[0] if isinstance(feature, list) else getattr(feature, "feature", None)
 
 
-def _has_text(feature: Any) -> bool:
-    """No field holds a list of strings, so a feature that has any becomes JSON text."""
-    if isinstance(feature, Mapping):
-        return any(map(_has_text, feature.values()))
-    if (element := _element_of(feature)) is not None:
-        return _has_text(element)
-    is_string = _kind(feature) == "Value" and "string" in feature.dtype
-    return is_string or _kind(feature) in ("Json", "Translation", "TranslationVariableLanguages")
+def _json_of(features: Any) -> str:
+    return str(features.arrow_schema.metadata[b"huggingface"].decode())
 
 
-def _has_annotations(name: str, feature: Any) -> bool:
-    """Whether it holds images, or numbers that may have to follow one."""
-    if isinstance(feature, Mapping):
-        return any(_has_annotations(key, inner) for key, inner in feature.items())
+def _feature_at(feature: Any, keys: Sequence[str], keeps_lists: bool) -> Any:
+    """None for a part of a feature that has no members of its own, such as a Translation."""
+    if not keys and keeps_lists:
+        return feature
     if (element := _element_of(feature)) is not None:
-        return _has_annotations(name, element)
-    is_named_so = _core.role_suggested(name) in ("boxes", "keypoints")
-    return _kind(feature) == "Image" or (is_named_so and not _has_text(feature))
+        return _feature_at(element, keys, keeps_lists)
+    if not keys:
+        return feature
+    return (
+        _feature_at(feature[keys[0]], keys[1:], keeps_lists)
+        if isinstance(feature, Mapping)
+        else None
+    )
 
 
 def _runs_functions(stream: Any) -> bool:
@@ -336,7 +322,7 @@ def _runs_functions(stream: Any) -> bool:
     return hasattr(stream, "function") or any(map(_runs_functions, inner))
 
 
-def _cell_at(value: Any, keys: tuple[str, ...]) -> Any:
+def _cell_at(value: Any, keys: Sequence[str]) -> Any:
     """Of a list of dicts, it takes the key from each."""
     if not keys or value is None:
         return value
