@@ -131,6 +131,7 @@ build_wheel() {
   options=(
     -DLibArchive_LIBRARY="$env/wheel/lib/libarchive.a"
     -DCMAKE_CXX_STANDARD_LIBRARIES="$env/wheel-codecs/lib/libyuv.a -ldav1d -ljpeg -lwebp -lbz2 -llzma -lzstd -lcrypto -lz -lgcc"
+    -DCMAKE_REQUIRE_FIND_PACKAGE_yaml-cpp=ON
     -DHEADRACE_LICENSES="$2/licenses"
   )
   rm -rf "$2/unrepaired"

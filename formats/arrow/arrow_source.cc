@@ -62,6 +62,8 @@ class ArrowListing : public SampleListing {
     return hash;
   }
 
+  [[nodiscard]] std::uint64_t values_hash() const { return table_->values_hash(); }
+
   [[nodiscard]] std::uint64_t stamp(std::int64_t sample) const override {
     if (std::ranges::any_of(readers_, &FieldReader::names_outside_files)) return 0;
     return group_with(sample).file->bytes().stamp();
@@ -260,6 +262,7 @@ void list_table(std::unique_ptr<const ArrowTable> table, const std::vector<CellT
   source.units = listing->size();
   source.read = std::bind_front(&ArrowListing::read, listing);
   source.listing = listing;
+  source.values_hash = std::bind_front(&ArrowListing::values_hash, listing);
   const Notes known = notes_on_nulls(*listing);
   source.notes.insert(source.notes.end(), known.begin(), known.end());
   source.notes_after_reading = [listing, known] {

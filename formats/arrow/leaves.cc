@@ -304,8 +304,10 @@ std::string note_on_nulls(const Leaf& leaf) {
   return fmt::format("field '{}' has null cells, stored as {}", leaf.name, stand_in);
 }
 
+bool is_null(const Leaf& leaf, const ArrowCell& row) { return cell_of(leaf, row).is_null(); }
+
 std::optional<Array> read_numbers(const Leaf& leaf, const ArrowCell& row) {
-  if (cell_of(leaf, row).is_null()) return std::nullopt;
+  if (is_null(leaf, row)) return std::nullopt;
   NumberGatherer gatherer;
   gatherer.add(row, leaf.keys, 0);
   return gatherer.finish(leaf.dtype);

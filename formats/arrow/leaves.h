@@ -47,6 +47,8 @@ struct Leaf {
 
 // The functions below take a whole row. They give nothing for a null cell, and throw BadSample.
 
+[[nodiscard]] bool is_null(const Leaf& leaf, const ArrowCell& row);
+
 // For kNumbers. An empty list has the shape {0}, however many lists it might have held.
 [[nodiscard]] std::optional<Array> read_numbers(const Leaf& leaf, const ArrowCell& row);
 

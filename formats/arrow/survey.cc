@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "base/interrupt.h"
@@ -105,6 +106,7 @@ class TableSurvey {
     for (std::size_t leaf = 0; leaf < readers_.size(); ++leaf) settle_role(leaf);
     for (std::size_t leaf = 0; leaf < readers_.size(); ++leaf)
       readers_[leaf].field = field_of(leaf);
+    for (const FieldReader& reader : readers_) look_for_null(reader);
     note_what_was_assumed();
     return {std::move(readers_), unforeseen_row_bytes()};
   }
@@ -596,6 +598,19 @@ class TableSurvey {
     if (reader.inferred.kind == Kind::kImage) return image_field_of(leaf);
     if (reader.leaf.depth == 0 && !reader.picture_dtype) return number_field_of(leaf);
     return array_field_of(leaf);
+  }
+
+  // So that a null cell of the first group is noted when the table is opened.
+  void look_for_null(const FieldReader& reader) const try {
+    if (!first_group_) return;
+    for (std::int64_t number = 0; number < first_group_->size(); ++number) {
+      const ArrowCell row = (*first_group_)[number];
+      if (!is_null(reader.leaf, row)) continue;
+      std::ignore = reader.value(row);
+      return;
+    }
+  } catch (const BadSample&) {
+    return;  // Reading that row will name its fault.
   }
 
   [[nodiscard]] std::uint64_t unforeseen_row_bytes() const {

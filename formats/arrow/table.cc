@@ -7,6 +7,7 @@
 #include <optional>
 #include <utility>
 
+#include "formats/file/layout.h"
 #include "formats/remote/concurrently.h"
 #include "headrace/error.h"
 
@@ -92,6 +93,23 @@ void ArrowTable::open_files(const std::vector<std::filesystem::path>& paths,
 
 std::size_t ArrowTable::group_number(std::int64_t row) const {
   return std::ranges::upper_bound(groups_, row, {}, &Group::first) - groups_.begin() - 1;
+}
+
+std::uint64_t ArrowTable::values_hash() const {
+  constexpr std::size_t kMaxGroups = 64;
+  constexpr std::uint64_t kMaxBytes = 8 << 20;
+  const std::size_t count = std::min(groups_.size(), kMaxGroups);
+  const std::uint64_t bytes_per_end = kMaxBytes / count / 2;
+  std::vector<std::uint64_t> hashes(count);
+  remote::concurrently(count, [&](std::size_t i) {
+    const Group& group = groups_[i * groups_.size() / count];
+    const auto [begin, end] = group.stored;
+    const std::uint64_t head = std::min(bytes_per_end, end - begin);
+    const std::uint64_t tail = std::min(bytes_per_end, end - begin - head);
+    if (head > 0) hashes[i] = checksum(group.file->bytes().read(begin, head).bytes);
+    if (tail > 0) hashes[i] = checksum(group.file->bytes().read(end - tail, tail).bytes, hashes[i]);
+  });
+  return checksum(bytes_of_all(hashes));
 }
 
 std::string ArrowTable::place_of(std::int64_t row) const {

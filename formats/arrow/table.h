@@ -46,6 +46,10 @@ class ArrowTable {
   // Such as "train-00001-of-00008.parquet, row 7".
   [[nodiscard]] std::string place_of(std::int64_t row) const;
 
+  // A checksum of up to 8 MB of the stored rows: both ends of up to 64 groups, which for a small
+  // table is all of it. Saved states depend on it.
+  [[nodiscard]] std::uint64_t values_hash() const;
+
   // Null if all files are local.
   [[nodiscard]] const RemoteStore* store() const { return store_.get(); }
 

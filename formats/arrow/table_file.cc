@@ -37,11 +37,6 @@ class ParquetFile : public TableFile {
   }
 
  private:
-  struct Range {
-    std::uint64_t begin = 0;
-    std::uint64_t end = 0;
-  };
-
   // The file ends with its footer, the footer's length and the magic.
   [[nodiscard]] HeldBytes read_tail() const {
     constexpr std::uint64_t kEndBytes = 8;
@@ -65,7 +60,7 @@ class ParquetFile : public TableFile {
     layout_ = decoder_->row_groups();
     for (const ParquetRowGroup& group : layout_) {
       if (group.rows < 0) throw std::invalid_argument("a row group's size is negative");
-      RowGroup described{.rows = group.rows};
+      RowGroup described{.rows = group.rows, .stored = range_of(group)};
       for (const ColumnChunk& chunk : group.chunks) {
         if (group.rows > 0 && !lies_in_file(chunk))
           throw std::invalid_argument("its footer points outside it");
@@ -73,6 +68,13 @@ class ParquetFile : public TableFile {
       }
       row_groups_.push_back(described);
     }
+  }
+
+  static Range range_of(const ParquetRowGroup& group) {
+    if (group.chunks.empty()) return {};
+    const auto [first, last] = std::ranges::minmax(group.chunks, {}, &ColumnChunk::offset);
+    const std::uint64_t last_offset = last.offset;
+    return {static_cast<std::uint64_t>(first.offset), last_offset + last.size};
   }
 
   [[nodiscard]] bool lies_in_file(const ColumnChunk& chunk) const {
@@ -165,6 +167,7 @@ class IpcFile : public TableFile {
           .rows = message.rows,
           .memory_bytes = message.size * (message.is_compressed ? kAssumedCompression : 1),
           .is_mapped = !message.is_compressed && !bytes().is_remote(),
+          .stored = {message.offset, message.offset + message.size},
       });
     }
     schema_ = bytes().read(messages_[0].offset, messages_[0].size);

@@ -56,10 +56,16 @@ struct TableInMemory {
 // share it. Its errors name it: FormatError if it is damaged, and FileError if it has changed.
 class TableFile {
  public:
+  struct Range {
+    std::uint64_t begin = 0;
+    std::uint64_t end = 0;
+  };
+
   struct RowGroup {
     std::int64_t rows = 0;
     std::uint64_t memory_bytes = 0;  // An estimate, for all columns once they are decoded.
     bool is_mapped = false;          // Its cells are used where they lie, and take no memory.
+    Range stored;                    // Where all its columns lie in the file.
   };
 
   // It tells the format by the file's content.

@@ -107,7 +107,13 @@ void ReadPolicy::choose_for_indivisible(const Order& order, const LoaderOptions&
     max_kept_bytes = std::max(max_kept_bytes, needed_at_once);
     budget_bytes = std::max(budget_bytes, max_kept_bytes);
   }
-  if (options.memory_budget > 0) leave_room_for_decoding(needed_at_once);
+  if (options.memory_budget > 0) {
+    leave_room_for_decoding(needed_at_once);
+  } else {  // Many streams of large groups may ask for more than the machine has.
+    const auto limit = std::max<std::uint64_t>(kMinDefaultBudget, available_memory() / 2);
+    budget_bytes = std::min(budget_bytes, limit);
+    max_kept_bytes = std::min(max_kept_bytes, limit);
+  }
   decodes_groups_again = needed_at_once > budget_bytes;
   affordable_streams = budget_bytes / bytes_per_stream;
   if (is_scattered && decodes_groups_again) return;

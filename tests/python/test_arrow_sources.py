@@ -258,6 +258,49 @@ def test_golden_states_lead_to_the_same_samples_on_a_copy_and_are_refused_elsewh
             other.load_state_dict(case["state"])
 
 
+@pytest.mark.parametrize("suffix", ["parquet", "arrow"])
+@pytest.mark.parametrize("group", [100, 3])
+def test_a_state_is_refused_once_two_values_have_changed_places(suffix, group, tmp_path):
+    def loader_of(name, values):
+        rows, path = pa.table({"x": values}), tmp_path / f"{name}.{suffix}"
+        if suffix == "parquet":
+            pq.write_table(rows, path, group)
+        else:
+            with pa.ipc.new_stream(path, rows.schema) as stream:
+                stream.write_table(rows, group)
+        return headrace.Loader(path, 4, shuffle=True)
+
+    values = list(range(100))
+    state = loader_of("a", values).state_dict()
+    loader_of("copy", values).load_state_dict(state)
+    values[60:62] = 61, 60
+    with pytest.raises(ValueError, match="another dataset"):
+        loader_of("b", values).load_state_dict(state)
+
+
+def test_the_states_of_the_golden_tables_keep_their_checksum_of_the_values():
+    """Never write the golden file again: a new version gets a new one."""
+    for path, state in json.loads((GOLDEN.parent / "arrow-v2.json").read_text()).items():
+        loader = headrace.Loader(GOLDEN / path, 4, shuffle=True)
+        loader.load_state_dict(state)
+        assert loader.state_dict() == state
+
+
+@pytest.mark.parametrize("cells", [["a", None], [1.5, None], [[1], None]])
+def test_a_null_cell_is_a_warning_when_the_table_is_opened(cells, tmp_path, capfd):
+    pq.write_table(pa.table({"x": cells}), tmp_path / "a.parquet")
+    with pytest.warns(UserWarning, match="field 'x' has null cells"):
+        dataset = headrace.Dataset(tmp_path / "a.parquet")
+    assert len(list(dataset)) == 2 and capfd.readouterr().err == ""
+
+
+def test_the_budget_counts_what_a_dictionary_hides(tmp_path, capfd):
+    pq.write_table(pa.table({"x": ["a" * 10_000] * 400}), tmp_path / "a.parquet", 20)
+    assert (tmp_path / "a.parquet").stat().st_size < 1_000_000
+    assert len(indices_of(tmp_path / "a.parquet", shuffle=True, memory_budget=2_000_000)) == 400
+    assert "do not all fit" in capfd.readouterr().err
+
+
 # Faults.
 
 
