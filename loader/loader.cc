@@ -39,14 +39,14 @@ LoaderOptions resolve(LoaderOptions options, const Dataset& dataset) {
   check_range("prefetch", options.prefetch, 0, PrefetchDepth::kMax);
   check_range("world_size", options.world_size, 1, 1 << 20);
   check_range("rank", options.rank, 0, options.world_size - 1);
-  check_range("streams", options.streams, 1, 1 << 20);
+  check_range("streams", options.streams, 0, 1 << 20);
   check_range("repeats", options.repeats, 1, 1 << 20);
   check_range("samples_per_epoch", options.samples_per_epoch, 0, kMaxCount);
   check_range("memory_budget", options.memory_budget, 0, kMaxCount);
   check_range("pad_multiple", options.pad_multiple, 1, kMaxSide);
-  if (options.block_shuffle && options.streams == LoaderOptions().streams) {
+  if (options.streams == 0) {
     options.streams = default_streams(source_of(dataset));
-    if (options.streams != LoaderOptions().streams && options.rank == 0) {
+    if (options.block_shuffle && options.streams != LoaderOptions().streams && options.rank == 0) {
       fmt::print(stderr,
                  "headrace: {}: block_shuffle draws from {} row groups at a time, so that they "
                  "take little memory. If the rows are sorted, give more streams.\n",

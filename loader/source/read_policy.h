@@ -14,9 +14,9 @@ namespace headrace {
 [[nodiscard]] std::shared_ptr<const Source> choose_io(std::shared_ptr<const Source> source,
                                                       const Order& order, LoaderOptions& options);
 
-// The streams of `block_shuffle`, where the option `streams` is 0. Each keeps a group
-// in memory, if groups give no single sample. So a large source of that kind gets as many as hold
-// an eighth of it. This depends on the data alone, and saved states depend on it.
+// The streams of `block_shuffle`, where the option `streams` is 0. Each keeps a group in memory,
+// if groups give no single sample. So a large source of that kind gets as many as hold an
+// eighth of it. This depends on the data alone, and saved states depend on it.
 [[nodiscard]] int default_streams(const Source& source);
 
 // How one order reads one source: what is read whole, what stays in memory, and how far ahead.

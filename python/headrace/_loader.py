@@ -44,6 +44,7 @@ class Loader:
             slightly from Pillow's.
         block_shuffle: Shuffle the file's groups and the samples within each, and draw from
             `streams` groups at a time, so that all reads are large. For data larger than memory.
+        streams: 0 takes 192, or fewer for the row groups of a large table.
         indices: Only these samples; without a shuffle, in this order. See also `headrace.split`.
         weights: Draw with replacement, by a weight for each sample, or each of `indices`.
         balance_classes: Draw with replacement, so that each class is as likely as any other.
@@ -93,7 +94,7 @@ class Loader:
         fields: Sequence[str] | None = None,
         fast_decode: bool = False,
         block_shuffle: bool = False,
-        streams: int = 192,
+        streams: int = 0,
         indices: Iterable[int] | None = None,
         weights: Iterable[float] | None = None,
         balance_classes: bool = False,

@@ -232,7 +232,7 @@ def test_a_large_table_gets_as_many_streams_as_hold_an_eighth_of_it(tmp_path, ca
             writer.write_table(group)
     loaders = [
         headrace.Loader(tmp_path / "a.parquet", 4, block_shuffle=True, fields=["number"], **more)
-        for more in ({}, {"streams": 16}, {"streams": 24})
+        for more in ({}, {"streams": 16}, {"streams": 192})
     ]
     assert capfd.readouterr().err.count("draws from 16 row groups") == 1
     assert loaders[0].state_dict() == loaders[1].state_dict() != loaders[2].state_dict()

@@ -108,7 +108,7 @@ std::vector<std::filesystem::path> read_paths(Section& section, std::string_view
 void read_order(const Section& data, LoaderOptions& options) {
   read_if_given(data, "block_shuffle", options.block_shuffle);
   read_int(data.only_if(options.block_shuffle, "data.block_shuffle is true"), "streams",
-           options.streams, {1, 1 << 20});
+           options.streams, {0, 1 << 20});
   read_if_given(data, "proportions", options.proportions);
   data.only_if(!options.proportions.empty(), "data.proportions is set")
       .get("samples_per_epoch", options.samples_per_epoch);
