@@ -260,11 +260,17 @@ bool is_filled(const ArrowCell& cell) { return !cell.is_null() && !cell.bytes().
 Bytes read_named_file(const ArrowCell& path_cell, bool may_follow_path) {
   if (!is_filled(path_cell)) throw BadSample("the cell has neither bytes nor a path");
   const std::filesystem::path path = text_of(path_cell.bytes());
-  if (!may_follow_path || path.native().find("://") != std::string::npos) {
+  if (path.native().find("://") != std::string::npos) {
+    throw BadSample(
+        fmt::format("the cell has no bytes, only the URL '{}'. In Python, pass "
+                    "datasets.load_dataset(...) to headrace.write(), which fetches it.",
+                    as_utf8(remote::shown(path))));
+  }
+  if (!may_follow_path) {
     throw BadSample(
         fmt::format("the cell has no bytes, only the path '{}'. Save the dataset with its files "
                     "inside, as save_to_disk() and push_to_hub() do.",
-                    as_utf8(remote::shown(path))));
+                    as_utf8(path.native())));
   }
   try {
     return read_file(path, kMaxValueBytes);

@@ -1,7 +1,9 @@
 """Following what a message on Parquet or Arrow files advises gives the right samples."""
 
+import os
 import re
 import shutil
+from unittest import mock
 
 import datasets
 import headrace
@@ -10,10 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from arrow_support import files, needs_libarrow, numbers, photos, save_parquet, table
+from bucket import isolated_environment
 from cli_support import convert, encoded, fails, noise, save, succeeds
 from datasets import Array3D, List, Value
 from in_place_support import plain, quietly
 from PIL import Image
+from test_stores import serving
 
 pytestmark = needs_libarrow
 
@@ -142,25 +146,36 @@ def test_two_columns_of_one_name_are_left_out_or_renamed(tmp_path):
     assert rows_of(source) == [(1, 2, 3)]
 
 
-def test_a_dataset_saved_with_its_files_inside_needs_no_paths(tmp_path):
+def test_a_remote_table_of_paths_loads_once_it_is_saved_with_its_files(tmp_path):
     PHOTO.save(tmp_path / "a.png")
-    rows = table(image=(datasets.Image(), [{"bytes": None, "path": f"file://{tmp_path}/a.png"}]))
+    rows = table(image=(datasets.Image(), [str(tmp_path / "a.png")]))
     pq.write_table(rows.data.table, tmp_path / "a.parquet")
-    with pytest.raises(headrace.FormatError, match="as save_to_disk"):
-        rows_of(tmp_path / "a.parquet")
     rows.save_to_disk(tmp_path / "saved")
-    assert np.array_equal(np.squeeze(rows_of(tmp_path / "saved")), PHOTO)
+    with (
+        serving() as server,
+        mock.patch.dict(os.environ, isolated_environment(server.url, tmp_path), clear=True),
+    ):
+        files_served = {file.name: file for file in tmp_path.rglob("*")}
+        server.answer = lambda request: files_served[request.route.lstrip("/")].read_bytes()
+        with pytest.raises(headrace.FormatError, match="as save_to_disk"):
+            rows_of(f"{server.url}/a.parquet")
+        saved = rows_of(f"{server.url}/data-00000-of-00001.arrow")
+    assert np.array_equal(np.squeeze(saved), PHOTO)
 
 
-def test_a_mode_that_only_pillow_gives_comes_through_the_datasets_package(tmp_path, monkeypatch):
+@pytest.mark.parametrize("mode", [None, "1"])
+def test_a_url_or_a_rare_mode_comes_through_the_datasets_package(mode, tmp_path, monkeypatch):
     monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
-    rows = table(image=(datasets.Image(mode="1"), files(encoded(PHOTO))))
-    save_parquet(rows, tmp_path / "set/train.parquet")
+    PHOTO.save(tmp_path / "a.png")
+    cells = files(encoded(PHOTO)) if mode else [{"bytes": None, "path": f"file://{tmp_path}/a.png"}]
+    (tmp_path / "set").mkdir()
+    rows = table(image=(datasets.Image(mode=mode), cells))
+    pq.write_table(rows.data.table, tmp_path / "set/train.parquet")
     with pytest.raises(ValueError, match=r"pass datasets\.load_dataset"):
-        headrace.Dataset(tmp_path / "set")
+        rows_of(tmp_path / "set")
     loaded = datasets.load_dataset(str(tmp_path / "set"), cache_dir=tmp_path / "cache")
-    written = quietly(headrace.write, loaded, tmp_path / "a.hr")
-    assert np.array_equal(np.squeeze(written[0]) > 0, PHOTO.convert("1"))
+    written = np.squeeze(quietly(headrace.write, loaded, tmp_path / "a.hr")[0])
+    assert np.array_equal(written > 0, PHOTO.convert(mode)) if mode else (written == PHOTO).all()
 
 
 def test_bytes_that_were_taken_for_an_image_can_be_kept(tmp_path):
