@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <functional>
 #include <map>
 #include <memory>
 #include <set>
@@ -21,6 +22,7 @@
 #include "formats/importers/source.h"
 #include "formats/importers/splits.h"
 #include "formats/importers/training_classes.h"
+#include "formats/remote/concurrently.h"
 
 namespace headrace {
 namespace {
@@ -42,7 +44,9 @@ class ClassListing final : public TreeListing {
     if (!tree_->needs_announcements()) image_lists_ = image_lists_among(*tree_, root_, top.files);
     if (!root_.empty() && options.labels.empty()) find_tables_at_top();
     if (root_.empty() && options.split != kNoSplits) find_splits_within(top.folders, options.split);
-    for (const std::string& folder : top.folders) add_class(folder);
+    visit_folders("", top.folders, [&](const std::string& folder, const Tree::Listing& listing) {
+      add_class(folder, listing);
+    });
     has_classes_ = size_ > 0;
     if (has_classes_ && options.labels != kNoLabels) {
       for (const std::string& file : top.files) leave_out(file);
@@ -173,30 +177,52 @@ class ClassListing final : public TreeListing {
     }
   }
 
-  void add_class(const std::string& folder) {
+  // Calls `visit` with each of the folders in `parent` and its listing, in order. A disk that is
+  // cold or far away answers many at once as quickly as one. Once a dry run's time is up, the
+  // listings are empty.
+  void visit_folders(const std::string& parent, std::span<const std::string> folders,
+                     const std::function<void(const std::string&, const Tree::Listing&)>& visit) {
+    constexpr std::size_t kFoldersPerRound = 32;
+    const bool is_worth_threads = tree_->is_folder() && folders.size() >= kFoldersPerRound / 2;
+    while (!folders.empty()) {
+      std::vector<Tree::Listing> listings(
+          is_worth_threads ? std::min(folders.size(), kFoldersPerRound) : 1);
+      if (size_ > 0 && Clock::now() > deadline_) is_complete_ = false;
+      if (is_complete_) {
+        remote::concurrently(listings.size(), [&](std::size_t i) {
+          listings[i] = tree_->list(root_ + parent + folders[i] + '/');
+        });
+      }
+      for (std::size_t i = 0; i < listings.size(); ++i) visit(folders[i], listings[i]);
+      folders = folders.subspan(listings.size());
+    }
+  }
+
+  void add_class(const std::string& folder, const Tree::Listing& listing) {
     classes_.push_back(as_utf8(folder));
     Files& files = files_.emplace_back();
     if (inner_split_.empty()) {
-      walk(folder + '/', 1, files);
+      add_files(folder + '/', listing.files, files);
+      walk(folder + '/', listing.folders, 2, files);
     } else {
-      const Tree::Listing listing = tree_->list(folder + '/');
       for (const std::string& file : listing.files) leave_out(fmt::format("{}/{}", folder, file));
-      for (const std::string& inner : names_in_split(listing.folders, inner_split_))
-        walk(fmt::format("{}/{}/", folder, inner), 2, files);
+      walk(folder + '/', names_in_split(listing.folders, inner_split_), 2, files);
     }
     if (files.empty() && is_complete_) empty_classes_.add(folder);
   }
 
-  void walk(const std::string& folder, int depth, Files& files) {
-    if (depth > kMaxFolderDepth) {
-      throw FormatError(fmt::format("{}: folders nest over {} deep here; flatten them",
-                                    tree_->shown(root_ + folder), kMaxFolderDepth));
-    }
-    if (size_ > 0 && Clock::now() > deadline_) is_complete_ = false;
-    if (!is_complete_) return;
-    const Tree::Listing listing = tree_->list(root_ + folder);
-    add_files(folder, listing.files, files);
-    for (const std::string& inner : listing.folders) walk(folder + inner + '/', depth + 1, files);
+  // Adds the files of these folders in `parent`, and of all below them.
+  void walk(const std::string& parent, const std::vector<std::string>& folders, int depth,
+            Files& files) {
+    visit_folders(parent, folders, [&](const std::string& name, const Tree::Listing& listing) {
+      const std::string folder = parent + name + '/';
+      if (depth > kMaxFolderDepth) {
+        throw FormatError(fmt::format("{}: folders nest over {} deep here; flatten them",
+                                      tree_->shown(root_ + folder), kMaxFolderDepth));
+      }
+      add_files(folder, listing.files, files);
+      walk(folder, listing.folders, depth + 1, files);
+    });
   }
 
   void leave_out(const std::string& file, bool is_beside_samples = false) {

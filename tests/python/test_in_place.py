@@ -51,6 +51,14 @@ def test_class_folders_are_image_folder_and_their_converted_file(photos, out):
     assert plain(list(dataset)) == plain([(np.asarray(image), label) for image, label in theirs])
 
 
+def test_many_folders_are_listed_at_once_in_image_folders_order(tmp_path):
+    names = [f"{i}/{j}.png" for i in range(70) for j in range(i % 3 + 1)]
+    folder = save(tmp_path / "many", images(*names, *(f"7/{i}/a.png" for i in range(40))))
+    ours = quietly(headrace.Dataset, folder)
+    samples = [(str(folder / ours.name(i)), ours[i][1]) for i in range(len(ours))]
+    assert samples == ImageFolder(folder).samples
+
+
 @pytest.mark.parametrize(
     "order",
     [
