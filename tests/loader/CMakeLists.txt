@@ -1,6 +1,6 @@
 headrace_test(loader_test
   SOURCES bucket_test.cc loader_test.cc order_test.cc scheduler_test.cc source_test.cc
-    storage_test.cc
+    storage_test.cc in_place_test.cc
   LINK headrace::loader headrace::codecs)
 
 foreach(bench loader_bench scheduler_bench)
