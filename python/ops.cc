@@ -2,7 +2,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,6 +15,7 @@
 #include "transforms/ops/parsed_op.h"
 #include "transforms/ops/table.h"
 #include "transforms/plan/fields.h"
+#include "transforms/run/single_image.h"
 
 namespace headrace::python {
 namespace {
@@ -50,17 +51,15 @@ std::optional<std::size_t> first_image_among(const Dataset& dataset,
   return first_image(dataset.schema(), names);
 }
 
-std::optional<std::size_t> first_array_image_of(const Dataset& dataset) {
+std::vector<LoadedField> sizes_of_planes(const Dataset& dataset) {
   const Schema& schema = dataset.schema();
-  // In place, the sizes may take a pass over all samples.
-  if (std::ranges::any_of(schema, is_picture)) return std::nullopt;
   std::vector<LoadedField> sizes;
   for (std::size_t index = 0; index < schema.size(); ++index) {
     if (schema[index].shape.size() < 2) continue;
     const FieldStats& stats = dataset.stats(schema[index].name);
     sizes.push_back({index, stats.min_shape, stats.max_shape});
   }
-  return first_array_image(schema, sizes);
+  return sizes;
 }
 
 }  // namespace
@@ -69,13 +68,19 @@ void bind_op(nb::module_& module) {
   module.def("op_table", list_ops);
   module.def("first_image", first_image_among);
   module.def("first_array_image", [](const Dataset& dataset) {
-    return without_gil([&] { return first_array_image_of(dataset); });
+    const WithoutGil unlocked;
+    return first_array_image(dataset.schema(), [&] { return sizes_of_planes(dataset); });
   });
   module.def("is_picture", [](const Dataset& dataset, std::size_t index) {
     return is_picture(dataset.schema().at(index));
   });
   module.def("ends_pixels", ends_pixels);
   module.def("view_name", view_name);
+  module.def("transform_image",
+             [](const Array& image, const std::vector<Op>& ops, std::uint64_t seed) {
+               const WithoutGil unlocked;
+               return transform_image(image, ops, Random(seed));
+             });
   nb::class_<Op>(module, "Op", "One step of a pipeline. headrace.transforms makes them.")
       .def(
           "__init__",
@@ -86,6 +91,11 @@ void bind_op(nb::module_& module) {
           nb::arg(), nb::arg(), nb::arg() = nb::tuple())
       .def_prop_ro("name", &Op::name)
       .def_prop_ro("arguments", &Op::arguments)
+      .def("__call__",
+           [](nb::handle op, nb::handle image) {
+             return nb::module_::import_("headrace._single_image")
+                 .attr("run_steps")(nb::make_tuple(op), image);
+           })
       .def("__repr__", &Op::describe)
       .def("__reduce__", [](const Op& op) {
         return nb::make_tuple(nb::type<Op>(),

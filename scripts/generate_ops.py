@@ -37,7 +37,7 @@ KINDS = {
     "numbers": Kind("const Numbers&", "{}.values", "float | Sequence[float]"),
     "value": Kind("const NumbersOrName&", "{}.value", "float | Sequence[float] | str"),
     "name": Kind("const std::string&", "{}", "str"),
-    "filter": Kind("const std::string&", "{}", "str | Enum"),
+    "filter": Kind("const std::string&", "{}", "str | int | Enum"),
     "policy": Kind("const std::string&", "{}", "str | Enum"),
     "format": Kind("const std::string&", "{}", "str | Enum"),
     "sizes": Kind(

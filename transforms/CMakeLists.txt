@@ -13,7 +13,7 @@ headrace_library(transforms
     plan/draw_warps.cc plan/fields.cc plan/fuse.cc plan/nodes.cc plan/plan.cc
 
     run/apply_edits.cc run/batch.cc run/batch_builder.cc run/batch_passes.cc run/collate.cc
-    run/edit_array.cc run/executor.cc run/user_calls.cc run/write_image.cc
+    run/edit_array.cc run/executor.cc run/single_image.cc run/user_calls.cc run/write_image.cc
     run/move_instance_masks.cc
 
     plan/layout.cc plan/links.cc plan/object_rows.cc plan/pairing.cc

@@ -21,7 +21,7 @@ struct Taps {
 
 double filter_reach(Filter filter) {
   if (filter == Filter::kBilinear) return 1;
-  return filter == Filter::kBicubic ? 2 : 3;
+  return filter == Filter::kLanczos ? 3 : 2;
 }
 
 double sinc(double x) {

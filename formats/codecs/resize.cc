@@ -31,7 +31,7 @@ constexpr T round_up(T value, std::type_identity_t<T> step) {
 // How many source pixels a filter reaches to each side, unless it shrinks.
 constexpr double reach_of(Filter filter) {
   if (filter == Filter::kLanczos) return 3;
-  return filter == Filter::kBicubic ? 2 : 1;
+  return filter == Filter::kBicubic || filter == Filter::kTorchBicubic ? 2 : 1;
 }
 
 template <typename T>
@@ -46,6 +46,7 @@ struct Axis {
   int offset = 0;  // The first of the outputs that are wanted.
   int size = 0;    // Their number.
   Filter filter = Filter::kNearest;
+  int dropped_bits = 0;  // Of each weight. They are rounded away, and become zeros.
 
   int begin = 0;  // The source that they read.
   int end = 0;
@@ -119,6 +120,7 @@ void compute_weights(Axis& axis) {
   axis.end = static_cast<int>(hn::GetLane(window_of(axis.size - 1).end));
   axis.reserve_weights();
 
+  const F64s unit = all(1 << (kWeightBits - axis.dropped_bits));
   auto* exact = reserve<double>(axis.work_memory, axis.taps * lanes);
   for (std::ptrdiff_t i = 0; i < axis.padded; i += lanes) {
     const Window window = window_of(i);
@@ -133,8 +135,9 @@ void compute_weights(Axis& axis) {
       sum += weight;
     }
     for (std::ptrdiff_t tap = 0; tap < axis.taps; ++tap) {
-      const F64s weight = hn::Load(kF64, exact + tap * lanes) / sum * all(1 << kWeightBits);
-      hn::StoreU(hn::DemoteTo(ints, weight + hn::CopySign(all(0.5), weight)), ints,
+      const F64s weight = hn::Load(kF64, exact + tap * lanes) / sum * unit;
+      const auto rounded = hn::DemoteTo(ints, weight + hn::CopySign(all(0.5), weight));
+      hn::StoreU(hn::ShiftLeftSame(rounded, axis.dropped_bits), ints,
                  axis.weights + tap * axis.padded + i);
     }
   }
@@ -543,7 +546,21 @@ void pick_nearest(Axis& axis) {
   std::fill_n(axis.weights, axis.padded, 1 << kWeightBits);
 }
 
+// How many bits the axis's weights must lose for the largest to fit in an int16.
+int bits_beyond_int16(const Axis& axis) {
+  const std::int32_t largest =
+      *std::max_element(axis.weights, axis.weights + axis.taps * axis.padded);
+  int bits = 0;
+  while (std::lround(std::ldexp(largest, -bits)) >= 1 << 15) ++bits;
+  return bits;
+}
+
 void prepare_axis(Axis& axis, int from, int to, int offset, int size, Filter filter) {
+  axis.dropped_bits = 0;
+  if (filter == Filter::kTorchBicubic && from != to) {
+    prepare_axis(axis, from, to, 0, to, Filter::kBicubic);  // PyTorch goes by all outputs.
+    axis.dropped_bits = bits_beyond_int16(axis);
+  }
   axis.from = from;
   axis.to = to;
   axis.offset = offset;
@@ -575,8 +592,9 @@ class Resizer::Impl {
     prepare_axis(down_, r.from_height, r.to_height, r.wanted.top, r.wanted.height, r.filter);
     prepare_axis(across_, r.from_width, r.to_width, r.wanted.left, r.wanted.width, r.filter);
     // Pillow starts with the columns of a very tall image. For nearest, either order is the same.
-    down_first_ = r.to_height < r.from_height && (r.filter == Filter::kNearest ||
-                                                  r.from_height > std::int64_t{100} * r.from_width);
+    const bool is_very_tall =
+        r.filter != Filter::kTorchBicubic && r.from_height > std::int64_t{100} * r.from_width;
+    down_first_ = r.to_height < r.from_height && (r.filter == Filter::kNearest || is_very_tall);
     return {down_.begin, across_.begin, down_.end - down_.begin, across_.end - across_.begin};
   }
 

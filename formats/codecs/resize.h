@@ -7,7 +7,9 @@
 
 namespace headrace {
 
-enum class Filter : std::uint8_t { kNearest, kBilinear, kBicubic, kLanczos };
+// kTorchBicubic is bicubic as PyTorch resizes uint8 tensors, with weights of 16 bits. Its pixels
+// differ from Pillow's by up to two levels.
+enum class Filter : std::uint8_t { kNearest, kBilinear, kBicubic, kLanczos, kTorchBicubic };
 
 struct Resizing {
   int from_height = 0;

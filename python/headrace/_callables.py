@@ -16,7 +16,7 @@ from ._sample import Annotation, Sample, Stream, as_pixels
 from ._steps import Step, checked_dict, own_step, step_for, with_stream
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class UserOp:
     """A user's function as one step of a pipeline."""
 
@@ -29,6 +29,10 @@ class UserOp:
     def __call__(self, value: Any) -> Any:
         """So that it also works in torchvision's Compose, where its `rng` has no seed."""
         return with_stream(self.function)(value, np.random.default_rng)
+
+    def __repr__(self) -> str:
+        function = getattr(self.function, "__name__", None) or repr(self.function)
+        return f"{type(self).__name__}({function})"
 
 
 class Lambda(UserOp):
@@ -194,7 +198,7 @@ class UserCall:
         if is_pixels and own in values:
             has_planes = self.kind is Lambda and self.image_form == "planes"
             values[own] = as_pixels(values[own], has_planes)
-        return {str(name): _to_core(value, fields.get(name)) for name, value in values.items()}
+        return {str(name): to_core(value, fields.get(name)) for name, value in values.items()}
 
     def _in_image_form(self, pixels: Any) -> Any:
         if self.image_form == "pil":
@@ -238,7 +242,7 @@ def _from_core(
     return convert(array).item() if values.ndim == 0 else convert(array)
 
 
-def _to_core(value: Any, field: Field | None = None) -> _core.Array:
+def to_core(value: Any, field: Field | None = None) -> _core.Array:
     if isinstance(value, str | bytes) and field and field.type in ("text", "bytes"):
         value = _bytes_of(value)
     if hasattr(value, "detach"):
@@ -258,12 +262,12 @@ def _to_core(value: Any, field: Field | None = None) -> _core.Array:
 def _to_column(name: str, kind: str, item: Any) -> tuple[str, str, _core.Array, _core.Array]:
     """One item of what a BatchLambda returns, as (name, field type, values, shapes)."""
     if isinstance(item, _arrays.Padded):
-        return name, "array", _to_core(item.values), _to_core(np.asarray(item.shapes, np.int64))
+        return name, "array", to_core(item.values), to_core(np.asarray(item.shapes, np.int64))
     if isinstance(item, list) and item and all(isinstance(each, str | bytes) for each in item):
         rows = [_bytes_of(each) for each in item]
         values = np.zeros((len(rows), max(map(len, rows))), np.uint8)
         for padded, row in zip(values, rows, strict=True):
             padded[: len(row)] = row
         kind = "text" if isinstance(item[0], str) else "bytes"
-        return name, kind, _to_core(values), _to_core([[len(row)] for row in rows])
-    return name, kind, _to_core(item), _core.new_array("uint8", [0])
+        return name, kind, to_core(values), to_core([[len(row)] for row in rows])
+    return name, kind, to_core(item), _core.new_array("uint8", [0])

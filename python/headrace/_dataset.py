@@ -122,7 +122,7 @@ class Dataset(_Base):  # type: ignore[misc, unused-ignore]
         depth: Literal["convert", "keep"] = "convert",
     ) -> None:
         if transform is not None and not callable(transform):
-            raise wrong_type("transform", "a callable (Headrace's ops go to a Loader)", transform)
+            raise wrong_type("transform", "a callable, such as a Compose", transform)
         options = {
             "split": split,
             "labels": labels,

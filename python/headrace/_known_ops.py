@@ -40,12 +40,22 @@ _MOVERS = {
     "torchvision.transforms._presets": "ImageClassification SemanticSegmentation",
     "timm.data.transforms": "RandomResizedCropAndInterpolation CenterCropOrPad RandomCropOrPad "
     "RandomPad ResizeKeepRatio TrimBorder",
+    "timm.data.naflex_transforms": "ResizeToSequence ResizeKeepRatioToSequence "
+    "CenterCropToSequence RandomCropToSequence RandomResizedCropToSequence",
+    "open_clip.transform": "ResizeKeepRatio CenterCropOrPad",
+    "headrace._core": "Op",
+    "headrace._ops": "Container",
     "PIL.ImageOps": "mirror flip crop expand fit pad contain cover scale deform",
     "PIL.Image": "rotate transpose resize crop transform",
     "numpy": "flip fliplr flipud rot90 roll",
     "torch": "flip fliplr flipud rot90 roll",
 }
-_MOVING_PACKAGES = ("kornia.augmentation._2d.geometric", "kornia.geometry.transform")
+_MOVING_PACKAGES = (
+    "kornia.augmentation._2d.geometric",
+    "kornia.geometry.transform",
+    "headrace._processors",
+)
+_LIBRARIES = ("torchvision.", "timm.", "open_clip.", "kornia.", "torch.nn.", "headrace.")
 _TIMM_POLICY = "timm.data.auto_augment"
 _TIMM_MOTIONS = ("Rotate", "Shear", "Translate")
 
@@ -67,13 +77,26 @@ def children_of(function: Any) -> list[Any] | None:
     )
 
 
-def inside_lambda(function: Any) -> Any:
-    """What torchvision's Lambda holds, if that is known and gets every input. Else `function`."""
+def function_in_lambda(function: Any) -> Any:
+    """What torchvision's Lambda holds, if that gets every input. Else `function`."""
     if not _is_torchvision_lambda(function) or getattr(function, "types", (object,)) != (object,):
         return function
-    inner = inside_lambda(function.lambd)
+    return function_in_lambda(function.lambd)
+
+
+def inside_lambda(function: Any) -> Any:
+    """The same, but only for a function that is known."""
+    inner = function_in_lambda(function)
     is_known = treatment_of(inner) is not Treatment.OWN or is_albumentations(inner)
     return inner if is_known or children_of(inner) is not None else function
+
+
+def is_unchanged(op: Any) -> bool:
+    """Whether the object has no hook, and no attribute that hides a method of its class."""
+    own = vars(op)
+    if own.get("_forward_hooks") or own.get("_forward_pre_hooks"):
+        return False
+    return not any(inspect.isroutine(getattr(type(op), name, None)) for name in own)
 
 
 def takes_target(transform: Any) -> bool:
@@ -91,6 +114,8 @@ def treatment_of(function: Any) -> Treatment:
         return _treatment_of_transform(function, module, name)
     if _moves_pixels(function):
         return Treatment.REFUSED
+    if module == "timm.data.random_erasing" and not _overrides_call(function):
+        return Treatment.IMAGE_ONLY
     if module != _V1 or name in ("Lambda", *_CONTAINERS) or _overrides_call(function):
         return Treatment.OWN
     return Treatment.CONVERSION if name in _CONVERSIONS else Treatment.IMAGE_ONLY
@@ -108,6 +133,8 @@ def cure_of(function: Any) -> str:
     module, name = _origin(function)
     if name in _SEVERAL_CROPS:
         return "Use headrace.transforms.Views, with a crop in each view."
+    if module in ("headrace._core", "headrace._ops"):
+        return "Put it in the list as it is, with no Lambda."
     if module == _TIMM_POLICY:
         return "Use headrace.transforms.TimmRandAugment(...), with no Lambda."
     if name in _POLICIES:
@@ -167,7 +194,7 @@ def _without_arguments(function: Any) -> Any:
 def _library_class(function: Any) -> type | None:
     """The nearest of its classes that one of the known libraries defines."""
     for kind in type(function).__mro__:
-        if kind.__module__.startswith(("torchvision.", "timm.", "kornia.", "torch.nn.")):
+        if kind.__module__.startswith(_LIBRARIES):
             return kind
     return None
 

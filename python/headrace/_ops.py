@@ -2,8 +2,11 @@
 
 import enum
 import functools
+import importlib
 import inspect
 import numbers
+import reprlib
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
@@ -18,8 +21,13 @@ Made = TypeVar("Made")
 
 SIGNATURES: dict[str, inspect.Signature] = {}
 
+# By the numbers that Pillow gives them, such as Image.BICUBIC.
+_PILLOW_FILTERS = dict(enumerate(("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")))
 
-@dataclass(frozen=True)
+_MAX_REPR_LINE = 88
+
+
+@dataclass(frozen=True, repr=False)
 class Container:
     """An op that holds others. A Loader translates those, since it knows what comes before them."""
 
@@ -29,6 +37,19 @@ class Container:
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.transforms)
+
+    def __call__(self, image: Any) -> Any:
+        """Runs the ops on one PIL image, array or tensor."""
+        return importlib.import_module("headrace._single_image").run_steps([self], image)
+
+    @reprlib.recursive_repr()
+    def __repr__(self) -> str:
+        steps = [repr(step) for step in self.transforms]
+        inner = ", ".join(steps)
+        if len(inner) > _MAX_REPR_LINE or "\n" in inner:
+            inner = "\n" + textwrap.indent("".join(f"{step},\n" for step in steps), "    ")
+        arguments = "".join(f", {name}={value!r}" for name, value in self.arguments.items())
+        return f"{self.name}([{inner}]{arguments})"
 
 
 def native(declaration: Callable[Parameters, Made]) -> Callable[Parameters, Made]:
@@ -60,12 +81,23 @@ def make_op(name: str, arguments: Mapping[str, Any], transforms: Sequence[Op] = 
     if arguments.get("flip_pairs") is not None:
         pairs = _flat_pairs(f"{name}: flip_pairs", arguments["flip_pairs"], "(left, right)")
         arguments = {**arguments, "flip_pairs": pairs or None}
+    if "interpolation" in arguments:
+        arguments = {**arguments, "interpolation": filter_name(arguments["interpolation"])}
     given = {
         key: _argument(f"{name}: {key}", value)
         for key, value in arguments.items()
         if value is not None
     }
     return Op(name, given, transforms)
+
+
+def filter_name(interpolation: Any) -> Any:
+    """The name of one of Pillow's constants or torchvision's modes. All else stays as it is."""
+    value = interpolation.value if isinstance(interpolation, enum.Enum) else interpolation
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        is_pillows = value is interpolation or type(interpolation).__module__.startswith("PIL.")
+        return _PILLOW_FILTERS.get(int(value), value) if is_pillows else interpolation
+    return value
 
 
 def _flat_pairs(name: str, pairs: Any, pair: str = "(height, width)") -> list[Any]:

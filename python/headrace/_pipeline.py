@@ -1,9 +1,10 @@
 """Translates what a caller passes as `transform` into the core's ops.
 
-Only Python's objects are dealt with here: lists, torchvision's ops and callables. What an op or a
-field means is asked of the core.
+Only Python's objects are dealt with here: lists, other libraries' ops and callables. What an op or
+a field means is asked of the core.
 """
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,13 +13,19 @@ from . import _core
 from ._callables import Lambda, UserCall, UserOp
 from ._checks import wrong_type
 from ._core import Op
-from ._dataset import Dataset
+from ._dataset import Dataset, Field
+from ._known_ops import name_of
+from ._model_ops import conversion_to, is_model_op, is_preset_class, makes_tensor, steps_of_model_op
 from ._ops import SIGNATURES, Container, make_op
+from ._plain_functions import Convert, Squeeze, steps_of_function
+from ._processors import PixelValues, steps_of_processor
 from ._torchvision_ops import (
     PIL_IMAGE,
     TENSOR,
     TV_IMAGE,
+    NotNative,
     TypeName,
+    check_resize_of_floats,
     torchvision_name,
     translated,
     untranslatable,
@@ -51,43 +58,35 @@ class _Value:
     field: str
     is_pixels: bool
     is_pil: bool
+    channels: int  # 0 if the field is no picture.
     image_type: TypeName | None = None  # If one of its ops has chosen it.
     is_in_python: bool = False  # A Lambda has had the converted image, so no native op can follow.
 
 
-class Pipelines:
-    """The core's ops for each field. The workers can call the Lambdas only while it lives.
+class _Translator:
+    """The workers can call the Lambdas of its ops only while it lives."""
 
-    Args:
-        fields: The names of the fields that are loaded. Empty for all.
-    """
-
-    def __init__(
-        self, transform: Any, dataset: Dataset, torch: bool, fields: Sequence[object] = ()
-    ) -> None:
-        if not isinstance(transform, Mapping):
-            transform = _for_first_image(list(_unpacked(transform)), dataset, fields)
-        self._fields = dataset.fields
+    def __init__(self, fields: Mapping[str, Field], torch: bool) -> None:
+        self._fields = fields
         self._torch = torch
         self._calls: list[UserCall] = []
         self.views: dict[str, str] = {}
         """The field of each column that is a view."""
-        self.ops: dict[str, list[Op]] = {}
-        names = list(dataset.fields)
-        for name, steps in transform.items():
-            if name not in dataset.fields:
-                raise ValueError(f"transform: {name!r} is not one of the fields {names}")
-            is_picture = _core.is_picture(dataset._core, names.index(name))
-            value = _Value(name, is_pixels=is_picture, is_pil=is_picture)
-            self.ops[name] = self._translate_list(steps, value, depth=0)
+        self.slow_steps: list[str] = []
+        """A sentence on each step that runs in Python, although the user did not wrap it."""
+        self.obstacles: list[str] = []
+        """The same, and also on each Lambda, and on a processor whose result is a dict."""
+
+    def translate(self, steps: Any, field: str, is_picture: bool) -> list[Op]:
+        channels = self._fields[field].shape[-1] if is_picture else 0
+        value = _Value(field, is_pixels=is_picture, is_pil=is_picture, channels=channels)
+        return self._translate_list(steps, value, depth=0)
 
     def _translate_list(self, steps: Any, value: _Value, depth: int) -> list[Op]:
         """Also brings `value` up to date."""
         ops: list[Op | UserCall] = []
-        for step in _unpacked(steps):
+        for step in self._simple_steps(steps, value, depth):
             name = torchvision_name(step)
-            if value.is_in_python and name and not _works_on_batches(step):
-                step = Lambda(step)
             if isinstance(step, UserOp):
                 last = ops[-1] if ops else None
                 if isinstance(step, Lambda) and isinstance(last, UserCall) and last.kind is Lambda:
@@ -107,8 +106,50 @@ class Pipelines:
                 if any(map(_core.ends_pixels, native)):
                     value.is_pixels = False
                     value.is_pil = False
+                for grey in (op for op in native if op.name == "Grayscale"):
+                    value.channels = int(grey.arguments["num_output_channels"][0])
             value.image_type = _IMAGE_TYPES.get(name, value.image_type)
         return [op.op() if isinstance(op, UserCall) else op for op in ops]
+
+    def _simple_steps(self, steps: Any, value: _Value, depth: int) -> Iterator[Any]:
+        """Puts ops in the place of a model's steps and of plain functions, or else a Lambda.
+
+        What a step becomes depends on `value`, so each must be translated before the next is taken.
+        """
+        if depth > _MAX_CONTAINER_DEPTH:
+            raise ValueError("transform contains itself")
+        for step in _unpacked(steps):
+            if isinstance(step, UserOp):
+                self.obstacles.append(f"{step!r} runs in Python. Use native ops in its place.")
+                yield step
+            elif value.is_in_python and _is_foreign(step) and not _works_on_batches(step):
+                yield Lambda(step)
+            elif value.channels == 0:
+                yield step
+            else:
+                yield from self._steps_for(step, value, depth)
+
+    def _steps_for(self, step: Any, value: _Value, depth: int) -> Iterator[Any]:
+        if isinstance(step, PixelValues) and not step.is_picked:
+            self.obstacles.append(
+                f"{name_of(step)} returns a dict. Use lambda image: "
+                'processor(image, return_tensors="pt")["pixel_values"][0].'
+            )
+        try:
+            simpler = _simpler_steps(step, value)
+        except (TypeError, ValueError) as reason:
+            sentence = f"{name_of(step)} runs in Python, since it is not native: {reason}."
+            self.slow_steps.append(sentence)
+            self.obstacles.append(sentence)
+            yield Lambda(step)
+            if isinstance(step, PixelValues) or makes_tensor(step):
+                value.is_pil = False
+                value.is_in_python = True
+            return
+        if simpler is None:
+            yield step
+        else:
+            yield from self._simple_steps(simpler, value, depth + 1)
 
     def _new_call(self, user_op: UserOp, value: _Value) -> UserCall:
         call = UserCall(user_op, value.field, self._fields, self._torch)
@@ -120,8 +161,6 @@ class Pipelines:
         return call
 
     def _translate_container(self, step: Any, value: _Value, depth: int) -> Op:
-        if depth > _MAX_CONTAINER_DEPTH:
-            raise ValueError("transform contains itself")
         if not isinstance(step, Container):
             step = Container(torchvision_name(step), list(step.transforms), {"p": step.p})
         if step.name == "RandomApply":  # Its ops are one branch.
@@ -139,6 +178,105 @@ class Pipelines:
                 names = (_core.view_name(field, view) for view in range(len(branches)))
                 self.views.update({name: field for name in names if name not in self._fields})
         return make_op(step.name, step.arguments, branches)
+
+
+class Pipelines(_Translator):
+    """The core's ops for each field.
+
+    Args:
+        fields: The names of the fields that are loaded. Empty for all.
+    """
+
+    def __init__(
+        self, transform: Any, dataset: Dataset, torch: bool, fields: Sequence[object] = ()
+    ) -> None:
+        super().__init__(dataset.fields, torch)
+        if not isinstance(transform, Mapping):
+            transform = _for_first_image(list(_unpacked(transform)), dataset, fields)
+        self.ops: dict[str, list[Op]] = {}
+        names = list(dataset.fields)
+        for name, steps in transform.items():
+            if name not in dataset.fields:
+                raise ValueError(f"transform: {name!r} is not one of the fields {names}")
+            is_picture = _core.is_picture(dataset._core, names.index(name))
+            self.ops[name] = self.translate(steps, name, is_picture)
+            _warn_of_other_box_format(self.ops[name], dataset.fields[name])
+        if self.slow_steps:
+            warnings.warn(
+                f"transform: {' '.join(dict.fromkeys(self.slow_steps))} That is slower, and `seed` "
+                "does not fix its draws. A step in a headrace.transforms.Lambda gets no warning.",
+                stacklevel=4,
+            )
+
+
+def first_obstacle(transform: Any) -> str:
+    """Why `transform` is not wholly native on an RGB image, with the same result. Empty if it is.
+
+    Ops that are in the wrong order, or do not suit the images' sizes, are found only by a Loader.
+    """
+    image = Field("image", "image", "uint8", [-1, -1, 3], "none", classes=[], mean=[], std=[])
+    translator = _Translator({image.name: image}, torch=False)
+    try:
+        translator.translate(transform, image.name, is_picture=True)
+    except NotNative as error:
+        translator.obstacles.append(f"{error.fault}. Use native ops in its place.")
+    except (TypeError, ValueError) as error:
+        translator.obstacles.append(str(error).removeprefix("transform: "))
+    return next(iter(translator.obstacles), "")
+
+
+def _warn_of_other_box_format(ops: list[Op], field: Field) -> None:
+    """The core must believe the op there, since a file does not tell XYXY from no format."""
+    if not ops or ops[0].name != "BoundingBoxes" or field.box_format != "XYXY":
+        return
+    named = str(ops[0].arguments.get("format", field.box_format)).upper()
+    if named != field.box_format:
+        warnings.warn(
+            f"transform: the file gives '{field.name}' as XYXY, and BoundingBoxes reads the same "
+            f"numbers as {named}. If they are corners, as all imported COCO, VOC and YOLO boxes "
+            "are, leave the format out, and put ConvertBoundingBoxFormat in the image's list.",
+            stacklevel=5,
+        )
+
+
+def _simpler_steps(step: Any, value: _Value) -> list[Any] | None:
+    """The steps that `step` stands for. None if it stands for itself.
+
+    Raises TypeError or ValueError, with the reason, if it is to run in Python.
+    """
+    if is_model_op(step):
+        return steps_of_model_op(step, value.is_pil, value.channels)
+    if isinstance(step, PixelValues):
+        return steps_of_processor(step, value.is_pil, value.channels)
+    if isinstance(step, Convert):
+        if not value.is_pil:
+            raise ValueError("the image is no PIL image here")
+        return conversion_to(step.mode, value.channels)
+    if isinstance(step, Squeeze):
+        if value.channels == 1:
+            raise ValueError("it takes away the channel of a grey image; give it the axis 0")
+        return []
+    if not value.is_pixels:
+        check_resize_of_floats(step)
+    return None if _is_step(step) else steps_of_function(step, _is_step)
+
+
+def _is_foreign(step: Any) -> bool:
+    """Whether it is another library's op, or stands for a call of one."""
+    is_traced = isinstance(step, PixelValues | Convert | Squeeze)
+    return is_traced or is_model_op(step) or bool(torchvision_name(step))
+
+
+def _is_step(step: Any) -> bool:
+    """Whether it is an op or a list of them, and no function that is to be looked into."""
+    if isinstance(step, Op | Container) or _torch_name(step) in ("Sequential", "Identity"):
+        return True
+    return _is_foreign(step) and torchvision_name(step) != "Lambda"
+
+
+def _torch_name(step: Any) -> str:
+    kind = type(step)
+    return kind.__name__ if kind.__module__.startswith("torch.nn.") else ""
 
 
 def _for_first_image(
@@ -179,8 +317,7 @@ def _works_on_batches(step: Any) -> bool:
 
 def _unpacked(transform: Any, depth: int = 0) -> Iterator[Any]:
     """The steps in a list, a Compose or a torch.nn.Sequential, at any depth."""
-    kind = type(transform)
-    torch_name = kind.__name__ if kind.__module__.startswith("torch.nn.") else ""
+    torch_name = _torch_name(transform)
     name = transform.name if isinstance(transform, Container) else torchvision_name(transform)
     if name == "Compose":
         transform = transform.transforms
@@ -193,7 +330,9 @@ def _unpacked(transform: Any, depth: int = 0) -> Iterator[Any]:
         raise TypeError(
             f"transform: {transform.__name__} must be called, as {transform.__name__}(...)"
         )
-    elif isinstance(transform, Op | Container) or callable(transform):
+    elif is_preset_class(transform):
+        raise TypeError("transform: weights.transforms must be called, as weights.transforms()")
+    elif callable(transform):
         if "Identity" not in (torch_name, name):
             yield transform
     elif transform is not None:

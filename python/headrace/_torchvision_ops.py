@@ -7,7 +7,7 @@ from typing import Any
 
 from ._core import Op
 from ._known_ops import advice_for, name_of
-from ._ops import SIGNATURES, make_op
+from ._ops import SIGNATURES, filter_name, make_op
 
 # torchvision's types, by the start of their module and by their name.
 PIL_IMAGE = ("PIL.Image", "Image")
@@ -37,10 +37,27 @@ def torchvision_name(step: Any) -> str:
     return kind.__name__ if kind.__module__.startswith("torchvision.transforms.") else ""
 
 
-def untranslatable(step: Any, reason: str) -> ValueError:
-    return ValueError(
-        f"transform: {name_of(step)} {reason}. {advice_for(step)} The other ops stay native."
-    )
+class NotNative(ValueError):
+    """Refuses a step that the core cannot run, and says how to run it in Python."""
+
+    fault = ""  # The message without that advice.
+
+
+def untranslatable(step: Any, reason: str) -> NotNative:
+    fault = f"{name_of(step)} {reason}"
+    error = NotNative(f"transform: {fault}. {advice_for(step)} The other ops stay native.")
+    error.fault = fault
+    return error
+
+
+def check_resize_of_floats(step: Any) -> None:
+    """Raises ValueError with the reason, if `step` is a resize that is not native after ToTensor.
+    Ours is done on the pixels, which cannot keep the overshoot of a bicubic filter."""
+    if torchvision_name(step) not in _RESIZES:
+        return
+    mode = filter_name(step.interpolation)
+    if mode != "nearest-exact" and (mode != "bilinear" or not getattr(step, "antialias", True)):
+        raise ValueError("after ToTensor, only NEAREST_EXACT and BILINEAR with antialias are")
 
 
 def translated(
@@ -104,7 +121,7 @@ def _arguments(
 
 def _interpolation_of_resize(step: Any, is_pil: bool) -> Any:
     """Our pixels are Pillow's. On tensors, torchvision has two other ways to resize."""
-    mode = getattr(step.interpolation, "value", step.interpolation)
+    mode = filter_name(step.interpolation)
     if mode == "nearest-exact":
         return "nearest"
     if not is_pil and mode == "nearest":

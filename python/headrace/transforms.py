@@ -126,7 +126,7 @@ def RandomVerticalFlip(
 @_native
 def Resize(
     size: int | Sequence[int],
-    interpolation: str | Enum = "bilinear",
+    interpolation: str | int | Enum = "bilinear",
     max_size: int | None = None,
     rounding: str = "torchvision",
 ) -> Op:
@@ -140,7 +140,7 @@ def Resize(
 def RandomResize(
     min_size: int,
     max_size: int,
-    interpolation: str | Enum = "bilinear",
+    interpolation: str | int | Enum = "bilinear",
 ) -> Op:
     """Resizes the shorter side to at least `min_size`, and less than `max_size`."""
 
@@ -150,7 +150,7 @@ def RandomResizedCrop(
     size: int | Sequence[int],
     scale: float | Sequence[float] = (0.08, 1.0),
     ratio: float | Sequence[float] = (3 / 4, 4 / 3),
-    interpolation: str | Enum = "bilinear",
+    interpolation: str | int | Enum = "bilinear",
 ) -> Op:
     """Crops a random share of the area (`scale`) and aspect (`ratio`), and resizes to `size`."""
 
@@ -159,7 +159,7 @@ def RandomResizedCrop(
 def ResizeToBucket(
     sizes: Sequence[Sequence[int]],
     crop: str = "center",
-    interpolation: str | Enum = "bilinear",
+    interpolation: str | int | Enum = "bilinear",
     conditioning: bool = False,
 ) -> Op:
     """Resizes to cover the (height, width) of `sizes` that is nearest in aspect, and crops to
@@ -197,7 +197,7 @@ def RandomZoomOut(
 def ScaleJitter(
     target_size: int | Sequence[int],
     scale_range: float | Sequence[float] = (0.1, 2.0),
-    interpolation: str | Enum = "bilinear",
+    interpolation: str | int | Enum = "bilinear",
 ) -> Op:
     """Resizes to fit `target_size`, times a factor from `scale_range`. As in torchvision's code,
     that size is (width, height).
@@ -208,7 +208,7 @@ def ScaleJitter(
 def RandomShortestSize(
     min_size: int | Sequence[int],
     max_size: int | None = None,
-    interpolation: str | Enum = "bilinear",
+    interpolation: str | int | Enum = "bilinear",
 ) -> Op:
     """Resizes the shorter side to one of `min_size`. `max_size` limits the longer side."""
 
@@ -236,7 +236,7 @@ def PadIfSmaller(
 @_native
 def RandomRotation(
     degrees: float | Sequence[float],
-    interpolation: str | Enum = "nearest",
+    interpolation: str | int | Enum = "nearest",
     expand: bool = False,
     center: float | Sequence[float] | None = None,
     fill: int | Sequence[int] = 0,
@@ -252,7 +252,7 @@ def RandomAffine(
     translate: float | Sequence[float] | None = None,
     scale: float | Sequence[float] | None = None,
     shear: float | Sequence[float] | None = None,
-    interpolation: str | Enum = "nearest",
+    interpolation: str | int | Enum = "nearest",
     fill: int | Sequence[int] = 0,
     center: float | Sequence[float] | None = None,
 ) -> Op:
@@ -265,7 +265,7 @@ def RandomAffine(
 def RandomPerspective(
     distortion_scale: float = 0.5,
     p: float = 0.5,
-    interpolation: str | Enum = "bilinear",
+    interpolation: str | int | Enum = "bilinear",
     fill: int | Sequence[int] = 0,
 ) -> Op:
     """Moves each corner up to `distortion_scale` of the way to the middle, with probability `p`."""
@@ -370,7 +370,7 @@ def RandAugment(
     num_ops: int = 2,
     magnitude: int = 9,
     num_magnitude_bins: int = 31,
-    interpolation: str | Enum = "nearest",
+    interpolation: str | int | Enum = "nearest",
     fill: int | Sequence[int] = 0,
 ) -> Op:
     """Makes `num_ops` of 14 changes, each chosen at random, at one magnitude."""
@@ -379,7 +379,7 @@ def RandAugment(
 @_native
 def TrivialAugmentWide(
     num_magnitude_bins: int = 31,
-    interpolation: str | Enum = "nearest",
+    interpolation: str | int | Enum = "nearest",
     fill: int | Sequence[int] = 0,
 ) -> Op:
     """Makes one of 14 changes, at a random magnitude."""
@@ -388,7 +388,7 @@ def TrivialAugmentWide(
 @_native
 def AutoAugment(
     policy: str | Enum = "imagenet",
-    interpolation: str | Enum = "nearest",
+    interpolation: str | int | Enum = "nearest",
     fill: int | Sequence[int] = 0,
 ) -> Op:
     """Makes one of 25 learned pairs of changes. `policy` is imagenet, cifar10 or svhn."""
@@ -401,7 +401,7 @@ def TimmRandAugment(
     magnitude_std: float = 0,
     increasing: bool = False,
     p: float = 0.5,
-    interpolation: str | Enum = "bicubic",
+    interpolation: str | int | Enum = "bicubic",
     fill: int | Sequence[int] = 128,
 ) -> Op:
     """timm's RandAugment, which has 15 changes, makes each with probability `p`, and takes
@@ -416,7 +416,7 @@ def AugMix(
     chain_depth: int = -1,
     alpha: float = 1.0,
     all_ops: bool = True,
-    interpolation: str | Enum = "bilinear",
+    interpolation: str | int | Enum = "bilinear",
     fill: int | Sequence[int] = 0,
 ) -> Op:
     """Blends the image with `mixture_width` versions of it, each after `chain_depth` changes, or

@@ -30,7 +30,11 @@ Node::Kind parse_random_crop(const ArgumentReader& arguments) {
 }
 
 Node::Kind parse_center_crop(const ArgumentReader& arguments) {
-  return node::CenterCrop{arguments.size("size")};
+  constexpr std::string_view kRoundings[] = {"half_even", "floor", "truncate"};
+  return node::CenterCrop{.size = arguments.size("size"),
+                          .padding = arguments.empty_padding(),
+                          .rounding = enum_named<node::CenterCrop::Rounding>(
+                              "rounding", arguments.text("rounding"), kRoundings)};
 }
 
 Node::Kind parse_pad(const ArgumentReader& arguments) { return node::Pad{read_padding(arguments)}; }
@@ -45,13 +49,18 @@ Node::Kind parse_vertical_flip(const ArgumentReader& arguments) {
 
 Node::Kind parse_resize(const ArgumentReader& arguments) {
   constexpr std::string_view kRoundings[] = {"torchvision", "detr"};
+  constexpr std::string_view kFits[] = {"exact", "cover", "inside"};
   const bool rounds_as_detr = index_named("rounding", arguments.text("rounding"), kRoundings) == 1;
-  const node::Resize resize{.size = arguments.size("size"),
-                            .keeps_aspect = arguments.numbers("size", {1, 2}, kSides).size() == 1,
-                            .max_side = arguments.integer("max_size", {0, kMaxSide}),
-                            .filter = arguments.filter(),
-                            .rounds_as_detr = rounds_as_detr,
-                            .sets_longer_side = arguments.flag("sets_longer_side")};
+  const bool has_torch_weights =
+      arguments.flag("torch_weights") && arguments.filter() == Filter::kBicubic;
+  const node::Resize resize{
+      .size = arguments.size("size"),
+      .keeps_aspect = arguments.numbers("size", {1, 2}, kSides).size() == 1,
+      .max_side = arguments.integer("max_size", {0, kMaxSide}),
+      .filter = has_torch_weights ? Filter::kTorchBicubic : arguments.filter(),
+      .rounds_as_detr = rounds_as_detr,
+      .sets_longer_side = arguments.flag("sets_longer_side"),
+      .fit = enum_named<node::Resize::Fit>("fit", arguments.text("fit"), kFits)};
   if (resize.max_side > 0 && (!resize.keeps_aspect || resize.max_side <= resize.size.height)) {
     throw ArgumentError("'max_size' goes with a single 'size', and must be greater than it");
   }
@@ -99,7 +108,11 @@ constexpr OpEntry kGeometryOps[] = {
      "Pads as Pad does, then crops at a random place. `size` is a side, or (height, width)."},
     {"CenterCrop",
      parse_center_crop,
-     {{{"size", "ints"}}},
+     {{{"size", "ints"},
+       {"fill", "ints", "0", /*is_internal=*/true},
+       {"padding_mode", "name", "constant", /*is_internal=*/true},
+       {"rounding", "name", "half_even", /*is_internal=*/true},
+       kMaskFill}},
      "Crops the middle. `size` is a side, or (height, width)."},
     {"Pad",
      parse_pad,
@@ -123,7 +136,9 @@ constexpr OpEntry kGeometryOps[] = {
        {"interpolation", "filter", "bilinear"},
        {"max_size", "limit", "0"},
        {"rounding", "name", "torchvision"},
-       {"sets_longer_side", "flag", "0", /*is_internal=*/true}}},
+       {"sets_longer_side", "flag", "0", /*is_internal=*/true},
+       {"fit", "name", "exact", /*is_internal=*/true},
+       {"torch_weights", "flag", "0", /*is_internal=*/true}}},
      "Resizes to (height, width), or so that the shorter side is `size`. `interpolation` is "
      "bilinear, bicubic, lanczos or nearest. `max_size` limits the longer side. There, a "
      "`rounding` of detr gives the sizes of Hugging Face's DETR processor."},

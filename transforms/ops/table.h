@@ -23,7 +23,7 @@ struct Parameter {
   // Such as "0.5", "3/4, 4/3" or "bilinear". Empty for none, and null if the argument is required.
   const char* default_value = nullptr;
 
-  // It carries what one of torchvision's ops does and ours of that name does not, and is for the
+  // It carries what an op of another library does and ours does not, and is for the
   // translation of those. The functions, the manual and the descriptions leave it out.
   bool is_internal = false;
 };

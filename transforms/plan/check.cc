@@ -52,7 +52,7 @@ class Checker {
 
   void operator()(const node::CenterCrop& crop) {
     ImageState& image = require_image(Stage::kImage);
-    if (may_be_smaller(image, crop.size)) check_padding(image, {});
+    if (may_be_smaller(image, crop.size)) check_padding(image, crop.padding);
     set_size(image, crop.size);
   }
 
@@ -60,8 +60,14 @@ class Checker {
 
   void operator()(const node::Resize& resize) {
     ImageState& image = require_resizable(resize.filter);
-    if (!resize.keeps_aspect || image.has_one_size()) {
+    if ((!resize.keeps_aspect && resize.fit == node::Resize::kExact) || image.has_one_size()) {
       set_size(image, resize.result_for({image.height.min, image.width.min}));
+    } else if (resize.fit == node::Resize::kCover) {
+      image.height = {resize.size.height, kUnbounded};
+      image.width = {resize.size.width, kUnbounded};
+    } else if (resize.fit == node::Resize::kInside) {
+      image.height = {1, resize.size.height};
+      image.width = {1, resize.size.width};
     } else if (resize.sets_longer_side) {
       image.height = image.width = {1, resize.size.height};
     } else if (resize.max_side > 0) {

@@ -60,9 +60,20 @@ void draw(const node::RandomCrop& crop, Draws& draws) {
 
 void draw(const node::CenterCrop& crop, Draws& draws) {
   const auto [y, x] = shortfall(draws.size(), crop.size);
-  draws.pad({.left = x / 2, .top = y / 2, .right = (x + 1) / 2, .bottom = (y + 1) / 2});
-  const int top = round_half_even((draws.size().height - crop.size.height) / 2.0);
-  const int left = round_half_even((draws.size().width - crop.size.width) / 2.0);
+  const int odd_pixel_first = crop.rounding == node::CenterCrop::kFloor ? 1 : 0;
+  edit::Pad padding = crop.padding;
+  padding.left = (x + odd_pixel_first) / 2;
+  padding.top = (y + odd_pixel_first) / 2;
+  padding.right = x - padding.left;
+  padding.bottom = y - padding.top;
+  draws.pad(padding);
+
+  const auto half_of = [&](int excess) {
+    return crop.rounding == node::CenterCrop::kHalfEven ? round_half_even(excess / 2.0)
+                                                        : excess / 2;
+  };
+  const int top = half_of(draws.size().height - crop.size.height);
+  const int left = half_of(draws.size().width - crop.size.width);
   draws.crop({top, left, crop.size.height, crop.size.width});
 }
 
@@ -95,7 +106,7 @@ void draw(const node::ResizeToBucket& resize, Draws& draws) {
   if (resize.crops_at_random) {
     draws.crop(draw_place(draws.size(), bucket, draws.random()));
   } else {
-    draw(node::CenterCrop{bucket}, draws);
+    draw(node::CenterCrop{.size = bucket}, draws);
   }
 }
 

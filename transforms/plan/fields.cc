@@ -39,8 +39,8 @@ bool has_sizes_of_mask(const Schema& schema, const LoadedField& array, const Loa
   return has_plane_at(array.min_shape.size() - 2) || has_plane_at(0);
 }
 
-std::optional<std::size_t> first_array_image(const Schema& schema,
-                                             std::span<const LoadedField> sizes) {
+std::optional<std::size_t> first_array_image(
+    const Schema& schema, const std::function<std::vector<LoadedField>()>& measure) {
   if (std::ranges::any_of(schema, is_picture)) return std::nullopt;
   const auto first_that = [&](const auto& test) -> std::optional<std::size_t> {
     for (std::size_t index = 0; index < schema.size(); ++index) {
@@ -53,6 +53,11 @@ std::optional<std::size_t> first_array_image(const Schema& schema,
       return lies_on_image(field.role) && field.belongs_to == schema[index].name;
     });
   };
+  if (const auto named = first_that(is_named)) return named;
+  const std::optional<std::size_t> first = first_that([](std::size_t /*index*/) { return true; });
+  if (!first || std::ranges::count(schema, Role::kMask, &Field::role) == 0) return first;
+
+  const std::vector<LoadedField> sizes = measure();
   const auto has_mask = [&](std::size_t index) {
     const auto array = std::ranges::find(sizes, index, &LoadedField::index);
     if (array == sizes.end()) return false;
@@ -60,10 +65,9 @@ std::optional<std::size_t> first_array_image(const Schema& schema,
       return schema[other.index].role == Role::kMask && has_sizes_of_mask(schema, *array, other);
     });
   };
-  if (const auto named = first_that(is_named)) return named;
   if (const auto masked = first_that(has_mask)) return masked;
   if (std::ranges::count(schema, FieldType::kImage, &Field::type) > 0) return std::nullopt;
-  return first_that([](std::size_t /*index*/) { return true; });
+  return first;
 }
 
 std::string view_name(const std::string& field, std::size_t view) {

@@ -3,9 +3,11 @@
 // The rules on what a field is to the ops. Python asks these functions, and has no copy of them.
 
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "headrace/schema.h"
 #include "transforms/plan/plan.h"
@@ -32,9 +34,10 @@ namespace headrace {
 
 // The array that a plain list of ops applies to, in a schema that has no picture. It is the first
 // that an annotation names, or else the first that has a mask's sizes, or else the first of all,
-// unless a mask is stored as an image. `sizes` describes the fields, in any order.
-[[nodiscard]] std::optional<std::size_t> first_array_image(const Schema& schema,
-                                                           std::span<const LoadedField> sizes);
+// unless a mask is stored as an image. `measure` gives the sizes of the fields, in any order. That
+// may take a pass over all samples, so it is called only if the answer depends on them.
+[[nodiscard]] std::optional<std::size_t> first_array_image(
+    const Schema& schema, const std::function<std::vector<LoadedField>()>& measure);
 
 // The name of the column for one of a field's views, such as "image.0".
 [[nodiscard]] std::string view_name(const std::string& field, std::size_t view);

@@ -184,9 +184,11 @@ class Linker {
       target = listed_first->loaded->index;
     }
     // A mask gets the ops only where the array that it lies on is not loaded.
-    std::vector<LoadedField> sizes(left_out_.begin(), left_out_.end());
-    for (const LinkedField& each : fields_) sizes.push_back(*each.loaded);
-    const std::optional<std::size_t> array = first_array_image(schema_, sizes);
+    const std::optional<std::size_t> array = first_array_image(schema_, [&] {
+      std::vector<LoadedField> sizes(left_out_.begin(), left_out_.end());
+      for (const LinkedField& each : fields_) sizes.push_back(*each.loaded);
+      return sizes;
+    });
     if (array && (!target || find_loaded(schema_[*array].name))) target = array;
     if (!target) {
       throw ArgumentError(

@@ -8,6 +8,7 @@
 
 #include "base/numbers.h"
 #include "headrace/error.h"
+#include "transforms/plan/draw.h"
 
 namespace headrace {
 namespace {
@@ -43,6 +44,16 @@ std::string print_node(const Node& node) {
   return fmt::format("{}([{}])", node.place(), fmt::join(branches, "], ["));
 }
 
+// The order of the operations is timm's, since it decides how a half is rounded.
+Size fitted_size(Size image, Size frame, node::Resize::Fit fit) {
+  const double by_height = static_cast<double>(image.height) / frame.height;
+  const double by_width = static_cast<double>(image.width) / frame.width;
+  const double ratio =
+      fit == node::Resize::kInside ? std::max(by_height, by_width) : std::min(by_height, by_width);
+  const auto scaled = [&](int side) { return std::max(1, round_half_even(side / ratio)); };
+  return {scaled(image.height), scaled(image.width)};
+}
+
 }  // namespace
 
 Interval range_of_integers(DType dtype) {
@@ -54,6 +65,7 @@ Interval range_of_integers(DType dtype) {
 
 // The longer side is truncated, as torchvision does.
 Size node::Resize::result_for(Size image) const {
+  if (fit != kExact) return fitted_size(image, size, fit);
   if (!keeps_aspect) return size;
   std::int64_t shorter = size.height;
   std::int64_t longer =

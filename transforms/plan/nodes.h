@@ -74,7 +74,13 @@ struct RandomCrop {
 };
 
 struct CenterCrop {
+  // How half of an odd difference in size is rounded. The first is torchvision's way. The other two
+  // are those of Hugging Face's processors, on Pillow and on torchvision.
+  enum Rounding : std::uint8_t { kHalfEven, kFloor, kTruncate };
+
   Size size;
+  edit::Pad padding;  // Only its mode and its fills count.
+  Rounding rounding = kHalfEven;
 };
 
 struct RandomFlip {
@@ -83,12 +89,16 @@ struct RandomFlip {
 };
 
 struct Resize {
+  // As timm's ResizeKeepRatio, it can keep the aspect and just cover `size`, or just fit inside it.
+  enum Fit : std::uint8_t { kExact, kCover, kInside };
+
   Size size;
   bool keeps_aspect = false;  // Then `size.height` is the shorter side.
   int max_side = 0;           // 0 for no limit.
   Filter filter = Filter::kBilinear;
   bool rounds_as_detr = false;    // It matters only where `max_side` is the limit.
   bool sets_longer_side = false;  // With `keeps_aspect`: `size.height` is the longer side instead.
+  Fit fit = kExact;               // Without `keeps_aspect`.
 
   [[nodiscard]] Size result_for(Size image) const;
 };
