@@ -205,7 +205,7 @@ class Pipelines(_Translator):
             warnings.warn(
                 f"transform: {' '.join(dict.fromkeys(self.slow_steps))} That is slower, and `seed` "
                 "does not fix its draws. A step in a headrace.transforms.Lambda gets no warning.",
-                stacklevel=4,
+                stacklevel=5,
             )
 
 
@@ -235,7 +235,7 @@ def _warn_of_other_box_format(ops: list[Op], field: Field) -> None:
             f"transform: the file gives '{field.name}' as XYXY, and BoundingBoxes reads the same "
             f"numbers as {named}. If they are corners, as all imported COCO, VOC and YOLO boxes "
             "are, leave the format out, and put ConvertBoundingBoxFormat in the image's list.",
-            stacklevel=5,
+            stacklevel=6,
         )
 
 
