@@ -1,32 +1,32 @@
 """The figures of docs/benchmarks.md on loading in place, for class folders of photographs.
 
-WORK gets the photographs as a folder, as WebDataset shards, as Parquet and as a converted file.
+WORK gets the photographs as a folder, as WebDataset shards, as Parquet, as Arrow and converted.
 Each run is one epoch of the training workload in a new process, timed from the loader's creation.
 Things that are compared are timed in turn, pass by pass. A figure is the median, with its range.
 """
 
 import argparse
+import contextlib
 import io
 import json
 import os
-import random
-import resource
 import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
+import threading
 import time
-from collections.abc import Callable, Iterable
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from in_place_data import WRITERS, labelled_photographs, write_converted, write_links
 from object_storage import MEAN, STD, Proxy, isolated_environment, rclone, show
 
 ROOT = Path(__file__).parents[1]
-SHARD_SAMPLES, ROW_GROUP_SAMPLES = 1000, 100
 
 Figures = dict[str, float]
 
@@ -38,7 +38,9 @@ def timed(start: float, batches: Iterable[Any], limit: int | None = None) -> Fig
         times.append(time.perf_counter() - start)
     figures = {"rate": sum(counts) / times[-1], "first": times[0]}
     figures["later"] = sum(counts[1:]) / (times[-1] - times[0]) if len(times) > 1 else 0
-    return figures | {"peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024}
+    # getrusage() would count the memory of the process that started this one.
+    peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    return figures | {"peak": int(peak) * 1024, "cpu": time.process_time()}
 
 
 def run_headrace(path: str, limit: int | None = None, **options: Any) -> Figures:
@@ -48,6 +50,31 @@ def run_headrace(path: str, limit: int | None = None, **options: Any) -> Figures
     ops = [T.RandomResizedCrop(224), T.RandomHorizontalFlip(), T.ToTensor(), T.Normalize(MEAN, STD)]
     start = time.perf_counter()
     return timed(start, headrace.Loader(path, transform=ops, output="numpy", **options), limit)
+
+
+def checksums(path: str | Path, **order: Any) -> list[int]:
+    """Of each sample of an epoch: its random crop, and its label."""
+    import headrace
+    from headrace import transforms as T
+
+    ops = [T.RandomResizedCrop(224), T.RandomHorizontalFlip()]
+    loader = headrace.Loader(path, 50, transform=ops, output="numpy", seed=1, **order)
+    samples = (sample for batch in loader for sample in zip(*batch, strict=True))
+    return [zlib.crc32(image, int(label)) for image, label in samples]
+
+
+def require(promise: str, is_kept: bool) -> None:
+    print(f"{promise}: {'yes' if is_kept else 'NO'}")
+    if not is_kept:
+        sys.exit(1)
+
+
+def busy_seconds(core: int) -> float:
+    """How long a core has worked since the machine started."""
+    lines = Path("/proc/stat").read_text().splitlines()
+    ticks = next(line for line in lines if line.startswith(f"cpu{core} ")).split()[1:8]
+    user, nice, system, _idle, _waiting, interrupts, soft_interrupts = map(int, ticks)
+    return (user + nice + system + interrupts + soft_interrupts) / os.sysconf("SC_CLK_TCK")
 
 
 def torchvision_workload(decoder: str) -> Callable[[bytes], Any]:
@@ -86,76 +113,6 @@ def run_webdataset(url: str, batch_size: int, workers: int, decoder: str, limit:
     return timed(start, DataLoader(batches, None, num_workers=workers), limit)
 
 
-def labelled_photographs(folder: Path) -> tuple[list[str], list[tuple[Path, int]]]:
-    """The classes, and the samples in a shuffled order, as shards are usually written."""
-    classes = sorted(each.name for each in folder.iterdir() if each.is_dir())
-    samples = [(f, i) for i, name in enumerate(classes) for f in sorted((folder / name).iterdir())]
-    random.Random(0).shuffle(samples)
-    return classes, samples
-
-
-def write_folder(photos: Path, out: Path) -> None:
-    """Each JPEG gets a comment of its own, since equal files would share an entry of the index."""
-    _, samples = labelled_photographs(photos)
-    for i, (file, _) in enumerate(samples):
-        jpeg = file.read_bytes()
-        (out / file.parent.name).mkdir(exist_ok=True)
-        comment = b"\xff\xfe\0\x0a%08d" % i if jpeg.startswith(b"\xff\xd8") else b""
-        (out / file.parent.name / file.name).write_bytes(jpeg[:2] + comment + jpeg[2:])
-
-
-def write_tar(path: Path, files: Iterable[tuple[str, bytes]]) -> None:
-    with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT) as archive:
-        for name, data in files:
-            member = tarfile.TarInfo(name)
-            member.size = len(data)
-            archive.addfile(member, io.BytesIO(data))
-
-
-def write_shards(photos: Path, out: Path) -> None:
-    _, samples = labelled_photographs(photos)
-    for number, first in enumerate(range(0, len(samples), SHARD_SAMPLES)):
-        files = []
-        for i, (file, label) in enumerate(samples[first : first + SHARD_SAMPLES], first):
-            files += [(f"{i:08}.jpg", file.read_bytes()), (f"{i:08}.cls", b"%d" % label)]
-        write_tar(out / f"{number:04}.tar", files)
-
-
-def write_one_tar(photos: Path, out: Path) -> None:
-    _, samples = labelled_photographs(photos)
-    write_tar(
-        out / "all.tar", ((f"{i:08}.jpg", f.read_bytes()) for i, (f, _) in enumerate(samples))
-    )
-
-
-def write_parquet(photos: Path, out: Path) -> None:
-    """With the row groups that the Hub gives images."""
-    import datasets
-
-    classes, samples = labelled_photographs(photos)
-    features = datasets.Features(image=datasets.Image(), label=datasets.ClassLabel(names=classes))
-    for number, first in enumerate(range(0, len(samples), 4 * SHARD_SAMPLES)):
-        rows = [
-            {"image": {"bytes": file.read_bytes(), "path": file.name}, "label": label}
-            for file, label in samples[first : first + 4 * SHARD_SAMPLES]
-        ]
-        table = datasets.Dataset.from_list(rows, features)
-        table.to_parquet(out / f"{number:04}.parquet", batch_size=ROW_GROUP_SAMPLES)
-
-
-def write_converted(photos: Path, out: Path) -> None:
-    subprocess.run(["headrace", "write", photos, out / "photos.hr"], check=True)
-
-
-def write_links(count: int, photos: Path, out: Path) -> None:
-    """Hard links in a thousand classes, so that they take no room."""
-    _, samples = labelled_photographs(photos)
-    for i in range(count):
-        if i < 1000:
-            (out / f"n{i:08}").mkdir()
-        os.link(samples[i % len(samples)][0], f"{out}/n{i % 1000:08}/n{i % 1000:08}_{i}.JPEG")
-
-
 def size_below(folder: Path) -> int:
     return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
 
@@ -182,13 +139,7 @@ class Bench:
         return str(folder)
 
     def source(self, name: str) -> str:
-        writers = {
-            "folder": write_folder,
-            "shards": write_shards,
-            "parquet": write_parquet,
-            "converted": write_converted,
-        }
-        return self.made(name, writers[name])
+        return self.made(name, WRITERS[name])
 
     def process(self, command: list[Any], cache: str = "") -> Figures:
         pinned = ["taskset", "-c", ",".join(map(str, self.cores)), *map(str, command)]
@@ -222,6 +173,59 @@ class Bench:
         passes = [{name: run() for name, run in runs.items()} for _ in range(self.options.passes)]
         return {name: [each[name] for each in passes] for name in runs}
 
+    def same(self) -> None:
+        os.environ["HEADRACE_CACHE_DIR"] = str(self.scratch / "cache")
+        for name in self.options.sources:
+            source = Path(self.source(name))
+            write_converted(source, self.scratch)
+            for shuffle in (False, True):
+                ours = checksums(source, shuffle=shuffle)
+                promise = f"{name}, {shuffle=}: the converted file's {len(ours)} samples"
+                require(promise, ours == checksums(self.scratch / "photos.hr", shuffle=shuffle))
+
+    def changes(self) -> None:
+        """On a copy of the folder, in which every tenth file is overwritten with its neighbour."""
+        from headrace import FormatError
+
+        os.environ["HEADRACE_CACHE_DIR"] = str(self.scratch / "cache")
+        folder = shutil.copytree(self.source("folder"), self.scratch / "changing")
+        files = [file for file, _ in labelled_photographs(folder)[1]]
+        originals = {file: file.read_bytes() for file in files[::10]}
+        old = checksums(self.source("converted"))
+
+        for seconds in (0.2, 0.4, 0.6, 0.8):
+            with subprocess.Popen(["headrace", "index", folder]) as job:
+                time.sleep(seconds)
+                job.kill()
+            require(f"killed while indexing, after {seconds} s", job.returncode < 0)
+        require("  then the right pixels", checksums(folder) == old)
+
+        for file, neighbour in zip(originals, files[1::10], strict=False):
+            shutil.copyfile(neighbour, file)
+        write_converted(folder, self.scratch)
+        new = checksums(self.scratch / "photos.hr")
+        require("changed between epochs: the new pixels", checksums(folder) == new != old)
+
+        def restore() -> None:
+            for file, contents in originals.items():
+                with file.open("r+b") as open_file:
+                    open_file.write(contents)
+                    open_file.truncate()
+                time.sleep(0.001)
+
+        writer = threading.Thread(target=restore)
+        writer.start()
+        try:
+            during = checksums(folder)
+        except (FormatError, OSError) as error:
+            print(f"changed during an epoch: an error, {error}")
+        else:
+            triples = zip(during, old, new, strict=True)
+            is_right = all(seen in (before, after) for seen, before, after in triples)
+            require("changed during an epoch: each sample's old or new pixels", is_right)
+        writer.join()
+        require("  then the new pixels", checksums(folder) == old)
+
     def first(self) -> None:
         """The rivals' start is left out of their rates, and ours is in ours."""
         folder = self.source("folder")
@@ -229,7 +233,7 @@ class Bench:
         if "dali" in self.options.peers:
             rivals["DALI"] = self.peer("dali", folder)
         if "turboloader" in self.options.peers:
-            one_tar = self.made("one-tar", write_one_tar) + "/all.tar"
+            one_tar = self.source("one-tar") + "/all.tar"
             rivals["TurboLoader"] = self.peer("turboloader", one_tar)
         ours = {
             name: partial(self.ours, self.source(name), name, True, **order_for(name))
@@ -249,17 +253,28 @@ class Bench:
         runs = {"converted": partial(self.ours, self.source("converted"), "", shuffle=True)}
         for name in self.options.sources:
             path = Path(self.source(name))
-            options = order_for(name)
-            if name == "parquet":
-                options["memory_budget"] = size_below(path) // 4
-            runs[name] = partial(self.ours, str(path), name, **options)
+            runs[name] = partial(self.ours, str(path), name, **order_for(name))
             runs[name]()
             share = size_below(self.scratch / "cache" / name) / size_below(path)
             print(f"{name}: the side index takes {share:.2%} of the data")
+            if name == "parquet":
+                budget = size_below(path) // 4
+                runs["parquet in a quarter"] = partial(runs[name], memory_budget=budget)
+                self.require_warning_of_full_shuffle(path, budget)
         results = self.in_turn(dict(runs))
         show("converted, samples/s", [each["rate"] for each in results["converted"]], 0)
-        for name in self.options.sources:
-            show(f"{name} / converted", ratios(results[name], results["converted"]))
+        for name, figures in results.items():
+            if name != "converted":
+                show(f"{name} / converted", ratios(figures, results["converted"]))
+                show("  after the first batch", ratios(figures, results["converted"], "later"))
+            show("  peak memory, MB", [each["peak"] / 1e6 for each in figures], 0)
+
+    def require_warning_of_full_shuffle(self, path: Path, budget: int) -> None:
+        code = f"next(iter(headrace.Loader({str(path)!r}, 1, shuffle=True, memory_budget={budget}, "
+        command = [sys.executable, "-c", f"import headrace; {code} output='numpy')))"]
+        environment = self.environment | {"HEADRACE_INDEX_SIZE": "0"}
+        said = subprocess.run(command, env=environment, capture_output=True, text=True).stderr
+        require("  a full shuffle in a quarter of its size warns", "Use block_shuffle" in said)
 
     def million(self) -> None:
         count = self.options.files
@@ -282,42 +297,58 @@ class Bench:
     def bucket(self) -> None:
         """The servers get the first core, and the loaders the others. `webdataset` reads the same
         objects over HTTP, which saves it the signing, and its start is left out."""
-        shards, work = self.source("shards"), self.options.work
+        shards = self.source("shards")
         last = len(os.listdir(shards)) - 1
-        os.sched_setaffinity(0, [self.cores.pop(0)])
-        with (
-            rclone("s3", work, "--etag-hash=") as s3_port,
-            rclone("http", work) as http_port,
-            Proxy(s3_port, self.options.delay) as s3,
-            Proxy(http_port, self.options.delay) as http,
-        ):
-            self.environment = isolated_environment(s3.url, self.scratch)
-            order: dict[str, Any] = {"block_shuffle": True, "streams": 16}
-            url = f"{http.url}/data/shards/{{0000..{last:04}}}.tar"
+        server_core = self.cores.pop(0)
+        os.sched_setaffinity(0, [server_core])
+        order: dict[str, Any] = {"block_shuffle": True, "streams": 16}
 
-            def without_blocks() -> Figures:
-                for block in (self.scratch / "cache" / "s3").glob("*.headrace-block"):
+        def from_bucket(is_first: bool = False, keeps_blocks: bool = False) -> Figures:
+            for block in (self.scratch / "cache" / "s3").glob("*.headrace-block"):
+                if not keeps_blocks:
                     block.unlink()
-                return self.ours("s3://data/shards/", "s3", **order)
+            start = busy_seconds(server_core)
+            figures = self.ours("s3://data/shards/", "s3", is_first, **order)
+            return figures | {"server": busy_seconds(server_core) - start}
 
+        with self.server("s3", "--etag-hash=") as s3, self.server("http") as http:
+            self.environment = isolated_environment(s3, self.scratch)
+            url = f"{http}/data/shards/{{0000..{last:04}}}.tar"
             results = self.in_turn(
                 {
                     "local first": partial(self.ours, shards, "local", True, **order),
-                    "first": partial(self.ours, "s3://data/shards/", "s3", True, **order),
+                    "first": partial(from_bucket, is_first=True),
+                    "cached": partial(from_bucket, keeps_blocks=True),
                     "local later": partial(self.ours, shards, "local", **order),
-                    "later": without_blocks,
+                    "fetched": from_bucket,
                     "webdataset": self.rival(run_webdataset, url=url),
                 }
             )
         show("webdataset, samples/s", [each["later"] for each in results["webdataset"]], 0)
-        for epoch in ("first", "later"):
-            ours, local = results[epoch], results[f"local {epoch}"]
-            show(f"{epoch} epoch, samples/s", [each["rate"] for each in ours], 0)
+        epochs = {
+            "the first epoch": (results["first"], results["local first"]),
+            "a later epoch, from the disk cache": (results["cached"], results["local later"]),
+            "a later epoch, fetched again": (results["fetched"], results["local later"]),
+        }
+        for epoch, (ours, local) in epochs.items():
+            show(f"{epoch}, samples/s", [each["rate"] for each in ours], 0)
             show("  first batch, s", [each["first"] for each in ours])
             show("  bucket / local", ratios(ours, local))
             show("  after the first batch", ratios(ours, local, "later"))
             pairs = zip(ours, results["webdataset"], strict=True)
             show("  speed-up over webdataset", [a["rate"] / b["later"] for a, b in pairs])
+            show("  processor time of the loader, s", [each["cpu"] for each in ours])
+            show("  of the server, s", [each["server"] for each in ours])
+
+    @contextlib.contextmanager
+    def server(self, protocol: str, *options: str) -> Iterator[str]:
+        """Serves WORK, and gives the address."""
+        with rclone(protocol, self.options.work, *options) as port:
+            if self.options.delay == 0:
+                yield f"http://127.0.0.1:{port}"
+                return
+            with Proxy(port, self.options.delay) as proxy:
+                yield proxy.url
 
 
 def order_for(source: str) -> dict[str, Any]:
@@ -325,9 +356,10 @@ def order_for(source: str) -> dict[str, Any]:
 
 
 def main() -> None:
-    sources = ["folder", "shards", "parquet"]
+    sources = ["folder", "shards", "parquet", "arrow"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("figure", choices=["first", "later", "million", "bucket"])
+    figures = ["same", "changes", "first", "later", "million", "bucket"]
+    parser.add_argument("figure", choices=figures)
     parser.add_argument("photos", type=Path, help="class folders of JPEGs")
     parser.add_argument("work", type=Path, help="a folder on the same disk")
     parser.add_argument("--sources", nargs="+", choices=sources, default=sources)
@@ -337,7 +369,7 @@ def main() -> None:
     parser.add_argument("--batches", type=int, default=41, help="of each rival, in each pass")
     parser.add_argument("--passes", type=int, default=3)
     parser.add_argument("--files", type=int, default=1_000_000, help="for million")
-    parser.add_argument("--delay", type=float, default=0.05, help="seconds added to each request")
+    parser.add_argument("--delay", type=float, default=0, help="for bucket: seconds for a request")
     options = parser.parse_args()
     options.work = options.work.absolute()
     options.work.mkdir(parents=True, exist_ok=True)
