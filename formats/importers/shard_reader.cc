@@ -9,6 +9,7 @@
 #include "formats/file/layout.h"
 #include "formats/importers/kinds.h"
 #include "formats/in_place/plain_archive.h"
+#include "formats/source/blocking_reader.h"
 
 namespace headrace {
 namespace {
@@ -107,7 +108,7 @@ void ShardReader::hold_next_files() {
   std::uint64_t bytes = 0;
   for (held_end_ = position_; held_end_ < listed_.size() && bytes < kHeldBytes; ++held_end_)
     bytes += ranges.emplace_back(archive_->range_of(listed_[held_end_].member)).size + 512;
-  held_ = hold_ranges(std::move(ranges), /*read_soon=*/true);
+  held_ = hold_ranges(std::move(ranges), {.allocate = allocate_blocks});
 }
 
 std::optional<ShardFile> ShardReader::next_in_place(bool with_contents) {

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 
+#include "base/object_pool.h"
 #include "formats/file/remote_file.h"
 #include "formats/importers/byte_stream.h"
 #include "formats/importers/tree.h"
@@ -44,9 +45,14 @@ class ArchiveBytes {
   // Null unless it is remote.
   [[nodiscard]] virtual const RemoteStore* store() const { return nullptr; }
 
-  // Fetches ranges of a remote archive with few requests. While the result lives, read() takes them
-  // from memory. They are sorted by offset. Cache::load() explains `read_soon`.
+  // Throws FileError if a local archive has changed. A remote one is checked as it is fetched.
+  virtual void check_unchanged() const {}
+
+  // Fetches ranges of a remote archive with few requests, one after the other into `memory`. While
+  // the result lives, read() takes them from there. They are sorted by offset. Cache::load()
+  // explains `read_soon`.
   [[nodiscard]] virtual std::shared_ptr<const void> hold(std::span<const ArchiveRange> /*ranges*/,
+                                                         std::shared_ptr<std::uint8_t> /*memory*/,
                                                          bool /*read_soon*/) const {
     return nullptr;
   }
@@ -58,6 +64,15 @@ std::unique_ptr<ArchiveBytes> local_archive_bytes(const std::filesystem::path& p
 
 // What the remote archives of one dataset share.
 struct RemoteArchiveStore : RemoteStore {
+  // The listing's format depends on it. A group of samples shares a block with each neighbour.
+  static constexpr std::uint64_t kBlockBytes = 512 << 10;
+
+  // Aligned so that the cache can write it past the page cache.
+  struct alignas(File::kBlock) BlockBuffer {
+    std::uint8_t bytes[kBlockBytes];
+  };
+
+  ObjectPool<BlockBuffer> buffers;
   std::atomic<std::uint64_t> scanned_bytes = 0;
 };
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <exception>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -21,36 +21,20 @@ constexpr std::uint64_t kMemberHeaderBytes = 512;
 // Files that lie closer than this are prefetched as one range.
 constexpr std::uint64_t kMaxPrefetchedGap = 64 << 10;
 
-// The samples of a remote group, or the fault of each.
-class FetchedSamples final : public SampleListing::Group {
+// A remote group whose files are in memory, where its samples then find them.
+class FetchedGroup final : public SampleListing::Group {
  public:
-  FetchedSamples(const SampleListing& listing, const SampleGroup& group, FieldList fields)
-      : first_(group.first), samples_(group.count), faults_(group.count) {
-    for (std::int64_t i = 0; i < group.count; ++i) {
-      try {
-        samples_[i] = listing.sample(first_ + i, fields).value();
-      } catch (const FileError&) {
-        throw;
-      } catch (const Error&) {
-        faults_[i] = std::current_exception();
-      }
-    }
-  }
+  FetchedGroup(std::shared_ptr<const SampleListing> samples, std::vector<ArchiveRange> ranges,
+               const Source::GroupRead& read)
+      : samples_(std::move(samples)), held_(hold_ranges(std::move(ranges), read)) {}
 
   [[nodiscard]] Sample sample(std::int64_t sample, FieldList fields) const override {
-    if (faults_[sample - first_]) std::rethrow_exception(faults_[sample - first_]);
-    const Sample& stored = samples_[sample - first_];
-    Sample values(stored.size());
-    for (const std::size_t field : fields) {
-      if (field < stored.size()) values[field] = stored[field];
-    }
-    return values;
+    return samples_->sample(sample, fields).value();
   }
 
  private:
-  std::int64_t first_;
-  std::vector<Sample> samples_;
-  std::vector<std::exception_ptr> faults_;
+  std::shared_ptr<const SampleListing> samples_;  // It owns the archives.
+  std::vector<std::shared_ptr<const void>> held_;
 };
 
 class ArchiveListing final : public SampleListing {
@@ -114,8 +98,7 @@ class ArchiveListing final : public SampleListing {
 
   [[nodiscard]] std::shared_ptr<const Group> read_group(
       const SampleGroup& group, const Source::GroupRead& read) const override {
-    const auto held = hold_ranges(ranges_in(group), read.will_be_reread);
-    return std::make_shared<FetchedSamples>(*samples_, group, read.fields);
+    return std::make_shared<FetchedGroup>(samples_, ranges_in(group), read);
   }
 
   [[nodiscard]] bool is_cached(std::int64_t sample) const override {
@@ -128,6 +111,14 @@ class ArchiveListing final : public SampleListing {
 
   void prefetch_sample(std::int64_t sample) const override { prefetch(ranges_of_(sample)); }
   void prefetch_group(const SampleGroup& group) const override { prefetch(ranges_in(group)); }
+
+  void check_unchanged(std::span<const std::int64_t> samples) const override {
+    std::set<const ArchiveBytes*> archives;
+    for (const std::int64_t sample : samples) {
+      for (const ArchiveRange& range : ranges_of_(sample)) archives.insert(range.archive);
+    }
+    for (const ArchiveBytes* archive : archives) archive->check_unchanged();
+  }
 
  private:
   [[nodiscard]] std::vector<ArchiveRange> ranges_in(const SampleGroup& group) const {

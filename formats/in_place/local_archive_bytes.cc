@@ -68,16 +68,16 @@ class LocalArchiveBytes final : public ArchiveBytes {
     return;
   }
 
- private:
-  [[nodiscard]] std::shared_ptr<const File> open_file() const {
-    return file_ ? file_ : std::make_shared<const File>(File::open(path_));
-  }
-
-  void check_unchanged() const {
+  void check_unchanged() const override {
     if (checksum(bytes_of(version_of_archive(path_))) == stamp()) return;
     throw FileError(
         path_.string() + ": the archive changed while it was being read. Open the dataset again.",
         ESTALE);
+  }
+
+ private:
+  [[nodiscard]] std::shared_ptr<const File> open_file() const {
+    return file_ ? file_ : std::make_shared<const File>(File::open(path_));
   }
 
   std::filesystem::path path_;

@@ -201,16 +201,26 @@ std::shared_ptr<MemberTree> plain_archive_tree(std::shared_ptr<const PlainArchiv
 }
 
 std::vector<std::shared_ptr<const void>> hold_ranges(std::vector<ArchiveRange> ranges,
-                                                     bool read_soon) {
-  std::erase_if(ranges, [](const ArchiveRange& range) { return range.size > kMaxValueBytes; });
+                                                     const Source::GroupRead& read) {
+  std::erase_if(ranges, [](const ArchiveRange& range) {
+    return range.archive->store() == nullptr || range.size > kMaxValueBytes;
+  });
+  if (ranges.empty()) return {};
   std::ranges::sort(ranges);
+  const auto bytes_in = [](std::span<const ArchiveRange> some) {
+    std::uint64_t bytes = 0;
+    for (const ArchiveRange& range : some) bytes += range.size;
+    return bytes;
+  };
+  const std::shared_ptr<void> memory = read.allocate(bytes_in(ranges));
+  auto* next = static_cast<std::uint8_t*>(memory.get());
   std::vector<std::shared_ptr<const void>> held;
-  for (auto first = ranges.begin(); first != ranges.end();) {
-    const auto end = std::find_if(first, ranges.end(), [&](const ArchiveRange& range) {
-      return range.archive != first->archive;
-    });
-    held.push_back(first->archive->hold({first, end}, read_soon));
-    first = end;
+  for (std::span rest(ranges); !rest.empty();) {
+    const ArchiveBytes* archive = rest[0].archive;
+    const auto own = rest.first(std::ranges::count(rest, archive, &ArchiveRange::archive));
+    held.push_back(archive->hold(own, {memory, next}, read.will_be_reread));
+    next += bytes_in(own);
+    rest = rest.subspan(own.size());
   }
   return held;
 }

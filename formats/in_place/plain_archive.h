@@ -10,6 +10,7 @@
 #include "formats/in_place/archive_bytes.h"
 #include "formats/in_place/index_folder.h"
 #include "formats/remote/client.h"
+#include "formats/source/source.h"
 #include "headrace/error.h"
 
 namespace headrace {
@@ -36,9 +37,10 @@ struct PlainArchive {
 std::shared_ptr<MemberTree> plain_archive_tree(std::shared_ptr<const PlainArchive> archive,
                                                bool enter_wrappers);
 
-// ArchiveBytes::hold() for ranges of any archives, in any order.
+// ArchiveBytes::hold() for ranges of any archives, in any order. The archives must outlive the
+// result.
 [[nodiscard]] std::vector<std::shared_ptr<const void>> hold_ranges(std::vector<ArchiveRange> ranges,
-                                                                   bool read_soon);
+                                                                   const Source::GroupRead& read);
 
 // The archives of a source that is being opened in place, by their paths or URLs. Each is listed
 // once, and the side index keeps its listing for as long as it does not change.

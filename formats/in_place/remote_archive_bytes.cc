@@ -22,8 +22,8 @@
 namespace headrace {
 namespace {
 
-// The listing's format depends on it. A group of samples shares a block with each neighbour.
-constexpr std::uint64_t kArchiveBlockBytes = 512 << 10;
+using BlockBuffer = RemoteArchiveStore::BlockBuffer;
+constexpr std::uint64_t kArchiveBlockBytes = RemoteArchiveStore::kBlockBytes;
 
 // The start of the object goes into its stamp, since some versions are only a date.
 constexpr std::int64_t kProbeBytes = 2048;
@@ -77,12 +77,10 @@ class RemoteArchiveBytes final : public ArchiveBytes {
   }
 
   [[nodiscard]] std::shared_ptr<const void> hold(std::span<const ArchiveRange> ranges,
+                                                 std::shared_ptr<std::uint8_t> memory,
                                                  bool read_soon) const override {
-    const auto held = std::make_shared<Held>();
-    std::uint64_t total = 0;
-    for (const ArchiveRange& range : ranges) total += range.size;
-    held->memory = std::make_unique_for_overwrite<std::uint8_t[]>(total);
-    std::uint8_t* next = held->memory.get();
+    std::uint8_t* next = memory.get();
+    const auto held = std::make_shared<Held>(Held{std::move(memory)});
     for (const ArchiveRange& range : ranges) {
       if (range.size > 0) held->pieces.push_back({range.offset, {next, range.size}});
       next += range.size;
@@ -104,13 +102,8 @@ class RemoteArchiveBytes final : public ArchiveBytes {
   };
 
   struct Held {
-    std::unique_ptr<std::uint8_t[]> memory;
+    std::shared_ptr<std::uint8_t> memory;
     std::vector<Piece> pieces;  // Sorted by offset.
-  };
-
-  // Room for one block, aligned so that the cache can write it past the page cache.
-  struct alignas(File::kBlock) BlockBuffer {
-    std::uint8_t bytes[kArchiveBlockBytes];
   };
 
   // One request for neighbouring blocks.
@@ -198,8 +191,8 @@ class RemoteArchiveBytes final : public ArchiveBytes {
     RemoteArchiveBytes& object_;
     std::vector<bool> is_seen_;
     std::optional<BlockStream> stream_;
-    std::unique_ptr<BlockBuffer> buffer_ = std::make_unique_for_overwrite<BlockBuffer>();
-    std::unique_ptr<BlockBuffer> spare_ = std::make_unique_for_overwrite<BlockBuffer>();
+    ObjectPool<BlockBuffer>::Loan buffer_ = object_.store_->buffers.borrow();
+    ObjectPool<BlockBuffer>::Loan spare_ = object_.store_->buffers.borrow();
     std::optional<std::size_t> buffered_;  // The block in `buffer_`.
   };
 
@@ -239,11 +232,12 @@ class RemoteArchiveBytes final : public ArchiveBytes {
     for (const std::weak_ptr<const Held>& each : held_) {
       const std::shared_ptr<const Held> held = each.lock();
       if (!held) continue;
-      const auto piece = std::ranges::lower_bound(held->pieces, offset, {}, &Piece::offset);
-      if (piece == held->pieces.end() || piece->offset != offset) continue;
-      if (piece->bytes.size() < to.size()) continue;
+      const auto after = std::ranges::upper_bound(held->pieces, offset, {}, &Piece::offset);
+      if (after == held->pieces.begin()) continue;
+      const Piece& piece = *std::prev(after);
+      if (offset + to.size() > piece.offset + piece.bytes.size()) continue;
       lock.unlock();
-      std::copy_n(piece->bytes.data(), to.size(), to.data());
+      std::copy_n(piece.bytes.data() + (offset - piece.offset), to.size(), to.data());
       return true;
     }
     return false;
@@ -270,7 +264,7 @@ class RemoteArchiveBytes final : public ArchiveBytes {
         if (blocks.empty() || block > blocks.back()) blocks.push_back(block);
       }
     }
-    const auto buffer = std::make_unique_for_overwrite<BlockBuffer>();
+    const auto buffer = store_->buffers.borrow();
     std::optional<BlockStream> stream;
     std::size_t run_end = 0;  // In `blocks`, of the neighbours that one request can bring.
     for (std::size_t i = 0; i < blocks.size(); ++i) {

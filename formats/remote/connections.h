@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 #include <memory>
+#include <string>
 
 namespace headrace::remote {
 
@@ -22,7 +23,11 @@ class Connection {
   // True in a forked child, which must neither use nor close its parent's sockets.
   [[nodiscard]] bool is_inherited() const { return process_ != getpid(); }
 
+  // Memory for a transfer to use, which is kept since clearing new pages costs more than receiving.
+  [[nodiscard]] std::string& buffer() { return buffer_; }
+
  private:
+  std::string buffer_;
   void* multi_handle_;
   pid_t process_ = getpid();
 };

@@ -209,11 +209,14 @@ class Download::Transfer {
     }
     if (!request_.connections) request_.connections = std::make_shared<ConnectionPool>();
     connection_ = request_.connections->take();
+    overflow_.swap(connection_->buffer());
+    overflow_.clear();
   }
   Transfer(const Transfer&) = delete;
   Transfer& operator=(const Transfer&) = delete;
   ~Transfer() {
     attempt_.reset();
+    overflow_.swap(connection_->buffer());
     request_.connections->give_back(std::move(connection_));
   }
 
@@ -294,7 +297,8 @@ class Download::Transfer {
     attempt.set(CURLOPT_USERAGENT, "headrace");
     attempt.set(CURLOPT_NOSIGNAL, 1L);
     attempt.set(CURLOPT_QUICK_EXIT, 1L);  // Else stopping would wait for the name server.
-    attempt.set(CURLOPT_BUFFERSIZE, 256L << 10);
+    // libcurl may fill this many times in a call, and what read() has no room for is copied again.
+    attempt.set(CURLOPT_BUFFERSIZE, 64L << 10);
     attempt.set(CURLOPT_WRITEFUNCTION, &Transfer::on_data);
     attempt.set(CURLOPT_WRITEDATA, this);
     curl_multi_add_handle(attempt.multi, attempt.curl);
