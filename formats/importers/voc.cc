@@ -133,7 +133,7 @@ class VocImages : public AnnotatedImages {
     if (!options.labels.empty() && options.labels != "boxes" && options.labels != "masks") {
       throw ArgumentError(fmt::format(
           "--labels is '{}'. For Pascal VOC, give 'boxes' or 'masks' to choose the images of that "
-          "task, or 'none' for plain images.",
+          "task. For plain images, give their folder as the source, with --labels none.",
           options.labels));
     }
     description = "Pascal VOC";

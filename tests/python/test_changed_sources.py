@@ -14,6 +14,7 @@ from annotation_support import lay_out_annotated_images
 from cli_support import images, save
 from headrace import transforms as T
 from in_place_support import CROPS, epochs, photo, photo_folder, plain, quietly
+from shard_support import tar
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "in-place-v1"
 
@@ -56,11 +57,14 @@ def test_batches_made_ahead_are_kept_if_nothing_has_changed(tmp_path):
     assert len(calls) <= 10 * 12 + 13 * 4
 
 
-@pytest.mark.parametrize("name", ["rows.npy", "rows.parquet"])
+@pytest.mark.parametrize("name", ["rows.npy", "rows.parquet", "rows.tar"])
 def test_a_table_that_has_changed_between_epochs_is_an_error_at_once(name, tmp_path):
     def write(value):
         if name == "rows.npy":
             return np.save(tmp_path / name, np.full((8, 2), value))
+        if name == "rows.tar":
+            files = {f"{i}.{suffix}": b"%d" % value for i in range(8) for suffix in ("cls", "id")}
+            return (tmp_path / name).write_bytes(tar(files))
         return pq.write_table(pa.table({"a": [value] * 8}), tmp_path / name)
 
     write(1)
