@@ -19,7 +19,7 @@ endif()
 include(cmake/Optional.cmake)
 
 foreach(folder base formats/remote formats/codecs formats/file formats/importers formats/arrow
-    transforms loader tools/inspect)
+    transforms/gpu transforms loader tools/inspect)
   add_subdirectory(${folder})
 endforeach()
 add_library(headrace_headrace INTERFACE)

@@ -13,7 +13,7 @@ function(headrace_export component)
     DESTINATION ${package_folder})
 endfunction()
 
-set(core base remote codecs formats importers transforms loader inspect headrace)
+set(core base remote codecs formats importers gpu transforms loader inspect headrace)
 if(TARGET headrace_arrow)
   list(APPEND core arrow)
 endif()

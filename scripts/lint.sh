@@ -11,7 +11,7 @@ once "$root/.env/mypy" conda_install python=3.11 mypy=2.3 numpy=2.4
 export PATH=$root/.env/lint/bin:$PATH
 tracked() { git ls-files -z -- "$@"; }
 
-tracked '*.cc' '*.h' | xargs -0 clang-format --dry-run --Werror
+tracked '*.cc' '*.cu' '*.h' | xargs -0 clang-format --dry-run --Werror
 ruff check --quiet .
 ruff format --quiet --check .
 git grep -lzE '^(#!.*bash|# shellcheck shell=)' | xargs -0 shellcheck --external-sources

@@ -14,11 +14,6 @@
 
 namespace headrace::gpu {
 
-struct DeviceSpan {
-  Address address = 0;
-  std::size_t bytes = 0;
-};
-
 // The memory of one launch. All of it must last until the Launch has finished.
 struct Memory {
   // At least BatchWork::staged_bytes(). If what BatchWork::start() got is enough, give that again,
@@ -33,34 +28,21 @@ struct Memory {
   std::span<const DeviceSpan> outputs;
 };
 
-class Context;
-
 // A batch that the GPU is making. Its destructor waits for it, so that the memory can go next.
 class Launch {
  public:
-  ~Launch();
-  Launch(const Launch&) = delete;
-  Launch& operator=(const Launch&) = delete;
+  virtual ~Launch() = default;
 
   // Whether wait() would return at once. Throws Error if the GPU has failed.
-  [[nodiscard]] bool is_finished() const;
+  [[nodiscard]] virtual bool is_finished() const = 0;
 
   // Sleeps until the outputs are complete, after which any stream may use them. Returns the slots
   // whose JPEG stream is damaged, in rising order: their pixels mean nothing. Throws Error if the
   // GPU has failed.
-  [[nodiscard]] std::vector<int> wait();
-
- private:
-  friend class Device;
-
-  Launch(std::shared_ptr<const Context> context, void* stream);
-
-  std::shared_ptr<const Context> context_;
-  void* stream_ = nullptr;
-  void* event_ = nullptr;
-  bool is_recorded_ = false;
-  std::span<const std::uint8_t> damage_flags_;
+  [[nodiscard]] virtual std::vector<int> wait() = 0;
 };
+
+class Context;
 
 // Whether this build has the kernels. One without nvcc does not.
 [[nodiscard]] bool has_kernels();

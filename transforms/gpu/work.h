@@ -7,10 +7,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "formats/codecs/image.h"
+#include "formats/codecs/jpeg/seek_index.h"
 #include "formats/codecs/resize.h"
 #include "transforms/gpu/jobs.h"
 #include "transforms/kernels/kernels.h"
@@ -22,10 +24,8 @@ namespace headrace::gpu {
 // the pinned memory waits on the heap, so a wrong guess of the size costs only a copy.
 class Staging {
  public:
-  static constexpr std::size_t kAlignment = 16;
-
   struct Part {
-    Staged offset = 0;
+    Staged staged;
     std::uint8_t* data = nullptr;
   };
 
@@ -39,7 +39,7 @@ class Staging {
 
  private:
   struct Overflow {
-    Staged offset = 0;
+    std::size_t offset = 0;
     Bytes bytes;
   };
 
@@ -49,11 +49,16 @@ class Staging {
   std::vector<Overflow> overflows_;
 };
 
+// The CPU decoder's words for it.
+inline constexpr const char* kDamagedJpeg = "the JPEG or its seek index is damaged";
+
 // Whether SampleWork::decode() takes the image: a JPEG with a seek index that this version knows.
 [[nodiscard]] bool can_decode(const EncodedImage& image);
 
 // Whether SampleWork::resize() has the filter.
-[[nodiscard]] constexpr bool can_resize(Filter filter) { return filter != Filter::kLanczos; }
+[[nodiscard]] constexpr bool can_resize(Filter filter) {
+  return filter == Filter::kNearest || filter == Filter::kBilinear || filter == Filter::kBicubic;
+}
 
 // As Resizer::prepare(): the part of the source that `resizing.wanted` depends on.
 [[nodiscard]] Rect source_of(const Resizing& resizing);
@@ -76,7 +81,6 @@ class SampleWork {
   Image show(const Image& source, const Window& window, const Table* table);
 
   Image fill(const Image& source, const edit::Fill& fill);
-  Image permute_channels(const Image& source, const edit::PermuteChannels& permutation);
 
   // With 3 channels, each is the grey level.
   Image to_grey(const Image& source, int channels);
@@ -90,11 +94,14 @@ class SampleWork {
   friend class Schedule;
 
   void start(Staging& staging);
-  Scratched reserve(std::size_t bytes);
+  void stage_segments(const jpeg::Header& header, const jpeg::SeekIndex& index, DecodeJob& job);
+  void plan_planes(const jpeg::Header& header, DecodeJob& job);
+  Reserved reserve(std::size_t bytes);
   Image new_image(int channels, Size size, int depth);
   Image resize_along(bool is_vertical, const Image& source, const Resizing& resizing);
   Shown stage_shown(const Image& source, const Window& window, const Table* table);
   Image add_edit(EditJob job, int channels);
+  [[nodiscard]] std::size_t job_bytes() const;
 
   Staging* staging_ = nullptr;
   std::size_t scratch_bytes_ = 0;
@@ -104,13 +111,14 @@ class SampleWork {
   std::vector<ResizeJob> resizes_;
   std::vector<EditJob> edits_;
   std::vector<WriteJob> writes_;
+  std::vector<ByteSpan> rows_;  // Of the JPEG that is being staged.
 };
 
 // It keeps its memory from batch to batch, so reuse it.
 class BatchWork {
  public:
   // Forgets the last batch. The samples stage their bytes in `pinned`, which may have any size, and
-  // must last until the launch. Its address is a multiple of Staging::kAlignment.
+  // must last until the launch. Its address is a multiple of kAlignment.
   void start(int samples, std::span<std::uint8_t> pinned);
 
   // Forgets what the slot had recorded. Threads may record different slots at once.
@@ -118,6 +126,10 @@ class BatchWork {
 
   // A slot's work so far, to add to.
   SampleWork& sample(int slot) { return samples_[slot]; }
+
+  // Puts the image that is written to `output` into the top left corner of one of size `padded`.
+  // The rest gets `value_bits`, which is one value of the written type.
+  void pad(int output, Size padded, std::uint32_t value_bits);
 
   // As blend_pass() and paste_pass(). They run in the order of the calls, after all writes.
   void blend(const ImageStack& images, double own_share);
@@ -136,8 +148,14 @@ class BatchWork {
  private:
   friend class Schedule;
 
-  Staging staging_;
+  [[nodiscard]] bool has_noise() const;
+
+  // The workspace holds the staged bytes, and from here on the scratch memory.
+  [[nodiscard]] std::size_t scratch_offset() const;
+
+  Staging staging_;  // It starts with a byte for each sample, which the GPU sets for damage.
   std::vector<SampleWork> samples_;
+  std::vector<std::optional<PaddedPlace>> places_;  // By output.
   std::vector<MixJob> mixes_;
 };
 
