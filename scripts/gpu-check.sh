@@ -1,8 +1,11 @@
 #!/usr/bin/env bash
-# Fills .gpu/ with a check that runs offline on a GPU server. docs/gpu.md describes it.
 # usage: scripts/gpu-check.sh pack [DATA_FOLDER]
+#   Fills .gpu/ with a check that runs offline on a GPU server. docs/gpu.md describes it.
 #   DATA_FOLDER holds photos/, with JPEG files in class folders, and cifar-10-batches-bin/.
 #   It needs what scripts/wheel.sh does, and the CUDA 13 toolkit. It needs no GPU.
+# usage: scripts/gpu-check.sh emulate FOLDER [CROPS_OF_EACH_JPEG [GENERATED_JPEGS [SEED]]]
+#   Runs the GPU's kernels on the CPU, on random crops of each JPEG below FOLDER, and fails if any
+#   differs from the CPU path's. It needs nvcc and no GPU. docs/gpu-decoding.md describes it.
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -109,8 +112,26 @@ pack() {
   echo "Packed $size MiB. Copy .gpu/ to the server, and run: .gpu/run RESULTS_FOLDER"
 }
 
-if [[ ${1:-} != pack ]] || (($# > 2)); then
-  sed -n '2,5s/^# //p' "${BASH_SOURCE[0]}" >&2
+# It builds only the one program, by default under AddressSanitizer and UndefinedBehaviorSanitizer.
+emulate() {
+  local folder fixed
+  [[ -d $1 ]] || fail "$1 is not a folder"
+  export HEADRACE_PRESET=${HEADRACE_PRESET:-asan} HEADRACE_BUILD=0
+  folder=$("$root/run" printenv HEADRACE_BUILD_DIR)
+  "$root/run" cmake -S "$root" -B "$folder" --preset "$HEADRACE_PRESET" --log-level=WARNING >&2
+  grep -q '^HEADRACE_HAS_KERNELS:.*=ON' "$folder/CMakeCache.txt" ||
+    fail "this needs nvcc 12 or later on the PATH"
+  "$root/run" ninja -C "$folder" -j "$(nproc)" --quiet gpu_emulate >&2
+  fixed=(setarch --addr-no-randomize) # GCC's runtimes fail under wide address randomization.
+  "${fixed[@]}" true 2>/dev/null || fixed=()
+  "$root/run" "${fixed[@]}" "$folder/tests/gpu_emulate" "$@"
+}
+
+if [[ ${1:-} == pack ]] && (($# <= 2)); then
+  pack "${2:-$root/../shared/data}"
+elif [[ ${1:-} == emulate ]] && (($# >= 2)); then
+  emulate "${@:2}"
+else
+  sed -n '2,8s/^# //p' "${BASH_SOURCE[0]}" >&2
   exit 2
 fi
-pack "${2:-$root/../shared/data}"

@@ -15,6 +15,10 @@ endfunction()
 
 headrace_fuzzer(jpeg_fuzzer jpeg_fuzzer.cc headrace::codecs hwy::hwy JPEG::JPEG)
 headrace_fuzzer(seek_index_fuzzer seek_index_fuzzer.cc headrace::codecs hwy::hwy JPEG::JPEG)
+if(HEADRACE_HAS_KERNELS)
+  headrace_fuzzer(gpu_fuzzer gpu_fuzzer.cc
+    cuda_stand_in headrace::gpu headrace::codecs hwy::hwy JPEG::JPEG)
+endif()
 headrace_fuzzer(image_fuzzer image_fuzzer.cc headrace::codecs)
 headrace_fuzzer(dataset_fuzzer dataset_fuzzer.cc headrace::formats)
 target_link_options(dataset_fuzzer PRIVATE

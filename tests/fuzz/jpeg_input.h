@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <optional>
 
 #include "base/simd.h"
 // After base/simd.h, which picks the targets.
@@ -58,6 +59,31 @@ class JpegInput {
     const int top = choose(whole.height), left = choose(whole.width);
     return {top, left, whole.height - top - choose(whole.height - top),
             whole.width - left - choose(whole.width - left)};
+  }
+
+  struct Damaged {
+    Bytes jpeg;
+    Bytes index;
+  };
+
+  // Copies with some bytes changed or cut off, and with a checksum that suits them. Nothing if the
+  // image has become too large.
+  std::optional<Damaged> choose_damage() {
+    Damaged copy{jpeg, index};
+    for (int edits = choose(6); edits >= 0; --edits) {
+      const int kind = choose(8);
+      Bytes& victim = kind < 4 ? copy.jpeg : copy.index;
+      const int at = 1 + choose(static_cast<int>(victim.size()) - 1);
+      if (kind % 4 == 0) {
+        victim = Bytes(victim.begin(), victim.begin() + at + 1);
+      } else {
+        victim[at] ^= choose(256);
+      }
+    }
+    const auto header = jpeg::parse_header(copy.jpeg);
+    if (header && std::int64_t{header->height} * header->width > kMostPixels) return std::nullopt;
+    if (header && copy.index.size() >= 8) jpeg::SeekIndex::seal(copy.index, header->scan);
+    return copy;
   }
 
   // Now and then starts afresh from a sound JPEG, so that the fuzzers need no stored corpus.

@@ -11,20 +11,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   if (input.index.empty()) return 0;
   const Rect region = input.choose_region();
 
-  Bytes jpeg = input.jpeg, index = input.index;
-  for (int edits = input.choose(6); edits >= 0; --edits) {
-    const int kind = input.choose(8);
-    Bytes& victim = kind < 4 ? jpeg : index;
-    const int at = 1 + input.choose(static_cast<int>(victim.size()) - 1);
-    if (kind % 4 == 0) {
-      victim = Bytes(victim.begin(), victim.begin() + at + 1);
-    } else {
-      victim[at] ^= input.choose(256);
-    }
-  }
-  const auto header = jpeg::parse_header(jpeg);
-  if (header && std::int64_t{header->height} * header->width > JpegInput::kMostPixels) return 0;
-  if (header && index.size() >= 8) jpeg::SeekIndex::seal(index, header->scan);
+  const std::optional<JpegInput::Damaged> damaged = input.choose_damage();
+  if (!damaged) return 0;
+  const auto& [jpeg, index] = *damaged;
 
   ImageDecoder decoder;  // A new one, since memory left from a larger image would hide overruns.
   try {

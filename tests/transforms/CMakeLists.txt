@@ -7,3 +7,5 @@ headrace_program(kernel_bench SOURCES ${PROJECT_SOURCE_DIR}/bench/kernel_bench.c
   LINK headrace::transforms hwy::hwy benchmark::benchmark)
 set_target_properties(kernel_bench PROPERTIES EXCLUDE_FROM_ALL ON)
 add_dependencies(tests kernel_bench)
+
+add_subdirectory(gpu)
