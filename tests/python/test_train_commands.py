@@ -12,6 +12,7 @@ import headrace
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.numpy import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torchvision.transforms.v2 import functional as F
@@ -53,6 +54,33 @@ def test_a_short_run_of_each_config(name, overrides, min_accuracy, digits, tmp_p
     result = json.loads(run("eval", config, f"run.dir={tmp_path}", *on(data), "--json").stdout)
     assert result["top1"] == list(series(tmp_path, "validation/top1").values())[-1]
     assert result["top1"] >= min_accuracy
+
+
+def test_a_folder_in_place_trains_as_its_converted_file(tmp_path):
+    random = np.random.default_rng(0)
+    for i in range(128):
+        file = tmp_path / "digits" / ("val" if i < 32 else "train") / str(i % 10) / f"{i}.png"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(random.integers(0, 99, (28, 28), dtype=np.uint8)).save(file)
+    for split in ("train", "val"):
+        headrace.write(tmp_path / "digits", tmp_path / f"{split}.hr", split=split)
+    sources = {
+        "in place": [*on(tmp_path / "digits"), "data.validation_options.split=val"],
+        "converted": [f"data.train={tmp_path}/train.hr", f"data.validation={tmp_path}/val.hr"],
+    }
+    for name, data in sources.items():
+        config = ROOT / "configs/mnist-mlp.yaml"
+        run(
+            "train",
+            config,
+            f"run.dir={tmp_path / name}",
+            "train.steps=4",
+            "train.batch_size=16",
+            "log.every=1",
+            *data,
+        )
+    for curve in ("train/loss", "validation/loss"):
+        assert series(tmp_path / "in place", curve) == series(tmp_path / "converted", curve) != {}
 
 
 def test_the_regression_reaches_its_noise_and_the_seed_fixes_it(tmp_path):
