@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import zipfile
 from unittest import mock
 
 import datasets
@@ -166,8 +167,10 @@ def test_a_remote_table_of_paths_loads_once_it_is_saved_with_its_files(tmp_path)
 @pytest.mark.parametrize("mode", [None, "1"])
 def test_a_url_or_a_rare_mode_comes_through_the_datasets_package(mode, tmp_path, monkeypatch):
     monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
-    PHOTO.save(tmp_path / "a.png")
-    cells = files(encoded(PHOTO)) if mode else [{"bytes": None, "path": f"file://{tmp_path}/a.png"}]
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("a.png", encoded(PHOTO))
+    url = f"zip://a.png::{tmp_path}/a.zip"
+    cells = files(encoded(PHOTO)) if mode else [{"bytes": None, "path": url}]
     (tmp_path / "set").mkdir()
     rows = table(image=(datasets.Image(mode=mode), cells))
     pq.write_table(rows.data.table, tmp_path / "set/train.parquet")
