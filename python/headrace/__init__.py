@@ -5,7 +5,7 @@
 >>> for images, labels in loader: ...
 """
 
-from typing import TYPE_CHECKING, Any
+import typing as _typing
 
 from . import transforms
 from ._arrays import Padded
@@ -38,11 +38,11 @@ __all__ = [
 ]
 
 # DataLoader derives from torch's, so it is imported on first use, and `import *` leaves it out.
-if TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from ._data_loader import DataLoader as DataLoader
 else:
 
-    def __getattr__(name: str) -> Any:
+    def __getattr__(name: str) -> _typing.Any:
         if name != "DataLoader":
             raise AttributeError(f"module 'headrace' has no attribute {name!r}")
         from ._data_loader import DataLoader

@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import default_collate
 
 from ._makers import Request
+from ._shared_buffers import outgoing
 
 
 class Column:
@@ -74,7 +75,7 @@ class Tensors(Column):
     def collated(self, holder: type = list) -> Any:
         tensors = self._got()
         if isinstance(tensors, torch.Tensor):
-            return tensors.contiguous()
+            return outgoing(tensors.contiguous())
         return default_collate(tensors)
 
 
@@ -133,7 +134,7 @@ def merged(parts: Sequence[tuple[Sequence[int], Column]]) -> Column:
         return parts[0][1]
 
     def rows() -> list[Any]:
-        by_place = {}
+        by_place: dict[int, Any] = {}
         for places, column in parts:
             by_place.update(zip(places, column.rows(), strict=True))
         return [by_place[place] for place in range(len(by_place))]

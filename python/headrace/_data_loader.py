@@ -8,6 +8,9 @@ A loop runs in one of three ways:
 """
 
 import collections
+import contextlib
+import ctypes
+import functools
 import itertools
 import sys
 import warnings
@@ -27,8 +30,10 @@ from ._random_state import mixed, own_rank
 
 _T_co = TypeVar("_T_co", covariant=True)
 
-# How many batches are asked for ahead without `num_workers`. The core bounds their memory.
-_BATCHES_AHEAD = 4
+# How much is asked for ahead where the loop cannot tell. The core bounds the memory.
+_SAMPLES_AHEAD = 2048
+_MIN_BATCHES_AHEAD = 4
+_MAX_BATCHES_AHEAD = 32
 
 # The worker_init_fn of Lightning, transformers and timm, which only seed a worker's generators.
 _SEEDERS = ("pl_worker_init_function", "seed_worker", "_worker_init")
@@ -47,7 +52,7 @@ _FORESEEABLE_SAMPLERS = (
 )
 
 
-class DataLoader(data.DataLoader[_T_co]):
+class DataLoader(data.DataLoader[_T_co]):  # type: ignore[misc, unused-ignore]
     """A `torch.utils.data.DataLoader` that makes the batches of the datasets it knows natively.
 
     Those are ImageFolder, DatasetFolder, MNIST, CIFAR, CocoDetection, VOC, timm's ImageDataset, a
@@ -82,7 +87,7 @@ class DataLoader(data.DataLoader[_T_co]):
     ) -> None:
         dataset = unwrapped(dataset)
         # Lightning may record this call and each later `self.x = y`, to repeat them with another
-        # sampler. So the arguments have names, and what belongs to this loader goes through vars().
+        # sampler. So the arguments have names, and what belongs to this loader goes into __dict__.
         super().__init__(
             dataset=dataset,
             batch_size=batch_size,
@@ -102,14 +107,14 @@ class DataLoader(data.DataLoader[_T_co]):
             pin_memory_device=pin_memory_device,
             **({} if in_order else {"in_order": False}),  # It is new in torch 2.6.
         )
-        vars(self)["_engine"] = Engine(dataset, MakerOptions(num_workers, pin_memory))
-        vars(self)["_progress"] = Progress(self, super()._index_sampler)
+        self.__dict__["_engine"] = Engine(dataset, MakerOptions(num_workers, pin_memory))
+        self.__dict__["_progress"] = Progress(self, super()._index_sampler)
         self._uses_threads = False  # In the latest loop, like the next.
         self._runs_user_code = False
         if self._auto_collation and not _is_iterable(dataset) and is_known(dataset):
-            vars(self)["dataset"] = NativeDataset(self._engine)
+            self.__dict__["dataset"] = NativeDataset(self._engine)
             if self.collate_fn is data.default_collate:
-                vars(self)["collate_fn"] = collate
+                self.__dict__["collate_fn"] = collate
             self._engine.collates = self.collate_fn is collate
 
         obstacle, _ = self._try_out()
@@ -212,25 +217,29 @@ class _Loop(Iterator[Any]):
         return getattr(vars(self).get("_batches"), name)
 
 
-class _ThreadedIterator(_BaseDataLoaderIter):
+class _ThreadedIterator(_BaseDataLoaderIter):  # type: ignore[misc, unused-ignore]
     """It draws on the sampler and the generators when torch's own iterator would."""
 
     def __init__(self, loader: DataLoader[Any]) -> None:
         super().__init__(loader)
         self._engine = loader._engine
         self._ahead: collections.deque[Batch] = collections.deque()
+        self._torch_depth: int = (loader.prefetch_factor or 0) * self._num_workers
+        depth = _SAMPLES_AHEAD // (loader.batch_size or _SAMPLES_AHEAD)
+        self._depth = min(max(depth, _MIN_BATCHES_AHEAD), _MAX_BATCHES_AHEAD)
         if self._num_workers > 0:
-            assert loader.prefetch_factor is not None
-            self._depth = loader.prefetch_factor * self._num_workers
             self._reset(loader, first_iter=True)
         else:
-            self._depth = _BATCHES_AHEAD
             self._begin_epoch(loader)
+
+    def __next__(self) -> Any:
+        # torch's own marks a span for the profiler, which takes as long as a small batch.
+        return super().__next__() if torch.autograd._profiler_enabled() else self._next_data()
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         super()._reset(loader, first_iter)
         self._begin_epoch(loader)
-        self._ask_for(self._depth)
+        self._ask_for(self._torch_depth)
 
     def _begin_epoch(self, loader: DataLoader[Any]) -> None:
         epoch = loader._progress.epoch
@@ -240,14 +249,24 @@ class _ThreadedIterator(_BaseDataLoaderIter):
             epoch.seed = mixed(self._base_seed, global_seed)
         self._seed = mixed(own_rank(), epoch.seed)
         self._step = epoch.yielded  # Of the next batch to ask for.
-        self._foreseeable = sys.maxsize if self._num_workers else _foreseeable_batches(loader)
+        self._foreseeable = _foreseeable_batches(loader)
         self._ahead.clear()
 
     def _ask_for(self, count: int) -> None:
-        for indices in itertools.islice(self._sampler_iter, count):
+        if count == 0:
+            return
+        with _without_openmp() if self._foreseeable else contextlib.nullcontext():
+            drawn = list(itertools.islice(self._sampler_iter, count))
+        for indices in drawn:
             seeds = (mixed(self._seed, self._step, part) for part in itertools.count())
             self._ahead.append(self._engine.begin(indices, seeds.__next__))
             self._step += 1
+
+    def _batches_wanted(self) -> int:
+        """What torch would draw now, or more. Asking for several at once saves waking threads."""
+        ahead = len(self._ahead)
+        wanted = self._depth - ahead if ahead <= max(self._depth // 2, _MIN_BATCHES_AHEAD) else 0
+        return max(min(wanted, self._foreseeable - self._step), self._torch_depth - ahead, 0)
 
     def _next_data(self) -> Any:
         if not self._ahead:
@@ -255,7 +274,7 @@ class _ThreadedIterator(_BaseDataLoaderIter):
         if not self._ahead:
             raise StopIteration
         batch = self._ahead.popleft()
-        self._ask_for(max(0, min(self._depth - len(self._ahead), self._foreseeable - self._step)))
+        self._ask_for(self._batches_wanted())
         if self._collate_fn in (collate, data.default_collate):
             collated = batch.collated()
         else:
@@ -264,7 +283,7 @@ class _ThreadedIterator(_BaseDataLoaderIter):
 
 
 def _foreseeable_batches(loader: DataLoader[Any]) -> int:
-    """How many batches may be drawn ahead, so that a loop without workers cannot tell."""
+    """How many batches may be drawn ahead, without the loop being able to tell."""
     batches = loader.batch_sampler
     sampler: Any = batches.sampler if type(batches) is data.BatchSampler else batches
     if type(sampler) not in _FORESEEABLE_SAMPLERS or loader._runs_user_code:
@@ -274,6 +293,27 @@ def _foreseeable_batches(loader: DataLoader[Any]) -> int:
     # It draws from the user's generator again as it runs out, or all along.
     draws_all_along = sampler.replacement or sampler.num_samples > len(sampler.data_source)
     return 0 if draws_all_along else len(loader) - 1
+
+
+@functools.cache
+def _set_openmp_threads() -> Callable[[int], object]:
+    """torch.set_num_threads would also change other threads, and empty oneDNN's caches."""
+    return getattr(ctypes.CDLL(torch._C.__file__), "omp_set_num_threads", lambda count: None)
+
+
+@contextlib.contextmanager
+def _without_openmp() -> Iterator[None]:
+    """For this thread alone.
+
+    A sampler's randperm would wake OpenMP's threads, which then spin on our cores for up to 0.2 s.
+    That is longer than an epoch of small images.
+    """
+    threads = torch.get_num_threads()
+    _set_openmp_threads()(1)
+    try:
+        yield
+    finally:
+        _set_openmp_threads()(threads)
 
 
 def _is_iterable(dataset: Any) -> bool:

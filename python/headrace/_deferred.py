@@ -29,7 +29,7 @@ class DeferredImage:
     def __getattr__(self, name: str) -> NoReturn:
         raise TypeError("a deferred image cannot be used before its batch is made")
 
-    __class__ = property(lambda self: self.__getattr__("__class__"))  # type: ignore[assignment]
+    __class__ = property(lambda self: self.__getattr__("__class__"))
 
 
 class Undecoded:

@@ -23,9 +23,9 @@ from ._deferred import Undecoded, collecting, deferred
 from ._hugging_face import open_rows
 from ._known_datasets import Fetch, with_images
 from ._makers import Obstacle, Request, home_of
+from ._processors import is_processor
+from ._values import ORIENTATION_TAG
 from ._watch import contents_of, names_in
-
-_ORIENTATION = 0x0112
 
 # A PNG's orientation may follow its pixels, so Pillow would decode it to find out.
 _MARKS_OF_PNG_ORIENTATION = (b"eXIf", b"exif", b"XML:com.adobe.xmp")
@@ -163,7 +163,7 @@ def _read_transformed(
     return with_images(fetch, samples, placeholders, place, dataset.data.num_rows * len(names))
 
 
-class _LazyImage(PIL.Image.Image, Undecoded):
+class _LazyImage(PIL.Image.Image, Undecoded):  # type: ignore[misc, unused-ignore]
     """A PIL image that `decode` makes when its pixels are first needed."""
 
     def __init__(
@@ -210,7 +210,7 @@ def _lazy_image(cell: Any, feature: Any) -> Any:
             contents = cell["bytes"] or Path(cell["path"]).read_bytes()
             is_upright = not any(mark in contents for mark in _MARKS_OF_PNG_ORIENTATION)
         else:
-            is_upright = header.format == "JPEG" and header.getexif().get(_ORIENTATION, 1) == 1
+            is_upright = header.format == "JPEG" and header.getexif().get(ORIENTATION_TAG, 1) == 1
     if not is_upright or feature.mode not in (None, "RGB", header.mode):
         return feature.decode_example(cell)
     decode = functools.partial(feature.decode_example, cell)
@@ -242,13 +242,9 @@ class _StandIn:
         return self._real(*args, **keywords)
 
 
-def is_processor(value: Any) -> bool:
-    return any(kind.__name__ == "BaseImageProcessor" for kind in type(value).__mro__)
-
-
 def _gives_one_size(processor: Any) -> bool:
     """One that pads makes each image depend on the others of its batch."""
-    return not getattr(processor, "do_pad", False)
+    return not getattr(getattr(processor, "image_processor", processor), "do_pad", False)
 
 
 # The same function for each batch, so that it keeps its maker.

@@ -16,7 +16,7 @@ from ._dataset import Dataset
 from ._feed import Feed
 from ._known_ops import name_of
 from ._loader import _process_group
-from ._pipeline import Pipelines
+from ._pipeline import Pipelines, first_obstacle
 from ._random_state import get_random_state, random_state_kept
 from ._watch import Watch
 
@@ -146,12 +146,12 @@ class Maker:
         self.image_type: type[torch.Tensor] = torch.Tensor
         self._options = options
         try:
-            steps = {} if transform is None else {fields[0]: transform}
-            self.pipelines = Pipelines(steps, self.dataset, torch=True)
-            if self.pipelines._calls:
-                raise Obstacle("the transform has a Lambda. Use native ops in its place.")
             if transform is not None:
                 self._try_out(transform)
+            steps = {} if transform is None else {fields[0]: transform}
+            self.pipelines = Pipelines(steps, self.dataset, torch=True)
+            if self.pipelines.obstacles:  # Such as those that only grey images meet.
+                raise Obstacle(self.pipelines.obstacles[0])
             self._queue = _Queue(self, 2, options)
         except (TypeError, ValueError) as error:
             raise Obstacle(str(error)) from None
@@ -180,6 +180,8 @@ class Maker:
                 raise Obstacle(
                     f"the transform's {name_of(part)} has a hook or a replaced method. Remove it."
                 )
+        if obstacle := first_obstacle(transform):
+            raise Obstacle(obstacle)
 
         height, width, channels = self.dataset.fields[self.fields[0]].shape
         sizes = _TRIAL_SIZES if height < 0 else [(width, height)]

@@ -370,7 +370,7 @@ def test_a_hugging_face_processor_and_grey_images_are_native(paths, monkeypatch)
         expected = list(data.DataLoader(dataset, 4))
         batches = iter(headrace.DataLoader(dataset, 4))
         with monkeypatch.context() as patch:
-            patch.setattr("datasets.Image.decode_example", None)
+            patch.setattr("datasets.Image.decode_example", lambda *_, **__: pytest.fail("decoded"))
             torch.testing.assert_close(list(batches), expected, rtol=0, atol=2.01 / 255)
 
 
@@ -463,6 +463,13 @@ def test_it_pickles_and_serves_spawned_workers(folder):
     twin = pickle.loads(pickle.dumps(used))
     assert twin.native
     assert_as_torch(twin, folder)
+
+
+def test_batches_from_workers_keep_their_contents():
+    dataset = data.TensorDataset(torch.arange(60.0)[:, None].expand(60, 70_000))
+    loader = as_accelerate_does(dataset, 2, num_workers=1)
+    kept = [rows[1] for step, (rows,) in enumerate(loader) if step % 2]  # Views hold them too.
+    assert_same(kept, [dataset[index][0] for index in range(3, 60, 4)])
 
 
 def test_loops_at_once_and_loops_left_early_keep_their_batches(folder):
