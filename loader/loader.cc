@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <chrono>
 #include <utility>
+#include <vector>
 
+#include "base/assert.h"
 #include "base/ranks.h"
 #include "base/resources.h"
 #include "base/threads.h"
@@ -86,7 +88,8 @@ class Loader::Impl {
   [[nodiscard]] std::shared_ptr<BatchMaker> make_maker(LoaderOptions with, const Transforms& ops,
                                                        std::shared_ptr<ReadAhead> from) const {
     with.prefetch = given_prefetch;
-    return std::make_shared<BatchMaker>(dataset, std::move(with), ops, std::move(from));
+    return std::make_shared<BatchMaker>(dataset, std::move(with), ops, std::move(from),
+                                        decodes_on_gpu);
   }
 
   void use(std::shared_ptr<BatchMaker> new_maker) {
@@ -145,7 +148,7 @@ class Loader::Impl {
     scheduler.cancel();
     if (order->steps() > 0) {
       read_ahead->restart(cursor, options.prefetch);
-      scheduler.start(maker->batches_from(cursor));
+      scheduler.start(maker->batches_from(cursor, damaged_at_cursor()));
     }
     started = true;
   }
@@ -165,6 +168,23 @@ class Loader::Impl {
     } catch (...) {
       return;
     }
+  }
+
+  // Before the cursor moves past the batch.
+  void note_latest(std::int64_t samples, std::int64_t skipped) {
+    latest = {cursor, is_at_epoch_end, phase, samples, skipped, damaged_at_cursor()};
+  }
+
+  [[nodiscard]] std::vector<std::int64_t> damaged_at_cursor() const {
+    if (cursor != latest.cursor) return {};
+    return latest.damaged;
+  }
+
+  void take_back_latest(const std::vector<std::int64_t>& damaged) {
+    latest.damaged.insert(latest.damaged.end(), damaged.begin(), damaged.end());
+    scheduler.meter().take_back_batch(latest.samples, latest.skipped);
+    move_to(latest.cursor, latest.phase);
+    is_at_epoch_end = latest.was_at_epoch_end;
   }
 
   [[nodiscard]] OrderIdentity identity() const {
@@ -204,6 +224,18 @@ class Loader::Impl {
   bool has_warned = false;
   int max_prefetch = 0;  // So far.
   std::uint64_t changes_noticed = 0;
+  bool decodes_on_gpu = false;
+
+  // What it takes to undo the latest batch.
+  struct Latest {
+    Cursor cursor;
+    bool was_at_epoch_end = false;
+    LoopPhase phase = LoopPhase::kReady;
+    std::int64_t samples = 0;
+    std::int64_t skipped = 0;
+    std::vector<std::int64_t> damaged;  // All that the GPU has reported of this batch.
+  };
+  Latest latest;
 };
 
 Loader::Loader(Dataset dataset, const LoaderOptions& options, const Transforms& transforms)
@@ -240,29 +272,52 @@ void Loader::begin_epoch() {
 }
 
 std::optional<Batch> Loader::next(const std::function<void()>& poll) {
-  impl_->refuse_after_fork();
-  if (impl_->phase == LoopPhase::kRestoredToEnd) impl_->phase = LoopPhase::kEpochEnded;
-  if (impl_->phase == LoopPhase::kEpochEnded || size() == 0) return std::nullopt;
-  if (!impl_->started) impl_->restart();
-  Meter& meter = impl_->scheduler.meter();
-  meter.begin_wait();
-  auto [finished, error] = impl_->scheduler.take([&] {
-    impl_->read_ahead->end_pause_if_allowed();
-    if (poll) poll();
-  });
-  Batch& batch = finished.batch;
-  impl_->options.prefetch = impl_->scheduler.prefetch();
-  impl_->max_prefetch = std::max(impl_->max_prefetch, impl_->options.prefetch);
-  if (error && impl_->read_ahead->is_remote()) impl_->throw_if_unfetched(error);
-  meter.add_batch(error ? 0 : batch.size() - batch.padding, finished.skipped);
-  impl_->cursor = impl_->order->after(impl_->cursor);
-  impl_->is_at_epoch_end = impl_->cursor.position == 0;
-  impl_->phase = impl_->is_at_epoch_end ? LoopPhase::kEpochEnded : LoopPhase::kMidLoop;
-  if (error) std::rethrow_exception(error);
-  return std::move(batch);
+  if (impl_->decodes_on_gpu) {
+    throw ArgumentError("this loader's images are made on the GPU; use it as a TorchLoader");
+  }
+  std::optional<FinishedBatch> finished = LoaderAccess::next(*this, poll);
+  if (!finished) return std::nullopt;
+  return std::move(finished->batch);
 }
 
-std::optional<Batch> LoaderAccess::peek(Loader& loader) {
+void LoaderAccess::decode_on_gpu(Loader& loader) {
+  Loader::Impl& impl = *loader.impl_;
+  HEADRACE_ASSERT(!impl.started);
+  impl.use(impl.maker->decoding_on_gpu(impl.transforms));
+  impl.decodes_on_gpu = true;
+}
+
+std::optional<FinishedBatch> LoaderAccess::next(Loader& loader, const std::function<void()>& poll) {
+  Loader::Impl& impl = *loader.impl_;
+  impl.refuse_after_fork();
+  if (impl.phase == LoopPhase::kRestoredToEnd) impl.phase = LoopPhase::kEpochEnded;
+  if (impl.phase == LoopPhase::kEpochEnded || loader.size() == 0) return std::nullopt;
+  if (!impl.started) impl.restart();
+  Meter& meter = impl.scheduler.meter();
+  meter.begin_wait();
+  auto [finished, error] = impl.scheduler.take([&] {
+    impl.read_ahead->end_pause_if_allowed();
+    if (poll) poll();
+  });
+  const Batch& batch = finished.batch;
+  impl.options.prefetch = impl.scheduler.prefetch();
+  impl.max_prefetch = std::max(impl.max_prefetch, impl.options.prefetch);
+  if (error && impl.read_ahead->is_remote()) impl.throw_if_unfetched(error);
+  const std::int64_t samples = error ? 0 : batch.size() - batch.padding;
+  meter.add_batch(samples, finished.skipped);
+  if (finished.gpu) impl.note_latest(samples, std::ssize(finished.skipped));
+  impl.cursor = impl.order->after(impl.cursor);
+  impl.is_at_epoch_end = impl.cursor.position == 0;
+  impl.phase = impl.is_at_epoch_end ? LoopPhase::kEpochEnded : LoopPhase::kMidLoop;
+  if (error) std::rethrow_exception(error);
+  return std::move(finished);
+}
+
+void LoaderAccess::report_damage(Loader& loader, const std::vector<std::int64_t>& samples) {
+  loader.impl_->take_back_latest(samples);
+}
+
+std::optional<FinishedBatch> LoaderAccess::peek(Loader& loader) {
   loader.impl_->refuse_after_fork();
   return loader.impl_->scheduler.peek();
 }

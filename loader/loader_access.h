@@ -1,9 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <vector>
 
 #include "headrace/loader.h"
+#include "loader/schedule/pending_batch.h"
 
 namespace headrace {
 
@@ -18,9 +21,20 @@ enum class LoopPhase : std::uint8_t {
 
 // What only our own code does with a Loader.
 struct LoaderAccess {
+  // From now on, each batch leaves its images to the GPU. Loader::next() then throws, since it
+  // could not give them. Call this before the first loop. It throws as set_transform() does.
+  static void decode_on_gpu(Loader& loader);
+
+  // As Loader::next(), with what is left to the GPU.
+  static std::optional<FinishedBatch> next(Loader& loader, const std::function<void()>& poll = {});
+
+  // Takes back the batch that next() has just given, in which the GPU has found these samples to
+  // be damaged. It is made again, and they fail or are replaced as if the CPU had found that.
+  static void report_damage(Loader& loader, const std::vector<std::int64_t>& samples);
+
   // The batch that comes next, in this epoch or the following one, if it has been made. It never
   // waits, and hands nothing over: next() gives the same arrays, unless the loader is moved first.
-  static std::optional<Batch> peek(Loader& loader);
+  static std::optional<FinishedBatch> peek(Loader& loader);
 
   static LoopPhase phase(const Loader& loader);
 

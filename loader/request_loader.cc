@@ -8,6 +8,7 @@
 #include <tuple>
 #include <utility>
 
+#include "base/assert.h"
 #include "base/resources.h"
 #include "base/threads.h"
 #include "headrace/error.h"
@@ -77,6 +78,7 @@ struct RequestLoader::Impl {
   HomeProcess home;
   std::int64_t max_samples;
   std::shared_ptr<ReadAhead> read_ahead;
+  Transforms transforms;
   std::shared_ptr<BatchMaker> maker;
   std::shared_ptr<RequestedBatches> batches;  // Null until the first request, and after cancel().
   std::int64_t requested = 0;
@@ -98,6 +100,7 @@ RequestLoader::RequestLoader(const Dataset& dataset, LoaderOptions options,
   auto order = std::make_shared<const Order>(dataset, options);
   impl_->read_ahead = std::make_shared<ReadAhead>(dataset, std::move(order), options,
                                                   impl_->scheduler.arrival_listener());
+  impl_->transforms = transforms;
   impl_->maker = std::make_shared<BatchMaker>(dataset, options, transforms, impl_->read_ahead);
 }
 
@@ -105,6 +108,11 @@ RequestLoader::~RequestLoader() {
   // After a fork its threads are gone, and its locks may be held for ever.
   if (impl_->home.is_inherited())
     std::ignore = impl_.release();  // NOLINT(bugprone-unused-return-value)
+}
+
+void RequestLoader::decode_on_gpu() {
+  HEADRACE_ASSERT(impl_->requested == 0);
+  impl_->maker = impl_->maker->decoding_on_gpu(impl_->transforms);
 }
 
 std::int64_t RequestLoader::request(BatchRequest request) {
@@ -142,7 +150,12 @@ RequestLoader::Answer RequestLoader::next(const std::function<void()>& poll) {
   } catch (const std::exception& failure) {
     return {.request = request, .error = failure.what()};
   }
-  return {.request = request, .batch = std::move(finished.batch)};
+  return {.request = request, .batch = std::move(finished)};
+}
+
+std::optional<FinishedBatch> RequestLoader::peek() {
+  impl_->home.refuse_if_inherited("loader");
+  return impl_->scheduler.peek();
 }
 
 void RequestLoader::cancel() {

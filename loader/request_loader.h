@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "headrace/loader.h"
+#include "loader/schedule/pending_batch.h"
 
 namespace headrace {
 
@@ -37,19 +38,25 @@ class RequestLoader {
   RequestLoader& operator=(const RequestLoader&) = delete;
   ~RequestLoader();
 
+  // As LoaderAccess::decode_on_gpu(). Call it before the first request.
+  void decode_on_gpu();
+
   // Returns the request's number, and never waits. Throws ArgumentError if it names no sample, too
   // many, or one that is out of range.
   std::int64_t request(BatchRequest request);
 
   struct Answer {
     std::int64_t request = 0;
-    std::optional<Batch> batch;
+    std::optional<FinishedBatch> batch;
     std::string error;  // Why there is no batch.
   };
 
   // Waits for the answer to the oldest request. It calls `poll` as Loader::next() does. Throws
   // ArgumentError if all have been answered.
   Answer next(const std::function<void()>& poll = {});
+
+  // The batch that next() will give, if it has been made. It never waits.
+  [[nodiscard]] std::optional<FinishedBatch> peek();
 
   // Drops all requests that have not been answered.
   void cancel();

@@ -10,11 +10,11 @@ endif()
 # From Python 3.12 on, one wheel serves every version. The domain keeps our types and errors apart
 # from those of other modules that use nanobind.
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN headrace
-  module.cc arrow.cc callables.cc data.cc inspect.cc interpreter.cc loader.cc ops.cc tokens.cc)
+  module.cc arrow.cc callables.cc data.cc gpu.cc inspect.cc interpreter.cc loader.cc ops.cc tokens.cc)
 set_target_properties(_core PROPERTIES UNITY_BUILD ${HEADRACE_UNITY})
 headrace_configure(_core)
 target_compile_definitions(_core PRIVATE HEADRACE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(_core PRIVATE headrace::headrace fmt::fmt)
+target_link_libraries(_core PRIVATE headrace::headrace headrace::gpu fmt::fmt)
 if(TARGET headrace_commands)
   target_link_libraries(_core PRIVATE headrace_commands)
   target_compile_definitions(_core PRIVATE HEADRACE_HAS_COMMANDS)

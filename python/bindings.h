@@ -25,6 +25,7 @@ void bind_dataset(nb::module_& module);
 void bind_tokens(nb::module_& module);
 void bind_writer(nb::module_& module);
 void bind_inspect(nb::module_& module);
+void bind_gpu(nb::module_& module);
 void bind_loader(nb::module_& module);
 
 // Has the core decode Parquet and Arrow with pyarrow, which is imported when it is first needed.

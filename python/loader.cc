@@ -3,6 +3,7 @@
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 
 #include <bit>
 #include <functional>
@@ -19,6 +20,7 @@
 #include "loader/request_loader.h"
 #include "loader/schedule/lender.h"
 #include "options.h"
+#include "transforms/run/gpu_batch.h"
 
 namespace headrace::python {
 
@@ -60,12 +62,12 @@ namespace {
 
 // Signal handlers run outside the loader and its lock, since one may well ask for its state.
 template <typename AnyLoader>
-auto wait_for_batch(Guarded<AnyLoader>& guarded) {
+auto wait_for_batch(Guarded<AnyLoader>& guarded, const auto& next) {
   struct StillWaiting : std::exception {};
   for (;;) {
     try {
       return guarded.use(
-          [](AnyLoader& loader) { return loader.next([] { throw StillWaiting(); }); });
+          [&](AnyLoader& loader) { return next(loader, [] { throw StillWaiting(); }); });
     } catch (const StillWaiting&) {
       check_signals();
     } catch (const Error& error) {
@@ -96,12 +98,13 @@ nb::tuple to_tuple(const Column& column, std::int64_t samples) {
                         column.target_key.empty() ? nb::none() : to_str(column.target_key));
 }
 
-// (columns, indices, padding), or None.
-nb::object to_tuple(const std::optional<Batch>& batch) {
-  if (!batch) return nb::none();
+// (columns, indices, padding, the GPU's part or None), or None.
+nb::object to_tuple(const std::optional<FinishedBatch>& finished) {
+  if (!finished) return nb::none();
+  const Batch& batch = finished->batch;
   nb::list columns;
-  for (const Column& column : batch->columns) columns.append(to_tuple(column, batch->size()));
-  return nb::make_tuple(columns, batch->indices, batch->padding);
+  for (const Column& column : batch.columns) columns.append(to_tuple(column, batch.size()));
+  return nb::make_tuple(columns, batch.indices, batch.padding, finished->gpu);
 }
 
 // Python holds only a handle, since the workers may drop the last reference.
@@ -178,9 +181,13 @@ void bind_request_loader(nb::module_& module) {
            })
       .def("next",
            [](Self& self) {
-             const RequestLoader::Answer answer = wait_for_batch(self);
+             const RequestLoader::Answer answer =
+                 wait_for_batch(self, std::mem_fn(&RequestLoader::next));
              return nb::make_tuple(answer.request, to_tuple(answer.batch), to_str(answer.error));
            })
+      .def("peek", [](Self& self) { return to_tuple(self.use(std::mem_fn(&RequestLoader::peek))); })
+      .def("decode_on_gpu",
+           [](Self& self) { self.use(std::mem_fn(&RequestLoader::decode_on_gpu)); })
       .def("cancel", [](Self& self) { self.use(std::mem_fn(&RequestLoader::cancel)); })
       .def("has_one_shape",
            [](Self& self) { return self.use(std::mem_fn(&RequestLoader::has_one_shape)); });
@@ -282,8 +289,13 @@ void bind_loader(nb::module_& module) {
           },
           nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(),
           nb::arg().none())
-      .def("next", [](Self& self) { return to_tuple(wait_for_batch(self)); })
+      .def("next", [](Self& self) { return to_tuple(wait_for_batch(self, LoaderAccess::next)); })
       .def("peek", [](Self& self) { return to_tuple(self.use(LoaderAccess::peek)); })
+      .def("decode_on_gpu", [](Self& self) { self.use(LoaderAccess::decode_on_gpu); })
+      .def("report_damage",
+           [](Self& self, const std::vector<std::int64_t>& samples) {
+             self.use([&](Loader& loader) { LoaderAccess::report_damage(loader, samples); });
+           })
       .def("__len__", [](Self& self) { return self.use(std::mem_fn(&Loader::size)); })
       .def("begin_epoch", [](Self& self) { self.use(std::mem_fn(&Loader::begin_epoch)); })
       .def("epoch", [](Self& self) { return self.use(std::mem_fn(&Loader::epoch)); })

@@ -66,5 +66,6 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   python::bind_tokens(module);
   python::bind_writer(module);
   python::bind_inspect(module);
+  python::bind_gpu(module);
   python::bind_loader(module);
 }

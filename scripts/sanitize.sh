@@ -9,7 +9,7 @@ tests=(base_test formats_test loader_test)
 [[ $1 == asan ]] && tests+=(codecs_test transforms_test) # These test nothing about threads.
 
 build=$(./run printenv HEADRACE_BUILD_DIR)
-grep -q '^HEADRACE_HAS_KERNELS:.*=ON' "$build/CMakeCache.txt" && tests+=(gpu_test)
+grep -q '^HEADRACE_HAS_KERNELS:.*=ON' "$build/CMakeCache.txt" && tests+=(gpu_test gpu_loader_test)
 ./run ninja -C "$build" -j "$(nproc)" --quiet "${tests[@]}"
 [[ ${2:-} == --build-only ]] && exit
 

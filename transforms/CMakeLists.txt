@@ -19,6 +19,8 @@ headrace_library(transforms
     plan/layout.cc plan/links.cc plan/object_rows.cc plan/pairing.cc
     run/follow_masks.cc run/follow_points.cc run/linked_calls.cc run/linked_values.cc run/motion.cc
     run/paired_edits.cc run/rotated_boxes.cc
+
+    plan/gpu_columns.cc run/gpu_batch.cc run/gpu_image.cc
   ALONE run/lazy_image.cc kernels/emit.cc kernels/kernels.cc
   PUBLIC headrace::base
-  PRIVATE headrace::codecs fmt::fmt hwy::hwy)
+  PRIVATE headrace::codecs headrace::gpu fmt::fmt hwy::hwy)

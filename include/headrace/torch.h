@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
@@ -20,6 +21,9 @@ namespace headrace {
 // Shares the array's memory, and keeps it alive.
 [[nodiscard]] at::Tensor to_torch(const Array& array);
 
+// Which processor decodes and transforms the images. It never changes the batches.
+enum class Decode : std::uint8_t { kCpu, kGpu };
+
 // This has not run on a GPU; docs/loader.md says what is tested.
 struct DeviceOptions {
   // A CUDA device gets each batch from pinned memory, on a side stream and one batch ahead of the
@@ -31,6 +35,10 @@ struct DeviceOptions {
 
   // Send images as uint8, a quarter of the bytes, and convert them there to the same values.
   bool normalize_on_device = false;
+
+  // Experimental: with kGpu, only compressed bytes are sent, and `device` makes the images. Those
+  // then have no values in TorchBatch::arrays. docs/gpu-decoding.md lists the ops that it has.
+  Decode decode = Decode::kCpu;
 };
 
 // A batch as tensors. On the host none is a copy. Each stays valid for as long as it is held.
@@ -66,7 +74,8 @@ class Feed;
 //   for (auto& batch : loader) step(batch.data, batch.target);
 class TorchLoader : public Loader {
  public:
-  // Also throws ArgumentError if there is no such device.
+  // Also throws ArgumentError if there is no such device. Under Decode::kGpu, it throws that for an
+  // op that the GPU lacks, and Error if this build or the driver cannot run the kernels.
   TorchLoader(Dataset dataset, const LoaderOptions& options, const Transforms& transforms = {},
               const DeviceOptions& device = {});
 

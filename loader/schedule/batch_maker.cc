@@ -28,32 +28,38 @@ constexpr int kBatchesInUse = 4;
 // What the planner is told of the sizes of values.
 enum class Sizes : std::uint8_t { kEstimated, kIgnored, kTrue };
 
-Plan plan_with(Sizes sizes, const Dataset& dataset, const LoaderOptions& options,
-               const Transforms& transforms, std::int64_t batch_size) {
+PlanOptions plan_options(const LoaderOptions& options, std::int64_t batch_size,
+                         bool decodes_on_gpu) {
+  // Whether sizes may be mixed goes by the option, and not by how few samples there happen to be.
+  if (options.batch_size > 1) batch_size = std::max<std::int64_t>(batch_size, 2);
+  return {.batch_size = batch_size,
+          .threads = options.threads,
+          .fast_decode = options.fast_decode,
+          .defer_conversion = options.defer_conversion && !decodes_on_gpu,  // That converts there.
+          .padding_label = options.padding_label,
+          .collate = options.collate,
+          .pad_multiple = options.pad_multiple,
+          .pad_values = options.pad_values,
+          .decodes_on_gpu = decodes_on_gpu};
+}
+
+Plan plan_with(Sizes sizes, const Dataset& dataset, const std::vector<std::string>& names,
+               const Transforms& transforms, const PlanOptions& options) {
   const auto loaded = [&](std::size_t index) {
     if (sizes == Sizes::kIgnored) return LoadedField{index};
     FieldStats stats = source_of(dataset).shape_stats(index, sizes == Sizes::kEstimated);
     return LoadedField{index, std::move(stats.min_shape), std::move(stats.max_shape)};
   };
   std::vector<LoadedField> fields;
-  fields.reserve(options.fields.size());
-  for (const std::string& name : options.fields)
-    fields.push_back(loaded(dataset.field_index(name)));
+  fields.reserve(names.size());
+  for (const std::string& name : names) fields.push_back(loaded(dataset.field_index(name)));
   std::vector<LoadedField> left_out;
   for (std::size_t index = 0; index < dataset.schema().size(); ++index) {
     const Field& field = dataset.schema()[index];
-    if (field.shape.size() < 2 || std::ranges::count(options.fields, field.name) > 0) continue;
+    if (field.shape.size() < 2 || std::ranges::count(names, field.name) > 0) continue;
     left_out.push_back(loaded(index));
   }
-  return make_plan(dataset.path().string(), dataset.schema(), fields, transforms,
-                   {.batch_size = batch_size,
-                    .threads = options.threads,
-                    .fast_decode = options.fast_decode,
-                    .defer_conversion = options.defer_conversion,
-                    .padding_label = options.padding_label,
-                    .collate = options.collate,
-                    .pad_multiple = options.pad_multiple,
-                    .pad_values = options.pad_values},
+  return make_plan(dataset.path().string(), dataset.schema(), fields, transforms, options,
                    left_out);
 }
 
@@ -67,24 +73,22 @@ bool knows_its_sizes(const Source& source) {
 
 // A source that lies in place has to read all samples to know their sizes. So it is asked only if
 // the ops do not suit images of every size, but do suit some.
-Plan plan_for(const Dataset& dataset, const LoaderOptions& options, const Transforms& transforms,
-              std::int64_t batch_size) {
+Plan plan_for(const Dataset& dataset, const std::vector<std::string>& fields,
+              const Transforms& transforms, const PlanOptions& options) {
   try {
-    return plan_with(Sizes::kEstimated, dataset, options, transforms, batch_size);
+    return plan_with(Sizes::kEstimated, dataset, fields, transforms, options);
   } catch (const ArgumentError&) {
     if (knows_its_sizes(source_of(dataset))) throw;
   }
-  std::ignore = plan_with(Sizes::kIgnored, dataset, options, transforms, batch_size);
-  return plan_with(Sizes::kTrue, dataset, options, transforms, batch_size);
+  std::ignore = plan_with(Sizes::kIgnored, dataset, fields, transforms, options);
+  return plan_with(Sizes::kTrue, dataset, fields, transforms, options);
 }
 
-std::vector<Plan> plans_for(const Dataset& dataset, const LoaderOptions& options,
-                            const Transforms& transforms, std::int64_t batch_size) {
-  // Whether sizes may be mixed goes by the option, and not by how few samples there happen to be.
-  if (options.batch_size > 1) batch_size = std::max<std::int64_t>(batch_size, 2);
+std::vector<Plan> plans_for(const Dataset& dataset, const std::vector<std::string>& fields,
+                            const Transforms& transforms, const PlanOptions& options) {
   std::vector<Plan> plans;
   for (const Transforms& for_bucket : for_each_bucket(transforms)) {
-    plans.push_back(plan_for(dataset, options, for_bucket, batch_size));
+    plans.push_back(plan_for(dataset, fields, for_bucket, options));
   }
   return plans;
 }
@@ -95,7 +99,8 @@ BucketRequest buckets_for(const Dataset& dataset, const LoaderOptions& options,
                           const Transforms& transforms) {
   BucketRequest request;
   if (for_each_bucket(transforms).size() == 1) return request;
-  for (const Plan& plan : plans_for(dataset, options, transforms, options.batch_size)) {
+  const PlanOptions on_cpu = plan_options(options, options.batch_size, /*decodes_on_gpu=*/false);
+  for (const Plan& plan : plans_for(dataset, options.fields, transforms, on_cpu)) {
     const BucketUse use = bucket_of(plan);
     request.field = use.field_index;
     request.sizes.push_back(use.size);
@@ -122,13 +127,16 @@ struct BatchMaker::Workspace {
 // Its first phase makes the samples. Each later phase is one shared pass of its builder.
 class BatchMaker::Pending final : public PendingBatch {
  public:
-  Pending(std::shared_ptr<BatchMaker> maker, Slice slice, bool streaming_stores)
+  Pending(std::shared_ptr<BatchMaker> maker, Slice slice, bool streaming_stores,
+          std::vector<std::int64_t> damaged = {})
       : maker_(std::move(maker)),
         slice_(std::move(slice)),
         plan_(maker_->plans_[slice_.bucket]),
         streaming_stores_(streaming_stores),
+        damaged_(std::move(damaged)),
         result_(without_columns()),
-        builder_(plan_, *maker_, result_.batch, slice_.draws(0)) {}
+        gpu_(make_gpu_batch()),
+        builder_(plan_, *maker_, result_.batch, slice_.draws(0), gpu_.get()) {}
 
   [[nodiscard]] std::int64_t sample_count() const override { return slice_.size; }
 
@@ -149,6 +157,7 @@ class BatchMaker::Pending final : public PendingBatch {
     pass_ = builder_.next_shared_pass(maker_->workspace_of(worker).pass_scratch, times.lambdas);
     if (pass_ != nullptr) return pass_->item_count();
     result_.untouched_bytes = builder_.untouched_bytes();
+    if (gpu_) finish_gpu_batch();
     return 0;
   }
 
@@ -166,6 +175,16 @@ class BatchMaker::Pending final : public PendingBatch {
     return result;
   }
 
+  [[nodiscard]] std::shared_ptr<GpuBatch> make_gpu_batch() const {
+    if (!plan_.options.decodes_on_gpu) return nullptr;
+    return std::make_shared<GpuBatch>(plan_, *maker_, result_.batch.indices, maker_->gpu_history_);
+  }
+
+  void finish_gpu_batch() {
+    gpu_->finish(*maker_);
+    result_.gpu = gpu_;
+  }
+
   [[nodiscard]] std::span<std::int64_t> indices_of(Run run) const {
     return result_.batch.indices.as<std::int64_t>().subspan(run.first, run.count);
   }
@@ -174,7 +193,7 @@ class BatchMaker::Pending final : public PendingBatch {
     slice_.samples(run.first, indices_of(run));
     // After an error the run is made again, one by one, to find the sample. A user's function must
     // not be called twice, so with one it goes that way from the start.
-    bool goes_one_by_one = plan_.calls_user_on_samples || run.count == 1;
+    bool goes_one_by_one = plan_.calls_user_on_samples || run.count == 1 || !damaged_.empty();
     try {
       if (!workspace.reader->try_open(indices_of(run), times.read)) return false;
       if (!goes_one_by_one) execute(run, workspace, times);
@@ -211,6 +230,8 @@ class BatchMaker::Pending final : public PendingBatch {
   }
 
   void make_one(std::int64_t slot, Workspace& workspace, StageTimes& times) {
+    if (std::ranges::count(damaged_, indices_of({slot, 1})[0]) > 0)
+      throw FormatError(gpu::kDamagedJpeg);
     workspace.reader->open(indices_of({slot, 1}), times.read);
     execute({slot, 1}, workspace, times);
   }
@@ -246,15 +267,18 @@ class BatchMaker::Pending final : public PendingBatch {
   const Slice slice_;
   const Plan& plan_;
   const bool streaming_stores_;
+  const std::vector<std::int64_t> damaged_;
   FinishedBatch result_;
+  const std::shared_ptr<GpuBatch> gpu_;  // Null unless the GPU decodes.
   BatchBuilder builder_;
   const BatchPass* pass_ = nullptr;  // Null in the first phase.
 };
 
 class BatchMaker::Sequence final : public BatchSequence {
  public:
-  Sequence(std::shared_ptr<BatchMaker> maker, const Cursor& cursor)
-      : maker_(std::move(maker)), cursor_(cursor) {}
+  Sequence(std::shared_ptr<BatchMaker> maker, const Cursor& cursor,
+           std::vector<std::int64_t> damaged)
+      : maker_(std::move(maker)), cursor_(cursor), damaged_(std::move(damaged)) {}
 
   [[nodiscard]] Traits traits() const override { return maker_->traits(); }
 
@@ -262,20 +286,24 @@ class BatchMaker::Sequence final : public BatchSequence {
     ReadAhead& read_ahead = *maker_->read_ahead_;
     const Cursor opened = std::exchange(cursor_, read_ahead.order().after(cursor_));
     read_ahead.step(cursor_);
-    return maker_->open(read_ahead.order().slice(opened), streaming_stores);
+    return std::make_unique<Pending>(maker_, read_ahead.order().slice(opened), streaming_stores,
+                                     std::exchange(damaged_, {}));
   }
 
  private:
   std::shared_ptr<BatchMaker> maker_;
   Cursor cursor_;
+  std::vector<std::int64_t> damaged_;
 };
 
 BatchMaker::BatchMaker(Dataset dataset, LoaderOptions options, const Transforms& transforms,
-                       std::shared_ptr<ReadAhead> read_ahead)
+                       std::shared_ptr<ReadAhead> read_ahead, bool decodes_on_gpu)
     : dataset_(std::move(dataset)),
       options_(std::move(options)),
       read_ahead_(std::move(read_ahead)),
-      plans_(plans_for(dataset_, options_, transforms, read_ahead_->order().longest_batch())),
+      plans_(
+          plans_for(dataset_, options_.fields, transforms,
+                    plan_options(options_, read_ahead_->order().longest_batch(), decodes_on_gpu))),
       workspaces_(Scheduler::worker_count(options_.threads)) {
   const int max_batches = PrefetchDepth(traits(), options_.threads).max() + kBatchesInUse;
   index_pool_ = std::make_shared<BufferPool>(max_batches);
@@ -304,8 +332,9 @@ BatchSequence::Traits BatchMaker::traits() const {
   return traits;
 }
 
-std::shared_ptr<BatchSequence> BatchMaker::batches_from(const Cursor& cursor) {
-  return std::make_shared<Sequence>(shared_from_this(), cursor);
+std::shared_ptr<BatchSequence> BatchMaker::batches_from(const Cursor& cursor,
+                                                        std::vector<std::int64_t> damaged) {
+  return std::make_shared<Sequence>(shared_from_this(), cursor, std::move(damaged));
 }
 
 std::unique_ptr<PendingBatch> BatchMaker::open(Slice slice, bool streaming_stores) {

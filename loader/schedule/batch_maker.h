@@ -17,6 +17,7 @@
 #include "loader/source/read_ahead.h"
 #include "transforms/plan/plan.h"
 #include "transforms/run/batch_host.h"
+#include "transforms/run/gpu_batch.h"
 
 namespace headrace {
 
@@ -28,13 +29,20 @@ class BatchMaker final : public BatchHost, public std::enable_shared_from_this<B
  public:
   // Throws ArgumentError if a field is unknown or its pipeline cannot work.
   BatchMaker(Dataset dataset, LoaderOptions options, const Transforms& transforms,
-             std::shared_ptr<ReadAhead> read_ahead);
+             std::shared_ptr<ReadAhead> read_ahead, bool decodes_on_gpu = false);
   ~BatchMaker() override;
+
+  // The same maker, but it leaves the images to the GPU. It throws as the constructor does.
+  [[nodiscard]] std::shared_ptr<BatchMaker> decoding_on_gpu(const Transforms& transforms) const {
+    return std::make_shared<BatchMaker>(dataset_, options_, transforms, read_ahead_, true);
+  }
 
   [[nodiscard]] BatchSequence::Traits traits() const;
 
-  // The batches from `cursor` on, through all later epochs.
-  [[nodiscard]] std::shared_ptr<BatchSequence> batches_from(const Cursor& cursor);
+  // The batches from `cursor` on, through all later epochs. In the first of them, the samples with
+  // the indices in `damaged` count as damaged, since the GPU has found them to be.
+  [[nodiscard]] std::shared_ptr<BatchSequence> batches_from(const Cursor& cursor,
+                                                            std::vector<std::int64_t> damaged = {});
 
   // Allocates one batch, as BatchSequence::open_next() does.
   [[nodiscard]] std::unique_ptr<PendingBatch> open(Slice slice, bool streaming_stores);
@@ -64,6 +72,7 @@ class BatchMaker final : public BatchHost, public std::enable_shared_from_this<B
   std::vector<std::shared_ptr<BufferPool>> pools_;         // For each column.
   std::vector<std::shared_ptr<BufferPool>> sample_pools_;  // The same, for single images.
   std::shared_ptr<BufferPool> index_pool_;
+  std::shared_ptr<GpuHistory> gpu_history_ = std::make_shared<GpuHistory>();
   std::vector<std::unique_ptr<Workspace>> workspaces_;  // Null until a worker first needs its own.
 };
 

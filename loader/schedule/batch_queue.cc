@@ -9,6 +9,7 @@
 #include "base/assert.h"
 #include "base/interrupt.h"
 #include "base/threads.h"
+#include "transforms/run/gpu_batch.h"
 
 namespace headrace {
 namespace {
@@ -42,6 +43,7 @@ std::size_t bytes_of(const FinishedBatch& finished) {
     bytes += column.values.size_bytes();
     for (const Array& sample : column.samples) bytes += sample.size_bytes();
   }
+  if (finished.gpu) bytes += finished.gpu->staged_bytes();
   return bytes - finished.untouched_bytes;
 }
 

@@ -88,6 +88,14 @@ void Meter::add_batch(std::int64_t samples, const std::vector<std::string>& skip
   trace({-1, asked, given, samples});
 }
 
+void Meter::take_back_batch(std::int64_t samples, std::int64_t skipped) {
+  LoaderStats& stats = handed_over_;
+  --stats.batches;
+  stats.samples -= samples;
+  stats.skipped -= skipped;
+  stats.skipped_errors.resize(std::min<std::size_t>(stats.skipped, kMaxErrors));
+}
+
 LoaderStats Meter::stats(const LoaderOptions& options, const StorageFacts& storage) const {
   LoaderStats stats = handed_over_;
   stats.read_seconds = total_seconds(&Totals::read);

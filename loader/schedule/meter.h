@@ -43,6 +43,9 @@ class Meter {
   void begin_wait() { asked_ = asked_.value_or(Time::clock::now()); }
   void add_batch(std::int64_t samples, const std::vector<std::string>& skipped);
 
+  // The latest batch was not handed over after all. The time that it took still counts.
+  void take_back_batch(std::int64_t samples, std::int64_t skipped);
+
   // `options` say which advice is still open.
   [[nodiscard]] LoaderStats stats(const LoaderOptions& options, const StorageFacts& storage) const;
 

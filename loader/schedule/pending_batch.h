@@ -13,6 +13,8 @@
 
 namespace headrace {
 
+class GpuBatch;
+
 // Items of one phase that one thread works on in one go.
 struct Run {
   std::int64_t first = 0;
@@ -23,6 +25,9 @@ struct FinishedBatch {
   Batch batch;
   std::vector<std::string> skipped;  // The errors of the samples that were replaced.
   std::size_t untouched_bytes = 0;   // Padding in its columns that takes no memory.
+
+  // What is left to the GPU, if it decodes.
+  std::shared_ptr<const GpuBatch> gpu;
 };
 
 // A batch that is being made, in phases. A phase has a number of items, which several threads work

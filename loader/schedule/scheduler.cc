@@ -64,10 +64,10 @@ Scheduler::Result Scheduler::take(const std::function<void()>& poll) {
   return {.finished = std::move(job->batch->result())};
 }
 
-std::optional<Batch> Scheduler::peek() {
+std::optional<FinishedBatch> Scheduler::peek() {
   const std::shared_ptr<BatchQueue::Job> job = queue_->peek();
   if (!job || job->error) return std::nullopt;
-  return job->batch->result().batch;
+  return job->batch->result();
 }
 
 int Scheduler::prefetch() const { return queue_->prefetch(); }

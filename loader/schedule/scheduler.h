@@ -55,7 +55,7 @@ class Scheduler {
   Result take(const std::function<void()>& poll);
 
   // The next batch, if it is finished and sound. It stays in the queue.
-  std::optional<Batch> peek();
+  std::optional<FinishedBatch> peek();
 
   // How many batches may be made ahead at present.
   [[nodiscard]] int prefetch() const;

@@ -1,6 +1,7 @@
 headrace_library(torch
-  SOURCES accelerator.cc feed.cc torch_loader.cc
-  PUBLIC headrace::loader torch)
+  SOURCES accelerator.cc feed.cc gpu_decoder.cc torch_loader.cc
+  PUBLIC headrace::loader torch
+  PRIVATE headrace::gpu ${CMAKE_DL_LIBS})
 
 # PyPI's libtorch.so exports parts of std::filesystem, and its remove_all() crashes. The real ones win
 # if their library comes first.

@@ -6,6 +6,9 @@
 #include <c10/core/Event.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <dlfcn.h>
+
+#include <cstdint>
 
 #include "headrace/error.h"
 
@@ -13,7 +16,7 @@ namespace headrace {
 namespace {
 
 // It goes through c10's interface for any device, so one build serves a CPU and a CUDA LibTorch.
-class Cuda : public Accelerator {
+class Cuda : public ComputingAccelerator {
  public:
   explicit Cuda(at::Device device)
       : device_(device.is_cuda() && device.has_index() ? device : runtime_.getDevice()),
@@ -38,6 +41,27 @@ class Cuda : public Accelerator {
     sent.record_stream(current);
   }
 
+  [[nodiscard]] int index() const override { return device_.index(); }
+
+  // c10's interface hides the handle. This function of LibTorch's stable C interface gives it, and
+  // only a CUDA LibTorch has it.
+  [[nodiscard]] void* side_stream() const override {
+    using GetCurrentStream = std::int32_t (*)(std::int32_t device, void** stream);
+    static const auto get_current_stream = reinterpret_cast<GetCurrentStream>(
+        dlsym(RTLD_DEFAULT, "aoti_torch_get_current_cuda_stream"));
+    const c10::StreamGuard guard(side_);
+    void* stream = nullptr;
+    if (get_current_stream == nullptr || get_current_stream(index(), &stream) != 0) {
+      throw Error("this LibTorch does not give the handle of a CUDA stream; decode on the CPU");
+    }
+    return stream;
+  }
+
+  at::Tensor empty(at::IntArrayRef shape, at::ScalarType type) override {
+    const c10::StreamGuard guard(side_);
+    return at::empty(shape, at::TensorOptions(type).device(device_));
+  }
+
  private:
   c10::impl::VirtualGuardImpl runtime_{at::kCUDA};
   at::Device device_;
@@ -46,7 +70,7 @@ class Cuda : public Accelerator {
 
 }  // namespace
 
-std::unique_ptr<Accelerator> find_accelerator(at::Device device) {
+std::unique_ptr<ComputingAccelerator> find_accelerator(at::Device device) {
   if (!at::hasCUDA()) return nullptr;
   at::globalContext().lazyInitDevice(at::kCUDA);
   if (device.is_cuda() && device.index() >= at::detail::getCUDAHooks().deviceCount()) {

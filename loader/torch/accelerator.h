@@ -24,7 +24,20 @@ class Accelerator {
   virtual void receive(const at::Tensor& sent) = 0;
 };
 
+// And those that decoding on the GPU needs.
+class ComputingAccelerator : public Accelerator {
+ public:
+  // The device's number, as in "cuda:1".
+  [[nodiscard]] virtual int index() const = 0;
+
+  // The side stream, as a CUstream.
+  [[nodiscard]] virtual void* side_stream() const = 0;
+
+  // Device memory for work on the side stream. receive() lets the current stream use it.
+  virtual at::Tensor empty(at::IntArrayRef shape, at::ScalarType type) = 0;
+};
+
 // Null if there is no GPU. For a CPU `device` it can only pin.
-std::unique_ptr<Accelerator> find_accelerator(at::Device device);
+std::unique_ptr<ComputingAccelerator> find_accelerator(at::Device device);
 
 }  // namespace headrace

@@ -55,6 +55,10 @@ LoaderOptions Feed::adjust(LoaderOptions options) const {
   return options;
 }
 
+void Feed::attach(Loader& loader) const {
+  if (decoder_) LoaderAccess::decode_on_gpu(loader);
+}
+
 void Feed::restock() {
   const Lender::Settlement settlement = lender_->settle();
   for (const std::size_t size : settlement.wanted) {
@@ -69,18 +73,26 @@ at::Tensor Feed::pinned_copy(const at::Tensor& host) {
   return copy;
 }
 
+// The pinned buffer that the array lies in. Undefined if it is in ordinary memory.
+at::Tensor Feed::claim(const Array& array) {
+  const std::shared_ptr<void> lent = lender_->claim(array.data(), array.size_bytes());
+  return lent ? std::get_deleter<PinnedOwner>(lent)->buffer : at::Tensor();
+}
+
 at::Tensor Feed::on_host(const Array& array) {
   at::Tensor tensor = to_torch(array);
   if (!accelerator_ || array.size_bytes() == 0) return tensor;
-  const std::shared_ptr<void> lent = lender_->claim(array.data(), array.size_bytes());
-  if (!lent) return pinned_copy(tensor);
-  return view_like(std::get_deleter<PinnedOwner>(lent)->buffer, tensor);
+  const at::Tensor buffer = claim(array);
+  return buffer.defined() ? view_like(buffer, tensor) : pinned_copy(tensor);
 }
 
-Feed::SentBatch Feed::send(const Batch& batch) {
-  SentBatch sent{batch.indices};
-  for (const Column& column : batch.columns) {
+Feed::SentBatch Feed::send(const FinishedBatch& finished) {
+  SentBatch sent{finished.batch.indices};
+  if (finished.gpu) sent.decoding = decoder_->start(finished.gpu, claim(finished.gpu->staging()));
+  for (const Column& column : finished.batch.columns) {
     SentColumn& tensors = sent.columns.emplace_back();
+    if (sent.decoding) tensors.values = sent.decoding->tensors_of(sent.columns.size() - 1);
+    if (!tensors.values.empty()) continue;
     if (column.samples.empty()) tensors.values.push_back(on_host(column.values));
     for (const Array& sample : column.samples) tensors.values.push_back(on_host(sample));
     if (column.pending) tensors.conversion = numbers_of(*column.pending);
@@ -110,17 +122,11 @@ std::vector<at::Tensor> Feed::receive(const Column& column, const SentColumn& se
   return converted;
 }
 
-std::optional<TorchBatch> Feed::next(Loader& loader, const std::function<void()>& poll) {
-  if (accelerator_) restock();
-  std::optional<Batch> arrays = loader.next(poll);
-  if (!arrays) return std::nullopt;
-
-  std::optional<SentBatch> sent = std::exchange(ahead_, std::nullopt);
-  if (!sent || sent->indices.data() != arrays->indices.data()) sent = send(*arrays);
-  TorchBatch batch{.arrays = std::move(*arrays)};
-  for (std::size_t i = 0; i < sent->columns.size(); ++i) {
+TorchBatch Feed::receive(Batch arrays, const SentBatch& sent) {
+  TorchBatch batch{.arrays = std::move(arrays)};
+  for (std::size_t i = 0; i < sent.columns.size(); ++i) {
     const Column& column = batch.arrays.columns[i];
-    std::vector<at::Tensor> received = receive(column, sent->columns[i]);
+    std::vector<at::Tensor> received = receive(column, sent.columns[i]);
     if (column.samples.empty()) {
       batch.tensors.push_back(std::move(received.front()));
       batch.lists.emplace_back();
@@ -129,12 +135,29 @@ std::optional<TorchBatch> Feed::next(Loader& loader, const std::function<void()>
       batch.lists.push_back(std::move(received));
     }
   }
-
-  // This comes last, so that the current stream does not wait for the next batch's copy.
-  if (sends_) {
-    if (const std::optional<Batch> coming = LoaderAccess::peek(loader)) ahead_ = send(*coming);
-  }
   return batch;
+}
+
+std::optional<TorchBatch> Feed::next(Loader& loader, const std::function<void()>& poll) {
+  while (true) {
+    if (accelerator_) restock();
+    std::optional<FinishedBatch> finished = LoaderAccess::next(loader, poll);
+    if (!finished) return std::nullopt;
+
+    std::optional<SentBatch> sent = std::exchange(ahead_, std::nullopt);
+    if (!sent || sent->indices.data() != finished->batch.indices.data()) sent = send(*finished);
+    TorchBatch batch = receive(std::move(finished->batch), *sent);
+
+    // This comes after that, so that the current stream does not wait for the next batch. It comes
+    // before the wait, so that the GPU has work meanwhile.
+    if (sends_) {
+      if (const auto coming = LoaderAccess::peek(loader)) ahead_ = send(*coming);
+    }
+    if (!sent->decoding) return batch;
+    const std::vector<std::int64_t> damaged = sent->decoding->finish();
+    if (damaged.empty()) return batch;
+    LoaderAccess::report_damage(loader, damaged);
+  }
 }
 
 }  // namespace headrace

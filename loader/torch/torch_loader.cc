@@ -6,12 +6,16 @@
 #include "headrace/error.h"
 #include "headrace/torch.h"
 #include "loader/torch/feed.h"
+#include "transforms/gpu/device.h"
 
 namespace headrace {
 namespace {
 
 std::shared_ptr<Feed> feed_for(const DeviceOptions& options) {
   const bool sends = !options.device.is_cpu();
+  const bool decodes = options.decode == Decode::kGpu;
+  if (decodes && !sends) throw ArgumentError("Decode::kGpu needs a CUDA device; give at::kCUDA");
+  if (decodes) gpu::check_driver();  // First, since it can say what is missing.
   auto accelerator = sends || options.pin_memory ? find_accelerator(options.device) : nullptr;
   if (sends && (!accelerator || !options.device.is_cuda())) {
     throw ArgumentError("device is " + options.device.str() +
@@ -20,6 +24,7 @@ std::shared_ptr<Feed> feed_for(const DeviceOptions& options) {
   if (options.pin_memory && !accelerator) {
     TORCH_WARN("pin_memory has no effect, since LibTorch finds no GPU");
   }
+  if (decodes) return std::make_shared<Feed>(std::move(accelerator));
   return std::make_shared<Feed>(std::move(accelerator), sends);
 }
 
@@ -63,7 +68,9 @@ TorchLoader::TorchLoader(Dataset dataset, const LoaderOptions& options,
 
 TorchLoader::TorchLoader(std::shared_ptr<Feed> feed, Dataset dataset, const LoaderOptions& options,
                          const Transforms& transforms)
-    : Loader(std::move(dataset), feed->adjust(options), transforms), feed_(std::move(feed)) {}
+    : Loader(std::move(dataset), feed->adjust(options), transforms), feed_(std::move(feed)) {
+  feed_->attach(*this);
+}
 
 std::optional<TorchBatch> TorchLoader::next(const std::function<void()>& poll) {
   std::optional<TorchBatch> batch = feed_->next(*this, poll);

@@ -30,6 +30,20 @@ class Cuda:
         current.wait_stream(self._side)
         sent.record_stream(current)
 
+    def move(self, tensor: Any) -> Any:
+        """Copies it on the current stream, unless it is on the device already."""
+        return tensor.to(self._side.device, non_blocking=True)
+
+    def side_stream(self) -> tuple[int, int]:
+        """The device's number, and the side stream as a CUstream."""
+        return self._side.device.index, self._side.cuda_stream
+
+    def empty(self, shape: list[int], dtype: str) -> Any:
+        """Device memory for work on the side stream. `receive` lets the current stream use it."""
+        torch = self._torch
+        with torch.cuda.stream(self._side):
+            return torch.empty(shape, dtype=getattr(torch, dtype), device=self._side.device)
+
 
 def find(torch: Any, device: Any) -> Cuda | None:
     if not torch.cuda.is_available():

@@ -15,7 +15,7 @@ import itertools
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch.utils import data
@@ -23,8 +23,9 @@ from torch.utils.data._utils.pin_memory import pin_memory as pinned
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from ._data_loader_state import Epoch, Progress
+from ._feed import Feed
 from ._known_datasets import DEFER, is_known, unwrapped
-from ._makers import MakerOptions, home_of
+from ._makers import MakerOptions, home_of, refusal_of_gpu
 from ._native_dataset import Batch, Engine, NativeDataset, collate
 from ._random_state import mixed, own_rank
 
@@ -59,6 +60,11 @@ class DataLoader(data.DataLoader[_T_co]):  # type: ignore[misc, unused-ignore]
     Hugging Face dataset, TensorDataset, a `headrace.Dataset`, one that calls `defer_image`, and any
     Subset or ConcatDataset of them. Whatever else it is given runs as under torch, and one warning
     says why. The arguments are torch's. `.dataset` stands for the dataset, and is equal to it.
+
+    Args:
+        device: A CUDA device gets each tensor in a batch's lists, tuples and dicts.
+        decode: "gpu" has that device make the same images, as in a Loader. What cannot run that way
+            is then refused.
     """
 
     _engine: Engine
@@ -84,6 +90,8 @@ class DataLoader(data.DataLoader[_T_co]):  # type: ignore[misc, unused-ignore]
         persistent_workers: bool = False,
         pin_memory_device: str = "",
         in_order: bool = True,
+        device: Any = None,
+        decode: Literal["cpu", "gpu"] = "cpu",
     ) -> None:
         dataset = unwrapped(dataset)
         # Lightning may record this call and each later `self.x = y`, to repeat them with another
@@ -111,6 +119,9 @@ class DataLoader(data.DataLoader[_T_co]):  # type: ignore[misc, unused-ignore]
         self.__dict__["_progress"] = Progress(self, super()._index_sampler)
         self._uses_threads = False  # In the latest loop, like the next.
         self._runs_user_code = False
+        self.device = device
+        self.decode = decode
+        self._apply_decode()
         if self._auto_collation and not _is_iterable(dataset) and is_known(dataset):
             self.__dict__["dataset"] = NativeDataset(self._engine)
             if self.collate_fn is data.default_collate:
@@ -149,16 +160,22 @@ class DataLoader(data.DataLoader[_T_co]):  # type: ignore[misc, unused-ignore]
         self._iterator = None  # Persistent workers may hold a dataset from before.
 
     def __iter__(self) -> Any:
+        self._apply_decode()
         obstacle, self._runs_user_code = self._try_out()
         self._warn_of(obstacle)
         self._uses_threads = not obstacle and not self._needs_workers()
+        if self.decode == "gpu" and not self._uses_threads:
+            raise refusal_of_gpu(
+                "your own code or a timeout needs worker processes. "
+                "Give num_workers=0, and no timeout."
+            )
         if isinstance(self._iterator, _ThreadedIterator) != self._uses_threads:
             self._iterator = None
         with self._progress.beginning() as epoch:
             batches = super().__iter__()
         for _ in range(self._progress.batches_to_remake):
             next(batches, None)
-        return _Loop(batches, epoch)
+        return _Loop(batches, epoch, Feed(self.device, pin_memory=False))
 
     @property
     def _index_sampler(self) -> Any:
@@ -166,6 +183,11 @@ class DataLoader(data.DataLoader[_T_co]):  # type: ignore[misc, unused-ignore]
 
     def _get_iterator(self) -> _BaseDataLoaderIter:
         return _ThreadedIterator(self) if self._uses_threads else super()._get_iterator()
+
+    def _apply_decode(self) -> None:
+        """Lightning may set `device` and `decode` again, after it has made a loader anew."""
+        Feed(self.device, False, self.decode)  # It checks the two.
+        self._engine.decode_on(self.device if self.decode == "gpu" else None)
 
     def _try_out(self) -> tuple[str, bool]:
         if type(self.dataset) is NativeDataset:
@@ -179,6 +201,8 @@ class DataLoader(data.DataLoader[_T_co]):  # type: ignore[misc, unused-ignore]
         return obstacle or "the dataset was unknown when the loader was made. Make it anew.", True
 
     def _warn_of(self, obstacle: str) -> None:
+        if obstacle and self.decode == "gpu":
+            raise refusal_of_gpu(obstacle)
         if obstacle:
             message = f"headrace.DataLoader runs as torch's does, since {obstacle}"
             self._engine.warn(message, stacklevel=3)
@@ -192,10 +216,11 @@ class DataLoader(data.DataLoader[_T_co]):  # type: ignore[misc, unused-ignore]
 
 
 class _Loop(Iterator[Any]):
-    """Counts the batches of any of the iterators."""
+    """Counts the batches of any of the iterators, and moves them to the device."""
 
-    def __init__(self, batches: Any, epoch: Epoch) -> None:
+    def __init__(self, batches: Any, epoch: Epoch, feed: Feed) -> None:
         self._batches = batches
+        self._feed = feed
         self._epoch = epoch
 
     def __next__(self) -> Any:
@@ -208,7 +233,7 @@ class _Loop(Iterator[Any]):
             self._epoch.count_batch()
             raise
         self._epoch.count_batch()
-        return batch
+        return self._feed.to_device(batch)
 
     def __len__(self) -> int:
         return len(self._batches)
@@ -223,6 +248,7 @@ class _ThreadedIterator(_BaseDataLoaderIter):  # type: ignore[misc, unused-ignor
     def __init__(self, loader: DataLoader[Any]) -> None:
         super().__init__(loader)
         self._engine = loader._engine
+        self._pin_memory &= loader.decode != "gpu"  # Only tensors on the host can be pinned.
         self._ahead: collections.deque[Batch] = collections.deque()
         self._torch_depth: int = (loader.prefetch_factor or 0) * self._num_workers
         depth = _SAMPLES_AHEAD // (loader.batch_size or _SAMPLES_AHEAD)

@@ -1,16 +1,18 @@
 """A batch's arrays as tensors: pinned, on the device and normalized there, as asked.
 
-As one batch is handed over, the copy of the next is started, and then runs beside the training
-step. The C++ adapter's Feed does the same through LibTorch.
+As one batch is handed over, the copy and any decoding of the next are started, and then run beside
+the training step. The C++ adapter's Feed does the same through LibTorch.
 """
 
 import importlib
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import _arrays, _core, _cuda
+from ._decoder import Decoder, Decoding
 
 
 class _Sent(NamedTuple):
@@ -23,10 +25,21 @@ class _Sent(NamedTuple):
 class _SentBatch(NamedTuple):
     indices: _core.Array  # Its address tells this batch from every other.
     columns: dict[str, _Sent]
+    decoding: Decoding | None
+
+
+class Received(NamedTuple):
+    tensors: dict[str, Any]
+    """The batch's columns of numbers by name. A listed column is a list of tensors."""
+    damaged: list[int]
+    """The samples that the GPU could not decode. If there are any, the batch is of no use."""
 
 
 class Feed:
-    def __init__(self, device: Any, pin_memory: bool) -> None:
+    def __init__(
+        self, device: Any, pin_memory: bool, decode: str = "cpu", sends_all: bool = True
+    ) -> None:
+        """Without `sends_all`, only the images that the GPU makes are on the device."""
         self._torch = importlib.import_module("torch")
         self.as_tensor = _arrays.torch_converter()
         try:
@@ -35,15 +48,39 @@ class Feed:
             where = None
         if where is None or where.type not in ("cpu", "cuda"):
             raise ValueError(f"device must be 'cpu', 'cuda' or such as 'cuda:1', not {device!r}")
+        if not isinstance(decode, str) or decode not in ("cpu", "gpu"):
+            raise ValueError(f"decode must be 'cpu' or 'gpu', not {decode!r}")
+        self._device = where
+        self._sends_all = sends_all
         self.sends: bool = where.type == "cuda"
-        self._gpu = _cuda.find(self._torch, where) if self.sends or pin_memory else None
-        if self.sends and not self._gpu:
-            raise ValueError(f"device is {where}, but PyTorch finds no GPU")
-        if pin_memory and not self._gpu:
+        self._decodes = decode == "gpu"
+        if self._decodes and not self.sends:
+            raise ValueError("decode='gpu' needs a GPU to decode on; give device='cuda' too")
+        self._gpu: _cuda.Cuda | None = None
+        self._decoder: Decoder | None = None
+        if (self.sends or pin_memory) and not self._decodes:
+            self._find_gpu()
+        pins = self._gpu is not None or self._decodes
+        if pin_memory and not pins:
             warnings.warn("pin_memory has no effect, since PyTorch finds no GPU", stacklevel=5)
-        self.lender = _core.Lender() if self._gpu else None
+        self.lender = _core.Lender() if pins else None
         self.lent: dict[int, Any] = {}  # The pinned buffers by address. It outlives the workers.
         self._ahead: _SentBatch | None = None
+
+    def _find_gpu(self) -> Any:
+        self._gpu = _cuda.find(self._torch, self._device)
+        if self.sends and not self._gpu:
+            raise ValueError(f"device is {self._device}, but PyTorch finds no GPU")
+        return self._gpu
+
+    def attach(self, core: "_core.Loader | _core.RequestLoader") -> None:
+        """Call it with a new core that has this feed's lender."""
+        if not self._decodes:
+            return
+        # In this order, each error is the most telling one, on a machine without a GPU too.
+        core.decode_on_gpu()
+        _core.check_gpu_driver()
+        self._decoder = Decoder(self._find_gpu())
 
     def restock(self) -> None:
         """Lends pinned buffers for the coming batches, and lets go of those that nobody needs."""
@@ -57,16 +94,9 @@ class Feed:
             self.lent[buffer.data_ptr()] = buffer
             self.lender.lend(buffer.data_ptr(), size)
 
-    def send_ahead(self, coming: "_core._Batch | None") -> None:
-        """Starts the copies of a batch that has not been asked for yet."""
-        self._ahead = None if coming is None else self._send(coming)
-
-    def tensors(self, batch: "_core._Batch") -> dict[str, Any]:
-        """The batch's columns of numbers by name, ready for the current stream.
-
-        A listed column is a list of tensors.
-        """
-        columns, indices, _ = batch
+    def receive(self, batch: "_core._Batch", peek: Callable[[], "_core._Batch | None"]) -> Received:
+        """Makes the batch ready for the current stream. `peek` gives the next, if it is made."""
+        columns, indices, *_ = batch
         sent, self._ahead = self._ahead, None
         if sent is None or sent.indices.address != indices.address:
             sent = self._send(batch)
@@ -78,12 +108,31 @@ class Feed:
             if pending is not None and shapes is not None:
                 _fill_padding(received[0], shapes, pending)
             tensors[name] = received if isinstance(values, tuple) else received[0]
-        return tensors
+
+        # This comes after that, so that the current stream does not wait for the next batch. It
+        # comes before the wait, so that the GPU has work meanwhile.
+        if self.sends and (coming := peek()) is not None:
+            self._ahead = self._send(coming)
+        return Received(tensors, sent.decoding.finish() if sent.decoding else [])
+
+    def to_device(self, batch: Any) -> Any:
+        """Moves each tensor in its lists, tuples and dicts, on the current stream."""
+        if not self._gpu or not self.sends:
+            return batch
+        tree = importlib.import_module("torch.utils._pytree")
+        return tree.tree_map_only(self._torch.Tensor, self._gpu.move, batch)
 
     def _send(self, batch: "_core._Batch") -> _SentBatch:
-        columns, indices, _ = batch
+        columns, indices, _, on_gpu = batch
+        decoding = None
+        if self._decoder and on_gpu:
+            decoding = self._decoder.start(on_gpu, self._claim(on_gpu.staging))
+        decoded = decoding.by_column() if decoding else {}
         sent = {}
-        for name, values, _, pending, _ in columns:
+        for place, (name, values, _, pending, _) in enumerate(columns):
+            if place in decoded:
+                sent[name] = _Sent(decoded[place], None)
+                continue
             if isinstance(values, list):
                 continue
             arrays = values if isinstance(values, tuple) else (values,)
@@ -91,12 +140,12 @@ class Feed:
             numbers = None
             if pending is not None:
                 numbers = self._torch.from_numpy(np.array([pending.offset, pending.scale], "f4"))
-            if self._gpu and self.sends:
+            if self._gpu and self.sends and self._sends_all:
                 if numbers is not None:
                     numbers = self._gpu.send(_pinned_copy(self._gpu, numbers))
                 tensors = list(map(self._gpu.send, tensors))
             sent[name] = _Sent(tensors, numbers)
-        return _SentBatch(indices, sent)
+        return _SentBatch(indices, sent, decoding)
 
     def _receive(self, sent: _Sent, pending: _core.Conversion | None) -> list[Any]:
         if self._gpu:
@@ -111,11 +160,14 @@ class Feed:
 
     def _on_host(self, array: _core.Array) -> Any:
         tensor = self.as_tensor(array)
-        if not self.lender or not self._gpu or tensor.nbytes == 0:
+        if not self._gpu or tensor.nbytes == 0:
             return tensor
-        if self.lender.claim(array):
-            return _view_like(self.lent.pop(array.address), tensor)
-        return _pinned_copy(self._gpu, tensor)
+        buffer = self._claim(array)
+        return _pinned_copy(self._gpu, tensor) if buffer is None else _view_like(buffer, tensor)
+
+    def _claim(self, array: _core.Array) -> Any:
+        """The pinned buffer that the array lies in, or None if it is in ordinary memory."""
+        return self.lent.pop(array.address) if self.lender and self.lender.claim(array) else None
 
 
 def _fill_padding(images: Any, shapes: _core.Array, conversion: _core.Conversion) -> None:

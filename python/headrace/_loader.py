@@ -67,6 +67,8 @@ class Loader:
         device: A CUDA device gets each batch from pinned memory, on a side stream, ahead of time.
         pin_memory: Make the batches in pinned memory, for your own non-blocking copies.
         normalize_on_device: Send images as uint8, and convert them there to the same values.
+        decode: "gpu" sends only compressed bytes, and `device` makes the same images of them. It is
+            experimental, and refuses the ops that the GPU lacks.
         output: "torch" or "numpy". By default torch, if it is installed.
         as_dict: Give each batch as a dict by field name.
         with_index: Add a last item, "index": each sample's index in the dataset.
@@ -115,6 +117,7 @@ class Loader:
         device: Any = None,
         pin_memory: bool = False,
         normalize_on_device: bool = False,
+        decode: Literal["cpu", "gpu"] = "cpu",
         output: Literal["torch", "numpy"] | None = None,
         as_dict: bool = False,
         with_index: bool = False,
@@ -142,6 +145,8 @@ class Loader:
         pins = flag("pin_memory", pin_memory)
         if output != "torch" and (pins or defers or device is not None):
             raise ValueError("device, pin_memory and normalize_on_device need output='torch'")
+        if output != "torch" and (not isinstance(decode, str) or decode != "cpu"):
+            raise ValueError(f"decode must be 'cpu' with output='numpy', not {decode!r}")
         self.padding: int = 0
         """How many samples at the end of the latest batch only even out the ranks."""
         transform = self.dataset.transform if transform is None else transform
@@ -156,7 +161,9 @@ class Loader:
         for name in ("indices", "weights"):
             options[name] = _listed(name, options[name])
         has_torch = options["output"] == "torch"
-        feed = Feed(options["device"], options["pin_memory"]) if has_torch else None
+        feed = (
+            Feed(options["device"], options["pin_memory"], options["decode"]) if has_torch else None
+        )
         pipelines = self._translated(options["transform"])
         lender, lent = (feed.lender, feed.lent) if feed else (None, None)
         has_device = feed is not None and feed.sends
@@ -164,6 +171,8 @@ class Loader:
         self._core = _core.Loader(
             self.dataset._core, options, pipelines.ops, lender, lent, has_device, group
         )
+        if feed:
+            feed.attach(self._core)
         self._feed = feed
         self._convert = feed.as_tensor if feed else _arrays.to_numpy
         self._pipelines = pipelines
@@ -305,11 +314,11 @@ class Loader:
         batch = self._core.next()
         if batch is None:
             return None
-        columns, indices, self.padding = batch
-        tensors = self._feed.tensors(batch) if self._feed else {}
-        # This comes second, so that the current stream does not wait for the next batch's copy.
-        if self._feed and self._feed.sends:
-            self._feed.send_ahead(self._core.peek())
+        tensors, damaged = self._feed.receive(batch, self._core.peek) if self._feed else ({}, [])
+        if damaged:
+            self._core.report_damage(damaged)
+            return self._next()
+        columns, indices, self.padding, _ = batch
         items: dict[str, Any] = {}
         targets: dict[str, Any] = {}
         for name, values, shapes, _, target_key in columns:

@@ -32,19 +32,26 @@ class Obstacle(Exception):
     """What keeps a dataset or one batch from running natively, and how to remove it."""
 
 
+def refusal_of_gpu(obstacle: str) -> ValueError:
+    """Under decode="gpu", running as torch does would not be what was asked for."""
+    return ValueError(f"headrace.DataLoader cannot decode on the GPU, since {obstacle}")
+
+
 @dataclass(frozen=True)
 class MakerOptions:
     num_workers: int = 0
     pin_memory: bool = False
+    decoding_device: Any = None  # The GPU that makes the transformed images, if one does.
 
 
 class Request:
     """A batch that has been asked for. If nothing holds it any more, the batch is dropped."""
 
-    __slots__ = ("__weakref__", "_queue", "columns", "error")
+    __slots__ = ("__weakref__", "_queue", "columns", "error", "samples")
 
-    def __init__(self, queue: "_Queue | None") -> None:
+    def __init__(self, queue: "_Queue | None", samples: Sequence[Any] = ()) -> None:
         self._queue = queue
+        self.samples = samples
         self.columns: dict[str, Any] | None = None
         self.error = ""
 
@@ -67,7 +74,11 @@ class _Queue:
         self.has_failed = False
         worker = torch.utils.data.get_worker_info()
         pins = options.pin_memory and worker is None and torch.cuda.is_available()
-        self._feed = Feed(None, pins)
+        # A worker's process cannot use CUDA. Another loader may have started it, as Accelerate's.
+        if options.decoding_device is not None and maker.has_transform and worker is None:
+            self._feed = Feed(options.decoding_device, False, "gpu", sends_all=False)
+        else:
+            self._feed = Feed(None, pins)
         self._lock = threading.Lock()
         self._open: dict[int, weakref.ref[Request]] = {}
 
@@ -93,9 +104,10 @@ class _Queue:
             is_stacked = False
         if not is_stacked:
             self._core = make_core("list")
+        self._feed.attach(self._core)
 
     def request(self, samples: list[Any], are_files: bool, seed: int) -> Request:
-        request = Request(self)
+        request = Request(self, samples)
         with self._lock:
             if self._open and not any(held() for held in self._open.values()):
                 self._core.cancel()  # A loop has been left early.
@@ -117,13 +129,19 @@ class _Queue:
                     if answered is None:
                         continue
                     if each == number and batch is not None:
-                        answered.columns = self._columns_of(batch)
+                        self._answer(answered, batch)
                     else:
                         answered.error = error if each == number else "a batch was interrupted."
 
-    def _columns_of(self, batch: "_core._Batch") -> dict[str, Any]:
-        tensors = self._feed.tensors(batch)
-        return {name: tensors.get(name, values) for name, values, *_ in batch[0]}
+    def _answer(self, request: Request, batch: "_core._Batch") -> None:
+        columns, indices, *_ = batch
+        tensors, damaged = self._feed.receive(batch, self._core.peek)
+        if damaged:
+            sample = request.samples[indices.numpy().tolist().index(damaged[0])]
+            name = "an image that was given as bytes" if isinstance(sample, bytes) else sample
+            request.error = f"the GPU finds the JPEG of {name} to be damaged."
+        else:
+            request.columns = {name: tensors.get(name, values) for name, values, *_ in columns}
 
 
 class Maker:
@@ -142,6 +160,7 @@ class Maker:
         self.dataset = open_dataset()
         self._open_dataset = open_dataset
         self.fields = list(fields)
+        self.has_transform = transform is not None
         self.is_random = False
         self.image_type: type[torch.Tensor] = torch.Tensor
         self._options = options
@@ -265,6 +284,8 @@ class Makers:
             entry = self._entries[whole_key] = _Entry(made, Watch(transform), owner)
         entry.last_batch = self._batch
         if isinstance(entry.made, str):
+            if self._options.decoding_device is not None:
+                raise refusal_of_gpu(entry.made)
             raise Obstacle(entry.made)
         return entry.made
 

@@ -6,6 +6,7 @@ threads, and `collate` hands it over without a copy.
 """
 
 import copy
+import dataclasses
 import operator
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -32,6 +33,12 @@ class Engine:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_makers": Makers(self.options)}
+
+    def decode_on(self, device: Any) -> None:
+        """None stands for the CPU."""
+        if device != self.options.decoding_device:
+            self.options = dataclasses.replace(self.options, decoding_device=device)
+            self._makers = Makers(self.options)
 
     def try_out(self) -> tuple[str, bool]:
         """What now keeps the dataset from running natively, and whether it runs the user's code."""

@@ -150,6 +150,7 @@ loader = headrace.Loader(
     device="cpu",
     pin_memory=False,
     normalize_on_device=True,
+    decode="cpu",
     output="torch",
     as_dict=True,
 )

@@ -7,8 +7,11 @@
 
 int main() {
   namespace hr = headrace;
-  const hr::DeviceOptions device{
-      .device = at::kCPU, .pin_memory = false, .normalize_on_device = true};
+  const hr::DeviceOptions device{.device = at::kCPU,
+                                 .pin_memory = false,
+                                 .normalize_on_device = true,
+                                 .decode = hr::Decode::kCpu};
+  static_assert(hr::Decode::kGpu != hr::Decode::kCpu);
   hr::TorchLoader loader(write_numbered("torch.hr"), {.batch_size = 4, .shuffle = true},
                          {hr::ToDtype(hr::DType::kFloat32)}, device);
   std::int64_t pixels = 0;

@@ -3,6 +3,11 @@ headrace_test(loader_test
     storage_test.cc in_place_test.cc
   LINK headrace::loader headrace::codecs)
 
+if(HEADRACE_HAS_KERNELS)
+  headrace_test(gpu_loader_test SOURCES gpu_loader_test.cc
+    LINK cuda_stand_in headrace::loader headrace::gpu headrace::codecs)
+endif()
+
 foreach(bench loader_bench scheduler_bench)
   headrace_program(${bench} SOURCES ${PROJECT_SOURCE_DIR}/bench/${bench}.cc
     LINK headrace::headrace fmt::fmt nlohmann_json::nlohmann_json)

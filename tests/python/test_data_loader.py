@@ -66,10 +66,12 @@ def assert_falls_back(dataset, words, **options):
     return loader
 
 
-def test_the_signature_is_torchs():
+def test_the_signature_is_torchs_with_two_more_keywords():
     ours, theirs = (inspect.signature(k.__init__) for k in (headrace.DataLoader, data.DataLoader))
     described = lambda given: [(p.name, p.kind, p.default) for p in given.parameters.values()]  # noqa: E731
-    assert described(ours) == described(theirs)
+    added = [("device", None), ("decode", "cpu")]
+    keywords = [(name, inspect.Parameter.KEYWORD_ONLY, default) for name, default in added]
+    assert described(ours) == described(theirs) + keywords
 
 
 def test_torch_is_imported_only_with_the_class(run_python):

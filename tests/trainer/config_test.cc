@@ -73,7 +73,7 @@ TEST(Config, KnowsEveryReleasedKey) {
        "loader shuffle drop_last block_shuffle streams proportions samples_per_epoch threads "
        "prefetch transforms validation_transforms train validation input target fast_decode "
        "samples validation_samples image_size channels classes features noise collate "
-       "pad_multiple train_options validation_options"},
+       "pad_multiple train_options validation_options decode"},
       {"train",
        "steps epochs batch_size microbatch loss label_smoothing clip_norm precision loss_scale "
        "channels_last cuda_graph validate_every"},

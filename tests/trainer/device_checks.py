@@ -104,6 +104,20 @@ def test_a_cuda_graph_trains_like_eager_steps(
     assert_same_run(tmp_path / "graph", tmp_path / "eager", tolerance)
 
 
+@needs_gpu
+def test_decoding_on_the_gpu_trains_like_decoding_on_the_cpu(tmp_path: Path) -> None:
+    config = write_config(tmp_path, MLP, ADAMW)
+    for decode in ("cpu", "gpu"):
+        headrace("train", config, f"run.dir={tmp_path / decode}", f"data.decode={decode}")
+    assert_same_run(tmp_path / "gpu", tmp_path / "cpu", tolerance=1e-6)
+
+
+def test_decoding_on_the_gpu_is_refused_on_a_cpu(tmp_path: Path) -> None:
+    settings = [f"run.dir={tmp_path / 'run'}", "run.device=cpu", "data.decode=gpu"]
+    said = headrace("train", write_config(tmp_path, MLP, ADAMW), *settings, code=1)
+    assert "data.decode is gpu, but the run is on the CPU" in said
+
+
 @pytest.fixture(scope="module")
 def alone(tmp_path_factory: pytest.TempPathFactory) -> tuple[Path, Path]:
     """A config, and its run in one process with no collectives."""

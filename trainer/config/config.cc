@@ -172,6 +172,11 @@ void read_loader(Section section, DataConfig& data) {
   section.get("drop_last", options.drop_last);
   read_int(section, "threads", options.threads, kThreads);
   read_int(section, "prefetch", options.prefetch, kThreads);
+  std::string decode;
+  read_if_given(
+      section.only_if(data.loader != LoaderKind::kLibtorch, "data.loader is not libtorch"),
+      "decode", decode, Names{"cpu", "gpu"});
+  data.decodes_on_gpu = decode == "gpu";
 }
 
 // An MLP or a ViT is built for one size of input.

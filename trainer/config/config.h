@@ -33,6 +33,7 @@ struct DataConfig {
 
   LoaderKind loader = LoaderKind::kHeadrace;
   LoaderOptions options;
+  bool decodes_on_gpu = false;
 
   // The key "" stands for the input's field.
   Transforms::ByField transforms;

@@ -98,7 +98,8 @@ DataSplit::DataSplit(Dataset dataset, const Config& config, bool validation)
     : dataset_(std::move(dataset)),
       options_(config.data.options),
       transforms_(validation ? config.data.validation_transforms : config.data.transforms),
-      is_validation_(validation) {
+      is_validation_(validation),
+      decodes_on_gpu_(config.data.decodes_on_gpu) {
   if (dataset_.size() == 0) throw ArgumentError(dataset_.path().string() + " has no samples");
   options_.fields = choose_fields(dataset_.schema(), config.data.input, config.data.target);
   if (auto ops = transforms_.extract("")) transforms_[options_.fields[0]] = ops.mapped();
@@ -118,16 +119,17 @@ DataSplit::DataSplit(Dataset dataset, const Config& config, bool validation)
                                    .indices = std::vector<std::int64_t>{0},
                                    .collate = options_.collate,
                                    .pad_multiple = options_.pad_multiple};
-  sample_ = load(first_sample, at::kCPU)->next();
+  sample_ = load(first_sample, {})->next();
 }
 
-std::unique_ptr<Batches> DataSplit::load(const LoaderOptions& options, at::Device device) const {
+std::unique_ptr<Batches> DataSplit::load(const LoaderOptions& options,
+                                         const DeviceOptions& device) const {
   const std::string& input = options.fields[0];
   const std::string& target = options.fields[1];
   const auto ops = transforms_.find(input);
   const bool channels_last =
       ops != transforms_.end() && std::ranges::count(ops->second, "ChannelsLast", &Op::name) > 0;
-  TorchLoader loader(dataset_, options, transforms_, {.device = device});
+  TorchLoader loader(dataset_, options, transforms_, device);
   return batches_of(std::move(loader), input, target, channels_last);
 }
 
@@ -141,7 +143,14 @@ std::unique_ptr<Batches> DataSplit::batches(at::Device device, Ranks ranks) cons
   options.world_size = ranks.world_size;
   options.batch_size = (options.batch_size + ranks.world_size - 1) / ranks.world_size;
   if (microbatch_limit_ > 0) options.batch_size = std::min(options.batch_size, microbatch_limit_);
-  return load(options, device);
+  // The batches are the same either way, so a finished run can be evaluated without a GPU.
+  if (!decodes_on_gpu_ || (is_validation_ && device.is_cpu()))
+    return load(options, {.device = device});
+  if (device.is_cpu()) {
+    throw ArgumentError(
+        "data.decode is gpu, but the run is on the CPU; set data.decode=cpu, or run.device=cuda");
+  }
+  return load(options, {.device = device, .decode = Decode::kGpu});
 }
 
 std::unique_ptr<Batches> DataSplit::baseline_batches(const BaselineLoader& baseline,

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/ranks.h"
+#include "headrace/torch.h"
 #include "headrace/trainer/batches.h"
 #include "trainer/config/config.h"
 
@@ -24,7 +25,8 @@ class DataSplit {
   // pipeline fails on the first sample.
   [[nodiscard]] static std::optional<DataSplit> open(const Config& config, bool validation);
 
-  // This rank's part of each batch, from a TorchLoader on `device`.
+  // This rank's part of each batch, from a TorchLoader on `device`. Throws ArgumentError if the
+  // config has training data decoded on the GPU, and `device` is none.
   [[nodiscard]] std::unique_ptr<Batches> batches(at::Device device, Ranks ranks = {}) const;
   [[nodiscard]] std::unique_ptr<Batches> baseline_batches(const BaselineLoader& baseline,
                                                           Ranks ranks) const;
@@ -40,13 +42,14 @@ class DataSplit {
  private:
   DataSplit(Dataset dataset, const Config& config, bool validation);
   [[nodiscard]] std::unique_ptr<Batches> load(const LoaderOptions& options,
-                                              at::Device device) const;
+                                              const DeviceOptions& device) const;
 
   Dataset dataset_;
   LoaderOptions options_;
   Transforms::ByField transforms_;
   Example sample_;
   bool is_validation_;
+  bool decodes_on_gpu_;
   std::int64_t microbatch_limit_ = 0;  // Validation's batches go through the model whole.
 };
 

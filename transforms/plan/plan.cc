@@ -18,6 +18,7 @@
 #include "transforms/plan/collation.h"
 #include "transforms/plan/fields.h"
 #include "transforms/plan/fuse.h"
+#include "transforms/plan/gpu_columns.h"
 #include "transforms/plan/layout.h"
 #include "transforms/plan/links.h"
 #include "transforms/plan/object_rows.h"
@@ -108,6 +109,7 @@ class Planner {
     group_columns();
     check_padding_label();
     plan_collation(plan_);
+    if (plan_.options.decodes_on_gpu) plan_gpu_columns(dataset_name_, plan_);
     summarize();
     return std::move(plan_);
   }
@@ -477,8 +479,9 @@ class Planner {
   [[nodiscard]] std::string describe(const ColumnPlan& column) const {
     const Field& field = *column.field;
     const bool decodes = field.type == FieldType::kImage && field.shape[0] == kVariable;
-    return fmt::format("{}: {}{} -> {}", column.name, decodes ? "decode what is needed -> " : "",
-                       notes_[column.index].ops, describe_result(column));
+    return fmt::format("{}{}: {}{} -> {}", column.name, column.is_on_gpu ? ", on the GPU" : "",
+                       decodes ? "decode what is needed -> " : "", notes_[column.index].ops,
+                       describe_result(column));
   }
 
   void summarize() {

@@ -90,6 +90,7 @@ struct ColumnPlan {
   std::optional<DType> listed_dtype;    // What the samples of a kListed column are converted to.
   std::string target_key;
   bool gives_conditioning = false;  // See buckets.h.
+  bool is_on_gpu = false;           // See gpu_columns.h.
 };
 
 // The type that the column's first op casts to, or else the stored type.
@@ -126,6 +127,7 @@ struct PlanOptions {
   Collate collate = Collate::kStack;
   int pad_multiple = 1;
   std::map<std::string, double> pad_values;
+  bool decodes_on_gpu = false;
 };
 
 struct Plan {

@@ -29,13 +29,6 @@ Column& column_named(Batch& batch, const std::string& name) {
   return batch.columns[&batch.column(name) - batch.columns.data()];
 }
 
-Size size_of_images(const Array& images, bool channels_last) {
-  const Shape& shape = images.shape();
-  if (shape.size() != 4) throw ArgumentError("CutMix: a Lambda gave it no images; give three axes");
-  const std::size_t height_axis = channels_last ? 1 : 2;
-  return {static_cast<int>(shape[height_axis]), static_cast<int>(shape[height_axis + 1])};
-}
-
 // torchvision's models would read XYWH and CXCYWH as XYXY, with no error.
 bool needs_corners(const ColumnPlan& column) {
   if (column.target_key != "boxes" || column.has_converted_boxes) return false;
@@ -78,22 +71,17 @@ Array as_planes_of(const Array& masks, Size image) {
   return reshaped(masks, {shape[0], axes == 4 ? shape[1] : 1, image.height, image.width});
 }
 
-// In the same memory.
-Array first_samples(const Array& values, std::int64_t count) {
-  Shape shape = values.shape();
-  if (shape[0] == count) return values;
-  shape[0] = count;
-  return {values.dtype(), std::move(shape), {std::make_shared<Array>(values), values.data()}};
-}
-
 }  // namespace
 
-BatchBuilder::BatchBuilder(const Plan& plan, const BatchHost& host, Batch& batch, Random random)
+BatchBuilder::BatchBuilder(const Plan& plan, const BatchHost& host, Batch& batch, Random random,
+                           GpuBatch* gpu)
     : plan_(plan),
       host_(host),
       batch_(batch),
+      gpu_(gpu),
       padding_(batch.padding),
       first_sample_random_(random) {
+  HEADRACE_ASSERT(plan.options.decodes_on_gpu == (gpu != nullptr));
   batch.columns.reserve(plan.columns.size());
   for (const ColumnPlan& column : plan.columns) {
     Column& added = batch.columns.emplace_back(
@@ -102,6 +90,7 @@ BatchBuilder::BatchBuilder(const Plan& plan, const BatchHost& host, Batch& batch
                .pending = column.deferred,
                .target_key = column.target_key});
     if (column.gives_conditioning) conditioning_.emplace(batch.size());
+    if (column.is_on_gpu) continue;
     if (column.collation != Collation::kDirect) {
       samples_.resize(plan.columns.size());
       samples_[column.index].resize(batch.size());
@@ -131,19 +120,18 @@ void BatchBuilder::put_image(const ColumnPlan& column, std::int64_t slot,
                              std::span<const Edit> edits, LazyImage& image, bool streams) {
   HEADRACE_ASSERT(column.collation != Collation::kDirect && column.pipeline.on_values.empty());
   Array& sample = samples_[column.index][slot];
-  Shape shape = {image.channels(), image.height(), image.width()};
-  const auto count = static_cast<std::size_t>(shape[0] * shape[1] * shape[2]);
+  const std::size_t count = std::size_t{1} * image.channels() * image.height() * image.width();
   if (column.converts_while_padding) {
-    sample = Array(DType::kUInt8, shape, host_.sample_memory(column.index, count + kPixelSlack));
+    sample = Array(DType::kUInt8, {image.channels(), image.height(), image.width()},
+                   host_.sample_memory(column.index, count + kPixelSlack));
     image.write({}, sample.data());
     return;
   }
-  if (column.output.format.channels_last) std::ranges::rotate(shape, shape.begin() + 1);
   const std::size_t bytes = count * size_of(column.dtype);
   const bool is_kept = keeps_samples(column);
   std::shared_ptr<void> memory = is_kept ? host_.users_memory(bytes) : nullptr;
   if (!memory) memory = host_.sample_memory(column.index, bytes);
-  sample = Array(column.dtype, std::move(shape), std::move(memory));
+  sample = Array(column.dtype, written_shape(column, image), std::move(memory));
   write_image(column, edits, image, sample.data(), {},
               streams && is_kept && bytes >= kMinStreamedBytes);
 }
@@ -177,7 +165,7 @@ const BatchPass* BatchBuilder::next_shared_pass(Scratch& scratch,
     while (next_pass_ < passes_.size()) {
       const BatchPass& pass = *passes_[next_pass_++];
       if (pass.bytes() >= kMinSharedBytes && pass.item_count() > 1) return &pass;
-      for (std::int64_t item = 0; item < pass.item_count(); ++item) pass.run(item, scratch);
+      pass.run_all(scratch);
     }
     passes_.clear();
     next_pass_ = 0;
@@ -221,7 +209,8 @@ bool BatchBuilder::prepare_next_step(std::chrono::nanoseconds& user_time) {
 
 void BatchBuilder::collate_columns() {
   for (const ColumnPlan& column : plan_.columns) {
-    if (column.collation == Collation::kDirect) continue;
+    if (column.is_on_gpu) gpu_->collate(column, batch_, host_);
+    if (column.is_on_gpu || column.collation == Collation::kDirect) continue;
     std::vector<Array>& samples = samples_[column.index];
     if (keeps_samples(column)) {
       hand_over(std::move(samples), column, batch_);
@@ -283,28 +272,43 @@ void BatchBuilder::prepare_op(const Node& node, std::chrono::nanoseconds& user_t
   }
 }
 
+Size BatchBuilder::size_of_images(const ColumnPlan& images) const {
+  const Shape& shape = images.is_on_gpu ? gpu_->shape_of(images) : batch_[images.name].shape();
+  if (shape.size() != 4) throw ArgumentError("CutMix: a Lambda gave it no images; give three axes");
+  const std::size_t height_axis = images.pipeline.write->channels_last ? 1 : 2;
+  return {static_cast<int>(shape[height_axis]), static_cast<int>(shape[height_axis + 1])};
+}
+
 // All views of an image mix with the same samples by the same share, so one label suits them all.
 void BatchBuilder::prepare_mix(const node::Mix& mix) {
-  const auto size_in_batch = [&](const ColumnPlan& images) {
-    return size_of_images(batch_[images.name], images.pipeline.write->channels_last);
-  };
   const bool blends = mix.kind == node::Mix::kMixUp;
-  const Size drawn_for = blends ? Size() : size_in_batch(*column_);
-  const MixDraws draws = draw_mix(mix, drawn_for, random_);
+  const MixDraws draws = draw_mix(mix, blends ? Size() : size_of_images(*column_), random_);
   for (const ColumnPlan& view : plan_.columns) {
     if (view.field != column_->field) continue;
     if (blends) {
-      queue_blend(batch_[view.name], draws.own_share);
-      continue;
-    }
-    const Rect rect = scaled_rect(draws.pasted, drawn_for, size_in_batch(view));
-    queue_paste(batch_[view.name], view.pipeline.write->channels_last, rect);
-    for (const std::size_t index : view.followers) {
-      const Array& masks = batch_[plan_.columns[index].name];
-      queue_paste(as_planes_of(masks, size_in_batch(view)), /*channels_last=*/false, rect);
+      blend_view(view, draws.own_share);
+    } else {
+      paste_view(view, scaled_rect(draws.pasted, size_of_images(*column_), size_of_images(view)));
     }
   }
   queue_blend(to_one_hot(mix.labels), draws.own_share);
+}
+
+void BatchBuilder::blend_view(const ColumnPlan& view, double own_share) {
+  if (view.is_on_gpu) return gpu_->blend(view, labelled_samples(), own_share);
+  queue_blend(batch_[view.name], own_share);
+}
+
+void BatchBuilder::paste_view(const ColumnPlan& view, const Rect& rect) {
+  if (view.is_on_gpu) {
+    gpu_->paste(view, labelled_samples(), rect);
+  } else {
+    queue_paste(batch_[view.name], view.pipeline.write->channels_last, rect);
+  }
+  for (const std::size_t index : view.followers) {
+    const Array& masks = batch_[plan_.columns[index].name];
+    queue_paste(as_planes_of(masks, size_of_images(view)), /*channels_last=*/false, rect);
+  }
 }
 
 // A sample that only pads the batch has no label, so it takes no part in mixing.

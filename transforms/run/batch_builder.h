@@ -26,6 +26,7 @@
 #include "transforms/run/batch_host.h"
 #include "transforms/run/batch_passes.h"
 #include "transforms/run/conditioning.h"
+#include "transforms/run/gpu_batch.h"
 #include "transforms/run/lazy_image.h"
 
 namespace headrace {
@@ -33,8 +34,10 @@ namespace headrace {
 class BatchBuilder {
  public:
   // Allocates the columns of `batch`, which has only its indices and padding so far. `random` is
-  // the stream of its first sample. The references must outlive the builder.
-  BatchBuilder(const Plan& plan, const BatchHost& host, Batch& batch, Random random);
+  // the stream of its first sample. The references must outlive the builder, and so must `gpu`,
+  // which a plan that decodes on the GPU needs.
+  BatchBuilder(const Plan& plan, const BatchHost& host, Batch& batch, Random random,
+               GpuBatch* gpu = nullptr);
 
   // For executors. Threads may fill different slots at once.
 
@@ -54,6 +57,9 @@ class BatchBuilder {
 
   // Requires a column that gives_conditioning, and takes that column's edits.
   [[nodiscard]] Conditioning& conditioning() { return conditioning_.value(); }
+
+  // It takes the columns that are on the GPU.
+  [[nodiscard]] GpuBatch& gpu() { return *gpu_; }
 
   // For finishing the batch, once all samples are in.
 
@@ -84,6 +90,9 @@ class BatchBuilder {
   void mark_padding();
   void prepare_op(const Node& node, std::chrono::nanoseconds& user_time);
   void prepare_mix(const node::Mix& mix);
+  void blend_view(const ColumnPlan& view, double own_share);
+  void paste_view(const ColumnPlan& view, const Rect& rect);
+  [[nodiscard]] Size size_of_images(const ColumnPlan& images) const;
   void queue_paste(const Array& images, bool channels_last, const Rect& rect);
   void queue_blend(const Array& values, double own_share);
   const Array& to_one_hot(const SoftLabels& labels);
@@ -92,6 +101,7 @@ class BatchBuilder {
   const Plan& plan_;
   const BatchHost& host_;
   Batch& batch_;
+  GpuBatch* const gpu_;
   const std::int64_t padding_;
   const Random first_sample_random_;
 

@@ -24,6 +24,11 @@ class BatchPass {
   [[nodiscard]] virtual std::size_t bytes() const = 0;
 
   virtual void run(std::int64_t item, Scratch& scratch) const = 0;
+
+  // On this thread alone.
+  void run_all(Scratch& scratch) const {
+    for (std::int64_t item = 0; item < item_count(); ++item) run(item, scratch);
+  }
 };
 
 // MixUp and CutMix work in place, and each sample takes from the one before it as that was. The

@@ -100,18 +100,13 @@ Shape rounded_up(Shape shape, const Padding& padding) {
   return shape;
 }
 
-Array padding_as(DType dtype, const ColumnPlan& plan) {
-  Array padding(dtype, {1});
-  try {
-    convert_numbers(DType::kFloat64, &plan.padding.value, dtype, padding.data(), 1);
-  } catch (const Error&) {
-    rethrow_at(fmt::format("pad_values['{}']", plan.field->name));
-  }
-  return padding;
+bool is_padded_like(const Array& model, const ColumnPlan& plan) {
+  return plan.collation == Collation::kPadded && !model.shape().empty();
 }
 
 // An upper bound on the memory that the samples would take in a fresh mapping.
-std::size_t touched_bytes(const std::vector<Array>& samples, const Shape& largest, DType dtype) {
+std::size_t touched_bytes(const std::vector<Array>& samples, std::span<const std::int64_t> largest,
+                          DType dtype) {
   const auto page_bytes = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   const std::size_t row_bytes = bytes_per_row(largest, size_of(dtype));
   std::size_t bytes = 0;
@@ -144,27 +139,44 @@ FieldType type_of_values(const Column& column, const Field& field) {
 
 }  // namespace
 
+Array padding_as(DType dtype, const ColumnPlan& plan) {
+  Array padding(dtype, {1});
+  try {
+    convert_numbers(DType::kFloat64, &plan.padding.value, dtype, padding.data(), 1);
+  } catch (const Error&) {
+    rethrow_at(fmt::format("pad_values['{}']", plan.field->name));
+  }
+  return padding;
+}
+
+Shape collated_shape(const std::vector<Array>& samples, const ColumnPlan& plan, Batch& batch,
+                     const BatchHost& host) {
+  const Array& model = model_sample(samples);
+  const bool is_padded = is_padded_like(model, plan);
+  check_samples_go_together(samples, model, plan, is_padded, batch, host);
+  Shape shape = model.shape();
+  if (is_padded) {
+    shape = record_shapes(samples, shape.size(), plan, batch.columns[plan.index]);
+    shape = rounded_up(std::move(shape), plan.padding);
+  }
+  shape.insert(shape.begin(), std::ssize(samples));
+  return shape;
+}
+
 Collated collate(std::vector<Array> samples, const ColumnPlan& plan, Batch& batch,
                  const BatchHost& host) {
   Column& column = batch.columns[plan.index];
   const Array& model = model_sample(samples);
   const DType dtype = plan.converts_while_padding ? plan.dtype : model.dtype();
-  const bool is_padded = plan.collation == Collation::kPadded && !model.shape().empty();
-  check_samples_go_together(samples, model, plan, is_padded, batch, host);
-  Shape sample_shape = model.shape();
-  if (is_padded) {
-    sample_shape = record_shapes(samples, sample_shape.size(), plan, column);
-    sample_shape = rounded_up(std::move(sample_shape), plan.padding);
-  }
-  Shape shape = sample_shape;
-  shape.insert(shape.begin(), std::ssize(samples));
+  const bool is_padded = is_padded_like(model, plan);
+  Shape shape = collated_shape(samples, plan, batch, host);
   const std::size_t bytes = Array(dtype, shape, nullptr).size_bytes();
 
   std::size_t written_bytes = bytes;
   std::shared_ptr<void> memory = host.users_memory(bytes);
   const bool may_be_sparse = is_padded && plan.padding.value == 0 && !plan.converts_while_padding;
   if (!memory && may_be_sparse && bytes >= kMinSparseBytes) {
-    const std::size_t touched = touched_bytes(samples, sample_shape, dtype);
+    const std::size_t touched = touched_bytes(samples, std::span(shape).subspan(1), dtype);
     if (touched < bytes / kMinPaddingFactor) {
       memory = map_zero_pages(bytes);
       written_bytes = touched;
@@ -195,6 +207,13 @@ void hand_over(std::vector<Array> samples, const ColumnPlan& plan, Batch& batch)
   shape.insert(shape.begin(), 1);
   column.values = reshaped(samples.front(), std::move(shape));
   column.type = type_of_values(column, *plan.field);
+}
+
+Array first_samples(const Array& values, std::int64_t count) {
+  Shape shape = values.shape();
+  if (shape[0] == count) return values;
+  shape[0] = count;
+  return {values.dtype(), std::move(shape), {std::make_shared<Array>(values), values.data()}};
 }
 
 Array reshaped(const Array& array, Shape shape) {

@@ -22,6 +22,14 @@ struct Collated {
   std::size_t untouched_bytes = 0;  // The padding that will take no memory.
 };
 
+// The shape of the column that the samples would make. It reads none of their values. If the column
+// is padded, it sets its shapes in `batch`. It throws as collate() does.
+[[nodiscard]] Shape collated_shape(const std::vector<Array>& samples, const ColumnPlan& plan,
+                                   Batch& batch, const BatchHost& host);
+
+// The value that pads the column, as one of this type.
+[[nodiscard]] Array padding_as(DType dtype, const ColumnPlan& plan);
+
 // Allocates the column in `batch`, and sets its type and shapes. Throws ArgumentError if the
 // samples do not go together, which only a user's function can cause.
 [[nodiscard]] Collated collate(std::vector<Array> samples, const ColumnPlan& plan, Batch& batch,
@@ -29,6 +37,9 @@ struct Collated {
 
 // Gives the column the arrays themselves. It is kListed, or is stacked from one sample.
 void hand_over(std::vector<Array> samples, const ColumnPlan& plan, Batch& batch);
+
+// The first `count` samples of a column, in the same memory.
+[[nodiscard]] Array first_samples(const Array& values, std::int64_t count);
 
 // Shares the array's memory. `shape` has as many elements.
 [[nodiscard]] Array reshaped(const Array& array, Shape shape);

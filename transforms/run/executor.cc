@@ -94,6 +94,11 @@ void Executor::make(const SampleRun& run) {
   HEADRACE_ASSERT(!plan_.uses_sample_streams || run.streams.size() == run.count);
   run_ = &run;
   addresses_.resize(run.count);
+  if (plan_.options.decodes_on_gpu) {
+    for (std::size_t sample = 0; sample < run.count; ++sample) {
+      run.batch.gpu().start_sample(slot_of(sample));
+    }
+  }
   for (const ColumnGroup& group : plan_.groups) {
     switch (group.kind) {
       case ColumnGroup::kSingle:
@@ -117,6 +122,7 @@ Executor::Times Executor::take_times() {
 
 void Executor::make_single(const ColumnPlan& column) {
   try {
+    if (column.is_on_gpu) return record_images(column);
     if (column.pipeline.write) return make_images(column);
     const bool is_direct = column.collation == Collation::kDirect && !column.is_array_image;
     if (is_direct && has_at_most_a_cast(column.pipeline.on_values)) return copy_numbers(column);
@@ -147,6 +153,7 @@ inline void Executor::finish_image(const ColumnPlan& column, std::size_t sample,
 inline void Executor::finish_drawn_image(const ColumnPlan& column, std::size_t sample,
                                          ByteSpan upcoming) {
   if (column.gives_conditioning) run_->batch.conditioning().start(slot_of(sample), image_.size());
+  if (column.is_on_gpu) return finish_gpu_image(column, sample);
   if (column.collation != Collation::kDirect) return finish_open_image(column, sample);
   if (!column.pipeline.on_image.empty()) edit_image(column, column.pipeline.on_image, sample);
   if (image_.size() != column.output.size) {
@@ -178,9 +185,49 @@ void Executor::make_images(const ColumnPlan& column) {
   }
 }
 
+void Executor::record_images(const ColumnPlan& column) {
+  for (std::size_t sample = 0; sample < run_->count; ++sample) {
+    start_image(column, sample);
+    finish_image(column, sample);
+  }
+}
+
 void Executor::read_image(const ColumnPlan& column, std::size_t sample) {
   const Timed timed(times_.read);
   stored_image_ = run_->stored.image(sample, column.field_index, read_scratch_);
+}
+
+void Executor::start_image(const ColumnPlan& column, std::size_t sample) {
+  const bool fast_decode = plan_.options.fast_decode;
+  read_image(column, sample);
+  image_.start(stored_image_, stored_channels(column), fast_decode);
+  if (column.is_on_gpu) {
+    gpu_image_.start(stored_image_, fast_decode, run_->batch.gpu().work_of(slot_of(sample)));
+  }
+}
+
+inline void Executor::apply_to_image(std::span<const Edit> edits) {
+  if (gpu_image_.is_recording()) return gpu_image_.apply(edits);
+  apply_edits(edits, image_);
+}
+
+void Executor::finish_gpu_image(const ColumnPlan& column, std::size_t sample) {
+  edit_image(column, column.pipeline.on_image, sample);
+  if (column.collation == Collation::kDirect && image_.size() != column.output.size) {
+    throw_unplanned_size(column, image_.size());
+  }
+  check_area(image_.height(), image_.width());
+  GpuBatch& batch = run_->batch.gpu();
+  const std::int64_t slot = slot_of(sample);
+  gpu_image_.write(column, draws_.edits(), batch.destination_of(column, slot));
+
+  Array image(column.dtype, written_shape(column, image_), nullptr);
+  if (batch.checks(slot)) {
+    image = Array(column.dtype, image.shape());
+    gpu_image_.repeat_on_cpu();
+    write_image(column, draws_.edits(), image_, image.data());
+  }
+  batch.put(column, slot, std::move(image), gpu_image_.is_recording());
 }
 
 // For a column whose type or shape the plan does not know.
@@ -194,9 +241,7 @@ void Executor::finish_open_image(const ColumnPlan& column, std::size_t sample) {
     run_->batch.put_image(column, slot_of(sample), draws_.edits(), image_, run_->streaming_stores);
     return;
   }
-  Shape shape = {image_.channels(), image_.height(), image_.width()};
-  if (column.output.format.channels_last) std::ranges::rotate(shape, shape.begin() + 1);
-  Array value(column.dtype, std::move(shape));
+  Array value(column.dtype, written_shape(column, image_));
   write_image(column, draws_.edits(), image_, value.data());
   finish_value(column, sample, std::move(value));
 }
@@ -214,7 +259,7 @@ std::optional<Array> Executor::edit_image(const ColumnPlan& column, const Nodes&
     if (column.gives_conditioning) {
       run_->batch.conditioning().add(slot_of(sample), image_.size(), edits);
     }
-    apply_edits(edits, image_);
+    apply_to_image(edits);
     if (user_call == nullptr) return std::nullopt;
     if (auto other = call_user_on_pixels(column, *user_call)) return other;
   }
@@ -264,6 +309,7 @@ void Executor::make_views(const ColumnGroup& group, std::size_t sample) {
   for (const std::size_t index : group.columns) {
     const ColumnPlan& view = plan_.columns[index];
     image_.restart(stored_image_, channels, plan_.options.fast_decode);
+    if (view.is_on_gpu) gpu_image_.restart();
     if (is_followed) let_draws_see_boxes(view);
     in_column(view, [&] { finish_image(view, sample); });
     if (is_followed) update_followers(view);
@@ -275,12 +321,15 @@ void Executor::make_views(const ColumnGroup& group, std::size_t sample) {
 // which is what each view starts from.
 void Executor::prepare_views(const ColumnGroup& group, std::size_t sample) {
   const ColumnPlan& column = plan_.columns[group.columns.front()];
-  read_image(column, sample);
-  image_.start(stored_image_, stored_channels(column), plan_.options.fast_decode);
+  start_image(column, sample);
   if (group.before_views.empty()) return decode_for_all_views(group, sample);
 
   draws_.start(image_.size(), run_->streams[sample].fork(column.field_index));
   edit_image(column, group.before_views, sample);
+  if (gpu_image_.is_recording()) {
+    stored_image_ = gpu_image_.share_with_views();
+    return;
+  }
   const Pixels shared = image_.pixels();
   const MutablePixels copy = views_source_.pixels(shared.channels, shared.height, shared.width);
   std::copy_n(shared.data, shared.channels * shared.plane_stride, copy.data);
@@ -309,7 +358,9 @@ void Executor::decode_for_all_views(const ColumnGroup& group, std::size_t sample
   }
   // Without a seek index, even a small region costs most of the image.
   const bool can_seek = !stored_image_.encoded.seek_index.empty();
-  if (!can_seek || area_of(*around_all) <= separate_area) image_.decode_shared(*around_all);
+  if (can_seek && area_of(*around_all) > separate_area) return;
+  if (gpu_image_.is_recording()) return gpu_image_.decode_shared(*around_all);
+  image_.decode_shared(*around_all);
 }
 
 // Other values, and an image once it is written.
@@ -429,8 +480,7 @@ void Executor::make_linked_column(const ColumnPlan& column, std::size_t sample) 
       image_.assign(held);
       finish_image(column, sample);
     } else if (is_image) {
-      read_image(column, sample);
-      image_.start(stored_image_, stored_channels(column), plan_.options.fast_decode);
+      start_image(column, sample);
       finish_image(column, sample);
     } else if (is_held) {
       Array held = linked_.take(column);
@@ -455,10 +505,9 @@ void Executor::make_paired_image(const ColumnPlan& column, std::size_t sample) {
     check_is_image(*value, std::max(image_channels(*value), 1));
     image_.assign(*value);
   } else {
-    read_image(column, sample);
-    image_.start(stored_image_, stored_channels(column), plan_.options.fast_decode);
+    start_image(column, sample);
   }
-  apply_edits(edits, image_);
+  apply_to_image(edits);
   draws_.start(image_.size(), stream_of(column, sample));
   for (const Edit& edit : edits) {
     if (const auto* patch = std::get_if<edit::Patch>(&edit)) draws_.add(*patch);

@@ -12,6 +12,8 @@
 // result. The columns that follow an image (linked_values.h) read its edits once it is done, or
 // before a user's function sees them.
 //
+// For a column that is on the GPU, the same steps go to a GpuImage, which records them.
+//
 // An executor holds all scratch memory, and reuses it from sample to sample. Making an image whose
 // column is kDirect allocates nothing here, once the buffers have grown.
 
@@ -29,6 +31,7 @@
 #include "transforms/plan/draw.h"
 #include "transforms/plan/plan.h"
 #include "transforms/run/batch_builder.h"
+#include "transforms/run/gpu_image.h"
 #include "transforms/run/lazy_image.h"
 #include "transforms/run/linked_values.h"
 #include "transforms/run/stored_samples.h"
@@ -77,11 +80,15 @@ class Executor {
 
   // Images.
   void make_images(const ColumnPlan& column);
+  void record_images(const ColumnPlan& column);
   void read_image(const ColumnPlan& column, std::size_t sample);
+  void start_image(const ColumnPlan& column, std::size_t sample);
+  void apply_to_image(std::span<const Edit> edits);
   void write_to_batch(const ColumnPlan& column, std::size_t sample, ByteSpan upcoming);
   void finish_image(const ColumnPlan& column, std::size_t sample, ByteSpan upcoming = {});
   void finish_drawn_image(const ColumnPlan& column, std::size_t sample, ByteSpan upcoming);
   void finish_open_image(const ColumnPlan& column, std::size_t sample);
+  void finish_gpu_image(const ColumnPlan& column, std::size_t sample);
   std::optional<Array> edit_image(const ColumnPlan& column, const Nodes& nodes, std::size_t sample);
   std::optional<Array> call_user_on_pixels(const ColumnPlan& column, const Node& node);
   void prepare_views(const ColumnGroup& group, std::size_t sample);
@@ -113,6 +120,7 @@ class Executor {
   Draws draws_;
   StoredImage stored_image_;
   LazyImage image_;
+  GpuImage gpu_image_{image_};
 
   Scratch read_scratch_;
   Scratch views_source_;                        // An image after the ops that its views share.

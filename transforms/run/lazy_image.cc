@@ -167,26 +167,45 @@ void LazyImage::decode_shared(const Rect& region) {
 
 Pixels LazyImage::decode(const Rect& rect, int shrink) {
   if (shrink == 1 && contains(shared_region_, rect)) {
-    return shared_pixels_.crop(
-        {rect.top - shared_region_.top, rect.left - shared_region_.left, rect.height, rect.width});
+    return shared_pixels_.crop(within(shared_region_, rect));
   }
   shared_region_ = {};  // The decoder is about to overwrite it.
   const Timed timed(decode_time_);
   return decoder_.decode(source_->encoded, rect, channels_, shrink);
 }
 
-Pixels LazyImage::read_resized(const Resizing& resizing) {
+inline Window LazyImage::window_over(const Rect& part) const {
+  Window window = window_;
+  window.y.origin -= part.top;
+  window.x.origin -= part.left;
+  return window;
+}
+
+LazyImage::Description LazyImage::describe() const {
+  const Rect part = needed();
+  Description description{
+      .region = part, .window = window_over(part), .table = has_table_ ? &table_ : nullptr};
+  if (!resizing_) return description;
+
   const bool may_shrink = fast_decode_ && source_->info.format == ImageFormat::kJpeg;
-  const int shrink = may_shrink ? max_shrink(resizing) : 1;
+  const int shrink = may_shrink ? max_shrink(*resizing_) : 1;
   const auto scaled = [&](int position) { return (position + shrink / 2) / shrink; };
   const int top = scaled(resized_part_.top);
   const int left = scaled(resized_part_.left);
-  Resizing shrunk = resizing;
+  Resizing shrunk = *resizing_;
   shrunk.from_height = scaled(resized_part_.top + resized_part_.height) - top;
   shrunk.from_width = scaled(resized_part_.left + resized_part_.width) - left;
-  const Rect input = resizer_.prepare(shrunk);
-  return resizer_.run(
-      read({top + input.top, left + input.left, input.height, input.width}, shrink));
+  shrunk.wanted = part;
+  description.region = {top, left, shrunk.from_height, shrunk.from_width};
+  description.shrink = shrink;
+  description.resizing = shrunk;
+  return description;
+}
+
+Pixels LazyImage::read_resized() {
+  const Description description = describe();
+  const Rect input = description.in_source(resizer_.prepare(*description.resizing));
+  return resizer_.run(read(input, description.shrink));
 }
 
 void LazyImage::apply_table(Emission& emission) {
@@ -198,15 +217,12 @@ void LazyImage::apply_table(Emission& emission) {
 
 void LazyImage::write(const OutputFormat& format, void* out, ByteSpan upcoming, bool streams) {
   const Rect part = needed();
-  if (resizing_) resizing_->wanted = part;
-  Emission emission{.source = resizing_ ? read_resized(*resizing_) : read(part, 1),
-                    .window = window_,
+  Emission emission{.source = resizing_ ? read_resized() : read(part, 1),
+                    .window = window_over(part),
                     .format = &format,
                     .out = out,
                     .upcoming = upcoming,
                     .streams = streams};
-  emission.window.y.origin -= part.top;
-  emission.window.x.origin -= part.left;
   if (has_table_) apply_table(emission);
   emit(emission, emit_scratch_);
 }

@@ -27,6 +27,21 @@ namespace headrace {
 // It reuses its memory from image to image, so each thread needs its own.
 class LazyImage {
  public:
+  // What write() would do now: read a region, resize it, and show that through a window and a
+  // table.
+  struct Description {
+    Rect region;  // Of the source, once that is scaled down by `shrink`.
+    int shrink = 1;
+    std::optional<Resizing> resizing;
+    Window window;                 // Over the region, or over what is wanted of the resized one.
+    const Table* table = nullptr;  // It maps the window's fill too.
+
+    // Where a part of the region lies in the source.
+    [[nodiscard]] Rect in_source(const Rect& part) const {
+      return {region.top + part.top, region.left + part.left, part.height, part.width};
+    }
+  };
+
   // With `fast_decode`, a resize may scale a JPEG in the DCT domain. `image` must outlive the work,
   // since a copy would slow small images down.
   void start(const StoredImage& image, int channels, bool fast_decode) {
@@ -103,6 +118,9 @@ class LazyImage {
   // See Emission for `upcoming` and `streams`.
   void write(const OutputFormat& format, void* out, ByteSpan upcoming = {}, bool streams = false);
 
+  // It reads no pixel. The table is valid until the next edit.
+  [[nodiscard]] Description describe() const;
+
   // The part of the source that write() would read now. Later edits read no other part.
   [[nodiscard]] Rect source_region() const;
 
@@ -112,13 +130,18 @@ class LazyImage {
   // The time spent decoding since the last call.
   std::chrono::nanoseconds take_decode_time() { return std::exchange(decode_time_, {}); }
 
- private:
   static bool contains(const Rect& outer, const Rect& inner) {
     return inner.top >= outer.top && inner.left >= outer.left &&
            inner.top + inner.height <= outer.top + outer.height &&
            inner.left + inner.width <= outer.left + outer.width;
   }
 
+  // `inner`, counted from the corner of `outer`.
+  static Rect within(const Rect& outer, const Rect& inner) {
+    return {inner.top - outer.top, inner.left - outer.left, inner.height, inner.width};
+  }
+
+ private:
   // Keeps `size` positions from `first` on. They may lie outside the axis.
   static void slide(Axis& axis, int first, int size) {
     axis.size = size;
@@ -141,12 +164,13 @@ class LazyImage {
   [[nodiscard]] bool shows_padding() const { return !contains(bounds_, shown()); }
   [[nodiscard]] bool is_flipped() const { return window_.y.step < 0 || window_.x.step < 0; }
   [[nodiscard]] Rect needed() const;
+  [[nodiscard]] Window window_over(const Rect& part) const;
   [[noreturn]] void refuse_crop(const Rect& rect) const;
   void materialize();
   void apply_table(Emission& emission);
   Pixels read(const Rect& rect, int shrink);
   Pixels decode(const Rect& rect, int shrink);
-  Pixels read_resized(const Resizing& resizing);
+  Pixels read_resized();
 
   const StoredImage* source_ = nullptr;
   int channels_ = 0;

@@ -1,5 +1,6 @@
 #include "transforms/run/write_image.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -30,18 +31,18 @@ struct WrittenLayout {
 
 // `round` takes a float to a Value.
 template <typename Value>
-void paint_patch(const edit::Patch& patch, const node::Write::Pass& pass,
-                 const WrittenLayout& layout, Value* image, const auto& round) {
+void paint_patch(const gpu::Patch& patch, const WrittenLayout& layout, Value* image,
+                 const auto& round) {
   const Rect rect = patch.rect;
   const std::ptrdiff_t stride = layout.pixel_stride;
-  Random random = patch.noise.value_or(Random(0));
+  Random random = patch.noise;
   for (int c = 0; c < layout.channels; ++c) {
-    const auto mean = static_cast<float>((patch.mean[c] - pass.offset[c]) * pass.scale[c]);
-    const auto deviation = static_cast<float>(patch.deviation[c] * pass.scale[c]);
+    const float mean = patch.mean[c];
+    const float deviation = patch.deviation[c];
     const Value plain = round(mean);
     for (std::ptrdiff_t y = rect.top; y < rect.top + rect.height; ++y) {
       Value* out = image + c * layout.channel_stride + (y * layout.width + rect.left) * stride;
-      if (!patch.noise) {
+      if (!patch.has_noise) {
         for (int x = 0; x < rect.width; ++x) out[x * stride] = plain;
         continue;
       }
@@ -62,12 +63,13 @@ void paint_patches(std::span<const Edit> edits, const node::Write& write, int pa
   for (const Edit& edit : edits) {
     const auto* patch = std::get_if<edit::Patch>(&edit);
     if (patch == nullptr || patch->pass != pass_index) continue;
+    const gpu::Patch scaled = on_written_scale(*patch, pass);
     if (pass.dtype == DType::kFloat32) {
-      paint_patch(*patch, pass, layout, static_cast<float*>(image), [](float x) { return x; });
+      paint_patch(scaled, layout, static_cast<float*>(image), [](float x) { return x; });
     } else {
       HEADRACE_ASSERT(pass.dtype == DType::kFloat16 || pass.dtype == DType::kBFloat16);
       const auto round = pass.dtype == DType::kFloat16 ? to_float16 : to_bfloat16;
-      paint_patch(*patch, pass, layout, static_cast<std::uint16_t*>(image), round);
+      paint_patch(scaled, layout, static_cast<std::uint16_t*>(image), round);
     }
   }
 }
@@ -101,6 +103,23 @@ Array run_later_pass(const Array& input, const node::Write::Pass& pass,
 }
 
 }  // namespace
+
+Shape written_shape(const ColumnPlan& column, const LazyImage& image) {
+  Shape shape = {image.channels(), image.height(), image.width()};
+  if (column.output.format.channels_last) std::ranges::rotate(shape, shape.begin() + 1);
+  return shape;
+}
+
+gpu::Patch on_written_scale(const edit::Patch& patch, const node::Write::Pass& pass) {
+  gpu::Patch scaled{.rect = patch.rect,
+                    .has_noise = patch.noise.has_value(),
+                    .noise = patch.noise.value_or(Random(0))};
+  for (std::size_t c = 0; c < scaled.mean.size(); ++c) {
+    scaled.mean[c] = static_cast<float>((patch.mean[c] - pass.offset[c]) * pass.scale[c]);
+    scaled.deviation[c] = static_cast<float>(patch.deviation[c] * pass.scale[c]);
+  }
+  return scaled;
+}
 
 void write_image(const ColumnPlan& column, std::span<const Edit> edits, LazyImage& image, void* out,
                  ByteSpan upcoming, bool streams) {

@@ -11,6 +11,7 @@
 
 #include "loader/torch/feed.h"
 #include "support/datasets.h"
+#include "support/photos.h"
 
 namespace headrace {
 namespace {
@@ -228,6 +229,17 @@ TEST(Torch, AGpuGetsTheSameBatches) {
     EXPECT_TRUE(sent[0].is_cuda());
     expect_same(sent, images_of({dataset, {.batch_size = 4}, augmenting()}));
   }
+}
+
+TEST(Torch, AGpuDecodesTheSameBatches) {
+  if (!at::hasCUDA()) GTEST_SKIP() << "there is no GPU";
+  const TempDir dir;
+  const Dataset dataset = photo_dataset(dir / "a.hr", 203);
+  const std::vector ops = {RandomResizedCrop(40), RandomHorizontalFlip(), ToTensor(), MixUp()};
+  const auto made =
+      images_of({dataset, {.batch_size = 16}, ops, {.device = at::kCUDA, .decode = Decode::kGpu}});
+  EXPECT_TRUE(made[0].is_cuda());
+  expect_same(made, images_of({dataset, {.batch_size = 16}, ops}));
 }
 
 }  // namespace
