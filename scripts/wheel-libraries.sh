@@ -94,6 +94,8 @@ set_up_wheel_libraries() {
     cmake ninja ccache pkg-config auditwheel patchelf 'libjpeg-turbo=3.2.*' libpng libwebp-base zlib \
     giflib dav1d dav1d-dev lz4-c xxhash 'libarchive=3.8.*=lgpl*' bzip2 liblzma-devel zstd \
     'cli11=2.7.*' 'nlohmann_json=3.12.*' 'openssl=3.*' gtest gmock benchmark
+  # Kernels from CUDA 13 would need driver 580. The wheel holds only those, and nothing of the toolkit.
+  once "$root/.env/wheel-nvcc" conda_install 'cuda-nvcc-impl=12.8.*'
   activate wheel
   env=$(cd "$root/.env" && pwd -P)
   once "$env/wheel-debian" build_debian_libraries fmtlib highway pugixml utf8proc yaml-cpp
@@ -132,12 +134,17 @@ build_wheel() {
     -DLibArchive_LIBRARY="$env/wheel/lib/libarchive.a"
     -DCMAKE_CXX_STANDARD_LIBRARIES="$env/wheel-codecs/lib/libyuv.a -ldav1d -ljpeg -lwebp -lbz2 -llzma -lzstd -lcrypto -lz -lgcc"
     -DCMAKE_REQUIRE_FIND_PACKAGE_yaml-cpp=ON
+    -DHEADRACE_NVCC="$env/wheel-nvcc/bin/nvcc"
     -DHEADRACE_LICENSES="$2/licenses"
   )
   rm -rf "$2/unrepaired"
   env -u PYTHONPATH LDFLAGS="-static-libstdc++ -Wl,--as-needed,--gc-sections" \
     "$python/bin/python" -m pip wheel --quiet --no-deps --no-build-isolation \
     --wheel-dir "$2/unrepaired" -C build-dir="$2" "${options[@]/#/-Ccmake.args=}" "${@:4}" "$root"
+  if ! grep -q '^HEADRACE_HAS_KERNELS:.*=ON' "$2/CMakeCache.txt"; then
+    say "the wheel would not decode on a GPU, since nvcc failed; remove .env/wheel-nvcc, and try again"
+    return 1
+  fi
   env -u PYTHONPATH auditwheel repair --plat "manylinux_2_28_$(uname -m)" --only-plat \
     --wheel-dir "$3" "$2"/unrepaired/*.whl
 }
