@@ -67,7 +67,7 @@ class DecodedImages(torch.utils.data.Dataset):
         return self._transform(Image.fromarray(pixels)), label
 
 
-def headrace_batches(workload: Workload, threads: int, normalize_on_device: bool) -> Batches:
+def headrace_batches(workload: Workload, threads: int, **options: Any) -> Batches:
     conversion = [T.ToTensor(), T.Normalize(MEAN, STD), T.ChannelsLast()]
     loader = headrace.Loader(
         f"{workload.data}.hr",
@@ -77,7 +77,7 @@ def headrace_batches(workload: Workload, threads: int, normalize_on_device: bool
         transform=workload.augmentations(T) + conversion,
         threads=threads,
         device=DEVICE,
-        normalize_on_device=normalize_on_device,
+        **options,
     )
     while True:
         for images, labels in loader:
@@ -121,5 +121,5 @@ def nvjpeg_batches(workload: Workload) -> Batches:
 
 def repeated_batch(workload: Workload) -> Batches:
     """No loading at all, which is the most that any loader could reach."""
-    batch = next(headrace_batches(workload, threads=0, normalize_on_device=False))
+    batch = next(headrace_batches(workload, threads=0))
     yield from itertools.repeat(batch)

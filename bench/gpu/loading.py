@@ -8,6 +8,7 @@ from report import Figures, Report
 from timing import GPU, NO_GPU, measure
 
 WORKLOAD = Workload("photos", batch_size=128 if GPU else 32)
+GPU_WORKLOAD = Workload("photos", batch_size=256)  # For decode="gpu".
 SECONDS = 2 if GPU else 1
 
 
@@ -36,9 +37,13 @@ def main() -> None:
         batches = loaders.dataloader_batches(WORKLOAD, workers)
         report.check(f"dataloader/{workers}", rate, batches, workers)
     if GPU:
+        for threads in (1, 2, 4):
+            batches = loaders.headrace_batches(GPU_WORKLOAD, threads, decode="gpu")
+            report.check(f"headrace_gpu/{threads}", rate, batches)
         report.check("nvjpeg", rate, loaders.nvjpeg_batches(WORKLOAD))
         report.check("nvjpeg/decode_only", rate, loaders.nvjpeg_images(WORKLOAD))
     else:
+        report.skip("headrace_gpu", NO_GPU)
         report.skip("nvjpeg", NO_GPU)
 
 

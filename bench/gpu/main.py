@@ -20,13 +20,14 @@ def python_stage(name: str, share: float, script: str) -> Stage:
     return Stage(name, share, [sys.executable, str(Path(__file__).with_name(script)), name])
 
 
-# In a run of 8 minutes, a share is a second. The first stage reads PyTorch from a cold disk.
+# The first stage reads PyTorch from a cold disk.
 SETUP = python_stage("setup", 75, "prepare.py")
 STAGES = [
     python_stage("device", 50, "suites.py"),
     python_stage("graph", 40, "suites.py"),
     python_stage("strategies", 65, "suites.py"),
-    python_stage("sanitizer", 20, "suites.py"),
+    python_stage("decoding", 35, "decoding.py"),
+    python_stage("sanitizer", 50, "suites.py"),
     python_stage("loading", 75, "loading.py"),
     python_stage("resnet50", 90, "training.py"),
     python_stage("resnet20", 50, "training.py"),
@@ -72,6 +73,7 @@ def stage_environment(work: Path) -> dict[str, str]:
         "OMP_WAIT_POLICY": "PASSIVE",
         **os.environ,
         "HEADRACE_PYTHON": sys.executable,
+        "HEADRACE_CACHE_DIR": str(work / "cache"),
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "PYTHONUNBUFFERED": "1",
         "TMPDIR": str(work),

@@ -3,6 +3,7 @@
 Each test becomes a check. The tests themselves skip where they need a GPU and find none.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -14,7 +15,13 @@ from report import BUNDLE, Report
 
 DEVICE_TESTS = BUNDLE / "tests/python/test_device.py"
 TRAINER_TESTS = BUNDLE / "tests/trainer/device_checks.py"
-KERNEL_TESTS = "cuda_kernel"  # In the name of each device test that launches a kernel of ours.
+DECODING_TESTS = BUNDLE / "tests/python/test_gpu_loader.py"
+
+# The tests for each of compute-sanitizer's tools. Eleven random pipelines have a seed of "3...".
+SANITIZED_TESTS = {
+    "memcheck": "damaged or cpus_batches[3",
+    "racecheck": "other_fields",
+}
 
 
 def record_tests(report: Report, results: Path) -> None:
@@ -63,15 +70,16 @@ def strategies(report: Report) -> None:
 
 
 def sanitizer(report: Report) -> None:
-    if KERNEL_TESTS not in DEVICE_TESTS.read_text():
-        report.skip("memcheck", "Headrace has no CUDA kernels of its own")
-    elif not import_module("torch").cuda.is_available():
-        report.skip("memcheck", "there is no GPU")
-    elif not shutil.which("compute-sanitizer"):
-        report.skip("memcheck", "compute-sanitizer is not on the PATH")
-    else:
-        memcheck = ["compute-sanitizer", "--tool", "memcheck", "--error-exitcode", "1"]
-        run_pytest(report, "memcheck", [str(DEVICE_TESTS), "-k", KERNEL_TESTS], under=memcheck)
+    # PyTorch's cache would hide an overrun, inside one of its large blocks.
+    os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
+    for tool, tests in SANITIZED_TESTS.items():
+        if not import_module("torch").cuda.is_available():
+            report.skip(tool, "there is no GPU")
+        elif not shutil.which("compute-sanitizer"):
+            report.skip(tool, "compute-sanitizer is not on the PATH")
+        else:
+            under = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
+            run_pytest(report, tool, [str(DECODING_TESTS), "-k", tests], under)
 
 
 if __name__ == "__main__":

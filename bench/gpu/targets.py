@@ -6,6 +6,9 @@ Stages = dict[str, Any]
 
 MAX_WAITING_SHARE = 0.01
 MIN_SPEED_UP = 12
+MIN_DECODING_RATE = 60_000
+MIN_SPEED_UP_OVER_NVJPEG = 4
+MIN_SHARE_OF_REPEAT = 0.95
 
 
 def figure(stages: Stages, stage: str, check: str, name: str) -> Any:
@@ -19,7 +22,7 @@ def gpu_names(stages: Stages) -> list[str]:
 def every_stage_passes(stages: Stages, complete: bool) -> dict[str, Any]:
     target = {"target": "every stage passes on a GPU", "measured": None, "met": None}
     if complete:
-        # The sanitizer is skipped where the bundle has no kernel for it to check.
+        # The sanitizer is skipped where the server has no CUDA toolkit.
         missed = [
             name
             for name, stage in stages.items()
@@ -38,15 +41,18 @@ def resnet50_barely_waits(stages: Stages, loop: str) -> dict[str, Any]:
     }
 
 
-def threads_scale(stages: Stages) -> dict[str, Any]:
-    one = figure(stages, "loading", "headrace/1", "images_per_second")
-    sixteen = figure(stages, "loading", "headrace/16", "images_per_second")
-    speed_up = sixteen / one if one and sixteen else None
-    return {
-        "target": f"16 threads load at least {MIN_SPEED_UP} times as fast as one",
-        "measured": speed_up,
-        "met": None if speed_up is None else speed_up >= MIN_SPEED_UP,
-    }
+def rate(stages: Stages, stage: str, check: str) -> float | None:
+    return figure(stages, stage, check, "images_per_second")
+
+
+def ratio(stages: Stages, stage: str, check: str, baseline: str) -> float | None:
+    own, other = rate(stages, stage, check), rate(stages, stage, baseline)
+    return own / other if own and other else None
+
+
+def at_least(target: str, measured: float | None, least: float) -> dict[str, Any]:
+    met = None if measured is None else measured >= least
+    return {"target": target, "measured": measured, "met": met}
 
 
 def judge_targets(stages: Stages, complete: bool) -> list[dict[str, Any]]:
@@ -57,5 +63,24 @@ def judge_targets(stages: Stages, complete: bool) -> list[dict[str, Any]]:
         every_stage_passes(stages, complete),
         resnet50_barely_waits(stages, "python"),
         resnet50_barely_waits(stages, "trainer"),
-        threads_scale(stages),
+        at_least(
+            f"16 threads load at least {MIN_SPEED_UP} times as fast as one",
+            ratio(stages, "loading", "headrace/16", "headrace/1"),
+            MIN_SPEED_UP,
+        ),
+        at_least(
+            f"the GPU decodes at least {MIN_DECODING_RATE:,} images a second with four threads",
+            rate(stages, "loading", "headrace_gpu/4"),
+            MIN_DECODING_RATE,
+        ),
+        at_least(
+            f"that is at least {MIN_SPEED_UP_OVER_NVJPEG} times torchvision's nvJPEG pipeline",
+            ratio(stages, "loading", "headrace_gpu/4", "nvjpeg"),
+            MIN_SPEED_UP_OVER_NVJPEG,
+        ),
+        at_least(
+            f"with two threads, ResNet-50 keeps {MIN_SHARE_OF_REPEAT:.0%} of its rate on one batch",
+            ratio(stages, "resnet50", "python/headrace_gpu", "python/repeat"),
+            MIN_SHARE_OF_REPEAT,
+        ),
     ]

@@ -82,7 +82,7 @@ def train_in_python(report: Report, model: str, plan: Plan) -> None:
     workload, seconds = plan.workload, plan.python_seconds
     report.check("python/repeat", loop.train, loaders.repeated_batch(workload), seconds)
     # Converting on the host leaves the GPU to the model.
-    batches = loaders.headrace_batches(workload, threads=0, normalize_on_device=False)
+    batches = loaders.headrace_batches(workload, threads=0)
     report.check("python/headrace", loop.train, batches, seconds)
     workers = min(max(CORES - 1, 1), 16)  # More would outgrow the shared memory of many machines.
     batches = loaders.dataloader_batches(workload, workers)
@@ -90,8 +90,11 @@ def train_in_python(report: Report, model: str, plan: Plan) -> None:
     if workload.data != "photos":
         return
     if GPU:
+        batches = loaders.headrace_batches(workload, threads=2, decode="gpu")
+        report.check("python/headrace_gpu", loop.train, batches, seconds)
         report.check("python/nvjpeg", loop.train, loaders.nvjpeg_batches(workload), seconds)
     else:
+        report.skip("python/headrace_gpu", NO_GPU)
         report.skip("python/nvjpeg", NO_GPU)
 
 

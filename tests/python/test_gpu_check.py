@@ -135,8 +135,11 @@ def measured(gpus, graph="passed"):
     waits = {
         "python/headrace": {"waiting_share": 0.002},
         "trainer/headrace": {"waiting_share": 0.01},
+        "python/headrace_gpu": {"images_per_second": 940},
+        "python/repeat": {"images_per_second": 1000},
     }
-    rates = {"headrace/1": {"images_per_second": 100}, "headrace/16": {"images_per_second": 1200}}
+    speeds = {"headrace/1": 100, "headrace/16": 1200, "headrace_gpu/4": 60_000, "nvjpeg": 15_001}
+    rates = {name: {"images_per_second": speed} for name, speed in speeds.items()}
     return {
         "setup": passed(machine={"gpus": gpus}),
         "graph": {"status": graph, "checks": {}},
@@ -149,10 +152,10 @@ def measured(gpus, graph="passed"):
 @pytest.mark.parametrize(
     ("stages", "complete", "met"),
     [
-        (measured(["H100"]), True, [True, True, False, True]),
-        (measured(["H100"], graph="skipped"), True, [False, True, False, True]),
-        ({"setup": measured(["H100"])["setup"]}, False, [None] * 4),
-        (measured([]), True, [None] * 4),
+        (measured(["H100"]), True, [True, True, False, True, True, False, False]),
+        (measured(["H100"], graph="skipped"), True, [False, True, False, True, True, False, False]),
+        ({"setup": measured(["H100"])["setup"]}, False, [None] * 7),
+        (measured([]), True, [None] * 7),
     ],
 )
 def test_only_figures_from_a_gpu_meet_or_miss_a_target(stages, complete, met):
