@@ -88,6 +88,10 @@ class RemoteBytes : public FileBytes {
 
   [[nodiscard]] bool is_remote() const override { return true; }
 
+  void add_to_stamp(std::uint64_t description_hash) override {
+    if (stamp_ != 0) stamp_ = checksum(bytes_of(description_hash), stamp_) | 1;
+  }
+
   [[nodiscard]] HeldBytes read(std::uint64_t offset, std::uint64_t size,
                                const ReadOptions& options) const override {
     HEADRACE_ASSERT(offset <= size_ && size <= size_ - offset);

@@ -51,6 +51,10 @@ class FileBytes {
   // Tells this version from any other. 0: a server gives no version, so nothing may be cached.
   [[nodiscard]] std::uint64_t stamp() const { return stamp_; }
 
+  // Some servers' version is only a date. So a checksum of the file's own description of itself
+  // becomes part of the stamp. Call it before threads share this.
+  virtual void add_to_stamp(std::uint64_t /*description_hash*/) {}
+
   // The range must lie within the file. It throws rather than give bytes of another version.
   [[nodiscard]] virtual HeldBytes read(std::uint64_t offset, std::uint64_t size,
                                        const ReadOptions& options = {}) const = 0;

@@ -37,19 +37,21 @@ class ParquetFile : public TableFile {
   }
 
  private:
-  // The file ends with its footer, the footer's length and the magic.
+  // The file ends with its footer, the footer's length and the magic. They never come from the
+  // cache, since they tell whether the cache's ranges belong to this file.
   [[nodiscard]] HeldBytes read_tail() const {
     constexpr std::uint64_t kEndBytes = 8;
+    const ReadOptions afresh{.caching = Caching::kNone};
     const std::uint64_t size = bytes().size();
     if (size < kParquetMagic.size() + kEndBytes) throw std::invalid_argument("it has no footer");
-    const HeldBytes end = bytes().read(size - kEndBytes, kEndBytes);
+    const HeldBytes end = bytes().read(size - kEndBytes, kEndBytes, afresh);
     if (text_of(end.bytes).ends_with(kEncryptedParquetMagic))
       throw FormatError(bytes().shown() + ": it is encrypted. Save it without encryption.");
     std::uint32_t length = 0;
     std::memcpy(&length, end.bytes.data(), sizeof length);
     if (!text_of(end.bytes).ends_with(kParquetMagic) || length > size - kEndBytes)
       throw std::invalid_argument("it does not end with Parquet's footer");
-    return bytes().read(size - kEndBytes - length, kEndBytes + length);
+    return bytes().read(size - kEndBytes - length, kEndBytes + length, afresh);
   }
 
   void read_description() override {
@@ -300,6 +302,7 @@ std::unique_ptr<TableFile> TableFile::open(std::unique_ptr<FileBytes> bytes,
     if (!starts_as_arrow_table(start.bytes) && !text_of(start.bytes).starts_with("\xff\xff"))
       throw std::invalid_argument("it starts as neither Parquet nor Arrow does");
     file->read_description();
+    file->bytes_->add_to_stamp(file->content_hash_);
   } catch (const std::invalid_argument& error) {
     refuse_damaged_table(file->bytes(), "the file", error.what());
   }

@@ -111,8 +111,8 @@ void check_alike(const Schema& first, const Schema& other, bool compare_classes)
   for (std::size_t i = 0; i < std::max(first.size(), other.size()); ++i) {
     if (i >= first.size() || i >= other.size() || !are_alike_but_for_classes(first[i], other[i])) {
       throw FormatError(fmt::format(
-          "its field {} is {}, and the other's is {}. Write both with the same fields and options.",
-          i, describe_field(other, i), describe_field(first, i)));
+          "its field {} is {}, and the other's is {}. Give both the same fields and options.", i,
+          describe_field(other, i), describe_field(first, i)));
     }
     if (compare_classes && first[i].classes != other[i].classes) {
       throw FormatError(

@@ -23,6 +23,8 @@ bool may_be_inner_tar(const ArchiveReader::Member& member) {
 ArchiveMembers ArchiveMembers::list(
     ArchiveReader& reader, const std::filesystem::path& path, const RangeOpener& open_inner,
     const std::function<bool(const ArchiveReader::Member&)>& accepts) {
+  using Use = ArchiveReader::Use;
+  const Use inner_use = reader.use() == Use::kInPlace ? Use::kInPlace : Use::kHeaders;
   ArchiveMembers members;
   while (const std::optional<ArchiveReader::Member> outer = reader.next()) {
     Interruptible::check();
@@ -31,7 +33,7 @@ ArchiveMembers ArchiveMembers::list(
     std::unique_ptr<ArchiveReader> inner_reader;
     if (!members.is_zip_ && may_be_inner_tar(*outer)) {
       inner_reader = ArchiveReader::open(open_inner(outer->offset, outer->size), path / outer->name,
-                                         ArchiveReader::Use::kHeaders);
+                                         inner_use);
     }
     members.add(*outer, inner_reader ? Nesting::kInnerTar : Nesting::kNone);
     if (!inner_reader) continue;

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <clocale>
 #include <cstdio>
 #include <cstring>
@@ -15,6 +16,7 @@
 
 #include "base/text.h"
 #include "formats/file/layout.h"
+#include "formats/in_place/open.h"
 #include "headrace/error.h"
 
 namespace headrace {
@@ -47,14 +49,24 @@ std::string normal_name(const fs::path& name) {
   return name.lexically_normal().relative_path().string();
 }
 
+// A tar is padded to whole records. They have 10 KiB, unless tar's -b asks for more, and then
+// usually a power of two.
+bool is_usual_padding(std::uint64_t padding, std::uint64_t tar_size) {
+  constexpr std::uint64_t kRecordBytes = 10 << 10;
+  constexpr std::uint64_t kMaxRecordBytes = 4 << 20;
+  if (padding <= 2 * kRecordBytes) return true;
+  return padding < kMaxRecordBytes && tar_size % std::bit_ceil(padding) == 0;
+}
+
 }  // namespace
 
 ArchiveReader::ArchiveReader(std::unique_ptr<ByteStream> stream, std::string name, Use use)
     : name_(std::move(name)),
+      use_(use),
       packed_size_(stream->size()),
       stream_(gunzipped(std::move(stream), name_)),
       seekable_(stream_->seek(0)),
-      buffer_(use == Use::kHeaders ? kHeaderBytes : 1 << 16),
+      buffer_(use == Use::kContents ? 1 << 16 : kHeaderBytes),
       archive_(archive_read_new(), archive_read_free) {}
 
 std::unique_ptr<ArchiveReader> ArchiveReader::open(std::unique_ptr<ByteStream> stream,
@@ -75,9 +87,7 @@ bool ArchiveReader::start() {
     auto& self = *static_cast<ArchiveReader*>(data);
     try {
       *bytes = self.buffer_.data();
-      const std::size_t count = self.stream_->read(self.buffer_);
-      self.position_ += count;
-      return static_cast<la_ssize_t>(count);
+      return static_cast<la_ssize_t>(self.fill_buffer());
     } catch (...) {
       self.thrown_ = std::current_exception();
       return ARCHIVE_FATAL;
@@ -108,6 +118,12 @@ bool ArchiveReader::start() {
   if (seekable_ && stream_->seek(0) && stream_->read_up_to(4) == Bytes{'P', 'K', 3, 4})
     fail("it has no directory");
   return false;
+}
+
+std::size_t ArchiveReader::fill_buffer() {
+  buffered_ = stream_->read(buffer_);
+  position_ += buffered_;
+  return buffered_;
 }
 
 bool ArchiveReader::is_zip() const {
@@ -162,9 +178,38 @@ std::optional<ArchiveReader::Member> ArchiveReader::next() {
 // libarchive takes a tar that is cut between two members for a whole one.
 void ArchiveReader::finish() {
   if (is_zip()) return;
-  if (archive_filter_bytes(archive_.get(), 0) == archive_read_header_position(archive_.get()))
-    fail("it has no end mark");
-  if (!seekable_) stream_->skip(kHarmlessBytes);  // So that gzip's checksum is compared.
+  const la_int64_t end = archive_filter_bytes(archive_.get(), 0);
+  if (end == archive_read_header_position(archive_.get())) fail("it has no end mark");
+  // libarchive does not show what follows the mark in a stream that it decompresses itself.
+  if (archive_filter_count(archive_.get()) == 1) check_what_follows(end);
+}
+
+// Any zeros in the place of a header are an end mark, also those of a hole or of a download that
+// has not got so far. Reading on to the end also has gzip's checksum compared.
+void ArchiveReader::check_what_follows(std::uint64_t end) {
+  constexpr std::string_view kHeaderMagic = "ustar";
+  const std::string place = member_name_.empty() ? "at its start" : "after " + member_name_;
+  std::size_t unread = std::min<std::uint64_t>(position_ - end, buffered_);
+  do {
+    const ByteSpan piece = ByteSpan(buffer_).first(buffered_).last(unread);
+    if (text_of(piece).find(kHeaderMagic) != std::string_view::npos) {
+      throw FormatError(fmt::format(
+          "{}: zeros end the tar {}, and yet more members follow. If it has a hole, download or "
+          "copy it again. If tars were joined with cat, give them one by one, or unpack it with "
+          "`tar --ignore-zeros -xf`.",
+          name_, place));
+    }
+    unread = fill_buffer();
+  } while (unread > 0 && position_ - end < kHarmlessBytes);
+
+  if (is_usual_padding(position_ - end, position_)) return;
+  const std::string doubt = fmt::format(
+      "zeros end the tar {}, at byte {}, and far more follows than padding, so members may be "
+      "missing. Download or copy it again.",
+      place, end);
+  if (use_ != Use::kInPlace) return say_once(name_, doubt);
+  throw FormatError(
+      fmt::format("{}: {} If it is whole, convert it with `headrace write`.", name_, doubt));
 }
 
 std::size_t ArchiveReader::read(std::span<std::uint8_t> to) {

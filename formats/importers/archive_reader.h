@@ -23,8 +23,9 @@ class ArchiveReader : public ByteStream {
     std::uint64_t offset = 0;  // Of its bytes, if they lie plainly in the stream; else 0.
   };
 
-  // For kHeaders it reads `kHeaderBytes` at a time, and seeks past the members' bytes.
-  enum class Use : std::uint8_t { kContents, kHeaders };
+  // For kHeaders it reads `kHeaderBytes` at a time, and seeks past the members' bytes. kInPlace
+  // does the same, and refuses a tar whose padding is suspect, where the others only warn.
+  enum class Use : std::uint8_t { kContents, kHeaders, kInPlace };
   static constexpr std::size_t kHeaderBytes = 4096;
 
   // Null if the stream is no archive.
@@ -34,6 +35,7 @@ class ArchiveReader : public ByteStream {
   // Nothing at the end, once the archive has proved to be whole.
   std::optional<Member> next();
 
+  [[nodiscard]] Use use() const { return use_; }
   [[nodiscard]] bool is_zip() const;
 
   // Whether it is a compressed tar, or comes from a stream that cannot seek.
@@ -47,14 +49,18 @@ class ArchiveReader : public ByteStream {
  private:
   ArchiveReader(std::unique_ptr<ByteStream> stream, std::string name, Use use);
   bool start();
+  std::size_t fill_buffer();
   void finish();
+  void check_what_follows(std::uint64_t end);
   [[noreturn]] void fail(const char* reason = nullptr);
 
   std::string name_;
+  Use use_;
   std::uint64_t packed_size_;
   std::unique_ptr<ByteStream> stream_;
   bool seekable_;
   Bytes buffer_;
+  std::size_t buffered_ = 0;  // The bytes in `buffer_`, which end at `position_`.
   std::uint64_t position_ = 0;
   std::exception_ptr thrown_;  // By the stream, since nothing may unwind through libarchive.
   std::unique_ptr<archive, int (*)(archive*)> archive_;

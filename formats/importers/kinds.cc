@@ -162,6 +162,7 @@ bool is_shard_name(std::string_view name) { return shard_ending_size(name) > 0; 
 
 std::string shard_stem(const std::filesystem::path& shard) {
   const std::string name = shard.filename();
+  if (extension_of(name) == ".zip") return shard.stem();
   return name.substr(0, name.size() - shard_ending_size(name));
 }
 

@@ -69,7 +69,7 @@ class MergedTree : public Tree {
       Archive& archive = mount.archives.emplace_back(Archive{shown});
       if (!is_in_place_) continue;
       std::shared_ptr<const PlainArchive> plain = in_place->open(path);
-      if (!plain) throw FormatError(shown.string() + ": it is not a tar archive");
+      if (!plain) throw FormatError(shown.string() + ": it is not a tar or zip archive");
       archive.tree = plain_archive_tree(std::move(plain), /*enter_wrappers=*/false);
     }
     for (auto& [folder, mount] : mounts_) {
@@ -166,7 +166,8 @@ class MergedTree : public Tree {
   ArchiveTree& tree_of(Archive& archive) const {
     if (archive.tree) return *archive.tree;
     archive.tree = archive_tree(archive.path, spool_folder_, /*enter_wrappers=*/false);
-    if (!archive.tree) throw FormatError(archive.path.string() + ": it is not a tar archive");
+    if (!archive.tree)
+      throw FormatError(archive.path.string() + ": it is not a tar or zip archive");
     archive.tree->close_files();
     return *archive.tree;
   }

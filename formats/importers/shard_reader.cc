@@ -69,22 +69,20 @@ ShardFile read_listed_file(const PlainArchive& shard, ListedFile file, bool with
 bool ShardFile::is_gzipped() const { return extension_of(name) == ".gz"; }
 
 ShardReader::ShardReader(const std::filesystem::path& path)
-    : stream_(ArchiveReader::open(open_stream(path), shown_name(path))),
-      is_tar_(stream_ != nullptr) {}
+    : stream_(ArchiveReader::open(open_stream(path), shown_name(path))) {}
 
 ShardReader::ShardReader(const std::filesystem::path& path,
                          const std::filesystem::path& spool_folder)
     : tree_(archive_tree(path, spool_folder, /*enter_wrappers=*/false)) {
-  is_tar_ = tree_ != nullptr;
-  if (!is_tar_) return;
+  if (!tree_) return;
   sorted_names_ = tree_->all_files();
   std::erase_if(sorted_names_, [](const std::string& name) { return !belongs_to_a_sample(name); });
   for (const std::string& name : sorted_names_) tree_->want(name);
 }
 
 ShardReader::ShardReader(std::shared_ptr<const PlainArchive> archive, bool sorts_by_name)
-    : is_tar_(archive && !archive->members.is_zip()), archive_(std::move(archive)) {
-  if (!is_tar_) return;
+    : archive_(std::move(archive)) {
+  if (!archive_) return;
   const ArchiveMembers& members = archive_->members;
   if (sorts_by_name) {
     const auto tree = plain_archive_tree(archive_, /*enter_wrappers=*/false);
@@ -99,6 +97,10 @@ ShardReader::ShardReader(std::shared_ptr<const PlainArchive> archive, bool sorts
   std::erase_if(listed_, [&](const ListedFile& file) {
     return !belongs_to_a_sample(members[file.named_by].name);
   });
+}
+
+bool ShardReader::is_zip() const {
+  return archive_ ? archive_->members.is_zip() : stream_ && stream_->is_zip();
 }
 
 // So that small files of a remote shard do not each take a request.
@@ -118,7 +120,7 @@ std::optional<ShardFile> ShardReader::next_in_place(bool with_contents) {
 }
 
 std::optional<ShardFile> ShardReader::next(bool with_contents) {
-  if (!is_tar_) return std::nullopt;
+  if (!is_archive()) return std::nullopt;
   if (archive_) return next_in_place(with_contents);
   if (tree_) {
     if (position_ == sorted_names_.size()) return std::nullopt;
@@ -126,12 +128,10 @@ std::optional<ShardFile> ShardReader::next(bool with_contents) {
     return ShardFile{name, with_contents ? tree_->read(name) : Bytes()};
   }
   while (const auto member = stream_->next()) {
-    if (stream_->is_zip()) break;
     if (!belongs_to_a_sample(member->name)) continue;
     return ShardFile{member->name, with_contents ? stream_->contents() : Bytes(),
                      !member->target.empty()};
   }
-  is_tar_ = !stream_->is_zip();
   return std::nullopt;
 }
 

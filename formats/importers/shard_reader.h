@@ -54,13 +54,16 @@ class ShardReader {
   // Reads from front to back.
   explicit ShardReader(const std::filesystem::path& path);
 
-  // Reads a local tar in the order of its names.
+  // Reads a local archive in the order of its names.
   ShardReader(const std::filesystem::path& path, const std::filesystem::path& spool_folder);
 
   // Reads a shard in place, in either order. `archive` is null if the file is no archive.
   ShardReader(std::shared_ptr<const PlainArchive> archive, bool sorts_by_name);
 
-  [[nodiscard]] bool is_tar() const { return is_tar_; }
+  [[nodiscard]] bool is_archive() const { return stream_ || tree_ || archive_; }
+
+  // Known once next() has been called, and only in the stored order.
+  [[nodiscard]] bool is_zip() const;
 
   // It passes over what the webdataset package does, and over the litter of file managers.
   std::optional<ShardFile> next(bool with_contents = true);
@@ -70,7 +73,6 @@ class ShardReader {
   void hold_next_files();
 
   std::unique_ptr<ArchiveReader> stream_;
-  bool is_tar_ = false;
   std::shared_ptr<ArchiveTree> tree_;
   std::vector<std::string> sorted_names_;
   std::size_t position_ = 0;

@@ -64,7 +64,7 @@ LabelSource guess_label_source(const std::vector<fs::path>& shards, const Source
   const bool are_numbered = are_only_numbered(shards);
   std::set<std::string> folders;
   for (const fs::path& shard : {shards.front(), shards[shards.size() / 2], shards.back()}) {
-    for (const std::string& folder : peek_into_tar(shard, options).folders) {
+    for (const std::string& folder : peek_into_shard(shard, options).folders) {
       if (fs::path(folder).filename() != shard_stem(shown_name(shard))) folders.insert(folder);
     }
   }
@@ -106,7 +106,7 @@ std::optional<ImportSource> open_tars_of_images(std::vector<fs::path> shards,
 TarContents peek_into_shards(const std::vector<fs::path>& shards, const SourceOptions& options) {
   TarContents contents;
   for (const fs::path& shard : shards) {
-    contents = peek_into_tar(shard, options);
+    contents = peek_into_shard(shard, options);
     if (!contents.is_empty) break;
   }
   return contents;
@@ -166,8 +166,8 @@ void find_training_classes(const std::vector<fs::path>& shards,
   const std::vector<std::string> classes = classes_of_label(source);
   if (classes.empty() || !options.classes_from.empty()) return;
   if (training.empty()) {
-    if (!remote::is_url(shards[0]))
-      find_training_classes_beside(shards[0].parent_path(), options, source);
+    const fs::path folder = fs::path(shown_name(shards[0])).parent_path();
+    find_training_classes_beside({folder}, options, source);
   } else if (classes == sorted_stems(shards)) {
     source.training_classes = sorted_stems(training);
   } else if (const auto opened = open_one_split(training, shown_name(training[0]), options)) {

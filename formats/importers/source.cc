@@ -70,6 +70,7 @@ ImportSource open_url(const fs::path& url, remote::Client& client, const SourceO
   }
   if (auto source = open_shards(shards, shown_name(url), /*listed_by_name=*/false, options))
     return std::move(*source);
+  remote::refuse_listing_over_http(url);
   throw UnknownSource(shown_name(url) +
                       ": there are no WebDataset shards here, and no Parquet or Arrow files. "
                       "Download any other source first.");
@@ -134,6 +135,14 @@ bool has_files_beside_its_images(const Tree& tree) {
   return is_flat && others > 1 && 2 * others >= images;
 }
 
+// A zip is taken for a shard only if it would else lose the labels that lie beside its images.
+bool would_lose_labels(const Tree& tree, const std::optional<ImportSource>& as_folder) {
+  if (as_folder && as_folder->schema != Schema{Field::image("image")}) return false;
+  const std::vector<std::string> files = files_below(tree, "", /*max_depth=*/1);
+  const auto labels = std::ranges::count(files, ".cls", extension_of);
+  return labels > 0 && labels >= std::ranges::count(files, Kind::kImage, kind_of_file);
+}
+
 // Null if the file is no archive.
 std::shared_ptr<Tree> tree_of_archive(const fs::path& path, const SourceOptions& options) {
   if (!options.archives)
@@ -159,6 +168,8 @@ std::optional<ImportSource> open_archive(const fs::path& path, const std::shared
     return open_webdataset({path}, options);
   std::optional<ImportSource> source = open_tree(tree, options);
   if (!source && tar.has_uniform_samples) return open_webdataset({path}, options);
+  if (tar.is_zip && options.labels.empty() && would_lose_labels(*tree, source))
+    return open_webdataset({path}, options);
   if (source && !tar.numbered_view.empty() && options.labels.empty()) {
     source->notes.push_back(
         fmt::format("each image was taken for a sample; if those whose names agree up to the first "
@@ -320,12 +331,9 @@ ImportSource open_source(const fs::path& path, const SourceOptions& options) try
     source = open_file(paths[0], options);
   }
   if (!source && asks_for_tokens_last) source = open_tokens(path, options);
-  if (source && !remote::is_url(path)) {
-    note_cub_splits_beside(path, source->notes);
-    find_training_classes_beside(paths.size() > 1 ? paths[0].parent_path() : paths[0], options,
-                                 *source);
-  }
   if (source) {
+    if (!remote::is_url(path)) note_cub_splits_beside(path, source->notes);
+    find_training_classes_beside(paths, options, *source);
     source->listing = grouped_if_in_archives(std::move(source->listing));
     return std::move(*source);
   }

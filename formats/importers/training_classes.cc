@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "formats/importers/kinds.h"
 #include "formats/importers/splits.h"
+#include "formats/remote/client.h"
 
 namespace headrace {
 namespace {
@@ -57,6 +58,46 @@ std::vector<std::string> classes_of_twin(const fs::path& own, const fs::path& tw
   return {};
 }
 
+std::string split_in_name_of(const fs::path& path) {
+  return parse_split(fs::path(shown_name(path)).filename().native()).split;
+}
+
+void note_not_compared(const std::string& training, Notes& notes) {
+  std::string note = fmt::format(
+      "its classes were not compared with those of {}; to number them alike, give "
+      "--classes-from with the training dataset",
+      training);
+  if (std::ranges::count(notes, note) == 0) notes.push_back(std::move(note));
+}
+
+void find_training_classes_of(const fs::path& path, const SourceOptions& options,
+                              ImportSource& source) {
+  if (!options.classes_from.empty() || options.split == kNoSplits) return;
+  if (!source.training_classes.empty() || source.has_made_up_classes) return;
+  if (classes_of_label(source).empty()) return;
+  const bool is_remote = remote::is_url(path);
+  fs::path own =
+      is_remote ? fs::path(shown_name(path)) : fs::absolute(path / ".").lexically_normal();
+  if (!own.has_filename()) own = own.parent_path();
+  if (is_remote) {
+    // Plain HTTP has no listings, and to learn a tar's classes is to fetch all of it.
+    std::string split = split_in_name_of(own);
+    if (split.empty()) split = split_in_name_of(own.parent_path());
+    if (!split.empty() && split != kTrainSplit)
+      note_not_compared("the training split, which is not looked for behind a URL", source.notes);
+    return;
+  }
+  std::vector<fs::path> twins = training_twins_of(own);
+  if (twins.empty()) {
+    twins = training_twins_of(own.parent_path());
+    for (fs::path& twin : twins) twin /= own.filename();
+    std::erase_if(twins, [](const fs::path& twin) { return !fs::exists(twin); });
+  }
+  if (twins.empty()) return;
+  if (twins.size() == 1) source.training_classes = classes_of_twin(own, twins[0], options, source);
+  if (source.training_classes.empty()) note_not_compared(twins[0], source.notes);
+}
+
 }  // namespace
 
 std::vector<std::string> class_folders_or_tars(const Tree& tree, const std::string& folder) {
@@ -81,26 +122,16 @@ std::vector<std::string> classes_of_label(const ImportSource& source) {
   return label == source.schema.end() ? std::vector<std::string>() : label->classes;
 }
 
-void find_training_classes_beside(const fs::path& path, const SourceOptions& options,
+void find_training_classes_beside(const std::vector<fs::path>& paths, const SourceOptions& options,
                                   ImportSource& source) {
-  if (!options.classes_from.empty() || options.split == kNoSplits) return;
-  if (!source.training_classes.empty() || source.has_made_up_classes) return;
-  if (classes_of_label(source).empty()) return;
-  fs::path own = fs::absolute(path).lexically_normal();
-  if (!own.has_filename()) own = own.parent_path();
-  std::vector<fs::path> twins = training_twins_of(own);
-  if (twins.empty()) {
-    twins = training_twins_of(own.parent_path());
-    for (fs::path& twin : twins) twin /= own.filename();
-    std::erase_if(twins, [](const fs::path& twin) { return !fs::exists(twin); });
-  }
-  if (twins.empty()) return;
-  if (twins.size() == 1) source.training_classes = classes_of_twin(own, twins[0], options, source);
-  if (!source.training_classes.empty()) return;
-  source.notes.push_back(
-      fmt::format("its classes were not compared with those of {}; to number them alike, give "
-                  "--classes-from with the training dataset",
-                  twins[0].string()));
+  const fs::path folder = fs::path(shown_name(paths[0])).parent_path();
+  const std::string split = split_in_name_of(paths[0]);
+  const bool are_named_as_one_split =
+      !split.empty() && std::ranges::count(paths, split, split_in_name_of) == std::ssize(paths);
+  const bool first_stands_for_all =
+      paths.size() == 1 ||
+      (are_named_as_one_split && !parse_split(folder.filename().native()).is_plain());
+  find_training_classes_of(first_stands_for_all ? paths[0] : folder, options, source);
 }
 
 }  // namespace headrace

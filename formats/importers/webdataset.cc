@@ -288,7 +288,7 @@ class WebDataset {
     ShardReader shard = reader_of(shards_[number]);
     while (std::optional<ShardFile> file = next_chosen(shard, with_contents, splits_))
       grouper.add(std::move(*file));
-    require_tar(shard, shards_[number]);
+    require_archive(shard, shards_[number]);
     grouper.finish();
   }
 
@@ -331,10 +331,13 @@ class WebDataset {
   }
 
  private:
-  static void require_tar(const ShardReader& shard, const fs::path& path) {
-    if (!shard.is_tar())
-      throw FormatError(shown_name(path) +
-                        ": it is not a tar archive, as a WebDataset shard must be");
+  static void require_archive(const ShardReader& shard, const fs::path& path) {
+    if (shard.is_archive()) return;
+    const std::string shown = shown_name(path);
+    if (remote::is_url(path) && extension_of(shown) == ".zip") {
+      throw FormatError(shown + ": it cannot be read as a shard from here. Download it first.");
+    }
+    throw FormatError(shown + ": it is not a tar or zip archive, as a WebDataset shard must be");
   }
 
   [[nodiscard]] bool can_sort(const fs::path& path) const {
@@ -350,7 +353,7 @@ class WebDataset {
   [[nodiscard]] std::vector<ShardFile> head_of(const fs::path& path) const {
     ShardReader shard = reader_of(path);
     std::vector<ShardFile> head = read_head(shard, /*with_contents=*/true, splits_);
-    require_tar(shard, path);
+    require_archive(shard, path);
     return head;
   }
 
@@ -514,20 +517,11 @@ class ShardListing final : public SampleListing {
   std::int64_t size_ = 0;
 };
 
-}  // namespace
-
-bool is_numbered_as_shard(const fs::path& tar) {
-  const std::string stem = shard_stem(shown_name(tar));
-  const std::size_t last = stem.find_last_not_of("0123456789");
-  if (last == std::string::npos) return true;
-  return last + 1 < stem.size() && (stem[last] == '-' || stem[last] == '_');
-}
-
-TarContents peek_into_tar(const fs::path& file, const SourceOptions& options) {
-  ShardReader shard = reader_in_stored_order(file, options);
-  const std::vector<ShardFile> head = read_head(shard, /*with_contents=*/false);
-  if (!shard.is_tar()) return {};
-  TarContents contents{.is_tar = true, .is_empty = head.empty()};
+TarContents contents_of(const ShardReader& shard, const std::vector<ShardFile>& head,
+                        const fs::path& file, const SourceOptions& options) {
+  if (!shard.is_archive()) return {};
+  TarContents contents{
+      .is_tar = !shard.is_zip(), .is_zip = shard.is_zip(), .is_empty = head.empty()};
   std::size_t images = 0;
   for (const ShardFile& member : head) {
     if (kind_of_file(member.name) != Kind::kImage || is_litter(member.name)) continue;
@@ -565,6 +559,26 @@ TarContents peek_into_tar(const fs::path& file, const SourceOptions& options) {
   contents.has_uniform_samples =
       contents.is_webdataset || (found.samples > 1 && found.usual_share >= 0.9);
   return contents;
+}
+
+}  // namespace
+
+bool is_numbered_as_shard(const fs::path& tar) {
+  const std::string stem = shard_stem(shown_name(tar));
+  const std::size_t last = stem.find_last_not_of("0123456789");
+  if (last == std::string::npos) return true;
+  return last + 1 < stem.size() && (stem[last] == '-' || stem[last] == '_');
+}
+
+TarContents peek_into_tar(const fs::path& file, const SourceOptions& options) {
+  ShardReader shard = reader_in_stored_order(file, options);
+  const std::vector<ShardFile> head = read_head(shard, /*with_contents=*/false);
+  return shard.is_zip() ? TarContents{.is_zip = true} : contents_of(shard, head, file, options);
+}
+
+TarContents peek_into_shard(const fs::path& file, const SourceOptions& options) {
+  ShardReader shard = reader_in_stored_order(file, options);
+  return contents_of(shard, read_head(shard, /*with_contents=*/false), file, options);
 }
 
 bool has_scattered_samples(const fs::path& tar, const SourceOptions& options) {

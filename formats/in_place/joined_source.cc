@@ -33,6 +33,7 @@ class JoinedSource final : public InPlaceSource {
       try {
         merger.add({own, std::vector<FieldStats>(own.size())}, /*samples=*/0);
       } catch (const Error&) {
+        refuse_other_classes(*part.source);
         rethrow_at(fmt::format("{} cannot be read as one with {}", part.source->path().string(),
                                path().string()));
       }
@@ -259,6 +260,18 @@ class JoinedSource final : public InPlaceSource {
     std::vector<std::int64_t> samples;
     std::vector<std::size_t> places;
   };
+
+  // The advice for .hr files, to write one again, does not suit what lies in place.
+  void refuse_other_classes(const Source& other) const {
+    for (const Field& field : parts_[0].source->schema()) {
+      const auto same = std::ranges::find(other.schema(), field.name, &Field::name);
+      if (same == other.schema().end() || same->classes == field.classes) continue;
+      throw FormatError(fmt::format(
+          "{} cannot be read as one with {}: their classes of '{}' differ, so one label would mean "
+          "two things. Give --classes-from with a file that lists all classes, one to a line.",
+          other.path().string(), path().string(), field.name));
+    }
+  }
 
   void add(const std::shared_ptr<const Source>& source) {
     parts_.push_back({source, size_, std::ssize(parts_) << kOwnIndexBits});

@@ -51,17 +51,22 @@ bool may_hold_dataset_files(const fs::path& folder) {
   return false;
 }
 
-// Whatever is missing, empty or unreadable is left to the reader of .hr files too.
-bool is_other_than_dataset(const fs::path& path) try {
+// Of a file that is missing, empty or unreadable, only the name can tell.
+enum class PathHolds : std::uint8_t { kDataset, kOtherSource, kUnknown };
+
+PathHolds what_path_holds(const fs::path& path) try {
   std::error_code ignored;
-  if (fs::is_directory(path, ignored)) return !may_hold_dataset_files(path);
-  if (path.extension() == ".hr") return false;
+  if (fs::is_directory(path, ignored))
+    return may_hold_dataset_files(path) ? PathHolds::kDataset : PathHolds::kOtherSource;
+  if (path.extension() == ".hr") return PathHolds::kDataset;
   const File file = File::open(path);
+  if (file.size() == 0) return PathHolds::kUnknown;
   Bytes start(std::min<std::uint64_t>(file.size(), kMagic.size()));
   file.read(0, start);
-  return !text_of(bytes_of(kMagic)).starts_with(text_of(start));
+  const bool has_magic = text_of(bytes_of(kMagic)).starts_with(text_of(start));
+  return has_magic ? PathHolds::kDataset : PathHolds::kOtherSource;
 } catch (const FileError&) {
-  return false;
+  return PathHolds::kUnknown;
 }
 
 // It asks no server, so a URL with no telling name is first tried as a dataset.
@@ -77,7 +82,14 @@ bool lies_in_place(const fs::path& path, const ImportOptions& options) {
     if (shown.ends_with(".hr") || shown.find("://") != std::string::npos) return false;
     if (!options.root.empty()) return true;  // The path may count from there.
   }
-  return std::ranges::all_of(expand_pattern(path), is_other_than_dataset);
+  // If nothing is known of any file, the reader of .hr files says why.
+  bool has_other_source = false;
+  for (const fs::path& each : expand_pattern(path)) {
+    const PathHolds holds = what_path_holds(each);
+    if (holds == PathHolds::kDataset) return false;
+    has_other_source |= holds == PathHolds::kOtherSource;
+  }
+  return has_other_source;
 }
 
 // Whether a URL that has failed to open as a dataset may name something else: a prefix with no .hr

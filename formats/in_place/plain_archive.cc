@@ -98,7 +98,7 @@ std::optional<Bytes> list_archive(ArchiveBytes& bytes, const std::string& shown)
       return open_range(read, offset, size, ArchiveReader::kHeaderBytes);
     };
     const auto reader =
-        ArchiveReader::open(open_headers(0, bytes.size()), shown, ArchiveReader::Use::kHeaders);
+        ArchiveReader::open(open_headers(0, bytes.size()), shown, ArchiveReader::Use::kInPlace);
     if (!reader) throw NoArchive();
     const auto accepts = [&](const ArchiveReader::Member& member) {
       require_plain(*reader, member, shown);

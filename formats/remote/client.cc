@@ -77,6 +77,15 @@ std::string shown(const fs::path& path) {
   return without_secrets(text.substr(0, key)) + text.substr(key);
 }
 
+void refuse_listing_over_http(const fs::path& url) {
+  const std::string name = shown(url);
+  if (!is_http(url) || !(name.ends_with('/') || name.find('*') != std::string::npos)) return;
+  throw FileError(name +
+                      ": plain HTTP cannot list a folder or match a wildcard. Name the files with "
+                      "braces, as in shard-{000..127}.tar, or give a list.",
+                  ENOENT);
+}
+
 const Store& Client::store_of(const fs::path& url) {
   const Scheme* scheme = scheme_of(url);
   HEADRACE_ASSERT(scheme != nullptr);
@@ -87,9 +96,13 @@ const Store& Client::store_of(const fs::path& url) {
 
 Request Client::request(const fs::path& url) {
   if (is_in_store(url)) return store_of(url).request(url.native());
+  const auto explain = [url](const Refusal& refusal) {
+    if (refusal.status == 404) refuse_listing_over_http(url);
+  };
   return {.url = url,
           .name = shown(url),
           .redirect_target = std::make_shared<SharedText>(),
+          .explain = explain,
           .connections = connections_};
 }
 

@@ -19,6 +19,10 @@ bool is_url(const std::filesystem::path& path);
 // A path or a URL as a message or a record may show it.
 std::string shown(const std::filesystem::path& path);
 
+// For a URL that has led to no source. Throws FileError if it is one of plain HTTP that looks like
+// a folder or has a wildcard.
+void refuse_listing_over_http(const std::filesystem::path& url);
+
 // Turns URLs into requests. It reads a store's settings at its first URL, and its requests
 // share their credentials and connections. Use it from one thread at a time.
 class Client {
