@@ -274,13 +274,6 @@ std::shared_ptr<const Source> open_as_dataset_files(const Dataset::Sources& sour
 }
 
 Dataset open_sources(const Dataset::Sources& sources, const OpenOptions& options, Notes& notes) {
-  refuse_options_of_storage(options);
-  if (std::shared_ptr<const Source> files = open_as_dataset_files(sources, options)) {
-    if (!chooses_samples(options)) return DatasetAccess::make(std::move(files));
-    throw ArgumentError(files->path().string() +
-                        ": it is a converted dataset, so options such as split and labels mean "
-                        "nothing for it; leave them out");
-  }
   if (is_list_of_tars(sources)) {
     if (auto shards = open_in_place(sources[0][0], options, notes, sources))
       return DatasetAccess::make(std::move(shards));
@@ -316,6 +309,14 @@ void say_once(const fs::path& source, const std::string& note) {
 
 Dataset open_dataset(const Dataset::Sources& sources, const ImportOptions& options, Notes& notes,
                      Caller caller) {
+  refuse_options_of_storage(options);
+  if (std::shared_ptr<const Source> files = open_as_dataset_files(sources, options)) {
+    if (!chooses_samples(options)) return DatasetAccess::make(std::move(files));
+    throw ArgumentError(files->path().string() +
+                        ": it is a converted dataset, so options such as split and labels mean "
+                        "nothing for it; leave them out");
+  }
+  // Advice about .hr files is for `headrace write`, and so keeps its flags.
   return with_advice_for(caller, [&] { return open_sources(sources, {options, caller}, notes); });
 }
 
