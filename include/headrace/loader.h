@@ -51,6 +51,7 @@ struct LoaderOptions {
 
   // Shuffle the file's groups and the samples within each, and draw from `streams` groups at a
   // time, so that all reads are large. Choose a multiple of every number of ranks that may run it.
+  // With 0 streams it takes 192, or fewer for the row groups of a large table.
   bool block_shuffle = false;
   int streams = 192;
 
