@@ -219,14 +219,14 @@ CUresult queue_copy(CUstream stream, CUdeviceptr device, const void* host, std::
         !state().pinned_memory.contains(pinned, bytes)) {
       return CUDA_ERROR_INVALID_VALUE;
     }
-    on.queue.push_back({{device, pinned}, copy});
+    if (!has_fault("idle")) on.queue.push_back({{device, pinned}, copy});
     return CUDA_SUCCESS;
   });
 }
 
 void run_kernel(const headrace::gpu::KernelCall& call) {
   if (has_fault("launch")) state().fault = CUDA_ERROR_LAUNCH_FAILED;
-  if (state().fault != CUDA_SUCCESS) return;
+  if (state().fault != CUDA_SUCCESS || has_fault("idle")) return;
   emulate(call, number_setting("CUDA_STAND_IN_ORDER", 2), [](const DeviceSpan& span) {
     return state().device_memory.contains(span.address, span.bytes);
   });

@@ -128,6 +128,8 @@ struct Block {
   template <typename T>
   [[nodiscard]] HEADRACE_DEVICE Span<T> view(const DeviceSpan& span) const {
     HEADRACE_ASSERT_ON_HOST(emulation->is_device_memory(span));
+    // Declaring it global memory would spare the GPU a test. But nvcc 13.0 never finishes with
+    // __cvta_global_to_generic() here, and fails with __builtin_assume(__isGlobal()).
     void* data = reinterpret_cast<void*>(span.address);  // NOLINT(performance-no-int-to-ptr)
     return {static_cast<T*>(data), static_cast<std::int64_t>(span.bytes / sizeof(T))};
   }
