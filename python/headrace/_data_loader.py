@@ -161,7 +161,7 @@ class DataLoader(data.DataLoader[_T_co]):  # type: ignore[misc, unused-ignore]
 
     def __iter__(self) -> Any:
         self._apply_decode()
-        obstacle, self._runs_user_code = self._try_out()
+        obstacle, self._runs_user_code = self._try_out(anew=False)
         self._warn_of(obstacle)
         self._uses_threads = not obstacle and not self._needs_workers()
         if self.decode == "gpu" and not self._uses_threads:
@@ -189,9 +189,9 @@ class DataLoader(data.DataLoader[_T_co]):  # type: ignore[misc, unused-ignore]
         Feed(self.device, False, self.decode)  # It checks the two.
         self._engine.decode_on(self.device if self.decode == "gpu" else None)
 
-    def _try_out(self) -> tuple[str, bool]:
+    def _try_out(self, anew: bool = True) -> tuple[str, bool]:
         if type(self.dataset) is NativeDataset:
-            return self._engine.try_out()
+            return self._engine.try_out(anew)
         if _is_iterable(self.dataset):
             name = type(self._engine.dataset).__name__
             return f"{name} is iterable. Give it __getitem__ and __len__. {DEFER}", True

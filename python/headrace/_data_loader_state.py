@@ -82,7 +82,7 @@ class Progress:
         stateful = self._stateful_samplers()
         if stateful and self._replays and self.epoch.sampler_states:
             _load_states(stateful, self.epoch.sampler_states[0])
-        batches = iter(self._sampler)
+        batches = _iterated(self._sampler)
         if not self._replays or self.epoch.at_first_index is None:
             batches = self._recorded(batches, self.epoch, self._repeats_base_seed)
         else:
@@ -170,7 +170,7 @@ class Progress:
             epoch.at_first_index = self._snapshot()
             first = list(itertools.islice(batches, 1))
             if not first and self._stateful_samplers():  # It was restored to an epoch's end.
-                batches = iter(self._sampler)
+                batches = _iterated(self._sampler)
                 first = list(itertools.islice(batches, 1))
         epoch.first_batch = _hash_of(first)
         yield from first
@@ -240,6 +240,11 @@ class Progress:
             is_other = epoch is not None and epoch != getattr(sampler, "epoch", None)
             if sets_epochs and is_other and hasattr(sampler, "set_epoch"):
                 sampler.set_epoch(epoch)
+
+
+def _iterated(sampler: Iterable[Any]) -> Iterator[Any]:
+    """Its iterator is only advanced, as under torch. Some start again when they are iterated."""
+    return map(next, itertools.repeat(iter(sampler)))
 
 
 def _is_stateful(part: Any) -> bool:

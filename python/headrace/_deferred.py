@@ -6,30 +6,46 @@ import io
 import os
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 from ._checks import wrong_type
 from ._sample import is_pil
 
 
 class DeferredImage:
-    """Stands in a sample for what `transform` will make of the image.
+    """Stands in a sample for what a transform will make of the image.
 
-    Any question about it raises an error, even that of isinstance. Otherwise the ops of torchvision
-    v2 would pass it through as they do a label, and the image would silently miss them.
+    Any use of it raises an error, even isinstance. Otherwise the ops of torchvision v2 would pass
+    it through as they do a label. The use is also noted, since the caller may catch the error.
     """
 
-    __slots__ = ("_channels", "_source", "_transform")
+    __slots__ = ("_made", "_maker", "_source", "_transform", "_was_used")
 
-    def __init__(self, source: str | bytes, channels: int, transform: Any) -> None:
+    def __init__(self, source: str | bytes, transform: Any, maker: Any) -> None:
         self._source = source  # A path, or the file's bytes.
-        self._channels = channels
         self._transform = transform
+        self._maker = maker  # Of the transform as it was at the call.
+        self._was_used = False
+        self._made: Any = None
 
-    def __getattr__(self, name: str) -> NoReturn:
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        self._was_used = True
         raise TypeError("a deferred image cannot be used before its batch is made")
 
-    __class__ = property(lambda self: self.__getattr__("__class__"))
+    def _make_now(self) -> Any:
+        """For one that the dataset has kept."""
+        if self._made is None:
+            self._made = _transformed(self._source, self._transform)
+        return self._made
+
+    __getattr__ = _refuse
+    __class__ = property(_refuse)  # type: ignore[assignment, unused-ignore]
+
+
+_BINARY = "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift"
+_OTHER = "neg pos abs invert bool len iter getitem setitem float int eq ne lt le gt ge reduce_ex"
+for _name in (*_BINARY.split(), *(f"r{each}" for each in _BINARY.split()), *_OTHER.split()):
+    setattr(DeferredImage, f"__{_name}__", DeferredImage._refuse)
 
 
 class Undecoded:
@@ -42,7 +58,10 @@ class Undecoded:
         raise NotImplementedError
 
 
-_collected: ContextVar[list[DeferredImage] | None] = ContextVar("deferred images", default=None)
+# Gets the source, its channels and the transform, and gives a placeholder.
+Defer: TypeAlias = Callable[[str | bytes, int, Any], DeferredImage]
+
+_defer: ContextVar[Defer | None] = ContextVar("defer", default=None)
 
 
 def defer_image(image: Any, transform: Callable[[Any], Any]) -> Any:
@@ -66,9 +85,11 @@ def defer_image(image: Any, transform: Callable[[Any], Any]) -> Any:
         source = os.fsdecode(image)
     else:
         raise wrong_type("image", "a path, or the bytes of an image's file", image)
-    if (collected := _collected.get()) is not None:
-        collected.append(DeferredImage(source, 3, transform))
-        return collected[-1]
+    defer = _defer.get()
+    return defer(source, 3, transform) if defer else _transformed(source, transform)
+
+
+def _transformed(source: str | bytes, transform: Any) -> Any:
     file = io.BytesIO(source) if isinstance(source, bytes) else source
     with importlib.import_module("PIL.Image").open(file) as opened:
         return transform(opened.convert("RGB"))
@@ -77,19 +98,17 @@ def defer_image(image: Any, transform: Callable[[Any], Any]) -> Any:
 def deferred(image: Any, transform: Any) -> Any:
     """`transform(image)`, or a placeholder for it if the image has not been decoded."""
     source = image.undecoded_source() if isinstance(image, Undecoded) else None
-    collected = _collected.get()
-    if source is None or collected is None:
+    defer = _defer.get()
+    if source is None or defer is None:
         return transform(image)
-    collected.append(DeferredImage(source, 1 if image.mode == "L" else 3, transform))
-    return collected[-1]
+    return defer(source, 1 if image.mode == "L" else 3, transform)
 
 
 @contextlib.contextmanager
-def collecting() -> Iterator[list[DeferredImage]]:
-    """Meanwhile, on this thread, images are deferred, and their placeholders added to the list."""
-    collected: list[DeferredImage] = []
-    token = _collected.set(collected)
+def deferring_to(defer: Defer) -> Iterator[None]:
+    """Meanwhile, on this thread, images are deferred."""
+    token = _defer.set(defer)
     try:
-        yield collected
+        yield
     finally:
-        _collected.reset(token)
+        _defer.reset(token)

@@ -19,9 +19,10 @@ import PIL.Image
 import torch
 
 from ._columns import Column, Record, Rows, loaded
-from ._deferred import Undecoded, collecting, deferred
+from ._deferred import Undecoded, deferred
+from ._deferring_code import Deferring
 from ._hugging_face import open_rows
-from ._known_datasets import Fetch, with_images
+from ._known_datasets import Fetch
 from ._makers import Obstacle, Request, home_of
 from ._processors import is_processor
 from ._values import ORIENTATION_TAG
@@ -29,8 +30,6 @@ from ._watch import contents_of, names_in
 
 # A PNG's orientation may follow its pixels, so Pillow would decode it to find out.
 _MARKS_OF_PNG_ORIENTATION = (b"eXIf", b"exif", b"XML:com.adobe.xmp")
-
-_TRIAL_ROWS = 4
 
 
 def read_rows(fetch: Fetch, dataset: Any, indices: list[int]) -> Column:
@@ -129,38 +128,34 @@ def _as_python(request: Request, field: Any) -> Column:
 def _read_transformed(
     fetch: Fetch, dataset: Any, indices: list[int], names: list[str], images: list[str]
 ) -> Column:
-    fetch.runs_user_code = True
-    cure = "Have it give headrace.defer_image(image, transform) for each image."
     features = dataset.features
     if not any(type(features[name]).__name__ == "Image" for name in names):
         raise Obstacle("the dataset has a transform, and no images. Apply it once, with map.")
-    if fetch.is_trial:
-        indices = list(range(min(len(dataset), _TRIAL_ROWS)))
     function = _with_stand_ins(dataset.format["format_kwargs"]["transform"])
-    try:
+    keys: list[str] = []
+
+    def samples_of(rows: list[int]) -> list[dict[str, Any]]:
         given = {
             name: [_lazy_image(cell, features[name]) for cell in cells]
             if name in images
             else features.decode_column(cells, name)
-            for name, cells in _cells(dataset, indices, names).items()
+            for name, cells in _cells(dataset, rows, names).items()
         }
-        with collecting() as placeholders:
-            batch = function(given)
-        count = len(batch[next(iter(batch))])
-        samples = [{name: values[row] for name, values in batch.items()} for row in range(count)]
-    except Exception as error:
-        raise Obstacle(
-            f"the dataset's transform raised {error!r} on deferred images. {cure}"
-        ) from None
+        batch = function(given)
+        keys[:] = batch
+        return [{key: batch[key][row] for key in keys} for row in range(len(batch[keys[0]]))]
 
-    if fetch.is_trial:
-        if not placeholders:
-            raise Obstacle(f"Headrace cannot see into the dataset's transform. {cure}")
-        if list(dataset.__getitems__([0])[0]) != list(samples[0]):
-            raise Obstacle(f"the dataset's processor gives more than pixel_values. {cure}")
     files = dataset.cache_files
     place = files[0]["filename"] if files else "Hugging Face dataset"
-    return with_images(fetch, samples, placeholders, place, dataset.data.num_rows * len(names))
+    count = dataset.data.num_rows * len(names)
+    deferring = Deferring(fetch, "the dataset's function", place, count)
+    column = deferring.read(samples_of, indices, len(dataset))
+    if fetch.is_trial and list(dataset.__getitems__([0])[0]) != keys:
+        raise Obstacle(
+            "the dataset's processor gives more than pixel_values. Have its function give "
+            "headrace.defer_image(image, transform) for each image."
+        )
+    return column
 
 
 class _LazyImage(PIL.Image.Image, Undecoded):  # type: ignore[misc, unused-ignore]

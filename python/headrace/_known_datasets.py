@@ -9,8 +9,6 @@ import functools
 import operator
 import os
 import sys
-import types
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 from xml.etree import ElementTree
@@ -21,9 +19,8 @@ import torch
 from . import _core
 from ._columns import Column, Record, Rows, Tensors, Values, loaded, merged
 from ._dataset import Dataset, Field
-from ._deferred import DeferredImage, collecting, defer_image
+from ._deferring_code import Deferring, defers_images
 from ._makers import Maker, Makers, Obstacle, Request, home_of
-from ._watch import names_in
 
 _TORCH = "torch.utils.data.dataset"
 _FOLDER = "torchvision.datasets.folder"
@@ -40,7 +37,9 @@ class Fetch:
         makers.begin_batch()
         self.makers = makers
         self.is_trial = next_seed is None
+        self.is_forked = False  # Nothing that it does reaches the real dataset.
         self.runs_user_code = False
+        self.later_obstacle = ""  # What need not stop this batch, but stops those after it.
         self._whole = whole  # The dataset that the loader was given.
         self._next_seed = next_seed
 
@@ -55,7 +54,7 @@ class Fetch:
         if reader and (batched is None or home_of(batched) == home_of(method)):
             return reader(self, dataset, indices)
         if defers_images(type(dataset)):
-            return read_deferring(self, dataset, indices)
+            return _read_deferring(self, dataset, indices)
         name = "__getitems__" if reader else "__getitem__"
         raise Obstacle(
             f"{type(dataset).__name__} has a {name} that Headrace cannot see into. {DEFER}"
@@ -66,15 +65,19 @@ class Fetch:
             return Request(None)
         return maker.request(samples, are_files, self._next_seed() if maker.is_random else 0)
 
-    def files(
-        self, images: list[Any], transform: Any, place: Any, count: int, channels: int = 3
-    ) -> Column:
-        """Paths or bytes through the transform. `place` names a side index for `count` images."""
+    def files(self, images: list[Any], transform: Any, place: Any, count: int) -> Column:
+        """Paths or bytes as RGB, through the transform."""
+        return self.files_of(self.files_maker(transform, place, count, 3), images)
+
+    def files_maker(self, transform: Any, place: Any, count: int, channels: int) -> Maker:
+        """`place` names a side index for `count` images."""
 
         def open_files() -> Dataset:
             return _described(_core.given_files(place, max(count, len(self._whole), 1), channels))
 
-        maker = self.makers.get(channels, None, open_files, ["image"], _required(transform))
+        return self.makers.get(channels, None, open_files, ["image"], _required(transform))
+
+    def files_of(self, maker: Maker, images: list[Any]) -> Column:
         return transformed(maker, self.request(maker, images, are_files=True))
 
     def pixels(self, pixels: Any, indices: list[int], transform: Any) -> Column:
@@ -364,102 +367,14 @@ def _as_stored(request: Request, field: Field) -> Column:
     return loaded(request, name, convert, None if field.dtype == "bfloat16" else torch.Tensor.numpy)
 
 
-# A user's dataset that calls defer_image.
+# The user's own code.
 
 
-def defers_images(kind: type) -> bool:
-    """Whether a method calls it. Fetching a sample to find out could change the dataset."""
-    methods = (each for base in kind.__mro__ for each in vars(base).values())
-    return any(calls_defer_image(getattr(method, "__func__", method)) for method in methods)
-
-
-def calls_defer_image(function: Any, depth: int = 2) -> bool:
-    """Also through the functions that it names, down to `depth`."""
-    if function is defer_image:
-        return True
-    if not isinstance(function, types.FunctionType) or depth < 0:
-        return False
-    names = names_in(function.__code__)
-    called = (function.__globals__.get(name) for name in names)
-    return "defer_image" in names or any(calls_defer_image(each, depth - 1) for each in called)
-
-
-def read_deferring(fetch: Fetch, dataset: Any, indices: list[int]) -> Column:
-    fetch.runs_user_code = True
+def _read_deferring(fetch: Fetch, dataset: Any, indices: list[int]) -> Column:
     name = type(dataset).__name__
-    try:
-        with collecting() as deferred:
-            if fetch.is_trial:
-                # What the dataset opens on first use must not be inherited by workers.
-                samples = plain_samples(_shallow_copy(dataset), [0])
-            else:
-                samples = plain_samples(dataset, indices)
-    except Exception as error:
-        raise Obstacle(
-            f"{name} raised {error!r} with its images deferred. Return what defer_image gives as "
-            "it is."
-        ) from None
     # A sample may have several images, and the side index needs room for all.
-    return with_images(fetch, samples, deferred, name, 4 * len(dataset))
-
-
-def _shallow_copy(dataset: Any) -> Any:
-    twin = object.__new__(type(dataset))
-    vars(twin).update(vars(dataset))
-    return twin
-
-
-def with_images(
-    fetch: Fetch, samples: Sequence[Any], deferred: list[DeferredImage], place: Any, count: int
-) -> Column:
-    """The samples with each placeholder replaced. `place` and `count` are as in Fetch.files."""
-    found: list[DeferredImage] = []
-
-    def column_of(values: Sequence[Any]) -> Column:
-        if not any(map(_holds_placeholder, values)):
-            return Values(values)
-        alike: dict[Any, list[int]] = {}
-        for row, value in enumerate(values):
-            if type(value) is DeferredImage:
-                form: Any = (id(value._transform), value._channels)
-            else:
-                form = (type(value), *_keys_of(value)) if _holds_placeholder(value) else None
-            alike.setdefault(form, []).append(row)
-        return merged([(rows, column_of_alike(_picked(values, rows))) for rows in alike.values()])
-
-    def column_of_alike(values: Sequence[Any]) -> Column:
-        first = values[0]
-        if type(first) is DeferredImage:
-            found.extend(values)
-            sources = [each._source for each in values]
-            return fetch.files(sources, first._transform, place, count, first._channels)
-        if not _holds_placeholder(first):
-            return Values(values)
-        keys = _keys_of(first)
-        columns = [column_of([each[key] for each in values]) for key in keys]
-        return Record(type(first), columns, keys if isinstance(first, dict) else ())
-
-    column = column_of(samples)
-    if sorted(map(id, found)) != sorted(map(id, deferred)):
-        raise Obstacle(
-            "a deferred image is not in its sample, or is there twice. Return each once, in plain "
-            "tuples, lists or dicts."
-        )
-    return column
-
-
-def _keys_of(record: Any) -> list[Any]:
-    """Empty for all that a Record cannot make again."""
-    if type(record) in (dict, OrderedDict):
-        return list(record)
-    is_named_tuple = isinstance(record, tuple) and hasattr(record, "_fields")
-    return list(range(len(record))) if is_named_tuple or type(record) in (tuple, list) else []
-
-
-def _holds_placeholder(value: Any) -> bool:
-    if type(value) is DeferredImage:
-        return True
-    return any(_holds_placeholder(value[key]) for key in _keys_of(value))
+    deferring = Deferring(fetch, name, name, 4 * len(dataset))
+    return deferring.read(functools.partial(plain_samples, dataset), indices, len(dataset))
 
 
 def _read_hugging_face(fetch: Fetch, dataset: Any, indices: list[int]) -> Column:

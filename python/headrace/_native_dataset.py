@@ -16,9 +16,13 @@ import torch
 from torch.utils.data import default_collate
 
 from ._columns import Column, Rows
+from ._deferring_code import Misuse, NeedsFork, without_placeholders
+from ._forked import text_from_fork
 from ._known_datasets import Fetch, plain_samples, unwrapped
 from ._makers import MakerOptions, Makers, Obstacle
 from ._random_state import mixed, own_rank, random_state_kept
+
+_TRIAL_SECONDS = 60
 
 
 class Engine:
@@ -29,6 +33,8 @@ class Engine:
         self.options = options
         self.has_warned = False
         self.collates = False  # Whether its samples are meant for `collate`.
+        self._trial_of_code: str | None = None  # Its obstacle. None if no code defers images.
+        self._misuse = ""  # What the user's code has done in a later batch.
         self._makers = Makers(options)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -40,17 +46,43 @@ class Engine:
             self.options = dataclasses.replace(self.options, decoding_device=device)
             self._makers = Makers(self.options)
 
-    def try_out(self) -> tuple[str, bool]:
-        """What now keeps the dataset from running natively, and whether it runs the user's code."""
+    def try_out(self, anew: bool = True) -> tuple[str, bool]:
+        """What now keeps the dataset from running natively, and whether it runs the user's code.
+
+        Without `anew`, the user's code is not tried again if it has passed.
+        """
         fetch = Fetch(self._makers, self.dataset, next_seed=None)
         try:
+            obstacle = self._obstacle_in(fetch)
+        except NeedsFork:
+            if anew or self._trial_of_code != "":
+                self._trial_of_code = self._try_out_forked()
+            return self._misuse or self._trial_of_code or "", True
+        self._trial_of_code = None
+        return obstacle, bool(obstacle) or fetch.runs_user_code
+
+    def _obstacle_in(self, trial: Fetch) -> str:
+        try:
             with random_state_kept():
-                fetch.read(self.dataset, [])
+                trial.read(self.dataset, [])
+        except NeedsFork:
+            raise
         except Obstacle as obstacle:
-            return str(obstacle), True
+            return str(obstacle)
         except Exception as error:
-            return f"the dataset is not as its class makes it: {error!r}", True
-        return "", fetch.runs_user_code
+            return f"the dataset is not as its class makes it: {error!r}"
+        return trial.later_obstacle
+
+    def _try_out_forked(self) -> str:
+        trial = Fetch(Makers(MakerOptions()), self.dataset, next_seed=None)
+        trial.is_forked = True
+        try:
+            obstacle = text_from_fork(lambda: self._obstacle_in(trial), _TRIAL_SECONDS)
+        except OSError:
+            obstacle = None
+        if obstacle is None:
+            return "the dataset gives no sample in a forked process. Open its files on first use."
+        return obstacle
 
     def begin(self, indices: Any, next_seed: Callable[[], int]) -> "Batch":
         """Starts a batch, and does not wait for it."""
@@ -59,10 +91,20 @@ class Engine:
                 indices = list(indices)
             if not indices:
                 raise Obstacle("the sampler gave an empty batch.")
+            if obstacle := self._misuse or self._trial_of_code:
+                raise Obstacle(obstacle)
             fetch = Fetch(self._makers, self.dataset, next_seed)
-            return Batch(self, indices, fetch.read(self.dataset, indices))
+            column = fetch.read(self.dataset, indices)
+            self._misuse = fetch.later_obstacle
+            return Batch(self, indices, column)
         except Exception as error:  # It belongs to this batch, which may not be the next one.
+            if isinstance(error, Misuse):
+                self._misuse = str(error)
             return Batch(self, indices, _failing(error))
+
+    def samples_as_under_torch(self, indices: Any) -> Any:
+        samples = plain_samples(self.dataset, indices)
+        return without_placeholders(samples) if self._misuse else samples
 
     def warn(self, message: str, stacklevel: int) -> None:
         if not self.has_warned:
@@ -97,7 +139,7 @@ class Batch:
 
     def _as_under_torch(self, obstacle: Obstacle) -> Any:
         """If the dataset fails too, its error follows ours, which names the file."""
-        samples = plain_samples(self._engine.dataset, self._indices)
+        samples = self._engine.samples_as_under_torch(self._indices)
         message = f"headrace.DataLoader makes some batches as torch's does, since {obstacle}"
         self._engine.warn(message, stacklevel=4)
         return samples

@@ -1,5 +1,6 @@
 """headrace.DataLoader gives what torch's does."""
 
+import contextlib
 import copy
 import functools
 import inspect
@@ -187,6 +188,32 @@ def test_indices_may_count_from_the_end(folder):
         assert_as_torch(headrace.DataLoader(dataset, 3, sampler=sampler), dataset, sampler=sampler)
 
 
+class Restarting:
+    """Its own iterator, as Lightning's batch sampler for predictions is."""
+
+    def __iter__(self):
+        self.rest = iter([[0, 1], [2, 3], [4]])
+        return self
+
+    def __next__(self):
+        return next(self.rest)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("dataset", [data.TensorDataset(torch.arange(5)), list(range(5))])
+def test_a_sampler_that_is_its_own_iterator_gives_each_batch_once(dataset, workers):
+    warnings.simplefilter("ignore")  # A list runs as under torch.
+    ours, resumed, theirs = (
+        kind(dataset, batch_sampler=Restarting(), num_workers=workers)
+        for kind in (headrace.DataLoader, headrace.DataLoader, data.DataLoader)
+    )
+    expected = list(theirs)
+    assert_same(list(ours), expected)
+    next(iter(ours))
+    resumed.load_state_dict(ours.state_dict())
+    assert_same(list(resumed), expected[1:])
+
+
 def test_errors_are_torchs(folder):
     batches = iter(headrace.DataLoader(folder, batch_sampler=[[0], [COUNT], [1]]))
     next(batches)
@@ -351,6 +378,118 @@ def test_a_deferred_image_that_is_used_or_hidden_is_made_at_once(paths):
     assert not assert_falls_back(Touching(paths, transform), "as it is").native
     unhide = lambda samples: [each.stop for each in samples]  # noqa: E731
     assert_falls_back(Hiding(paths, transform), "not in its sample", collate_fn=unhide)
+
+
+class Running(data.Dataset):
+    """Its samples are what a function makes of it and a path."""
+
+    def __init__(self, function, paths, transform=None):
+        self.function, self.paths = function, paths
+        self.transform = transform or kinds.exact_transforms()[0]
+        self.cache, self.pool, self.rng = {}, list(range(100)), np.random.default_rng(0)
+
+    def __len__(self):
+        return 12
+
+    def __getitem__(self, index):
+        return self.function(
+            self, index, lambda: headrace.defer_image(self.paths[index], self.transform)
+        )
+
+
+def paired(dataset, index, image):
+    state = torch.get_rng_state()
+    first = image()
+    torch.set_rng_state(state)
+    return first, image()
+
+
+def fixed_by_index(dataset, index, image):
+    with torch.random.fork_rng():
+        torch.manual_seed(index)
+        return image()
+
+
+def fixed_in_python(dataset, index, image):
+    random.seed(index)
+    return image()
+
+
+def cached(dataset, index, image):
+    if index not in dataset.cache:
+        dataset.cache[index] = {"image": image()}
+    return dataset.cache[index]
+
+
+def editing(dataset, index, image):
+    dataset.transform.transforms[1].size = (8 + index, 8)
+    return image()
+
+
+def catching(dataset, index, image):
+    made = image()
+    with contextlib.suppress(Exception):
+        made = made * 2
+    return made
+
+
+def consuming(dataset, index, image):
+    return image(), dataset.pool.pop(), int(dataset.rng.integers(100))
+
+
+def two_epochs(kind, *arguments):
+    torch.manual_seed(0)
+    dataset = Running(*arguments)
+    loader = kind(dataset, 4, collate_fn=as_list)
+    return [*loader, *loader], loader
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (paired, "global generator"),
+        (fixed_by_index, "global generator"),
+        (fixed_in_python, "global generator"),
+        (cached, "kept from earlier"),
+        (editing, "edits its transform"),
+        (catching, "uses an image"),
+    ],
+)
+def test_code_that_deferring_would_change_runs_as_under_torch(function, words, paths):
+    def transform():
+        random_crop = v1.Compose([v1.RandomResizedCrop(8), v1.ToTensor()])
+        return random_crop if "generator" in words else None
+
+    with pytest.warns(UserWarning, match=words):
+        batches, loader = two_epochs(headrace.DataLoader, function, paths, transform())
+    assert not loader.native
+    assert_same(batches, two_epochs(data.DataLoader, function, paths, transform())[0])
+
+
+@pytest.mark.parametrize("function", [cached, editing, catching])
+def test_code_that_does_so_only_for_later_samples_is_noticed_too(function, paths):
+    def later(dataset, index, image):
+        return function(dataset, index, image) if index > 5 else image()
+
+    with pytest.warns(UserWarning, match="some batches"):
+        batches, loader = two_epochs(headrace.DataLoader, later, paths)
+    assert not loader.native
+    assert_same(batches, two_epochs(data.DataLoader, later, paths)[0])
+
+
+def test_trying_a_dataset_out_leaves_it_as_it_was(paths):
+    batches, loader = two_epochs(headrace.DataLoader, consuming, paths)
+    assert loader.native
+    assert_same(batches, two_epochs(data.DataLoader, consuming, paths)[0])
+
+
+def test_a_hugging_face_function_that_goes_on_is_told_its_line(paths):
+    transform = kinds.exact_transforms()[0]
+
+    def prepare(batch):
+        return {"doubled": [transform(image.convert("RGB")) * 2 for image in batch["image"]]}
+
+    assert_falls_back(kinds.hugging_face(paths).with_transform(prepare), "doubled")
 
 
 def test_a_hugging_face_processor_and_grey_images_are_native(paths, monkeypatch):
