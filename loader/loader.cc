@@ -396,6 +396,10 @@ LoaderStats Loader::stats() const {
                        .indexing_time = read_ahead.indexing_time(),
                        .advice = read_ahead.source().storage_advice()});
   stats.fetched_bytes = static_cast<std::int64_t>(read_ahead.source().fetched_bytes());
+  if (impl_->decodes_on_gpu) {
+    stats.verdict +=
+        R"( The wait for the GPU's decoding is not counted; compare the rate with decode="cpu".)";
+  }
   return stats;
 }
 void Loader::start_trace() { impl_->scheduler.meter().start_trace(); }

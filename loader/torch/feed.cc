@@ -1,6 +1,7 @@
 #include "loader/torch/feed.h"
 
 #include <ATen/ops/from_blob.h>
+#include <c10/core/InferenceMode.h>
 
 #include <cstring>
 #include <span>
@@ -60,6 +61,7 @@ void Feed::attach(Loader& loader) const {
 }
 
 void Feed::restock() {
+  const c10::InferenceMode for_training(false);  // Later batches will lie in these buffers.
   const Lender::Settlement settlement = lender_->settle();
   for (const std::size_t size : settlement.wanted) {
     const at::Tensor buffer = accelerator_->pinned(static_cast<std::int64_t>(size));
@@ -151,6 +153,7 @@ std::optional<TorchBatch> Feed::next(Loader& loader, const std::function<void()>
     // This comes after that, so that the current stream does not wait for the next batch. It comes
     // before the wait, so that the GPU has work meanwhile.
     if (sends_) {
+      const c10::InferenceMode for_training(false);  // A training step may be the one to take it.
       if (const auto coming = LoaderAccess::peek(loader)) ahead_ = send(*coming);
     }
     if (!sent->decoding) return batch;

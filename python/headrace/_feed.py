@@ -90,7 +90,8 @@ class Feed:
         for address in unwanted:
             del self.lent[address]
         for size in wanted:
-            buffer = self._gpu.pinned(size)
+            with self._torch.inference_mode(False):  # A later batch will lie in it.
+                buffer = self._gpu.pinned(size)
             self.lent[buffer.data_ptr()] = buffer
             self.lender.lend(buffer.data_ptr(), size)
 
@@ -112,7 +113,8 @@ class Feed:
         # This comes after that, so that the current stream does not wait for the next batch. It
         # comes before the wait, so that the GPU has work meanwhile.
         if self.sends and (coming := peek()) is not None:
-            self._ahead = self._send(coming)
+            with self._torch.inference_mode(False):  # A training step may be the one to take it.
+                self._ahead = self._send(coming)
         return Received(tensors, sent.decoding.finish() if sent.decoding else [])
 
     def to_device(self, batch: Any) -> Any:

@@ -70,6 +70,8 @@ class Engine:
         except Obstacle as obstacle:
             return str(obstacle)
         except Exception as error:
+            if self.options.decoding_device is not None:
+                raise  # It says why the GPU cannot decode, and nothing falls back from that.
             return f"the dataset is not as its class makes it: {error!r}"
         return trial.later_obstacle
 

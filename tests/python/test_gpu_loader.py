@@ -4,6 +4,7 @@ import gc
 import pickle
 import random
 import struct
+import time
 
 import headrace
 import numpy as np
@@ -300,13 +301,30 @@ def test_a_data_loader_refuses_what_would_not_run_on_the_gpu(gpu, folder):
         dataset = datasets.ImageFolder(folder, torchvision_training(*more))
         return headrace.DataLoader(dataset, 4, **options, **ON_GPU)
 
-    with pytest.raises(ValueError, match=r"cannot decode on the GPU.*GaussianBlur"):
+    with pytest.raises(ValueError, match=r"^headrace.DataLoader cannot decode [^(]*GaussianBlur"):
         loader(transforms.GaussianBlur(3))
     with pytest.raises(ValueError, match="cannot decode on the GPU"):
         loader(lambda image: image.rotate(3))
     with pytest.raises(ValueError, match="Give num_workers=0"):
         iter(loader(collate_fn=list, num_workers=1))
     assert len(next(iter(loader(collate_fn=list)))) == 4
+
+
+@pytest.mark.parametrize("decode", ["cpu", "gpu"])
+def test_batches_made_ahead_under_inference_mode_can_be_trained_on(gpu, photos, decode):
+    loader = headrace.Loader(photos, 2, transform=TRAINING, device="cuda", decode=decode)
+    loop = iter(loader)
+    with torch.inference_mode():
+        for _ in range(2):
+            time.sleep(0.1)  # So that the next batch is ready to be sent ahead.
+            next(loop)
+    assert not any(each.is_inference() for batch in loop for each in batch)
+
+
+def test_the_verdict_says_that_it_leaves_out_the_gpu(gpu, photos):
+    loader = headrace.Loader(photos, 2, transform=TRAINING, **ON_GPU)
+    list(loader)
+    assert "the GPU's decoding is not counted" in loader.stats().verdict
 
 
 # Damage, and faults.

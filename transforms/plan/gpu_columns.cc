@@ -55,7 +55,7 @@ bool gpu_has_filter(const Node& node) {
 
 void check_op_on_image(const Node& node) {
   if (node.is<node::UserCall, node::BatchUserCall>()) {
-    refuse_on_gpu(node.op, "the GPU cannot call a function of yours; call it on the batch");
+    refuse_on_gpu(node.op, "the GPU cannot call a function of yours; call it in your loop");
   }
   if (!gpu_has_op(node)) {
     const bool is_jitter = node.is<node::ColorJitter>();
