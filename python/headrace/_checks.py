@@ -3,12 +3,22 @@
 import os
 import re
 import reprlib
+import sys
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
 PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Progress: TypeAlias = Callable[[int, int], object]
+
+
+def warn_caller(message: str) -> None:
+    """The warning points at the nearest line outside this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def wrong_type(name: str, wanted: str, value: object) -> TypeError:

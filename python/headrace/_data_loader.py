@@ -13,7 +13,6 @@ import ctypes
 import functools
 import itertools
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, TypeVar
 
@@ -22,6 +21,7 @@ from torch.utils import data
 from torch.utils.data._utils.pin_memory import pin_memory as pinned
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from ._checks import warn_caller
 from ._data_loader_state import Epoch, Progress
 from ._feed import Feed
 from ._known_datasets import DEFER, is_known, unwrapped
@@ -149,7 +149,7 @@ class DataLoader(data.DataLoader[_T_co]):  # type: ignore[misc, unused-ignore]
     def state_dict(self) -> dict[str, Any]:
         """The place in the latest loop, as plain values that torch.save takes."""
         if not getattr(self, "in_order", True):
-            warnings.warn("with in_order=False, a resumed epoch may repeat samples", stacklevel=2)
+            warn_caller("with in_order=False, a resumed epoch may repeat samples")
         return self._progress.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -205,7 +205,7 @@ class DataLoader(data.DataLoader[_T_co]):  # type: ignore[misc, unused-ignore]
             raise refusal_of_gpu(obstacle)
         if obstacle:
             message = f"headrace.DataLoader runs as torch's does, since {obstacle}"
-            self._engine.warn(message, stacklevel=3)
+            self._engine.warn(message)
 
     def _needs_workers(self) -> bool:
         if self.timeout > 0:

@@ -13,14 +13,13 @@ import contextlib
 import copy
 import itertools
 import operator
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import torch
 
-from ._checks import wrong_type
+from ._checks import warn_caller, wrong_type
 from ._random_state import (
     get_random_state,
     mixed,
@@ -278,9 +277,8 @@ def _hash_of(first: list[Any]) -> int | None:
 
 def _warn_unless_first_batch_is(first: list[Any], epoch: Epoch) -> None:
     if epoch.rank == own_rank() and epoch.first_batch != _hash_of(first):
-        warnings.warn(
+        warn_caller(
             "the sampler does not give the saved epoch's order again, so the resumed epoch may "
             "repeat or miss samples. Resume with the same dataset, sampler and batch size. A "
-            "sampler with a random state of its own needs state_dict and load_state_dict.",
-            stacklevel=2,
+            "sampler with a random state of its own needs state_dict and load_state_dict."
         )

@@ -5,7 +5,6 @@ import importlib
 import operator
 import os
 import tempfile
-import warnings
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +14,7 @@ import numpy as np
 import numpy.typing as npt
 
 from . import _arrays, _core
-from ._checks import PathLike, flag, location_of, types_of, wrong_type
+from ._checks import PathLike, flag, location_of, types_of, warn_caller, wrong_type
 
 Paths: TypeAlias = PathLike | Sequence[PathLike | Sequence[PathLike]]
 
@@ -140,7 +139,7 @@ class Dataset(_Base):  # type: ignore[misc, unused-ignore]
         core, notes = _core.open_dataset(_sources_of(path), *self._import_arguments)
         self._describe(core, transform, as_dict)
         for note in notes:
-            warnings.warn(note, stacklevel=2)
+            warn_caller(note)
 
     def _describe(
         self, core: _core.Dataset, transform: Callable[[Any], Any] | None, as_dict: bool
@@ -266,7 +265,7 @@ class _TokenWindows(Dataset):
         core, warning = _core.token_windows(_sources_of(path), shape, dtype)
         self._describe(core, transform=None, as_dict=False)
         if warning:
-            warnings.warn(warning, stacklevel=3)
+            warn_caller(warning)
 
     def _reopened(self, sources: list[list[str]]) -> _core.Dataset:
         return _core.token_windows(sources, *self._window_arguments)[0]

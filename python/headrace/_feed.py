@@ -5,13 +5,13 @@ the training step. The C++ adapter's Feed does the same through LibTorch.
 """
 
 import importlib
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import _arrays, _core, _cuda
+from ._checks import warn_caller
 from ._decoder import Decoder, Decoding
 
 
@@ -62,7 +62,7 @@ class Feed:
             self._find_gpu()
         pins = self._gpu is not None or self._decodes
         if pin_memory and not pins:
-            warnings.warn("pin_memory has no effect, since PyTorch finds no GPU", stacklevel=5)
+            warn_caller("pin_memory has no effect, since PyTorch finds no GPU")
         self.lender = _core.Lender() if pins else None
         self.lent: dict[int, Any] = {}  # The pinned buffers by address. It outlives the workers.
         self._ahead: _SentBatch | None = None

@@ -2,10 +2,10 @@
 
 import functools
 import sys
-import warnings
 from collections.abc import Callable
 from typing import ParamSpec
 
+from ._checks import warn_caller
 from ._dataset import Dataset
 
 Parameters = ParamSpec("Parameters")
@@ -53,9 +53,8 @@ def dataset_cure(dataset: object) -> str:
 def warn_of_frozen_sampler(indices: object) -> None:
     data = sys.modules.get("torch.utils.data")
     if data and isinstance(indices, data.Sampler) and type(indices) is not data.SequentialSampler:
-        warnings.warn(
+        warn_caller(
             f"indices: the {type(indices).__name__} is drawn only once, so every epoch has the "
             "same samples. Call set_indices(sampler) before each epoch, or give it to "
-            "headrace.DataLoader. If one draw is what you mean, give list(sampler).",
-            stacklevel=4,
+            "headrace.DataLoader. If one draw is what you mean, give list(sampler)."
         )

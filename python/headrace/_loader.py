@@ -5,7 +5,6 @@ import functools
 import sys
 import textwrap
 import threading
-import warnings
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
@@ -14,7 +13,7 @@ import numpy as np
 
 from . import _arrays, _core
 from ._arrays import Padded
-from ._checks import PathLike, flag, path_of, wrong_type
+from ._checks import PathLike, flag, path_of, warn_caller, wrong_type
 from ._dataset import Dataset, Paths, listed
 from ._feed import Feed
 from ._habits import advises_on_arguments, dataset_cure, warn_of_frozen_sampler
@@ -182,11 +181,10 @@ class Loader:
         world_size = self._core.options()["world_size"]
         self._awaits_group = options["distributed"] and world_size == 1 and group is None
         if options["distributed"] and group is not None and world_size < group[1]:
-            warnings.warn(
+            warn_caller(
                 f"distributed: the launcher's variables give {world_size} ranks, but the process "
                 f"group has {group[1]}, so some get the same samples. To follow the group, give "
-                "its rank and world_size in place of distributed.",
-                stacklevel=4,
+                "its rank and world_size in place of distributed."
             )
 
     def _keep_list(self, name: str, checked: Any) -> None:

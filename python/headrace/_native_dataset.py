@@ -8,13 +8,13 @@ threads, and `collate` hands it over without a copy.
 import copy
 import dataclasses
 import operator
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.utils.data import default_collate
 
+from ._checks import warn_caller
 from ._columns import Column, Rows
 from ._deferring_code import Misuse, NeedsFork, without_placeholders
 from ._forked import text_from_fork
@@ -108,10 +108,10 @@ class Engine:
         samples = plain_samples(self.dataset, indices)
         return without_placeholders(samples) if self._misuse else samples
 
-    def warn(self, message: str, stacklevel: int) -> None:
+    def warn(self, message: str) -> None:
         if not self.has_warned:
             self.has_warned = True
-            warnings.warn(message, stacklevel=stacklevel + 1)
+            warn_caller(message)
 
 
 def _failing(error: Exception) -> Column:
@@ -143,7 +143,7 @@ class Batch:
         """If the dataset fails too, its error follows ours, which names the file."""
         samples = self._engine.samples_as_under_torch(self._indices)
         message = f"headrace.DataLoader makes some batches as torch's does, since {obstacle}"
-        self._engine.warn(message, stacklevel=4)
+        self._engine.warn(message)
         return samples
 
 

@@ -4,14 +4,13 @@ Only Python's objects are dealt with here: lists, other libraries' ops and calla
 a field means is asked of the core.
 """
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from . import _core
 from ._callables import Lambda, UserCall, UserOp
-from ._checks import wrong_type
+from ._checks import warn_caller, wrong_type
 from ._core import Op
 from ._dataset import Dataset, Field
 from ._known_ops import name_of
@@ -202,10 +201,9 @@ class Pipelines(_Translator):
             self.ops[name] = self.translate(steps, name, is_picture)
             _warn_of_other_box_format(self.ops[name], dataset.fields[name])
         if self.slow_steps:
-            warnings.warn(
+            warn_caller(
                 f"transform: {' '.join(dict.fromkeys(self.slow_steps))} That is slower, and `seed` "
-                "does not fix its draws. A step in a headrace.transforms.Lambda gets no warning.",
-                stacklevel=5,
+                "does not fix its draws. A step in a headrace.transforms.Lambda gets no warning."
             )
 
 
@@ -231,11 +229,10 @@ def _warn_of_other_box_format(ops: list[Op], field: Field) -> None:
         return
     named = str(ops[0].arguments.get("format", field.box_format)).upper()
     if named != field.box_format:
-        warnings.warn(
+        warn_caller(
             f"transform: the file gives '{field.name}' as XYXY, and BoundingBoxes reads the same "
             f"numbers as {named}. If they are corners, as all imported COCO, VOC and YOLO boxes "
-            "are, leave the format out, and put ConvertBoundingBoxFormat in the image's list.",
-            stacklevel=6,
+            "are, leave the format out, and put ConvertBoundingBoxFormat in the image's list."
         )
 
 

@@ -2,13 +2,21 @@
 
 import os
 import sys
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any, Literal
 
 from . import _core
-from ._checks import PathLike, Progress, location_of, path_of, progress_of, types_of, wrong_type
+from ._checks import (
+    PathLike,
+    Progress,
+    location_of,
+    path_of,
+    progress_of,
+    types_of,
+    warn_caller,
+    wrong_type,
+)
 from ._dataset import Dataset
 from ._growing_file import GrowingFile, Summary
 from ._hugging_face import HuggingFaceSamples, is_hugging_face
@@ -158,7 +166,7 @@ def write(
             "depth='keep' keeps them, if they are written apart from any 8-bit images"
         )
     for note in notes:
-        warnings.warn(note, stacklevel=2)
+        warn_caller(note)
     report(len(dataset), len(dataset))
     return dataset
 

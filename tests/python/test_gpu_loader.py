@@ -324,7 +324,7 @@ def test_batches_made_ahead_under_inference_mode_can_be_trained_on(gpu, photos, 
 def test_the_verdict_says_that_it_leaves_out_the_gpu(gpu, photos):
     loader = headrace.Loader(photos, 2, transform=TRAINING, **ON_GPU)
     list(loader)
-    assert "the GPU's decoding is not counted" in loader.stats().verdict
+    assert "the GPU's decoding is not counted" in loader.stats()["verdict"]
 
 
 # Damage, and faults.

@@ -1,5 +1,7 @@
 """Pipelines in which an image and its annotations could part: each is right, or is refused."""
 
+from pathlib import Path
+
 import headrace
 import numpy as np
 import pytest
@@ -195,9 +197,14 @@ def test_a_resize_after_the_conversion_is_within_one_level_of_torchvision(size, 
         batch = load(dataset, ops)
         assert (batch["image"][0] - ops(Image.fromarray(PHOTO))).abs().max() <= level * 1.001
         assert batch["mask"].shape[1:] == batch["image"].shape[2:]
-    for op in v2.Resize(size, v2.InterpolationMode.BICUBIC), v2.ColorJitter(0.5):
-        with pytest.raises(ValueError, match="put it before ToDtype"):
-            load(dataset, [*to_floats, op])
+    ops = v2.Compose([*to_floats, v2.Resize(size, v2.InterpolationMode.BICUBIC)])
+    with pytest.warns(UserWarning, match="Resize runs in Python") as caught:
+        batch = load(dataset, ops)
+    assert caught[0].filename.startswith(str(Path(__file__).parent))
+    assert torch.equal(batch["image"][0], ops(Image.fromarray(PHOTO)))
+    assert batch["mask"].shape[1:] == batch["image"].shape[2:]
+    with pytest.raises(ValueError, match="put it before ToDtype"):
+        load(dataset, [*to_floats, v2.ColorJitter(0.5)])
 
 
 @pytest.mark.parametrize("max_size", [7, 33, 64, 101])

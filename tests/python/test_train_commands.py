@@ -79,7 +79,7 @@ def test_a_folder_in_place_trains_as_its_converted_file(tmp_path):
             "log.every=1",
             *data,
         )
-    for curve in ("train/loss", "validation/loss"):
+    for curve in ("loss", "validation/loss"):
         assert series(tmp_path / "in place", curve) == series(tmp_path / "converted", curve) != {}
 
 
