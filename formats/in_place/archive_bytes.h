@@ -51,9 +51,9 @@ class ArchiveBytes {
   // Fetches ranges of a remote archive with few requests, one after the other into `memory`. While
   // the result lives, read() takes them from there. They are sorted by offset. Cache::load()
   // explains `read_soon`.
-  [[nodiscard]] virtual std::shared_ptr<const void> hold(std::span<const ArchiveRange> /*ranges*/,
-                                                         std::shared_ptr<std::uint8_t> /*memory*/,
-                                                         bool /*read_soon*/) const {
+  [[nodiscard]] virtual std::shared_ptr<const void> hold(
+      std::span<const ArchiveRange> /*ranges*/, const std::shared_ptr<std::uint8_t>& /*memory*/,
+      bool /*read_soon*/) const {
     return nullptr;
   }
 };

@@ -77,10 +77,10 @@ class RemoteArchiveBytes final : public ArchiveBytes {
   }
 
   [[nodiscard]] std::shared_ptr<const void> hold(std::span<const ArchiveRange> ranges,
-                                                 std::shared_ptr<std::uint8_t> memory,
+                                                 const std::shared_ptr<std::uint8_t>& memory,
                                                  bool read_soon) const override {
     std::uint8_t* next = memory.get();
-    const auto held = std::make_shared<Held>(Held{std::move(memory)});
+    const auto held = std::make_shared<Held>(Held{memory});
     for (const ArchiveRange& range : ranges) {
       if (range.size > 0) held->pieces.push_back({range.offset, {next, range.size}});
       next += range.size;

@@ -103,9 +103,10 @@ void add_random_ops(int most, Random& random, std::vector<Op>& ops) {
     const auto filter = one_of<std::string>(random, {"bilinear", "bicubic", "nearest"});
     const auto mode = one_of<std::string>(random, {"constant", "edge", "reflect", "symmetric"});
     const int side = 10 + static_cast<int>(random.below(50));
+    const int margin = side / 10;
     ops.push_back(one_of<Op>(
         random, {RandomResizedCrop(side, {0.08, 1.0}, {0.5, 2.0}, filter), Resize(side, filter),
-                 RandomCrop(side, 3, true, 99), CenterCrop(side), Pad(side / 10, 77, mode),
+                 RandomCrop(side, 3, true, 99), CenterCrop(side), Pad(margin, 77, mode),
                  RandomHorizontalFlip(), RandomVerticalFlip(), RandomSolarize(100),
                  ColorJitter(0.5), RandomGrayscale(0.5), Grayscale(1), Cutout(9, 2, 200)}));
   }
