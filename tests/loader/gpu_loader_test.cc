@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cuda_stand_in/test_gpu.h"
+#include "formats/codecs/jpeg/indexed_decoder.h"
 #include "headrace/transforms.h"
 #include "loader/loader_access.h"
 #include "support/photos.h"
@@ -160,6 +161,12 @@ TEST(GpuLoader, RandomPipelinesGiveTheCpusBatches) {
 }
 
 TEST(GpuLoader, ADamagedStreamIsNamedOrReplacedAsOnTheCpu) {
+  const Bytes sound = photo(9);
+  Bytes index;
+  ImageDecoder().inspect(sound, &index);
+  if (!jpeg::IndexedDecoder::covers({sound, index}))
+    GTEST_SKIP() << "with no SIMD target the CPU uses libjpeg, which treats damage otherwise";
+
   const TempDir dir;
   photo_dataset(dir / "a.hr", 24);
   damage_stream(dir / "a.hr", 9);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/numbers.h"
+#include "formats/codecs/jpeg/indexed_decoder.h"
 #include "random_crop.h"
 #include "support/support.h"
 #include "transforms/kernels/noise.h"
@@ -81,6 +82,8 @@ TEST_P(GpuKernels, DamageToTheStreamIsFoundOrGivesTheCpusPixels) {
   int found = 0;
   for (int trial = 0; trial < 100; ++trial) {
     TestJpeg jpeg = draw_jpeg(random_, 48);
+    if (!jpeg::IndexedDecoder::covers(jpeg.encoded()))
+      GTEST_SKIP() << "with no SIMD target the CPU uses libjpeg, which treats damage otherwise";
     const std::size_t scan_bytes = jpeg::parse_header(jpeg.bytes)->scan.size();
     jpeg.bytes[jpeg.bytes.size() - 1 - random_.below(std::int64_t(scan_bytes))] = random_.bits();
     const TestGpu::Result result = decode_whole({jpeg});
